@@ -1,0 +1,58 @@
+#include "scan.h"
+
+#if defined(__x86_64__)
+
+/* The tests define AVX512 and emulate the intrinsics, to run this file on any x86 machine. */
+#ifndef AVX512
+#include <immintrin.h>
+#define AVX512 __attribute__((target("avx512f,avx512bw")))
+#endif
+
+/* The table entries of one code byte of 64 rows. */
+AVX512 static inline __m512i look_up(const uint8_t *codes, const uint8_t *tables) {
+    const __m512i nibble = _mm512_set1_epi8(15);
+    __m512i bytes = _mm512_loadu_si512(codes);
+    __m512i low = _mm512_broadcast_i32x4(_mm_loadu_si128((const __m128i *)tables));
+    __m512i high = _mm512_broadcast_i32x4(_mm_loadu_si128((const __m128i *)tables + 1));
+    return _mm512_add_epi8(
+        _mm512_shuffle_epi8(low, _mm512_and_si512(bytes, nibble)),
+        _mm512_shuffle_epi8(high, _mm512_and_si512(_mm512_srli_epi16(bytes, 4), nibble)));
+}
+
+AVX512 void scan_avx512(const uint8_t *codes, const float *factors, const uint64_t *mask,
+                        int64_t blocks, int64_t code_bytes, const uint8_t *tables, const float *line,
+                        float *bounds, float *peaks) {
+    for (int64_t block = 0; block < blocks; block++) {
+        peaks[block] = -INFINITY;
+        if (!mask[block]) continue;
+        const uint8_t *code = codes + block * code_bytes * BLOCK_ROWS;
+
+        /* `both` adds byte pairs as 16-bit lanes; taking the odd bytes out later leaves the even. */
+        __m512i both = _mm512_setzero_si512(), odd = _mm512_setzero_si512();
+        for (int64_t j = 0; j < code_bytes; j += 2, code += 2 * BLOCK_ROWS) {
+            const uint8_t *table = tables + j * 2 * TABLE_BYTES;
+            __m512i four = _mm512_add_epi8(look_up(code, table),
+                                           look_up(code + BLOCK_ROWS, table + 2 * TABLE_BYTES));
+            both = _mm512_add_epi16(both, four);
+            odd = _mm512_add_epi16(odd, _mm512_srli_epi16(four, 8));
+        }
+        uint16_t sums[BLOCK_ROWS];
+        _mm512_storeu_si512(sums, _mm512_sub_epi16(both, _mm512_slli_epi16(odd, 8)));
+        _mm512_storeu_si512(sums + 32, odd);
+
+        const float *scales = factors + block * 2 * BLOCK_ROWS, *offsets = scales + BLOCK_ROWS;
+        const __m512 step = _mm512_set1_ps(line[0]), bias = _mm512_set1_ps(line[1]);
+        const __m512 constant = _mm512_set1_ps(line[2]);
+        __m512 peak = _mm512_set1_ps(-INFINITY);
+        for (int row = 0; row < BLOCK_ROWS; row += 16) {
+            __m512i sum = _mm512_cvtepu16_epi32(_mm256_loadu_si256((const __m256i *)(sums + row)));
+            __m512 bound = _mm512_fmadd_ps(_mm512_fmadd_ps(_mm512_cvtepi32_ps(sum), step, bias),
+                                           _mm512_loadu_ps(scales + row),
+                                           _mm512_add_ps(_mm512_loadu_ps(offsets + row), constant));
+            _mm512_storeu_ps(bounds + block * BLOCK_ROWS + row, bound);
+            peak = _mm512_max_ps(peak, bound);
+        }
+        peaks[block] = _mm512_reduce_max_ps(peak);
+    }
+}
+#endif

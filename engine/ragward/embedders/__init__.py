@@ -1,0 +1,1 @@
+"""The seam to embedding models, with its adapters beside it."""

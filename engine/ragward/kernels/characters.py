@@ -1,0 +1,136 @@
+"""UTF-8 and Unicode for the text kernels: decoding, counting, properties and grapheme boundaries.
+
+Positions are byte offsets. Callers pass valid UTF-8; anything else gives nonsense, but stays in bounds.
+"""
+
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from ragward.kernels.arrays import Bytes, UInt16s
+from ragward.kernels.intrinsics import LANES, bytes_between, popcount, shift_left, wide
+from ragward.kernels.jit import helper
+
+CODE_POINTS = 0x110000
+TABLE_PATH = Path(__file__).with_name("characters.npy")  # run lengths and values, from scripts/
+
+NEWLINE, SPACE = ord("\n"), ord(" ")
+
+# A character's properties: its class for grapheme breaking (UAX #29), its class in words, and flags.
+GRAPHEME_CLASS = 0xF
+CONTROL, EXTEND, JOINER, SPACING_MARK, PREPEND, REGIONAL, PICTOGRAPH, CONSONANT = range(1, 9)
+JAMO_L, JAMO_V, SYLLABLE_LV, SYLLABLE_LVT, JAMO_T = range(9, 14)
+WORD_CLASS = 0x70
+LETTER, DIGIT, MARK, UNSPACED = 0x10, 0x20, 0x30, 0x40
+BLANK = 0x80  # as str.isspace
+FULL_STOP = 0x100
+CLOSER = 0x200  # a bracket or quote that may follow a full stop
+PAUSE = 0x400  # punctuation that parts words in a script without spaces
+LINKER = 0x800
+CONJUNCT_EXTEND = 0x1000
+UNSTABLE = 0x2000  # normalising to NFC may change text that holds it
+
+
+@cache
+def character_table() -> UInt16s:
+    """The properties of every code point."""
+    lengths, values = np.load(TABLE_PATH)
+    table: UInt16s = np.repeat(values.astype(np.uint16), lengths)
+    return table
+
+
+@helper
+def read(table: UInt16s, text: Bytes, at: int) -> tuple[int, int]:
+    """The properties of the character at `at`, and where the next one starts."""
+    code = wide(text[at])
+    if code < 0x80:
+        return wide(table[code]), at + 1
+    stop = min(at + 2 + (code >= 0xE0) + (code >= 0xF0), len(text))
+    code &= 0x7F >> (stop - at)
+    for index in range(at + 1, stop):
+        code = code << 6 | wide(text[index]) & 0x3F
+    return wide(table[min(code, CODE_POINTS - 1)]), stop
+
+
+@helper
+def previous(text: Bytes, at: int) -> int:
+    """Where the character before `at` starts."""
+    at -= 1
+    while at > 0 and text[at] & 0xC0 == 0x80:
+        at -= 1
+    return at
+
+
+@helper
+def find_bytes(text: Bytes, at: int, stop: int, low: int, high: int) -> int:
+    """Bit i says that `low <= text[at + i] <= high`, for up to 64 bytes before `stop`."""
+    if at + LANES <= len(text):
+        found = bytes_between(text, at, low, high)
+        return found if stop - at >= LANES else found & ~shift_left(-1, stop - at)
+    found = 0
+    while stop > at:
+        stop -= 1
+        found = found << 1 | (low <= text[stop] <= high)
+    return found
+
+
+@helper
+def count_bytes(text: Bytes, at: int, stop: int, low: int, high: int) -> int:
+    count = 0
+    while at < stop:
+        count += popcount(find_bytes(text, at, stop, low, high))
+        at += LANES
+    return count
+
+
+@helper
+def advance(text: Bytes, at: int, stop: int, characters: int) -> int:
+    """The position `characters` after `at`, or `stop`."""
+    while characters > 0 and at < stop:
+        reach = min(at + characters, stop)
+        characters = count_bytes(text, at, reach, 0x80, 0xBF)  # these bytes started no character
+        at = reach
+    while at < stop and text[at] & 0xC0 == 0x80:
+        at += 1
+    return at
+
+
+@helper
+def is_boundary(table: UInt16s, text: Bytes, start: int, at: int) -> bool:
+    """Whether a grapheme starts at `at`, given that one starts at `start`. The text holds no CR."""
+    if at <= start or text[at] | text[at - 1] < 0x80:
+        return True
+    after = read(table, text, at)[0] & GRAPHEME_CLASS
+    at = previous(text, at)
+    properties = read(table, text, at)[0]
+    before = properties & GRAPHEME_CLASS
+    if before == CONTROL or after == CONTROL:
+        return True
+    if EXTEND <= after <= SPACING_MARK or before == PREPEND:
+        return False
+    if before >= JAMO_L and after >= JAMO_L:
+        if before == JAMO_L:
+            return after == JAMO_T
+        return after != JAMO_T and (after != JAMO_V or before > SYLLABLE_LV)
+
+    # The remaining rules look back over a run: of flag halves, of a conjunct's marks, or of an emoji's.
+    flag_halves, linked = 0, False
+    in_emoji = after == PICTOGRAPH and before == JOINER
+    skip = in_emoji
+    while True:
+        kind = properties & GRAPHEME_CLASS
+        if after == REGIONAL and kind == REGIONAL:
+            flag_halves += 1
+        elif after == CONSONANT and properties & (LINKER | CONJUNCT_EXTEND):
+            linked |= properties & LINKER != 0
+        elif not (skip or (in_emoji and kind == EXTEND)):
+            if (in_emoji and kind == PICTOGRAPH) or (linked and kind == CONSONANT):
+                return False
+            break
+        if at <= start:
+            break
+        skip = False
+        at = previous(text, at)
+        properties = read(table, text, at)[0]
+    return flag_halves & 1 == 0

@@ -1,0 +1,243 @@
+"""Cuts cleaned text into chunks.
+
+A cut is the strongest boundary in the second half of a chunk's new text. Among equals it is the one
+whose preceding bytes hash highest, not the last: the choice then hardly depends on where the chunk
+began, so after an edit the cuts fall back into step and later chunks keep their vectors.
+"""
+
+from ragward.kernels.arrays import Bytes, BytesOut, Int64s, Table, TableOut, UInt16s
+from ragward.kernels.characters import (
+    BLANK,
+    CLOSER,
+    FULL_STOP,
+    NEWLINE,
+    PAUSE,
+    SPACE,
+    UNSPACED,
+    WORD_CLASS,
+    advance,
+    count_bytes,
+    find_bytes,
+    is_boundary,
+    previous,
+    read,
+)
+from ragward.kernels.intrinsics import (
+    LANES,
+    copy_bytes,
+    load64,
+    multiply_add,
+    shift_right,
+    trailing_zeros,
+    wide,
+    without_lowest_bit,
+)
+from ragward.kernels.jit import helper, kernel
+
+# Columns of a span to split, and of a chunk. OWNER is the text that the bytes belong to.
+OWNER, BYTE_START, BYTE_END = range(3)
+SIZE, OVERLAP = 3, 4
+START, END, FIRST_LINE, LAST_LINE = range(3, 7)
+
+_WORD, _SENTENCE, _LINE, _SENTENCE_LINE, _PARAGRAPH, _HEADING = range(1, 7)
+_RANK_SHIFT = 32
+_MAX_HEADING_BYTES = 128
+_HASH, _EQUALS, _DASH, _TILDE, _STAR, _CARET = b"#=-~*^"
+_MIXER = 0x2545F4914F6CDD1D
+
+
+@helper
+def _strength(text: Bytes, start: int, at: int, rank: int) -> int:
+    lot = shift_right(multiply_add(load64(text, at - 8), _MIXER, 0), _RANK_SHIFT) if at - 8 >= start else 0
+    return rank << _RANK_SHIFT | lot
+
+
+@helper
+def _is_heading(text: Bytes, at: int, stop: int) -> bool:
+    """Whether the line at `at` opens with Markdown's hashes, or is a rule, or has one under it."""
+    if text[at] == _HASH:
+        while at < stop and text[at] == _HASH:
+            at += 1
+        return bool(at < stop and text[at] == SPACE)
+    reach = min(at + _MAX_HEADING_BYTES, stop)
+    for _ in range(2):
+        if at + 3 > stop:
+            break
+        mark = text[at]
+        if mark == text[at + 1] and mark == text[at + 2]:
+            return bool(mark == _EQUALS or mark == _DASH or mark == _TILDE or mark == _STAR or mark == _CARET)
+        step = LANES
+        while step == LANES and at < reach:
+            step = trailing_zeros(find_bytes(text, at, reach, NEWLINE, NEWLINE))
+            at += step
+        if step == LANES:
+            break
+        at += 1
+    return False
+
+
+@helper
+def _best_line_end(
+    table: UInt16s, text: Bytes, start: int, low: int, high: int, stop: int
+) -> tuple[int, int]:
+    """The strongest newline from `low` to `high` inclusive, and its rank; or rank 0."""
+    best, cut = 0, 0
+    while low <= high:
+        newlines = find_bytes(text, low, high + 1, NEWLINE, NEWLINE)
+        while newlines:
+            at = low + trailing_zeros(newlines)
+            newlines = without_lowest_bit(newlines)
+            if at + 2 < stop and text[at + 1] == NEWLINE:
+                rank = _HEADING if text[at + 2] != NEWLINE and _is_heading(text, at + 2, stop) else _PARAGRAPH
+            elif text[at - 1] == NEWLINE:
+                continue
+            elif text[at + 1] == _HASH and _is_heading(text, at + 1, stop):
+                rank = _HEADING
+            elif best >> _RANK_SHIFT >= _PARAGRAPH:
+                continue
+            else:
+                rank = _SENTENCE_LINE if read(table, text, previous(text, at))[0] & FULL_STOP else _LINE
+            strength = _strength(text, start, at, rank)
+            if strength >= best:
+                best, cut = strength, at
+        low += LANES
+    return cut, best >> _RANK_SHIFT
+
+
+@helper
+def _best_in_line(table: UInt16s, text: Bytes, start: int, low: int, high: int) -> tuple[int, int]:
+    """The strongest end of a sentence or word from `low` to `high` inclusive, and its rank; or rank 0."""
+    best, cut = 0, 0
+    before = 0
+    stop_width = 0  # bytes of the full stop just passed; only an ASCII one needs a space after it
+    at = previous(text, low)
+    while at <= high:
+        properties, after = read(table, text, at)
+        if at >= low and not properties & (FULL_STOP | CLOSER) and not before & BLANK:
+            rank = 0
+            if stop_width > 1 or (stop_width and properties & BLANK):
+                rank = _SENTENCE
+            elif properties & BLANK or before & PAUSE:
+                rank = _WORD
+            if rank:
+                strength = _strength(text, start, at, rank)
+                if strength >= best and is_boundary(table, text, start, at):
+                    best, cut = strength, at
+        if properties & FULL_STOP:
+            stop_width = after - at
+        elif not properties & CLOSER:
+            stop_width = 0
+        before, at = properties, after
+    return cut, best >> _RANK_SHIFT
+
+
+@helper
+def _skip_blanks(table: UInt16s, text: Bytes, at: int, stop: int) -> int:
+    """Stops at a blank that carries a combining mark, since the two are one grapheme."""
+    while at < stop:
+        properties, after = read(table, text, at)
+        if not properties & BLANK or (after < stop and not is_boundary(table, text, at, after)):
+            break
+        at = after
+    return at
+
+
+@helper
+def _trim_blanks(table: UInt16s, text: Bytes, start: int, end: int) -> int:
+    while end > start:
+        last = previous(text, end)
+        if not read(table, text, last)[0] & BLANK or not is_boundary(table, text, start, last):
+            break
+        end = last
+    return end
+
+
+@helper
+def _overlap_start(table: UInt16s, text: Bytes, start: int, end: int, overlap: int, rank: int) -> int:
+    """The first word within `overlap` characters of `end` and after `start`; or `end`."""
+    at = end
+    while overlap > 0 and at > start:
+        reach = max(at - overlap, start)
+        overlap = count_bytes(text, reach, at, 0x80, 0xBF)
+        at = reach
+    if at <= start:
+        return end
+    before = read(table, text, previous(text, at))[0]
+    while at < end:
+        properties, after = read(table, text, at)
+        opens_word = rank == 0 or before & BLANK or properties & WORD_CLASS == UNSPACED
+        if opens_word and not properties & BLANK and is_boundary(table, text, start, at):
+            break
+        before, at = properties, after
+    return at
+
+
+@kernel
+def split(table: UInt16s, text: Bytes, spans: Table, chunks: TableOut) -> int:
+    """Fills in each chunk's span (as OWNER) and bytes. Returns their number, even if they did not fit."""
+    count = 0
+    for span in range(len(spans)):
+        size, overlap = spans[span, SIZE], spans[span, OVERLAP]
+        start = _skip_blanks(table, text, spans[span, BYTE_START], spans[span, BYTE_END])
+        stop = _trim_blanks(table, text, start, spans[span, BYTE_END])
+        fresh = start  # the first character that no chunk holds yet
+        while fresh < stop:
+            middle = advance(text, start, stop, (size + overlap) // 2)
+            limit = advance(text, middle, stop, size - (size + overlap) // 2)
+            cut, rank = limit, 0
+            if limit < stop:
+                earliest = read(table, text, fresh)[1]
+                low, high = max(middle, earliest), limit
+                for _ in range(2):  # a short chunk is better than a broken word
+                    if rank == 0 and low <= high:
+                        cut, rank = _best_line_end(table, text, start, low, high, stop)
+                        if rank == 0:
+                            cut, rank = _best_in_line(table, text, start, low, high)
+                    low, high = earliest, min(low, limit)
+                if rank == 0:
+                    cut = limit
+                    while cut > fresh and not is_boundary(table, text, start, cut):
+                        cut = previous(text, cut)
+                    if cut <= fresh:
+                        if start < fresh:  # the overlap leaves no room for anything new
+                            start = fresh
+                            continue
+                        cut = limit
+            end = _trim_blanks(table, text, start, cut)
+            if end > fresh:
+                if count < len(chunks):
+                    chunks[count, OWNER] = span
+                    chunks[count, BYTE_START] = start
+                    chunks[count, BYTE_END] = end
+                count += 1
+            fresh = _skip_blanks(table, text, cut, stop)
+            if fresh < stop:
+                start = end if rank == _HEADING else _overlap_start(table, text, start, end, overlap, rank)
+                if start >= end:
+                    start = fresh
+    return count
+
+
+@kernel
+def locate(text: Bytes, offsets: Int64s, chunks: TableOut) -> None:
+    """Fills in each chunk's characters and lines within its text. Chunks are in order of their starts."""
+    owner, at, character, line = -1, 0, 0, 0
+    for index in range(len(chunks)):
+        if chunks[index, OWNER] != owner:
+            owner = chunks[index, OWNER]
+            at, character, line = offsets[owner], 0, 1
+        start, end = chunks[index, BYTE_START], chunks[index, BYTE_END]
+        character += start - at - count_bytes(text, at, start, 0x80, 0xBF)
+        line += count_bytes(text, at, start, NEWLINE, NEWLINE)
+        at = start
+        chunks[index, START] = character
+        chunks[index, END] = character + end - start - count_bytes(text, start, end, 0x80, 0xBF)
+        chunks[index, FIRST_LINE] = line
+        chunks[index, LAST_LINE] = line + count_bytes(text, start, end, NEWLINE, NEWLINE)
+
+
+@kernel
+def gather(text: Bytes, starts: Int64s, offsets: Int64s, gathered: BytesOut) -> None:
+    """Copies the bytes from each of `starts` to the matching range of `offsets`."""
+    for index in range(len(starts)):
+        copy_bytes(gathered, offsets[index], text, starts[index], wide(offsets[index + 1] - offsets[index]))

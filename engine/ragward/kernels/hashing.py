@@ -1,0 +1,105 @@
+"""XXH64, for terms and for block checksums, and search in sorted hashes."""
+
+from ragward.kernels.arrays import Bytes, Int64s, Int64sOut, Table
+from ragward.kernels.intrinsics import load32, load64, multiply_add, rotate_left, shift_right, wide
+from ragward.kernels.jit import helper, kernel
+
+CHECKED_BLOCK = 4096
+
+_PRIME_1 = 0x9E3779B185EBCA87 - 2**64
+_PRIME_2 = 0xC2B2AE3D27D4EB4F - 2**64
+_PRIME_3 = 0x165667B19E3779F9
+_PRIME_4 = 0x85EBCA77C2B2AE63 - 2**64
+_PRIME_5 = 0x27D4EB2F165667C5
+
+
+@helper
+def _round(state: int, word: int) -> int:
+    return multiply_add(rotate_left(multiply_add(word, _PRIME_2, state), 31), _PRIME_1, 0)
+
+
+@helper
+def xxh64(data: Bytes, at: int, stop: int, seed: int) -> int:
+    size = stop - at
+    if size >= 32:
+        b = multiply_add(1, seed, _PRIME_2)
+        a, c, d = multiply_add(1, b, _PRIME_1), seed, multiply_add(-1, _PRIME_1, seed)
+        while at + 32 <= stop:
+            a, b = _round(a, load64(data, at)), _round(b, load64(data, at + 8))
+            c, d = _round(c, load64(data, at + 16)), _round(d, load64(data, at + 24))
+            at += 32
+        state = multiply_add(1, rotate_left(a, 1), rotate_left(b, 7))
+        state = multiply_add(1, state, multiply_add(1, rotate_left(c, 12), rotate_left(d, 18)))
+        for lane in (a, b, c, d):
+            state = multiply_add(state ^ _round(0, lane), _PRIME_1, _PRIME_4)
+    else:
+        state = multiply_add(1, seed, _PRIME_5)
+    state = multiply_add(1, state, size)
+    while at + 8 <= stop:
+        state = multiply_add(rotate_left(state ^ _round(0, load64(data, at)), 27), _PRIME_1, _PRIME_4)
+        at += 8
+    if at + 4 <= stop:
+        state ^= multiply_add(load32(data, at), _PRIME_1, 0)
+        state = multiply_add(rotate_left(state, 23), _PRIME_2, _PRIME_3)
+        at += 4
+    while at < stop:
+        state = multiply_add(rotate_left(state ^ multiply_add(wide(data[at]), _PRIME_5, 0), 11), _PRIME_1, 0)
+        at += 1
+    state = multiply_add(state ^ shift_right(state, 33), _PRIME_2, 0)
+    state = multiply_add(state ^ shift_right(state, 29), _PRIME_3, 0)
+    return state ^ shift_right(state, 32)
+
+
+@kernel
+def checksum_blocks(data: Bytes, checksums: Int64sOut) -> None:
+    for block in range(len(checksums)):
+        start = block * CHECKED_BLOCK
+        checksums[block] = xxh64(data, start, min(start + CHECKED_BLOCK, len(data)), 0)
+
+
+@helper
+def lower_bound(hashes: Int64s, wanted: int) -> int:
+    """The first index in sorted `hashes` that is not below `wanted`.
+
+    Hashes are spread evenly, so the search starts where `wanted` should be and gallops from there.
+    """
+    low = high = ((wanted >> 33) + (1 << 30)) * len(hashes) >> 31
+    step = 4
+    while low > 0 and hashes[low - 1] >= wanted:
+        low, high = max(low - step, 0), low
+        step *= 2
+    while high < len(hashes) and hashes[high] < wanted:
+        low, high = high, min(high + step, len(hashes))
+        step *= 2
+    while low < high:
+        middle = (low + high) >> 1
+        if hashes[middle] < wanted:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+@helper
+def find_key(highs: Int64s, lows: Int64s, high: int, low: int) -> int:
+    """The index of a 128-bit key among keys sorted by their high halves, or -1."""
+    index = lower_bound(highs, high)
+    while index < len(highs) and highs[index] == high:
+        if lows[index] == low:
+            return index
+        index += 1
+    return -1
+
+
+@kernel
+def find_keys(directory: Table, wanted: Table, found: Int64sOut) -> int:
+    """Looks `wanted` up in a key directory: rows of high halves, low halves and values.
+
+    Writes each key's value, or -1, and returns how many were there.
+    """
+    count = 0
+    for index in range(len(found)):
+        at = find_key(directory[0], directory[1], wanted[0, index], wanted[1, index])
+        found[index] = directory[2, at] if at >= 0 else -1
+        count += at >= 0
+    return count

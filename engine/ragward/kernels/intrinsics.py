@@ -1,0 +1,231 @@
+"""Machine operations that numba lacks, as portable LLVM.
+
+Each function's Python body is its definition, and runs when the JIT is off. The compiled forms that
+read memory check no bounds, unless `NUMBA_BOUNDSCHECK` is set.
+"""
+
+import ctypes
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.extending import lower_builtin
+from numba.core.typing.templates import AbstractTemplate, infer_global
+from numpy.typing import NDArray
+
+from ragward.kernels.arrays import Bytes, Float32s
+from ragward.kernels.jit import Function
+
+Element = TypeVar("Element", bound=np.generic)
+
+LANES = 64
+_I8, _I32, _I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
+
+
+def _compiled_as(result: Any, emit: Callable[..., Any]) -> Callable[[Function], Function]:
+    """`result` is a type, or a function of the argument types. `emit` gets integers as int64."""
+
+    def register(function: Function) -> Function:
+        class Typing(AbstractTemplate):  # type: ignore[misc]
+            key = function
+
+            def generic(self, arguments: Any, _: Any) -> Any:
+                return (result if isinstance(result, types.Type) else result(*arguments))(*arguments)
+
+        def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            values = []
+            for value, kind in zip(arguments, signature.args, strict=True):
+                if isinstance(kind, types.Integer):
+                    value = context.cast(builder, value, kind, types.int64)
+                elif isinstance(kind, types.Array):
+                    value = context.make_array(kind)(context, builder, value)
+                values.append(value)
+            return emit(context, builder, signature, *values)
+
+        infer_global(function, types.Function(Typing))
+        lower_builtin(function, types.VarArg(types.Any))(lower)
+        return function
+
+    return register
+
+
+def _load(context: Any, builder: Any, array: Any, at: Any, count: int, kind: Any) -> Any:
+    """`count` elements from `array[at]` on, as one value of type `kind`."""
+    if context.enable_boundscheck:
+        for index in (at, builder.add(at, _I64(count - 1))):
+            cgutils.do_boundscheck(context, builder, index, array.nitems)
+    return builder.load(builder.bitcast(builder.gep(array.data, [at]), kind.as_pointer()), align=1)
+
+
+def _splat(builder: Any, value: Any) -> Any:
+    first = builder.insert_element(ir.VectorType(value.type, LANES)(None), value, _I32(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(_I32, LANES)(None))
+
+
+def _window(array: NDArray[Element], at: int, count: int) -> NDArray[Element]:
+    if not 0 <= at <= len(array) - count:
+        raise IndexError("index is out of bounds")
+    return array[at : at + count]
+
+
+def _bits(flags: NDArray[np.bool_]) -> int:
+    return int.from_bytes(np.packbits(flags, bitorder="little").tobytes(), "little", signed=True)
+
+
+def _signed(value: int) -> int:
+    return (value + 2**63) % 2**64 - 2**63
+
+
+@_compiled_as(types.int64, lambda _, builder, __, word: builder.ctpop(word))
+def popcount(word: int) -> int:
+    return (int(word) % 2**64).bit_count()
+
+
+@_compiled_as(types.int64, lambda _, builder, __, word: builder.cttz(word, cgutils.false_bit))
+def trailing_zeros(word: int) -> int:
+    """64 for zero."""
+    return (int(word) & -int(word)).bit_length() - 1 if word else 64
+
+
+@_compiled_as(types.int64, lambda _, builder, __, word: builder.and_(word, builder.sub(word, _I64(1))))
+def without_lowest_bit(word: int) -> int:
+    return _signed(int(word) & (int(word) - 1))
+
+
+@_compiled_as(types.int64, lambda _, builder, __, word, by: builder.shl(word, by))
+def shift_left(word: int, by: int) -> int:
+    """Wraps at 64 bits. `by` is below 64."""
+    return _signed(int(word) << int(by))
+
+
+@_compiled_as(types.int64, lambda _, builder, __, word, by: builder.lshr(word, by))
+def shift_right(word: int, by: int) -> int:
+    """Fills with zeros. `by` is below 64."""
+    return _signed(int(word) % 2**64 >> int(by))
+
+
+@_compiled_as(types.int64, lambda _, builder, __, a, b, c: builder.add(builder.mul(a, b), c))
+def multiply_add(a: int, b: int, c: int) -> int:
+    """Wraps at 64 bits."""
+    return _signed(int(a) * int(b) + int(c))
+
+
+def _emit_rotate(_: Any, builder: Any, __: Any, word: Any, by: Any) -> Any:
+    return builder.or_(builder.shl(word, by), builder.lshr(word, builder.sub(_I64(64), by)))
+
+
+@_compiled_as(types.int64, _emit_rotate)
+def rotate_left(word: int, by: int) -> int:
+    return shift_left(word, by) | shift_right(word, 64 - by)
+
+
+def _emit_widen(context: Any, builder: Any, signature: Any, value: Any) -> Any:
+    return value
+
+
+@_compiled_as(types.int64, _emit_widen)
+def wide(value: Any) -> int:
+    """An array element as int64."""
+    return int(value)
+
+
+@_compiled_as(types.int64, lambda context, builder, _, data, at: _load(context, builder, data, at, 8, _I64))
+def load64(data: Bytes, at: int) -> int:
+    return int.from_bytes(_window(data, at, 8).tobytes(), "little", signed=True)
+
+
+def _emit_load32(context: Any, builder: Any, _: Any, data: Any, at: Any) -> Any:
+    return builder.zext(_load(context, builder, data, at, 4, _I32), _I64)
+
+
+@_compiled_as(types.int64, _emit_load32)
+def load32(data: Bytes, at: int) -> int:
+    return int.from_bytes(_window(data, at, 4).tobytes(), "little")
+
+
+def _emit_between(context: Any, builder: Any, _: Any, data: Any, at: Any, low: Any, high: Any) -> Any:
+    block = _load(context, builder, data, at, LANES, ir.VectorType(_I8, LANES))
+    above = builder.sub(block, _splat(builder, builder.trunc(low, _I8)))
+    span = _splat(builder, builder.trunc(builder.sub(high, low), _I8))
+    return builder.bitcast(builder.icmp_unsigned("<=", above, span), _I64)
+
+
+@_compiled_as(types.int64, _emit_between)
+def bytes_between(data: Bytes, at: int, low: int, high: int) -> int:
+    """Bit i says that `low <= data[at + i] <= high`, for 64 bytes."""
+    block = _window(data, at, LANES)
+    return _bits((block >= low) & (block <= high))
+
+
+def _emit_at_least(context: Any, builder: Any, _: Any, values: Any, at: Any, floor: Any) -> Any:
+    block = _load(context, builder, values, at, LANES, ir.VectorType(ir.FloatType(), LANES))
+    floors = _splat(builder, builder.fptrunc(floor, ir.FloatType()))
+    return builder.bitcast(builder.fcmp_ordered(">=", block, floors), _I64)
+
+
+@_compiled_as(types.int64, _emit_at_least)
+def at_least(values: Float32s, at: int, floor: float) -> int:
+    """Bit i says that `values[at + i] >= floor`, for 64 values."""
+    return _bits(_window(values, at, LANES) >= np.float32(floor))
+
+
+def _emit_view(context: Any, builder: Any, signature: Any, address: Any, size: Any, _: Any) -> Any:
+    kind = signature.return_type
+    element = context.get_data_type(kind.dtype)
+    width = _I64(context.get_abi_sizeof(element))
+    array = context.make_array(kind)(context, builder)
+    data = builder.inttoptr(address, element.as_pointer())
+    shape = [builder.udiv(size, width)]
+    context.populate_array(array, data=data, shape=shape, strides=[width], itemsize=width, meminfo=None)
+    return array._getvalue()
+
+
+@_compiled_as(lambda _, __, element: types.Array(element.dtype, 1, "C"), _emit_view)
+def view(address: int, size: int, element: type[Element]) -> NDArray[Element]:
+    """The `size` bytes at `address` as an array. The caller keeps that memory alive."""
+    return np.frombuffer((ctypes.c_char * int(size)).from_address(int(address)), element)
+
+
+def _emit_copy(context: Any, builder: Any, _: Any, *arguments: Any) -> Any:
+    target, to, source, start, count = arguments
+    if context.enable_boundscheck:
+        for array, first in ((target, to), (source, start)):
+            for index in (first, builder.add(first, count)):
+                cgutils.do_boundscheck(context, builder, index, builder.add(array.nitems, _I64(1)))
+    cgutils.raw_memcpy(builder, builder.gep(target.data, [to]), builder.gep(source.data, [start]), count, 1)
+    return context.get_dummy_value()
+
+
+@_compiled_as(types.none, _emit_copy)
+def copy_bytes(target: Bytes, to: int, source: Bytes, start: int, count: int) -> None:
+    _window(target, to, count)[:] = _window(source, start, count)
+
+
+def _emit_prefetch(context: Any, builder: Any, _: Any, address: Any) -> Any:
+    pointer = builder.inttoptr(address, _I8.as_pointer())
+    kind = ir.FunctionType(ir.VoidType(), [pointer.type, _I32, _I32, _I32])
+    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    builder.call(function, [pointer, _I32(0), _I32(3), _I32(1)])
+    return context.get_dummy_value()
+
+
+@_compiled_as(types.none, _emit_prefetch)
+def prefetch(address: int) -> None:
+    """Starts loading a cache line. Harmless at any address."""
+
+
+def _emit_call(context: Any, builder: Any, _: Any, address: Any, *arguments: Any) -> Any:
+    values = [value if isinstance(value, ir.Value) else value.data for value in arguments]
+    kind = ir.FunctionType(ir.VoidType(), [value.type for value in values])
+    builder.call(builder.inttoptr(address, kind.as_pointer()), values)
+    return context.get_dummy_value()
+
+
+@_compiled_as(types.none, _emit_call)
+def call_c(address: int, *arguments: Any) -> None:
+    """Calls a void C function with integers as int64 and arrays as pointers."""
+    values = [value.ctypes.data if isinstance(value, np.ndarray) else int(value) for value in arguments]
+    ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * len(values))(int(address))(*values)

@@ -1,0 +1,156 @@
+"""Splits text into words, and inverts them into postings."""
+
+from ragward.kernels.arrays import (
+    Bytes,
+    BytesOut,
+    Int32s,
+    Int32sOut,
+    Int64s,
+    Int64sOut,
+    TableOut,
+    UInt16s,
+    UInt32sOut,
+)
+from ragward.kernels.characters import DIGIT, LETTER, MARK, NEWLINE, UNSPACED, WORD_CLASS, read
+from ragward.kernels.hashing import xxh64
+from ragward.kernels.intrinsics import copy_bytes, wide
+from ragward.kernels.jit import brief_kernel, helper, kernel
+
+# A posting is a row and the term's frequency there, in one uint32.
+FREQUENCY_BITS = 8
+MAX_FREQUENCY = (1 << FREQUENCY_BITS) - 1
+MAX_ROWS = 1 << (32 - FREQUENCY_BITS)
+
+_HYPHEN, _DOT, _UNDERSCORE = b"-._"
+
+
+@helper
+def _run_end(table: UInt16s, text: Bytes, at: int, stop: int, lowest: int) -> tuple[int, bool]:
+    """Skips characters whose class is from `lowest` to MARK. Also says whether one was a digit."""
+    has_digit = False
+    while at < stop:
+        properties, after = read(table, text, at)
+        if not lowest <= properties & WORD_CLASS <= MARK:
+            break
+        has_digit |= properties & WORD_CLASS == DIGIT
+        at = after
+    return min(at, stop), has_digit
+
+
+@kernel
+def tokenize(
+    table: UInt16s,
+    text: Bytes,
+    starts: Int64s,
+    stops: Int64s,
+    seed: int,
+    slots: TableOut,
+    spellings: BytesOut,
+    tokens: Int32sOut,
+    token_offsets: Int64sOut,
+) -> tuple[int, int]:
+    """Turns each span into numbers of words, and spells each distinct word once, on its own line.
+
+    A word is a run of letters, digits and marks. Scripts without spaces give each character and each
+    pair. Words joined by `-`, `.` or `_` also count as a whole if they hold a digit or an underscore.
+
+    `slots` is a zeroed hash table, a power of two long. For n bytes of spans, `tokens` holds n and
+    `spellings` 5n. Returns the number of words and the bytes spelled, or -1 if `slots` filled up.
+    """
+    count = words = spelled = 0
+    token_offsets[0] = 0
+    for span in range(len(starts)):
+        at, stop = starts[span], stops[span]
+        chain = -1  # where the previous unspaced character began, or the first of some joined words
+        chain_kind, is_code = 0, False
+        while at < stop:
+            properties, after = read(table, text, at)
+            kind = properties & WORD_CLASS
+            if kind == 0 or kind == MARK:
+                chain, at = -1, after
+                continue
+            whole = -1  # where a second token starts that ends with this one
+            if kind == UNSPACED:
+                end = resume = _run_end(table, text, after, stop, MARK)[0]
+                if chain_kind == UNSPACED:
+                    whole = chain
+                chain, chain_kind = at, UNSPACED
+            else:
+                end, has_digit = _run_end(table, text, at, stop, LETTER)
+                if chain < 0 or chain_kind == UNSPACED:
+                    chain, chain_kind, is_code = at, LETTER, False
+                is_code |= has_digit
+                link = wide(text[end]) if end + 1 < stop else 0
+                if (link == _HYPHEN or link == _DOT or link == _UNDERSCORE) and (
+                    LETTER <= read(table, text, end + 1)[0] & WORD_CLASS <= DIGIT
+                ):
+                    is_code |= link == _UNDERSCORE
+                    resume = end + 1
+                else:
+                    whole = chain if is_code and chain < at else -1
+                    chain, resume = -1, end
+
+            for first in (at, whole):
+                if first < 0:
+                    break
+                key = xxh64(text, first, end, seed) | 1
+                slot = (key >> 1) & (len(slots) - 1)
+                while slots[slot, 0] != key and slots[slot, 0] != 0:
+                    slot = (slot + 1) & (len(slots) - 1)
+                if slots[slot, 0] == 0:
+                    if 2 * words >= len(slots):
+                        return -1, 0
+                    slots[slot, 0], slots[slot, 1] = key, words
+                    words += 1
+                    copy_bytes(spellings, spelled, text, first, end - first)
+                    spelled += end - first + 1
+                    spellings[spelled - 1] = NEWLINE
+                tokens[count] = slots[slot, 1]
+                count += 1
+            at = resume
+        token_offsets[span + 1] = count
+    return words, spelled
+
+
+@brief_kernel
+def hash_lines(lines: Bytes, hashes: Int64sOut) -> None:
+    at = 0
+    for index in range(len(hashes)):
+        end = at
+        while end < len(lines) and lines[end] != NEWLINE:
+            end += 1
+        hashes[index] = xxh64(lines, at, end, 0)
+        at = min(end + 1, len(lines))
+
+
+@kernel
+def invert(
+    tokens: Int32s,
+    token_offsets: Int64s,
+    title_tokens: Int32s,
+    title_offsets: Int64s,
+    title_of_row: Int64s,
+    term_of_word: Int32s,
+    last_row: Int32sOut,
+    cursors: Int64sOut,
+    postings: UInt32sOut,
+) -> None:
+    """Appends each row to its terms' postings, advancing `cursors`. With no `postings`, it only counts.
+
+    `last_row` is scratch for each term, and starts at -1.
+    """
+    for row in range(len(title_of_row)):
+        title = title_of_row[row]
+        for words in (
+            title_tokens[title_offsets[title] : title_offsets[title + 1]],
+            tokens[token_offsets[row] : token_offsets[row + 1]],
+        ):
+            for index in range(len(words)):
+                term = term_of_word[words[index]]
+                if last_row[term] != row:
+                    last_row[term] = row
+                    if len(postings):
+                        postings[cursors[term]] = row << FREQUENCY_BITS | 1
+                    cursors[term] += 1
+                elif len(postings) and postings[cursors[term] - 1] & MAX_FREQUENCY < MAX_FREQUENCY:
+                    postings[cursors[term] - 1] += 1

@@ -1,0 +1,146 @@
+"""Who may read a document, its metadata, and the filter that selects by both.
+
+Metadata is matched through terms: the JSON of `[key, value]`, one for each value of a list. A term is
+an unambiguous string whatever the key holds, so a store needs nothing but exact string matching.
+"""
+
+import json
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from ragward.model.checks import INT64_MAX, INT64_MIN, check_list, check_name, check_string, show
+from ragward.model.errors import InvalidInputError, StoreError
+
+TENANT = "ragward:tenant"
+PUBLIC = "ragward:public"
+NOBODY = "ragward:nobody"
+
+to_json = json.JSONEncoder(ensure_ascii=False, sort_keys=True, separators=(",", ":")).encode
+
+
+class Access(NamedTuple):
+    """The half of a document that `update` replaces, with the number that orders it."""
+
+    principals: tuple[str, ...]  # sorted and distinct
+    metadata: str  # canonical JSON
+    sequence: int | None
+
+
+class AnyOf(NamedTuple):
+    """A filter condition: the document has at least one of these metadata terms."""
+
+    terms: frozenset[str]
+
+
+class Filter(NamedTuple):
+    """Selects the documents that share one of the principals and meet every condition."""
+
+    principals: frozenset[str]
+    conditions: tuple[AnyOf, ...] = ()
+
+    def admits(self, access: Access) -> bool:
+        return not self.principals.isdisjoint(access.principals) and meets(access, self.conditions)
+
+
+def required_terms(conditions: tuple[AnyOf, ...]) -> list[frozenset[str]]:
+    """The terms of each condition. Raises on an unknown kind, since ignoring it would widen the filter."""
+    for condition in conditions:
+        if type(condition) is not AnyOf:
+            raise StoreError(f"this store cannot apply a {type(condition).__name__} condition")
+    return [condition.terms for condition in conditions]
+
+
+def meets(access: Access, conditions: tuple[AnyOf, ...]) -> bool:
+    if not conditions:
+        return True
+    held = metadata_terms(access.metadata)
+    return all(not held.isdisjoint(terms) for terms in required_terms(conditions))
+
+
+def metadata_terms(metadata: str) -> set[str]:
+    """The terms of a document's canonical metadata."""
+    return {
+        _term(key, item)
+        for key, value in json.loads(metadata).items()
+        for item in (value if isinstance(value, list) else [value])
+    }
+
+
+def _term(key: str, value: object) -> str:
+    return to_json([key, int(value) if isinstance(value, float) and value.is_integer() else value])
+
+
+def check_principals(principals: object, limit: int) -> tuple[str, ...]:
+    """A document's principals, sorted and distinct."""
+    names = check_list("principals", principals, limit)
+    if not names:
+        raise InvalidInputError(
+            "principals is empty; name at least one, such as ragward.TENANT for everyone in the tenant"
+        )
+    for name in names:
+        if check_name("a principal", name).startswith("ragward:") and name not in (TENANT, PUBLIC, NOBODY):
+            raise InvalidInputError(f"principal {show(name)} uses the reserved prefix 'ragward:'")
+    return tuple(sorted(set(names)))
+
+
+def check_caller(principals: object, limit: int) -> frozenset[str]:
+    held = frozenset(check_principals(principals, limit))
+    if NOBODY in held:
+        raise InvalidInputError("no caller can hold the principal NOBODY")
+    return held
+
+
+def check_metadata(metadata: object, limit: int) -> str:
+    """Metadata as canonical JSON of at most `limit` characters."""
+    if not isinstance(metadata, Mapping):
+        raise InvalidInputError(f"metadata must be a mapping, not {type(metadata).__name__}")
+    room = limit
+    for key, value in metadata.items():
+        room -= len(check_string("a metadata key", key, limit))
+        is_list = isinstance(value, list | tuple)
+        for item in value if is_list else [value]:
+            if is_list and not isinstance(item, str):
+                raise InvalidInputError(f"the list in metadata {show(key)} may hold strings only")
+            room -= _check_scalar("metadata", key, item, limit)
+            if room < 0:
+                break
+        if room < 0:
+            break
+    if room < 0 or len(encoded := to_json(dict(metadata))) > limit:
+        raise InvalidInputError(f"metadata is over the limit of {limit:,} characters of JSON")
+    return encoded
+
+
+def check_where(where: object, limit: int) -> tuple[AnyOf, ...]:
+    """`where` as conditions, its values taking at most `limit` characters in all."""
+    if where is None:
+        return ()
+    if not isinstance(where, Mapping):
+        raise InvalidInputError(f"where must be a mapping, not {type(where).__name__}")
+    conditions = []
+    room = limit
+    for key, value in where.items():
+        check_string("a key of where", key, limit)
+        terms = set()
+        for item in value if isinstance(value, list | tuple | set | frozenset) else [value]:
+            room -= len(key) + _check_scalar("where", key, item, limit)
+            if room < 0:
+                raise InvalidInputError(f"where is over the limit of {limit:,} characters")
+            terms.add(_term(key, item))
+        conditions.append(AnyOf(frozenset(terms)))
+    return tuple(conditions)
+
+
+def _check_scalar(what: str, key: str, value: object, limit: int) -> int:
+    """Returns a lower bound on the value's length as JSON."""
+    if isinstance(value, str):
+        return len(check_string(f"a value in {what}", value, limit)) + 1
+    if isinstance(value, int) and INT64_MIN <= value <= INT64_MAX:
+        return 1
+    if isinstance(value, float) and math.isfinite(value):
+        return 1
+    raise InvalidInputError(
+        f"{what} {show(key)} is {show(value)}; "
+        "use a string, a boolean, a finite 64-bit number or a list of strings"
+    )

@@ -1,0 +1,86 @@
+"""Checks of single values. Each returns the value, or raises an error that names it."""
+
+import reprlib
+from collections.abc import Iterable, Mapping
+from itertools import islice
+from typing import Any
+
+from ragward.model.errors import InvalidInputError
+
+MAX_NAME_CHARACTERS = 4096
+INT64_MIN, INT64_MAX = -(2**63), 2**63 - 1
+
+_brief = reprlib.Repr()
+_brief.maxstring = 200
+
+
+def show(value: object) -> str:
+    """A value as a message quotes it: escaped, and short however large it is."""
+    if isinstance(value, int) and value.bit_length() > 128:
+        return "a huge integer"
+    return _brief.repr(value)
+
+
+def check_string(what: str, value: object, limit: int) -> str:
+    """A string of at most `limit` characters that can be written as UTF-8."""
+    if not isinstance(value, str):
+        found = "null" if value is None else type(value).__name__
+        raise InvalidInputError(f"{what} must be a string, not {found}")
+    if len(value) > limit:
+        raise InvalidInputError(f"{what} has {len(value):,} characters; the limit is {limit:,}")
+    if not value.isascii():
+        to_utf8(what, value)
+    return value
+
+
+def to_utf8(what: str, value: str) -> bytes:
+    try:
+        return value.encode()
+    except UnicodeEncodeError as error:
+        raise InvalidInputError(
+            f"{what} has a lone surrogate at character {error.start}; decode its source correctly"
+        ) from error
+
+
+def check_label(what: str, value: object) -> str:
+    """A short string without NUL, which not every store can hold."""
+    label = check_string(what, value, MAX_NAME_CHARACTERS)
+    if "\0" in label:
+        raise InvalidInputError(f"{what} must not contain NUL")
+    return label
+
+
+def check_name(what: str, value: object) -> str:
+    """A label that is not blank. Names are compared exactly, and never normalised."""
+    name = check_label(what, value)
+    if not name or name.isspace():
+        raise InvalidInputError(f"{what} must not be blank")
+    return name
+
+
+def check_integer(what: str, value: object, low: int, high: int) -> int:
+    if not isinstance(value, int) or isinstance(value, bool) or not low <= value <= high:
+        raise InvalidInputError(f"{what} must be an integer from {low:,} to {high:,}, not {show(value)}")
+    return value
+
+
+def check_sequence(what: str, value: object) -> int | None:
+    return None if value is None else check_integer(what, value, INT64_MIN, INT64_MAX)
+
+
+def check_choice(what: str, value: object, choices: tuple[str, ...]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise InvalidInputError(f"{what} must be one of {', '.join(choices)}, not {show(value)}")
+
+
+def check_list(what: str, values: object, limit: int | None = None) -> list[Any]:
+    """Any iterable as a list, except those whose items are never what the caller meant."""
+    if type(values) is not list and (
+        isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable)
+    ):
+        found = "null" if values is None else f"a bare {type(values).__name__}"
+        raise InvalidInputError(f"{what} must be a list, not {found}")
+    items = list(islice(values, None if limit is None else limit + 1))
+    if limit is not None and len(items) > limit:
+        raise InvalidInputError(f"{what} has more than {limit:,} items")
+    return items

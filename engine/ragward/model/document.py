@@ -1,0 +1,29 @@
+"""A document as callers state it."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+
+MetadataValue = str | int | float | bool | list[str]
+Metadata = dict[str, MetadataValue]
+
+
+@dataclass(frozen=True, slots=True)
+class Document:
+    """A whole document and who may read it. Plain data: `index` validates it.
+
+    `version` defaults to a hash of the cleaned content and title. `sequence` orders writes of the
+    content, and `access_sequence` those of the principals and metadata. `pages` holds the offset in
+    `content` at which each page starts.
+    """
+
+    id: str
+    content: str
+    _: KW_ONLY
+    principals: Collection[str]
+    title: str = ""
+    source: str = ""
+    metadata: Mapping[str, MetadataValue] = field(default_factory=dict)
+    version: str | None = None
+    sequence: int | None = None
+    access_sequence: int | None = None
+    pages: Sequence[int] | None = None

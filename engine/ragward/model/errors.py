@@ -1,0 +1,69 @@
+"""The error tree.
+
+RagError
+├── InvalidInputError
+├── MissingContextError
+├── VersionConflictError
+├── CollectionNotFoundError
+├── OperationCancelledError
+├── CredentialError
+├── EmbeddingError
+├── EmbedderMismatchError
+└── StoreError
+    └── CorruptStoreError
+"""
+
+from ragward.model.results import IndexReport
+
+
+class RagError(Exception):
+    """Any failure that Ragward reports.
+
+    `retryable` says that the same call may succeed later. On an error from `index`, `report` tells
+    what was done before it.
+    """
+
+    def __init__(self, message: str = "", *, retryable: bool = False) -> None:
+        super().__init__(message)
+        self.retryable = retryable
+        self.report: IndexReport | None = None
+
+
+class InvalidInputError(RagError):
+    """An argument, option or document breaks a rule or a limit."""
+
+
+class MissingContextError(RagError):
+    """The call was made outside `ragward.context`, so it has no tenant."""
+
+
+class VersionConflictError(RagError):
+    """A document names its stored version, but has other content."""
+
+
+class CollectionNotFoundError(RagError):
+    """No tenant has ever indexed into this collection."""
+
+
+class OperationCancelledError(RagError):
+    """The caller cancelled the work. What was committed stays."""
+
+
+class CredentialError(RagError):
+    """A credential is missing or was refused."""
+
+
+class EmbeddingError(RagError):
+    """The embedder failed to load or to run, or returned unusable vectors."""
+
+
+class EmbedderMismatchError(RagError):
+    """The collection was built with another embedder."""
+
+
+class StoreError(RagError):
+    """The store could not do what was asked."""
+
+
+class CorruptStoreError(StoreError):
+    """Stored data is damaged. The message names the file."""

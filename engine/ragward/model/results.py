@@ -1,0 +1,97 @@
+"""What calls return. All of it is plain, keyword-only data."""
+
+from dataclasses import dataclass, field
+
+from ragward.model.document import Metadata
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hit:
+    """One chunk that the caller may read. `clean(content)[start:end] == text`.
+
+    `score` orders one result and means nothing across queries. `similarity` is the cosine and
+    `lexical_score` is BM25; each is None if that leg did not run.
+    """
+
+    id: str
+    document_id: str
+    version: str
+    chunk_index: int
+    text: str
+    start: int
+    end: int
+    title: str
+    source: str
+    metadata: Metadata
+    citation: str
+    score: float
+    similarity: float | None
+    lexical_score: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class SearchResult:
+    """The hits, best first, and the same passages escaped and packed for a language model.
+
+    `truncated` says that the budget cut something from `context`. `timings` are seconds by stage.
+    """
+
+    hits: list[Hit]
+    context: str
+    truncated: bool
+    timings: dict[str, float]
+
+
+@dataclass(frozen=True, kw_only=True)
+class IndexFailure:
+    """A document that was not written. `id` is None if it had no usable one."""
+
+    id: str | None
+    error: Exception
+
+
+@dataclass(frozen=True, kw_only=True)
+class IndexReport:
+    """`indexed`, `unchanged` and `stale` count documents; the others count the chunks written.
+
+    A document with one half written and the other skipped counts as both indexed and stale.
+    """
+
+    indexed: int = 0
+    unchanged: int = 0
+    stale: int = 0
+    chunks: int = 0
+    embedded: int = 0
+    reused: int = 0
+    failures: list[IndexFailure] = field(default_factory=list)
+
+
+@dataclass(frozen=True, kw_only=True)
+class IndexProgress:
+    """`documents` have been dealt with, if not yet committed; `report` covers what is committed."""
+
+    documents: int
+    report: IndexReport
+
+
+@dataclass(frozen=True, kw_only=True)
+class UpdateReport:
+    """How many documents were updated, skipped for their `access_sequence`, or not found."""
+
+    updated: int
+    stale: int
+    missing: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class DocumentInfo:
+    """A stored document without its text."""
+
+    id: str
+    version: str
+    title: str
+    source: str
+    principals: list[str]
+    metadata: Metadata
+    sequence: int | None
+    access_sequence: int | None
