@@ -29,15 +29,14 @@ from ragward.kernels.intrinsics import (
     multiply_add,
     shift_right,
     trailing_zeros,
-    wide,
     without_lowest_bit,
 )
 from ragward.kernels.jit import helper, kernel
 
 # Columns of a span to split, and of a chunk. OWNER is the text that the bytes belong to.
 OWNER, BYTE_START, BYTE_END = range(3)
-SIZE, OVERLAP = 3, 4
-START, END, FIRST_LINE, LAST_LINE = range(3, 7)
+SIZE, OVERLAP, SHORT_TAIL, SPAN_COLUMNS = range(3, 7)  # a last chunk under SHORT_TAIL bytes is avoided
+START, END, FIRST_LINE, LAST_LINE, CHUNK_COLUMNS = range(3, 8)
 
 _WORD, _SENTENCE, _LINE, _SENTENCE_LINE, _PARAGRAPH, _HEADING = range(1, 7)
 _RANK_SHIFT = 32
@@ -187,13 +186,14 @@ def split(table: UInt16s, text: Bytes, spans: Table, chunks: TableOut) -> int:
             cut, rank = limit, 0
             if limit < stop:
                 earliest = read(table, text, fresh)[1]
-                low, high = max(middle, earliest), limit
-                for _ in range(2):  # a short chunk is better than a broken word
+                middle = max(middle, earliest)
+                latest = min(limit, stop - spans[span, SHORT_TAIL])
+                # A short chunk is better than a broken word.
+                for low, high in ((middle, latest), (max(middle, latest + 1), limit), (earliest, middle - 1)):
                     if rank == 0 and low <= high:
                         cut, rank = _best_line_end(table, text, start, low, high, stop)
                         if rank == 0:
                             cut, rank = _best_in_line(table, text, start, low, high)
-                    low, high = earliest, min(low, limit)
                 if rank == 0:
                     cut = limit
                     while cut > fresh and not is_boundary(table, text, start, cut):
@@ -237,7 +237,7 @@ def locate(text: Bytes, offsets: Int64s, chunks: TableOut) -> None:
 
 
 @kernel
-def gather(text: Bytes, starts: Int64s, offsets: Int64s, gathered: BytesOut) -> None:
-    """Copies the bytes from each of `starts` to the matching range of `offsets`."""
+def gather(text: Bytes, starts: Int64s, sizes: Int64s, targets: Int64s, gathered: BytesOut) -> None:
+    """Copies each span of `text` to its target in `gathered`."""
     for index in range(len(starts)):
-        copy_bytes(gathered, offsets[index], text, starts[index], wide(offsets[index + 1] - offsets[index]))
+        copy_bytes(gathered, targets[index], text, starts[index], sizes[index])

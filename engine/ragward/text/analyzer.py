@@ -1,0 +1,150 @@
+"""Turns text into the terms of the lexical index.
+
+A kernel finds the words. Each distinct one is then folded and stemmed once, and its term is the XXH64
+of the result. Terms are stored, so that mapping must not change.
+"""
+
+import re
+import secrets
+import threading
+import unicodedata
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import Stemmer
+
+from ragward.kernels.arrays import Bytes, Float64s, Int32s, Int64s, UInt32s
+from ragward.kernels.characters import NEWLINE, character_table
+from ragward.kernels.tokens import MAX_ROWS, hash_lines, invert, tokenize
+from ragward.model.checks import check_choice, check_integer
+from ragward.text.cleaning import normalise
+from ragward.text.column import buffers, offsets_of
+
+_SEED = secrets.randbits(63)  # so that no text can be written to collide in the table of words
+_WORDS_AT_A_TIME = 4096  # stemming holds the GIL
+_CACHED_WORDS, _CACHED_WORD_BYTES = 2**16, 64
+
+_INVISIBLE = re.compile("[\u00ad\u034f\u200c\u200d\u2060\ufe00-\ufe0f\U000e0100-\U000e01ef]")
+_LATIN_ACCENTS = re.compile("(?<=[a-z])[\u0300-\u036f]+")
+_PLAIN_LETTERS = dict(zip("łøđðħŧıæœþ", [*"loddhti", "ae", "oe", "th"], strict=True))  # these don't decompose
+
+
+class Postings(NamedTuple):
+    """An inverted index of some rows. Term i has `postings[offsets[i]:offsets[i + 1]]`."""
+
+    terms: Int64s  # sorted and distinct
+    offsets: Int64s
+    postings: UInt32s  # row << 8 | frequency, with a term's rows ascending
+    lengths: Int32s  # the tokens of each row, its heading's included
+
+
+class _Words(NamedTuple):
+    spellings: Bytes  # each distinct word, followed by a newline
+    tokens: Int32s  # numbers of words
+    offsets: Int64s  # where each span's tokens start
+
+
+class _ThreadStemmer(threading.local):
+    def __init__(self, language: str) -> None:
+        self.stem = Stemmer.Stemmer(language, 0).stemWords
+
+
+class Analyzer:
+    """The terms of documents and queries in one Snowball language. Thread-safe."""
+
+    def __init__(self, language: str = "english") -> None:
+        check_choice("language", language, tuple(Stemmer.algorithms()))
+        self.language = language
+        self._stemmer = _ThreadStemmer(language)
+        self._known: dict[bytes, int] = {}
+
+    def query(self, text: str) -> tuple[Int64s, Float64s]:
+        """The distinct terms of any text, sorted, and how often each occurs."""
+        encoded = normalise("NFC", text).encode(errors="replace")
+        span = np.array((0, len(encoded)))
+        spellings, tokens, _ = _tokenize(np.frombuffer(encoded, np.uint8), span[:1], span[1:], len(encoded))
+        term_of_word = self._cached_terms(spellings.tobytes().split())
+        counts = dict.fromkeys(sorted(term_of_word), 0.0)
+        for word in tokens.tolist():
+            counts[term_of_word[word]] += 1
+        return np.fromiter(counts, np.int64), np.fromiter(counts.values(), np.float64)
+
+    def postings(
+        self, data: Bytes, starts: Int64s, stops: Int64s, headings: pa.Array, heading_of_row: Int64s
+    ) -> Postings:
+        """Indexes rows of cleaned text. Row i is `headings[heading_of_row[i]]` and a span of `data`."""
+        check_integer("the number of rows", len(starts), 0, MAX_ROWS)
+        starts, stops, heading_of_row = (
+            np.ascontiguousarray(array, np.int64) for array in (starts, stops, heading_of_row)
+        )
+        body = _tokenize(data, starts, stops, int((stops - starts).sum()))
+        heading_data, bounds = buffers(headings)
+        head = _tokenize(heading_data, bounds[:-1], bounds[1:], int(bounds[-1] - bounds[0]))
+
+        body_terms, head_terms = self._all_terms(body.spellings), self._all_terms(head.spellings)
+        terms, term_of_word = np.unique(np.concatenate([body_terms, head_terms]), return_inverse=True)
+        rows = (body.tokens, body.offsets, head.tokens + len(body_terms), head.offsets, heading_of_row)
+        numbers = term_of_word.astype(np.int32)
+
+        sizes = np.zeros(len(terms), np.int64)
+        invert(*rows, numbers, np.full(len(terms), -1, np.int32), sizes, np.empty(0, np.uint32))
+        offsets = offsets_of(sizes)
+        postings = np.empty(offsets[-1], np.uint32)
+        invert(*rows, numbers, np.full(len(terms), -1, np.int32), offsets.copy(), postings)
+
+        lengths = np.diff(body.offsets) + np.diff(head.offsets)[heading_of_row]
+        used = sizes > 0  # a heading may have no rows
+        return Postings(terms[used], offsets_of(sizes[used]), postings, lengths.astype(np.int32))
+
+    def _cached_terms(self, words: list[bytes]) -> list[int]:
+        known = self._known
+        try:
+            return [known[word] for word in words]
+        except KeyError:
+            terms: list[int] = self._terms(b"\n".join(words)).tolist()
+        if len(known) >= _CACHED_WORDS:
+            known.clear()
+        known.update(pair for pair in zip(words, terms, strict=True) if len(pair[0]) <= _CACHED_WORD_BYTES)
+        return terms
+
+    def _all_terms(self, spellings: Bytes) -> Int64s:
+        ends = np.flatnonzero(spellings == NEWLINE)
+        terms = np.empty(len(ends), np.int64)
+        start = 0
+        for first in range(0, len(ends), _WORDS_AT_A_TIME):
+            end = ends[first : first + _WORDS_AT_A_TIME][-1]
+            terms[first : first + _WORDS_AT_A_TIME] = self._terms(spellings[start:end].tobytes())
+            start = end + 1
+        return terms
+
+    def _terms(self, lines: bytes) -> Int64s:
+        """The term of the word on each line."""
+        folded = lines.lower() if lines.isascii() else _fold(lines.decode()).encode()
+        stems = self._stemmer.stem(folded.translate(None, b"-_").split(b"\n"))
+        terms = np.empty(len(stems), np.int64)
+        hash_lines(np.frombuffer(b"\n".join(stems), np.uint8), terms)
+        return terms
+
+
+def _fold(text: str) -> str:
+    """Removes differences of case and width, invisible marks, and the accents of Latin letters."""
+    text = normalise("NFKD", _INVISIBLE.sub("", text)).casefold()
+    for letter, plain in _PLAIN_LETTERS.items():
+        text = text.replace(letter, plain)
+    return unicodedata.normalize("NFC", _LATIN_ACCENTS.sub("", text))
+
+
+def _tokenize(data: Bytes, starts: Int64s, stops: Int64s, size: int) -> _Words:
+    """`size` is the number of bytes in the spans. Memory that the kernel never writes costs nothing."""
+    spellings, tokens = np.empty(5 * size, np.uint8), np.empty(size, np.int32)
+    offsets = np.empty(len(starts) + 1, np.int64)
+    bits = max(min(size, 2**15), size // 32, 1).bit_length()
+    while True:
+        slots = np.zeros((1 << bits, 2), np.int64)
+        words, spelled = tokenize(
+            character_table(), data, starts, stops, _SEED, slots, spellings, tokens, offsets
+        )
+        if words >= 0:
+            return _Words(spellings[:spelled], tokens[: offsets[-1]], offsets)
+        bits += 2

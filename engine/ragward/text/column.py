@@ -1,0 +1,73 @@
+"""Columns of text, and their buffers as kernels take them.
+
+A column is a `large_string` array of valid UTF-8 without nulls. It may be a slice of another.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from ragward.kernels.arrays import Bytes, Int64s
+from ragward.kernels.chunking import gather
+from ragward.model.checks import to_utf8
+from ragward.model.errors import InvalidInputError
+
+_TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view(), pa.null())
+
+
+def buffers(column: pa.Array) -> tuple[Bytes, Int64s]:
+    """A column's bytes, and where each text starts in them and the last one ends. Nothing is copied."""
+    if not len(column):
+        return np.empty(0, np.uint8), np.zeros(1, np.int64)
+    _, offsets, data = column.buffers()
+    return (
+        np.frombuffer(data or b"", np.uint8),
+        np.frombuffer(offsets, np.int64, len(column) + 1, 8 * column.offset),
+    )
+
+
+def from_buffers(data: Bytes, offsets: Int64s) -> pa.Array:
+    """The inverse of `buffers`."""
+    parts = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
+    return pa.Array.from_buffers(pa.large_string(), len(offsets) - 1, parts)
+
+
+def from_strings(texts: Sequence[str]) -> pa.Array:
+    encoded = [to_utf8("a text", text) for text in texts]
+    sizes = np.fromiter(map(len, encoded), np.int64, len(encoded))
+    return from_buffers(np.frombuffer(b"".join(encoded), np.uint8), offsets_of(sizes))
+
+
+def offsets_of(sizes: Int64s) -> Int64s:
+    """Where things of these sizes start when laid end to end, and where the last one ends."""
+    offsets = np.zeros(len(sizes) + 1, np.int64)
+    np.cumsum(sizes, out=offsets[1:])
+    return offsets
+
+
+def slices(data: Bytes, starts: Int64s, stops: Int64s) -> pa.Array:
+    """A new column of `data[start:stop]`. The caller vouches for the bounds."""
+    offsets = offsets_of(stops - starts)
+    gathered = np.empty(offsets[-1], np.uint8)
+    gather(data, np.ascontiguousarray(starts, np.int64), np.diff(offsets), offsets, gathered)
+    return from_buffers(gathered, offsets)
+
+
+def as_column(array: object) -> pa.Array:
+    """Any Arrow array of text, validated, as one `large_string` array. Nulls are kept."""
+    if not isinstance(array, pa.Array | pa.ChunkedArray):
+        raise InvalidInputError(f"expected an Arrow array of strings, not {type(array).__name__}")
+    is_encoded = pa.types.is_dictionary(array.type)
+    if (array.type.value_type if is_encoded else array.type) not in _TEXT_TYPES:
+        raise InvalidInputError(f"expected an Arrow array of strings, not of {array.type}")
+    if isinstance(array, pa.ChunkedArray):
+        parts = [as_column(part) for part in array.chunks]
+        return parts[0] if len(parts) == 1 else pa.concat_arrays([from_strings([]), *parts])
+    try:
+        array.validate(full=True)
+    except pa.ArrowException as error:
+        raise InvalidInputError(f"the Arrow array of strings is malformed: {error}") from error
+    if is_encoded:
+        return array.dictionary.cast(pa.large_string()).take(array.indices)
+    return array if array.type == pa.large_string() else array.cast(pa.large_string())
