@@ -1,0 +1,1 @@
+"""Builds the benchmarks' workload from real text."""
