@@ -17,7 +17,7 @@ TABLE_PATH = Path(__file__).with_name("characters.npy")  # run lengths and value
 
 NEWLINE, SPACE = ord("\n"), ord(" ")
 
-# A character's properties: its class for grapheme breaking (UAX #29), its class in words, and flags.
+# A character's properties: its class in graphemes (UAX #29 of Unicode 18), its class in words, and flags.
 GRAPHEME_CLASS = 0xF
 CONTROL, EXTEND, JOINER, SPACING_MARK, PREPEND, REGIONAL, PICTOGRAPH, CONSONANT = range(1, 9)
 JAMO_L, JAMO_V, SYLLABLE_LV, SYLLABLE_LVT, JAMO_T = range(9, 14)
@@ -43,14 +43,14 @@ def character_table() -> UInt16s:
 @helper
 def read(table: UInt16s, text: Bytes, at: int) -> tuple[int, int]:
     """The properties of the character at `at`, and where the next one starts."""
-    code = wide(text[at])
-    if code < 0x80:
-        return wide(table[code]), at + 1
-    stop = min(at + 2 + (code >= 0xE0) + (code >= 0xF0), len(text))
-    code &= 0x7F >> (stop - at)
-    for index in range(at + 1, stop):
-        code = code << 6 | wide(text[index]) & 0x3F
-    return wide(table[min(code, CODE_POINTS - 1)]), stop
+    code, after = wide(text[at]), at + 1
+    if code >= 0xC0:
+        after = min(at + 2 + (code >= 0xE0) + (code >= 0xF0), len(text))
+        # Four bytes are decoded without a loop, which keeps this small enough to be inlined.
+        code = (code & 0x7F >> after - at) << 18 | (wide(text[min(at + 1, after - 1)]) & 0x3F) << 12
+        code |= (wide(text[min(at + 2, after - 1)]) & 0x3F) << 6 | wide(text[after - 1]) & 0x3F
+        code = min(code >> 6 * (at + 4 - after), CODE_POINTS - 1)
+    return wide(table[code]), after
 
 
 @helper
@@ -68,20 +68,29 @@ def find_bytes(text: Bytes, at: int, stop: int, low: int, high: int) -> int:
     if at + LANES <= len(text):
         found = bytes_between(text, at, low, high)
         return found if stop - at >= LANES else found & ~shift_left(-1, stop - at)
-    found = 0
-    while stop > at:
-        stop -= 1
-        found = found << 1 | (low <= text[stop] <= high)
+    found, bit = 0, 1
+    while at < stop and bit:  # with one exit LLVM would vectorise this, and then not inline the function
+        found |= bit if low <= text[at] <= high else 0
+        at, bit = at + 1, shift_left(bit, 1)
     return found
+
+
+@helper
+def find_uncommon(text: Bytes, at: int, stop: int) -> int:
+    """As `find_bytes`, for the starts of characters other than ASCII and U+4000 to U+9FFF.
+
+    That range is nearly all Han, and holds no blank, punctuation or mark.
+    """
+    return find_bytes(text, at, stop, 0xC0, 0xE3) | find_bytes(text, at, stop, 0xEA, 0xFF)
 
 
 @helper
 def count_bytes(text: Bytes, at: int, stop: int, low: int, high: int) -> int:
     count = 0
-    while at < stop:
-        count += popcount(find_bytes(text, at, stop, low, high))
+    while at + LANES <= stop:
+        count += popcount(bytes_between(text, at, low, high))
         at += LANES
-    return count
+    return count + popcount(find_bytes(text, at, stop, low, high))
 
 
 @helper
@@ -115,7 +124,7 @@ def is_boundary(table: UInt16s, text: Bytes, start: int, at: int) -> bool:
         return after != JAMO_T and (after != JAMO_V or before > SYLLABLE_LV)
 
     # The remaining rules look back over a run: of flag halves, of a conjunct's marks, or of an emoji's.
-    flag_halves, linked = 0, False
+    flag_halves = 0
     in_emoji = after == PICTOGRAPH and before == JOINER
     skip = in_emoji
     while True:
@@ -123,9 +132,10 @@ def is_boundary(table: UInt16s, text: Bytes, start: int, at: int) -> bool:
         if after == REGIONAL and kind == REGIONAL:
             flag_halves += 1
         elif after == CONSONANT and properties & (LINKER | CONJUNCT_EXTEND):
-            linked |= properties & LINKER != 0
+            if properties & LINKER:
+                return False
         elif not (skip or (in_emoji and kind == EXTEND)):
-            if (in_emoji and kind == PICTOGRAPH) or (linked and kind == CONSONANT):
+            if in_emoji and kind == PICTOGRAPH:
                 return False
             break
         if at <= start:

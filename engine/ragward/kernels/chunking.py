@@ -18,6 +18,7 @@ from ragward.kernels.characters import (
     advance,
     count_bytes,
     find_bytes,
+    find_uncommon,
     is_boundary,
     previous,
     read,
@@ -29,6 +30,7 @@ from ragward.kernels.intrinsics import (
     multiply_add,
     shift_right,
     trailing_zeros,
+    wide,
     without_lowest_bit,
 )
 from ragward.kernels.jit import helper, kernel
@@ -41,7 +43,8 @@ START, END, FIRST_LINE, LAST_LINE, CHUNK_COLUMNS = range(3, 8)
 _WORD, _SENTENCE, _LINE, _SENTENCE_LINE, _PARAGRAPH, _HEADING = range(1, 7)
 _RANK_SHIFT = 32
 _MAX_HEADING_BYTES = 128
-_HASH, _EQUALS, _DASH, _TILDE, _STAR, _CARET = b"#=-~*^"
+_HASH, _DOT, _EXCLAMATION, _QUESTION = b"#.!?"
+_RULE_MARKS = tuple(b"=-~*^")
 _MIXER = 0x2545F4914F6CDD1D
 
 
@@ -64,7 +67,7 @@ def _is_heading(text: Bytes, at: int, stop: int) -> bool:
             break
         mark = text[at]
         if mark == text[at + 1] and mark == text[at + 2]:
-            return bool(mark == _EQUALS or mark == _DASH or mark == _TILDE or mark == _STAR or mark == _CARET)
+            return wide(mark) in _RULE_MARKS
         step = LANES
         while step == LANES and at < reach:
             step = trailing_zeros(find_bytes(text, at, reach, NEWLINE, NEWLINE))
@@ -76,57 +79,72 @@ def _is_heading(text: Bytes, at: int, stop: int) -> bool:
 
 
 @helper
-def _best_line_end(
-    table: UInt16s, text: Bytes, start: int, low: int, high: int, stop: int
-) -> tuple[int, int]:
-    """The strongest newline from `low` to `high` inclusive, and its rank; or rank 0."""
-    best, cut = 0, 0
-    while low <= high:
-        newlines = find_bytes(text, low, high + 1, NEWLINE, NEWLINE)
-        while newlines:
-            at = low + trailing_zeros(newlines)
-            newlines = without_lowest_bit(newlines)
-            if at + 2 < stop and text[at + 1] == NEWLINE:
-                rank = _HEADING if text[at + 2] != NEWLINE and _is_heading(text, at + 2, stop) else _PARAGRAPH
-            elif text[at - 1] == NEWLINE:
-                continue
-            elif text[at + 1] == _HASH and _is_heading(text, at + 1, stop):
-                rank = _HEADING
-            elif best >> _RANK_SHIFT >= _PARAGRAPH:
-                continue
-            else:
-                rank = _SENTENCE_LINE if read(table, text, previous(text, at))[0] & FULL_STOP else _LINE
-            strength = _strength(text, start, at, rank)
-            if strength >= best:
-                best, cut = strength, at
-        low += LANES
-    return cut, best >> _RANK_SHIFT
+def _find_in_line(text: Bytes, at: int, stop: int, rank: int) -> int:
+    """As `find_bytes`, for the characters that may end a sentence, or a word."""
+    found = find_uncommon(text, at, stop)
+    if rank == _WORD:
+        return found | find_bytes(text, at, stop, 0, SPACE)
+    found |= find_bytes(text, at, stop, _DOT, _DOT) | find_bytes(text, at, stop, _QUESTION, _QUESTION)
+    return found | find_bytes(text, at, stop, _EXCLAMATION, _EXCLAMATION)
 
 
 @helper
-def _best_in_line(table: UInt16s, text: Bytes, start: int, low: int, high: int) -> tuple[int, int]:
-    """The strongest end of a sentence or word from `low` to `high` inclusive, and its rank; or rank 0."""
-    best, cut = 0, 0
-    before = 0
-    stop_width = 0  # bytes of the full stop just passed; only an ASCII one needs a space after it
-    at = previous(text, low)
-    while at <= high:
+def _line_rank(table: UInt16s, text: Bytes, at: int, stop: int) -> int:
+    """The rank of the newline at `at`."""
+    if text[at + 1] == NEWLINE:
+        return _HEADING if text[at + 2] != NEWLINE and _is_heading(text, at + 2, stop) else _PARAGRAPH
+    if text[at - 1] == NEWLINE:
+        return 0  # the one before it stands for both
+    if text[at + 1] == _HASH and _is_heading(text, at + 1, stop):
+        return _HEADING
+    return _SENTENCE_LINE if read(table, text, previous(text, at))[0] & FULL_STOP else _LINE
+
+
+@helper
+def _boundary_in_line(table: UInt16s, text: Bytes, at: int, high: int, rank: int) -> int:
+    """The end of a sentence or word that the character at `at` marks, if up to `high`; else -1."""
+    properties, after = read(table, text, at)
+    if rank == _WORD and properties & BLANK:
+        return at
+    if not properties & (PAUSE if rank == _WORD else FULL_STOP):
+        return -1
+    needs_blank = after - at == 1  # as "3.14" is one word
+    while after <= high:
+        at = after
         properties, after = read(table, text, at)
-        if at >= low and not properties & (FULL_STOP | CLOSER) and not before & BLANK:
-            rank = 0
-            if stop_width > 1 or (stop_width and properties & BLANK):
-                rank = _SENTENCE
-            elif properties & BLANK or before & PAUSE:
-                rank = _WORD
-            if rank:
-                strength = _strength(text, start, at, rank)
-                if strength >= best and is_boundary(table, text, start, at):
-                    best, cut = strength, at
-        if properties & FULL_STOP:
-            stop_width = after - at
-        elif not properties & CLOSER:
-            stop_width = 0
-        before, at = properties, after
+        if not properties & CLOSER:
+            return -1 if properties & FULL_STOP or (needs_blank and not properties & BLANK) else at
+    return -1
+
+
+@helper
+def _best_cut(table: UInt16s, text: Bytes, start: int, low: int, high: int, stop: int) -> tuple[int, int]:
+    """The strongest boundary from `low` to `high` inclusive, and its rank; or rank 0."""
+    best, cut = 0, 0
+    for sought in (_PARAGRAPH, _LINE, _SENTENCE, _WORD):
+        block = low if sought >= _LINE else previous(text, low)
+        while block <= high:
+            if sought >= _LINE:
+                candidates = find_bytes(text, block, high + 1, NEWLINE, NEWLINE)
+            else:
+                candidates = _find_in_line(text, block, high + 1, sought)
+            if sought == _PARAGRAPH:
+                blank_lines = find_bytes(text, block + 1, stop, NEWLINE, NEWLINE)
+                candidates &= blank_lines | find_bytes(text, block + 1, stop, _HASH, _HASH)
+            while candidates:
+                at, rank = block + trailing_zeros(candidates), sought
+                candidates = without_lowest_bit(candidates)
+                if sought >= _LINE:
+                    rank = _line_rank(table, text, at, stop)
+                else:
+                    at = _boundary_in_line(table, text, at, high, sought)
+                if rank >= sought and at >= low:
+                    strength = _strength(text, start, at, rank)
+                    if strength >= best and (sought >= _LINE or is_boundary(table, text, start, at)):
+                        best, cut = strength, at
+            block += LANES
+        if best:
+            break
     return cut, best >> _RANK_SHIFT
 
 
@@ -191,9 +209,7 @@ def split(table: UInt16s, text: Bytes, spans: Table, chunks: TableOut) -> int:
                 # A short chunk is better than a broken word.
                 for low, high in ((middle, latest), (max(middle, latest + 1), limit), (earliest, middle - 1)):
                     if rank == 0 and low <= high:
-                        cut, rank = _best_line_end(table, text, start, low, high, stop)
-                        if rank == 0:
-                            cut, rank = _best_in_line(table, text, start, low, high)
+                        cut, rank = _best_cut(table, text, start, low, high, stop)
                 if rank == 0:
                     cut = limit
                     while cut > fresh and not is_boundary(table, text, start, cut):

@@ -11,9 +11,17 @@ from ragward.kernels.arrays import (
     UInt16s,
     UInt32sOut,
 )
-from ragward.kernels.characters import DIGIT, LETTER, MARK, NEWLINE, UNSPACED, WORD_CLASS, read
+from ragward.kernels.characters import DIGIT, LETTER, MARK, NEWLINE, UNSPACED, WORD_CLASS, find_bytes, read
 from ragward.kernels.hashing import xxh64
-from ragward.kernels.intrinsics import copy_bytes, wide
+from ragward.kernels.intrinsics import (
+    copy_bytes,
+    load64,
+    multiply_add,
+    shift_left,
+    shift_right,
+    trailing_zeros,
+    wide,
+)
 from ragward.kernels.jit import brief_kernel, helper, kernel
 
 # A posting is a row and the term's frequency there, in one uint32.
@@ -21,7 +29,17 @@ FREQUENCY_BITS = 8
 MAX_FREQUENCY = (1 << FREQUENCY_BITS) - 1
 MAX_ROWS = 1 << (32 - FREQUENCY_BITS)
 
-_HYPHEN, _DOT, _UNDERSCORE = b"-._"
+_LINKS, _UNDERSCORE = tuple(b"-._"), ord("_")
+_ZERO, _NINE, _UPPER_A, _UPPER_Z, _LOWER_A, _LOWER_Z = b"09AZaz"
+_MIXER = 0x2545F4914F6CDD1D
+
+
+@helper
+def _find_alphanumerics(text: Bytes, at: int, stop: int) -> tuple[int, int]:
+    """As `find_bytes`, for ASCII letters and digits, and for the digits alone."""
+    digits = find_bytes(text, at, stop, _ZERO, _NINE)
+    letters = find_bytes(text, at, stop, _UPPER_A, _UPPER_Z) | find_bytes(text, at, stop, _LOWER_A, _LOWER_Z)
+    return letters | digits, digits
 
 
 @helper
@@ -35,6 +53,23 @@ def _run_end(table: UInt16s, text: Bytes, at: int, stop: int, lowest: int) -> tu
         has_digit |= properties & WORD_CLASS == DIGIT
         at = after
     return min(at, stop), has_digit
+
+
+@helper
+def _word_key(text: Bytes, at: int, stop: int, seed: int) -> int:
+    """A hash that is never zero. Most words fit one load, which spares XXH64's loop over their bytes."""
+    if stop - at > 8:
+        return xxh64(text, at, stop, seed) | 1
+    word = 0
+    if at + 8 <= len(text):
+        word = load64(text, at) & shift_right(-1, 64 - 8 * (stop - at))
+    else:
+        while stop > at:
+            stop -= 1
+            word = shift_left(word, 8) | wide(text[stop])
+    word = multiply_add(word ^ seed, _MIXER, 0)
+    word = multiply_add(word ^ shift_right(word, 32), _MIXER, 0)
+    return word ^ shift_right(word, 32) | 1
 
 
 @kernel
@@ -67,7 +102,11 @@ def tokenize(
             properties, after = read(table, text, at)
             kind = properties & WORD_CLASS
             if kind == 0 or kind == MARK:
-                chain, at = -1, after
+                after = min(after, stop)
+                openers = _find_alphanumerics(text, after, stop)[0] | find_bytes(
+                    text, after, stop, 0xC0, 0xFF
+                )
+                chain, at = -1, after + trailing_zeros(openers)
                 continue
             whole = -1  # where a second token starts that ends with this one
             if kind == UNSPACED:
@@ -76,14 +115,15 @@ def tokenize(
                     whole = chain
                 chain, chain_kind = at, UNSPACED
             else:
-                end, has_digit = _run_end(table, text, at, stop, LETTER)
+                alphanumerics, digits = _find_alphanumerics(text, at, stop)
+                size = trailing_zeros(~alphanumerics)
+                end, has_digit = _run_end(table, text, at + size, stop, LETTER)
+                has_digit |= trailing_zeros(digits) < size
                 if chain < 0 or chain_kind == UNSPACED:
                     chain, chain_kind, is_code = at, LETTER, False
                 is_code |= has_digit
                 link = wide(text[end]) if end + 1 < stop else 0
-                if (link == _HYPHEN or link == _DOT or link == _UNDERSCORE) and (
-                    LETTER <= read(table, text, end + 1)[0] & WORD_CLASS <= DIGIT
-                ):
+                if link in _LINKS and (LETTER <= read(table, text, end + 1)[0] & WORD_CLASS <= DIGIT):
                     is_code |= link == _UNDERSCORE
                     resume = end + 1
                 else:
@@ -93,7 +133,7 @@ def tokenize(
             for first in (at, whole):
                 if first < 0:
                     break
-                key = xxh64(text, first, end, seed) | 1
+                key = _word_key(text, first, end, seed)
                 slot = (key >> 1) & (len(slots) - 1)
                 while slots[slot, 0] != key and slots[slot, 0] != 0:
                     slot = (slot + 1) & (len(slots) - 1)

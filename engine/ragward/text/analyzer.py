@@ -26,7 +26,7 @@ _WORDS_AT_A_TIME = 4096  # stemming holds the GIL
 _CACHED_WORDS, _CACHED_WORD_BYTES = 2**16, 64
 
 _INVISIBLE = re.compile("[\u00ad\u034f\u200c\u200d\u2060\ufe00-\ufe0f\U000e0100-\U000e01ef]")
-_LATIN_ACCENTS = re.compile("(?<=[a-z])[\u0300-\u036f]+")
+_LATIN_ACCENTS = re.compile("[\u0300-\u036f](?<=[a-z].)[\u0300-\u036f]*")  # a leading set scans fastest
 _PLAIN_LETTERS = dict(zip("łøđðħŧıæœþ", [*"loddhti", "ae", "oe", "th"], strict=True))  # these don't decompose
 
 

@@ -9,13 +9,15 @@ import numpy as np
 import pyarrow as pa
 
 from ragward.kernels.characters import character_table
-from ragward.kernels.cleaning import NEEDS_NORMALISING, NEEDS_REWRITING, rewrite, survey
+from ragward.kernels.cleaning import NEEDS_NORMALISING, NEEDS_REWRITING, move_to_stable, rewrite, survey
 from ragward.model.errors import InvalidInputError
-from ragward.text.column import buffers, from_buffers, from_strings, offsets_of
+from ragward.text.column import buffers, from_buffers, from_strings, replace_rows
 
 # `unicodedata` orders combining marks by insertion sort, so longer runs are handed to it in order.
 _SHORT_RUN = 64
-_LONG_RUN = re.compile(rf"[^\w\x00-\u02ff]{{{_SHORT_RUN},}}")  # marks are among these
+_MAYBE_MARK = r"[^\x00-\u02ff\w]"
+_LONG_RUN = re.compile(f"{_MAYBE_MARK}{_MAYBE_MARK}{{{_SHORT_RUN},}}")  # a leading set scans fastest
+_PIECE_BYTES = 2048
 _COMPOSED_FROM = 3  # the most characters that NFC joins into one, combining marks aside
 
 
@@ -33,27 +35,37 @@ def clean_column(column: pa.Array) -> pa.Array:
     data, offsets = buffers(column)
     needs = np.empty(len(column), np.uint8)
     any_needs = survey(character_table(), data, offsets, needs)
-    if any_needs & NEEDS_REWRITING:
-        cleaned, cleaned_offsets = np.empty(offsets[-1] - offsets[0], np.uint8), np.empty_like(offsets)
-        rewrite(data, offsets, cleaned, cleaned_offsets)
-        column = from_buffers(cleaned[: cleaned_offsets[-1]], cleaned_offsets)
-    if any_needs & NEEDS_NORMALISING:
-        column = _normalise_rows(column, np.flatnonzero(needs & NEEDS_NORMALISING).tolist())
-    return column
-
-
-def _normalise_rows(column: pa.Array, rows: list[int]) -> pa.Array:
-    data, offsets = buffers(column)
-    sizes = np.diff(offsets)
-    parts, copied = [], offsets[0]
-    for row in rows:
-        text = str(data[offsets[row] : offsets[row + 1]].data, "utf-8")
-        if (normal := normalise("NFC", text)) != text:
-            parts += [data[copied : offsets[row]], np.frombuffer(normal.encode(), np.uint8)]
-            sizes[row], copied = len(parts[-1]), offsets[row + 1]
-    if not parts:
+    if not any_needs:
         return column
-    return from_buffers(np.concatenate([*parts, data[copied : offsets[-1]]]), offsets_of(sizes))
+    rows = np.flatnonzero(needs)
+    starts, stops = offsets[rows], offsets[rows + 1]
+    cleaned, bounds = np.empty((stops - starts).sum(), np.uint8), np.empty(len(rows) + 1, np.int64)
+    rewrite(data, starts, stops, cleaned, bounds)
+    rewritten = from_buffers(cleaned[: bounds[-1]], bounds)
+    normal = _normalise_column(rewritten) if any_needs & NEEDS_NORMALISING else rewritten
+    if normal is rewritten and not any_needs & NEEDS_REWRITING:
+        return column
+    return replace_rows(column, rows, normal)
+
+
+def _normalise_column(column: pa.Array) -> pa.Array:
+    """NFC for a column that is not a slice. By pieces: one stray accent must not cost a whole book."""
+    data, offsets = buffers(column)
+    cuts = np.arange(0, len(data), _PIECE_BYTES)
+    move_to_stable(character_table(), data, cuts)
+    cuts = np.union1d(cuts, offsets)
+    needs = np.empty(len(cuts) - 1, np.uint8)
+    survey(character_table(), data, cuts, needs)
+    changed = {}
+    for piece in np.flatnonzero(needs & NEEDS_NORMALISING).tolist():
+        text = str(data[cuts[piece] : cuts[piece + 1]].data, "utf-8")
+        if (normal := normalise("NFC", text)) != text:
+            changed[piece] = normal
+    if not changed:
+        return column
+    pieces = replace_rows(from_buffers(data, cuts), np.array(list(changed)), from_strings(changed.values()))
+    data, moved_cuts = buffers(pieces)
+    return from_buffers(data, moved_cuts[np.searchsorted(cuts, offsets)])
 
 
 def normalise(form: Literal["NFC", "NFKD"], text: str) -> str:
@@ -71,7 +83,8 @@ def _in_canonical_order(match: re.Match[str]) -> str:
     run = "".join(unicodedata.normalize("NFD", piece) for piece in pieces)
     classes = np.fromiter(map(unicodedata.combining, run), np.uint8, len(run))
     order = np.lexsort((classes, np.cumsum(classes == 0)))
-    return np.frombuffer(run.encode("utf-32-le"), np.uint32)[order].tobytes().decode("utf-32-le")
+    codes = np.frombuffer(run.encode("utf-32-le", "surrogatepass"), np.uint32)
+    return codes[order].tobytes().decode("utf-32-le", "surrogatepass")
 
 
 def cleaned_offsets(raw: str, offsets: Sequence[int]) -> list[int]:

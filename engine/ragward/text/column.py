@@ -3,7 +3,7 @@
 A column is a `large_string` array of valid UTF-8 without nulls. It may be a slice of another.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
@@ -33,7 +33,7 @@ def from_buffers(data: Bytes, offsets: Int64s) -> pa.Array:
     return pa.Array.from_buffers(pa.large_string(), len(offsets) - 1, parts)
 
 
-def from_strings(texts: Sequence[str]) -> pa.Array:
+def from_strings(texts: Iterable[str]) -> pa.Array:
     encoded = [to_utf8("a text", text) for text in texts]
     sizes = np.fromiter(map(len, encoded), np.int64, len(encoded))
     return from_buffers(np.frombuffer(b"".join(encoded), np.uint8), offsets_of(sizes))
@@ -46,12 +46,32 @@ def offsets_of(sizes: Int64s) -> Int64s:
     return offsets
 
 
+def _allocate(size: int) -> Bytes:
+    """Arrow's pool reuses memory, and fresh pages would cost as much as the copy that fills them."""
+    return np.frombuffer(pa.allocate_buffer(size), np.uint8)
+
+
 def slices(data: Bytes, starts: Int64s, stops: Int64s) -> pa.Array:
     """A new column of `data[start:stop]`. The caller vouches for the bounds."""
     offsets = offsets_of(stops - starts)
-    gathered = np.empty(offsets[-1], np.uint8)
+    gathered = _allocate(offsets[-1])
     gather(data, np.ascontiguousarray(starts, np.int64), np.diff(offsets), offsets, gathered)
     return from_buffers(gathered, offsets)
+
+
+def replace_rows(column: pa.Array, rows: Int64s, replacements: pa.Array) -> pa.Array:
+    """A column with other texts at some rows, which are distinct and ascending."""
+    if len(rows) == len(column):
+        return replacements
+    (data, offsets), (new_data, new_offsets) = buffers(column), buffers(replacements)
+    sizes, new_sizes = np.diff(offsets), np.diff(new_offsets)
+    sizes[rows] = new_sizes
+    targets = offsets_of(sizes)
+    merged = _allocate(targets[-1])
+    sizes[rows] = 0
+    gather(data, offsets[:-1], sizes, targets, merged)
+    gather(new_data, new_offsets[:-1], new_sizes, targets[rows], merged)
+    return from_buffers(merged, targets)
 
 
 def as_column(array: object) -> pa.Array:
