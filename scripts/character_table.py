@@ -25,7 +25,10 @@ GRAPHEME_CLASSES = {
     c.SYLLABLE_LV: r"\p{GCB=LV}",
     c.SYLLABLE_LVT: r"\p{GCB=LVT}",
 }
-UNSPACED_SCRIPTS = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Bopomofo}\p{Hangul}\p{Yi}\p{Tibetan}\p{Line_Break=SA}\u30fc\uff70\u3006"
+UNSPACED_SCRIPTS = (
+    r"\p{Han}\p{Hiragana}\p{Katakana}\p{Bopomofo}\p{Hangul}\p{Yi}\p{Tibetan}\p{Line_Break=SA}"
+    r"\u30fc\uff70\u3006"
+)
 WORD_CLASSES = {
     c.LETTER: r"\p{L}",
     c.DIGIT: r"\p{N}",

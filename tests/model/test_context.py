@@ -1,0 +1,66 @@
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from ragward.model.context import CancellationToken, Context, context, current_context
+from ragward.model.errors import InvalidInputError, MissingContextError, OperationCancelledError
+
+
+def test_there_is_no_default_tenant():
+    with pytest.raises(MissingContextError):
+        current_context()
+    with pytest.raises(MissingContextError), context(region="cn"):
+        pass
+
+
+def test_what_is_left_out_is_inherited():
+    with context("acme", region="cn"):
+        assert current_context() == Context(tenant="acme", region="cn", environment="production")
+        with context(environment="staging"), context("other"):
+            assert current_context() == Context(tenant="other", region="cn", environment="staging")
+
+
+def test_the_outer_context_returns_after_an_error():
+    with context("acme"):
+        with pytest.raises(KeyError), context("other"):
+            raise KeyError
+        assert current_context().tenant == "acme"
+
+
+@pytest.mark.parametrize(
+    "tenant", [None, "", " ", 7, "a\0", "\ud800", "a" * 5000], ids=lambda t: ascii(t)[:9]
+)
+def test_a_bad_tenant_is_refused_and_not_inherited(tenant):
+    with context("acme"), pytest.raises(InvalidInputError, match="tenant"), context(tenant):
+        pass
+
+
+def test_a_pool_thread_keeps_no_tenant_from_earlier_work():
+    def work():
+        with context("acme"):
+            return current_context().tenant
+
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(work).result() == "acme"
+        assert isinstance(pool.submit(current_context).exception(), MissingContextError)
+
+
+def test_interleaved_tasks_keep_their_own_tenants():
+    async def work(tenant):
+        with context(tenant):
+            await asyncio.sleep(0)
+            return current_context().tenant
+
+    async def both():
+        return await asyncio.gather(work("a"), work("b"))
+
+    assert asyncio.run(both()) == ["a", "b"]
+
+
+def test_cancelling_one_token_stops_only_its_work():
+    token, other = CancellationToken(), CancellationToken()
+    token.cancel()
+    other.check()
+    with pytest.raises(OperationCancelledError):
+        token.check()

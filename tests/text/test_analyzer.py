@@ -1,0 +1,105 @@
+import random
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from hypothesis import given, settings
+
+from ragward.model.errors import InvalidInputError
+from ragward.text import analyzer
+from ragward.text.analyzer import Analyzer
+from ragward.text.column import buffers, from_strings
+from tests.text import reference
+from tests.text.properties import check_analysis
+from tests.text.strategies import prose, texts
+
+
+def terms(text, language="english"):
+    return set(Analyzer(language).query(text)[0].tolist())
+
+
+@settings(max_examples=200)
+@given(texts())
+def test_terms_and_postings_match_their_definition(texts):
+    check_analysis(texts)
+
+
+def test_stored_terms_never_change():
+    assert Analyzer().query("Running")[0].tolist() == [6194970109266891043]
+
+
+@pytest.mark.parametrize(
+    ("query", "text"),
+    [
+        ("claims", "Claiming"),
+        ("strasse", "Straße"),
+        ("lodz oresund dong", "Łódź, Øresund, Đồng"),
+        ("cafe", "cafe\u0301"),
+        ("finance", "ﬁn\xadance"),
+        ("xk", "ＸＫ"),
+        ("ガス", "ｶﾞｽ"),
+        ("\u1100\u1161\u11a8", "각도"),
+        ("发票", "出差需要提交发票"),
+        ("票", "出差需要提交发票"),
+        ("XK-42", "型号XK-42停产"),
+        ("xk42", "型号XK-42停产"),
+        ("maxsize size", "max_size"),
+        ("ภาษี", "การเสียภาษีเงินได้"),
+        ("north south", "north" + "\0" * 12_000 + "south"),
+    ],
+    ids=lambda text: ascii(text[:20]),
+)
+def test_a_text_holds_all_terms_of_another_spelling(query, text):
+    assert set() < terms(query) <= terms(text)
+
+
+@pytest.mark.parametrize(
+    ("one", "other"), [("天气", "出差需要提交发票"), ("й", "и"), ("が", "か"), ("3.14", "314")]
+)
+def test_other_words_share_no_term(one, other):
+    assert terms(one).isdisjoint(terms(other))
+
+
+@pytest.mark.parametrize(
+    "query", ["", " ", "*", "(++", "\ud800" * 99 + "\u0344", "😀"], ids=lambda q: ascii(q[:3])
+)
+def test_a_query_without_words_has_no_terms(query):
+    assert terms(query) == set()
+
+
+def test_the_language_selects_the_stemmer():
+    assert terms("Häuser", "german") == terms("Haus", "german")
+    assert terms("Häuser") != terms("Haus")
+    with pytest.raises(InvalidInputError, match="english"):
+        Analyzer("klingon")
+
+
+def test_frequencies_stop_at_255_but_lengths_do_not():
+    check_analysis(["spam " * 200 + "egg", "spam " * 300])
+
+
+def test_words_of_any_length_and_position_are_told_apart():
+    check_analysis([" " * length + "a" * length + " " + "a" * length + "1_b" for length in range(140)])
+
+
+def test_a_vocabulary_larger_than_the_first_hash_table_is_indexed():
+    words = [str(number) for number in range(40_000)]
+    data, offsets = buffers(from_strings(words))
+    index = Analyzer().postings(data, offsets[:-1], offsets[1:], from_strings([""]), 0 * offsets[1:])
+    assert len(index.terms) == len(index.postings) == len(words)
+    row_of_term = dict(zip(index.terms.tolist(), (index.postings >> 8).tolist(), strict=True))
+    assert all(row_of_term[reference.term(words[row])] == row for row in range(0, len(words), 97))
+
+
+def test_a_word_with_a_huge_run_of_marks_is_one_term():
+    assert terms("a" + "\u0301\u0323" * 200_000) == terms("a")
+    assert len(terms("ｶ" + "\u0301ﾞ" * 200_000)) == 1
+
+
+def test_threads_get_the_same_terms_while_the_cache_overflows(monkeypatch):
+    monkeypatch.setattr(analyzer, "_CACHED_WORDS", 100)
+    queries = prose(random.Random(0), "english", 100).split(".") * 3
+    shared = Analyzer()
+    with ThreadPoolExecutor(8) as pool:
+        found = list(pool.map(lambda query: shared.query(query)[0].tolist(), queries))
+    assert found == [sorted(reference.terms(query)) for query in queries]
+    assert len(shared._known) < 100 + 8 * 30
