@@ -1,1 +1,101 @@
-"""Ragward."""
+"""Ragward: a fast retrieval engine that is safe for many tenants."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from ragward.model.access import NOBODY, PUBLIC, TENANT
+from ragward.model.context import context
+from ragward.model.document import Document
+from ragward.model.errors import (
+    CollectionNotFoundError,
+    CorruptStoreError,
+    CredentialError,
+    EmbedderMismatchError,
+    EmbeddingError,
+    InvalidInputError,
+    MissingContextError,
+    OperationCancelledError,
+    RagError,
+    StoreError,
+    VersionConflictError,
+)
+from ragward.model.options import Options
+from ragward.model.results import (
+    DocumentInfo,
+    Hit,
+    IndexFailure,
+    IndexProgress,
+    IndexReport,
+    SearchResult,
+    UpdateReport,
+    VerifyReport,
+)
+
+# These need NumPy, Arrow or numba, which take a while to import, so they load on first use.
+_HOMES = {
+    "AsyncRag": "service.async_rag",
+    "Embedder": "embedders.protocol",
+    "KnowledgeStore": "stores.protocol",
+    "OnnxEmbedder": "embedders.onnx",
+    "Rag": "service.rag",
+    "chunk": "text.chunking",
+    "clean": "text.cleaning",
+    "connect": "factory",
+}
+
+if TYPE_CHECKING:
+    from ragward.embedders.onnx import OnnxEmbedder
+    from ragward.embedders.protocol import Embedder
+    from ragward.factory import connect
+    from ragward.service.async_rag import AsyncRag
+    from ragward.service.rag import Rag
+    from ragward.stores.protocol import KnowledgeStore
+    from ragward.text.chunking import chunk
+    from ragward.text.cleaning import clean
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'ragward' has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(f"ragward.{_HOMES[name]}"), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return __all__
+
+
+__all__ = [
+    "NOBODY",
+    "PUBLIC",
+    "TENANT",
+    "AsyncRag",
+    "CollectionNotFoundError",
+    "CorruptStoreError",
+    "CredentialError",
+    "Document",
+    "DocumentInfo",
+    "Embedder",
+    "EmbedderMismatchError",
+    "EmbeddingError",
+    "Hit",
+    "IndexFailure",
+    "IndexProgress",
+    "IndexReport",
+    "InvalidInputError",
+    "KnowledgeStore",
+    "MissingContextError",
+    "OnnxEmbedder",
+    "OperationCancelledError",
+    "Options",
+    "Rag",
+    "RagError",
+    "SearchResult",
+    "StoreError",
+    "UpdateReport",
+    "VerifyReport",
+    "VersionConflictError",
+    "chunk",
+    "clean",
+    "connect",
+    "context",
+]

@@ -1,5 +1,6 @@
 """What the engine asks of an embedding model."""
 
+from collections.abc import Callable
 from typing import Literal, Protocol
 
 import numpy as np
@@ -28,3 +29,7 @@ class Embedder(Protocol):
 
     def embed(self, texts: list[str], purpose: Purpose) -> NDArray[np.float32]:
         """One row of `dimensions` values for each text."""
+
+
+EmbedderLoader = Callable[[dict[str, str] | None], Embedder]
+"""Gives the local model of a recipe, or with None the default one."""

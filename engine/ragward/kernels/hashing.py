@@ -93,13 +93,25 @@ def find_key(highs: Int64s, lows: Int64s, high: int, low: int) -> int:
 
 @kernel
 def find_keys(directory: Table, wanted: Table, found: Int64sOut) -> int:
-    """Looks `wanted` up in a key directory: rows of high halves, low halves and values.
+    """Joins two key directories: rows of sorted high halves, low halves and values.
 
-    Writes each key's value, or -1, and returns how many were there.
+    For each wanted key that is there, `found[its value]` gets its value in `directory`. Returns how many.
     """
-    count = 0
-    for index in range(len(found)):
-        at = find_key(directory[0], directory[1], wanted[0, index], wanted[1, index])
-        found[index] = directory[2, at] if at >= 0 else -1
-        count += at >= 0
+    highs, lows = directory[0], directory[1]
+    walk = 16 * wanted.shape[1] > len(highs)  # cheaper than a search for each of so many
+    count = at = 0
+    for index in range(wanted.shape[1]):
+        high = wanted[0, index]
+        if walk:
+            while at < len(highs) and highs[at] < high:
+                at += 1
+        else:
+            at = lower_bound(highs, high)
+        match = at
+        while match < len(highs) and highs[match] == high:
+            if lows[match] == wanted[1, index]:
+                found[wanted[2, index]] = directory[2, match]
+                count += 1
+                break
+            match += 1
     return count

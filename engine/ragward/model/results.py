@@ -95,3 +95,12 @@ class DocumentInfo:
     metadata: Metadata
     sequence: int | None
     access_sequence: int | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class VerifyReport:
+    """How much was checked, and a message naming each damaged thing. No `damage` means a sound store."""
+
+    segments: int
+    records: int
+    damage: list[str]

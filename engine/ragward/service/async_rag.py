@@ -1,0 +1,62 @@
+"""`Rag` for asyncio."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from contextvars import copy_context
+from functools import partial, wraps
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+from ragward.model.context import CancellationToken, ambient_cancellation
+from ragward.service.rag import Rag
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+def _awaitable(
+    method: Callable[Concatenate[Rag, Arguments], Result],
+) -> Callable[Concatenate["AsyncRag", Arguments], Coroutine[Any, Any, Result]]:
+    # Not `async def`: the tenant is the one where the call is written, not where it is awaited.
+    @wraps(method)
+    def call(
+        self: "AsyncRag", /, *args: Arguments.args, **kwargs: Arguments.kwargs
+    ) -> Coroutine[Any, Any, Result]:
+        context, cancellation = copy_context(), CancellationToken()
+        context.run(ambient_cancellation.set, cancellation)
+        work = partial(context.run, getattr(self.rag, method.__name__), *args, **kwargs)
+        return _on_a_thread(work, cancellation)
+
+    return call
+
+
+async def _on_a_thread(work: Callable[[], Result], cancellation: CancellationToken) -> Result:
+    try:
+        return await asyncio.get_running_loop().run_in_executor(None, work)
+    except asyncio.CancelledError:
+        cancellation.cancel()
+        raise
+
+
+class AsyncRag:
+    """The methods of `Rag`, each run on a thread. Cancelling the task stops the work at its next batch."""
+
+    def __init__(self, rag: Rag) -> None:
+        self.rag = rag
+
+    index = _awaitable(Rag.index)
+    search = _awaitable(Rag.search)
+    update = _awaitable(Rag.update)
+    get = _awaitable(Rag.get)
+    delete = _awaitable(Rag.delete)
+    documents = _awaitable(Rag.documents)
+    collections = _awaitable(Rag.collections)
+    compact = _awaitable(Rag.compact)
+    erase = _awaitable(Rag.erase)
+    verify = _awaitable(Rag.verify)
+    close = _awaitable(Rag.close)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()

@@ -1,0 +1,140 @@
+"""Chooses a collection's embedder, and holds it to its contract."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ragward.embedders.protocol import Embedder, EmbedderLoader, Purpose
+from ragward.kernels.arrays import Float32s, MatrixOut
+from ragward.kernels.vectors import MAX_DIMENSIONS, normalise
+from ragward.model.checks import check_integer, check_name, show
+from ragward.model.errors import EmbedderMismatchError, EmbeddingError, InvalidInputError, RagError
+from ragward.stores.records import Collection
+from ragward.text.fitting import cut_to_tokens
+
+UNUSABLE_VECTOR = "the embedder returned a vector that is zero, infinite or NaN"
+
+
+class CheckedEmbedder:
+    """An embedder whose answers are checked, and whose failures are `EmbeddingError`."""
+
+    def __init__(self, embedder: Any, dimensions: int) -> None:
+        self._embedder = embedder
+        self.dimensions = dimensions
+        self.max_tokens = _declared_limit(embedder, "max_tokens")
+        self.max_batch_size = _declared_limit(embedder, "max_batch_size")
+        if self.max_tokens and not hasattr(embedder, "count_tokens"):
+            raise InvalidInputError("an embedder with max_tokens must also have count_tokens(texts, purpose)")
+
+    def count_tokens(self, texts: list[str], purpose: Purpose) -> Sequence[int]:
+        try:
+            counts = list(map(int, self._embedder.count_tokens(texts, purpose)))
+        except RagError:
+            raise
+        except Exception as error:
+            raise _failure("count tokens", error) from error
+        if len(counts) != len(texts):
+            raise EmbeddingError(f"the embedder returned {len(counts)} token counts for {len(texts)} texts")
+        return counts
+
+    def embed(self, texts: list[str], purpose: Purpose, unit: MatrixOut) -> int:
+        """Writes vectors of length 1, and zero for an unusable one. Returns how many were unusable."""
+        try:
+            vectors = np.ascontiguousarray(self._embedder.embed(texts, purpose), np.float32)
+        except RagError:
+            raise
+        except Exception as error:
+            raise _failure("give an array of vectors", error) from error
+        if vectors.shape != unit.shape:
+            raise EmbeddingError(
+                f"the embedder returned an array of shape {vectors.shape} for {len(unit)} texts; "
+                f"it must return one vector of {self.dimensions} dimensions for each"
+            )
+        return normalise(vectors, unit)
+
+    def embed_query(self, query: str) -> Float32s:
+        if self.max_tokens:
+            query = cut_to_tokens(query, self.max_tokens, lambda texts: self.count_tokens(texts, "query"))
+        unit = np.empty((1, self.dimensions), np.float32)
+        if self.embed([query], "query", unit):
+            raise EmbeddingError(f"{UNUSABLE_VECTOR} for the query")
+        vector: Float32s = unit[0]
+        return vector
+
+
+def _declared_limit(embedder: object, name: str) -> int | None:
+    limit = getattr(embedder, name, None)
+    return None if limit is None else check_integer(f"the embedder's {name}", limit, 1, 2**63 - 1)
+
+
+def _failure(action: str, error: Exception) -> EmbeddingError:
+    return EmbeddingError(
+        f"the embedder failed to {action}: {type(error).__name__}: {error}",
+        retryable=isinstance(error, ConnectionError | TimeoutError),
+    )
+
+
+class Embedders:
+    """The caller's one embedder for every collection, or for each the local model that it records."""
+
+    def __init__(self, source: Embedder | EmbedderLoader) -> None:
+        if not hasattr(source, "embed") and not callable(source):
+            raise InvalidInputError(
+                f"embedder must have identity, dimensions and embed(texts, purpose), unlike {show(source)}"
+            )
+        self._source: Any = source
+        self.is_given = hasattr(source, "embed")
+        self._loaded: dict[str, Embedder] = {}  # by recipe
+        self._checked: dict[str, CheckedEmbedder] = {}  # by collection
+
+    def describe(self, name: str, language: str) -> Collection:
+        """The settings of a new collection."""
+        embedder = self._source if self.is_given else self._load(None)
+        identity, dimensions = _identity(embedder), _dimensions(embedder)
+        return Collection(name, identity, dimensions, language, getattr(embedder, "recipe", None))
+
+    def of(self, collection: Collection) -> CheckedEmbedder:
+        checked = self._checked.get(collection.name)
+        if checked is None:
+            checked = CheckedEmbedder(self._matching(collection), collection.dimensions)
+            self._checked[collection.name] = checked
+        return checked
+
+    def close(self) -> None:
+        """Frees the models that were loaded here. The caller's own embedder is the caller's to close."""
+        for embedder in list(self._loaded.values()):
+            getattr(embedder, "close", lambda: None)()
+
+    def _matching(self, collection: Collection) -> Embedder:
+        built = (
+            f"collection {show(collection.name)} was built with {show(collection.embedder)} "
+            f"({collection.dimensions} dimensions)"
+        )
+        if not self.is_given and collection.recipe is None:
+            raise EmbedderMismatchError(f"{built}, which is not a local model; pass it as `embedder`")
+        embedder: Embedder = self._source if self.is_given else self._load(collection.recipe)
+        identity = _identity(embedder)
+        if identity != collection.embedder or (
+            self.is_given and _dimensions(embedder) != collection.dimensions
+        ):
+            raise EmbedderMismatchError(
+                f"{built}, not with {show(identity)} ({_dimensions(embedder)} dimensions); "
+                "use that embedder, or reindex into a new collection"
+            )
+        return embedder
+
+    def _load(self, recipe: dict[str, str] | None) -> Embedder:
+        embedder = self._source(recipe)  # cheap: a model loads on first use
+        loaded: Embedder = self._loaded.setdefault(repr(sorted(embedder.recipe.items())), embedder)
+        return loaded
+
+
+def _identity(embedder: object) -> str:
+    return check_name("the embedder's identity", getattr(embedder, "identity", None))
+
+
+def _dimensions(embedder: object) -> int:
+    return check_integer(
+        "the embedder's dimensions", getattr(embedder, "dimensions", None), 1, MAX_DIMENSIONS
+    )

@@ -1,0 +1,244 @@
+"""The index pipeline: validate, clean, skip what is unchanged, chunk, reuse or embed, and commit."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextvars import copy_context
+from hashlib import sha256
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+
+from ragward.kernels.arrays import MatrixOut, Table
+from ragward.kernels.chunking import BYTE_END, BYTE_START, OWNER
+from ragward.model.checks import show
+from ragward.model.errors import EmbeddingError, RagError, VersionConflictError
+from ragward.model.identity import KEY_BYTES, default_version, key_of
+from ragward.model.options import Options
+from ragward.model.results import IndexFailure, IndexProgress, IndexReport
+from ragward.service.embedding import UNUSABLE_VECTOR, CheckedEmbedder
+from ragward.service.intake import Group, gather
+from ragward.service.vectorising import Vectoriser
+from ragward.stores.ordering import AccessChange, Outcome, resolve_write
+from ragward.stores.protocol import KnowledgeStore, LookupRequest, ReplaceRequest, Scope, UpdateRequest
+from ragward.stores.records import Batch, Entry, Record
+from ragward.text import fitting
+from ragward.text.chunking import split
+from ragward.text.cleaning import clean_column
+from ragward.text.column import buffers, from_buffers, from_strings, offsets_of, slices
+
+COMMIT_SECONDS = 5.0  # the most embedding work that a crash may cost, beyond one document
+_MAX_VECTOR_BYTES = 2**27  # held at a time, unless one document needs more
+
+
+class Indexer:
+    """One call of `index`."""
+
+    def __init__(
+        self,
+        store: KnowledgeStore,
+        scope: Scope,
+        embedder: CheckedEmbedder,
+        options: Options,
+        *,
+        collect: bool,
+        progress: Callable[[IndexProgress], object] | None,
+    ) -> None:
+        self._store, self._scope, self._embedder, self._options = store, scope, embedder, options
+        self._collect, self._progress = collect, progress
+        self._on_entry = copy_context()  # a generator of documents may enter another tenant's context
+        self._cut = options.max_chunk_characters, options.chunk_overlap_characters
+        self._chunking = f"{self._cut[0]}/{self._cut[1]}/{embedder.max_tokens or 0}"
+        self._counts = Counter[str]()
+        self._failures: list[IndexFailure] = []
+        self._settled = 0  # documents
+
+    def run(self, documents: object) -> IndexReport:
+        try:
+            for group in gather(documents, self._options, stop_at_failure=not self._collect):
+                self._on_entry.run(self._index, group)
+                if self._failures and not self._collect:
+                    raise self._failures[-1].error  # each stage stops before an earlier stage's failure
+        except RagError as error:
+            error.report = self._report()
+            raise
+        return self._report()
+
+    def _index(self, group: Group) -> None:
+        self._scope.cancellation.check()
+        self._failures += group.failures
+        self._settled += len(group.failures)
+        if group.drafts:
+            content = _cleaned(group.contents)
+            entries = self._entries(group, content)
+            wanted = self._settle_without_writing(entries)
+            if len(wanted) < len(entries):
+                data, offsets = buffers(content)
+                content = slices(data, offsets[:-1][wanted], offsets[1:][wanted])
+                entries = [entries[position] for position in wanted]
+            if entries:
+                self._write(entries, content)
+        self._announce(0)
+
+    def _entries(self, group: Group, content: pa.Array) -> list[Entry]:
+        data, offsets = buffers(content)
+        text = memoryview(data)  # type: ignore[arg-type]
+        digests = [sha256(text[a:b]).hexdigest()[: 2 * KEY_BYTES] for a, b in pairwise(offsets.tolist())]
+        titles = list({draft.title for draft in group.drafts})
+        heading_of = dict(
+            zip(titles, fitting.headings(titles, self._embedder.max_tokens, self._count), strict=True)
+        )
+        entries = []
+        for (id, version, title, source, pages, sequence, access), digest in zip(
+            group.drafts, digests, strict=True
+        ):
+            version = version or default_version(digest, title)
+            record = Record(
+                id, version, title, source, heading_of[title], digest, self._chunking, pages, sequence
+            )
+            entries.append(Entry(key_of(id), record, access))
+        return entries
+
+    def _settle_without_writing(self, entries: list[Entry]) -> list[int]:
+        """Deals with documents whose content stays as it is. Returns the positions of the others."""
+        wanted, changes, settled, stale_content = [], [], [], []
+        states = self._store.lookup(LookupRequest(self._scope, [entry.key for entry in entries]))
+        for position, (stored, entry) in enumerate(zip(states, entries, strict=True)):
+            if stored is None:
+                wanted.append(position)
+                continue
+            outcome = resolve_write(stored, entry)
+            if outcome.new_content:
+                if not (isinstance(stored, Entry) and _conflicts(stored.record, entry.record)):
+                    wanted.append(position)
+                    continue
+                message = (
+                    f"version {show(entry.record.version)} is stored with other content; give a new version"
+                )
+                self._fail(entry, VersionConflictError, message)
+                if not self._collect:
+                    break
+            elif outcome.new_access and outcome.entry:
+                only_for = outcome.entry.record if entry.access.sequence is None else None
+                changes.append(AccessChange(entry.key, *entry.access, only_for))
+                stale_content.append(outcome.stale)
+            else:
+                settled.append(outcome)
+        self._tally(settled)
+        if changes:
+            outcomes = self._store.update(UpdateRequest(self._scope, changes))
+            pairs = zip(outcomes, stale_content, strict=True)
+            self._tally([outcome._replace(stale=outcome.stale or stale) for outcome, stale in pairs])
+        return wanted
+
+    def _write(self, entries: list[Entry], content: pa.Array) -> None:
+        headings = from_strings([entry.record.heading for entry in entries])
+        chunks = split(content, *self._cut)
+        if limit := self._embedder.max_tokens:
+            chunks = fitting.fit(content, chunks, headings, *self._cut, limit, self._count)
+
+        first_rows = np.searchsorted(chunks[:, OWNER], np.arange(len(entries) + 1))
+        max_rows = _MAX_VECTOR_BYTES // (4 * self._embedder.dimensions)
+        start = 0
+        while start < len(entries):
+            stop = max(int(np.searchsorted(first_rows, first_rows[start] + max_rows, "right")) - 1, start + 1)
+            run = chunks[first_rows[start] : first_rows[stop]]
+            run[:, OWNER] -= start
+            if not self._embed_and_commit(
+                entries[start:stop], content[start:stop], run, headings[start:stop]
+            ):
+                return
+            start = stop
+
+    def _embed_and_commit(
+        self, entries: list[Entry], content: pa.Array, chunks: Table, headings: pa.Array
+    ) -> bool:
+        """Commits whole documents as their vectors arrive, also when it fails. False means stop."""
+        work = Vectoriser(content, chunks, headings, self._embedder.dimensions)
+        relative = chunks.copy()
+        relative[:, BYTE_START : BYTE_END + 1] -= buffers(content)[1][chunks[:, OWNER], np.newaxis]
+        batch = Batch(entries, content, relative, work.text_keys, work.vectors)
+        batch_size = min(self._options.embedding_batch_size, self._embedder.max_batch_size or 2**31)
+        committed = complete = 0
+        deadline = time.monotonic() + COMMIT_SECONDS
+        try:
+            for rows in work.run(self._store, self._scope, self._embed, batch_size):
+                complete = int(chunks[rows, OWNER]) if rows < len(chunks) else len(entries)
+                if not self._collect and work.any_unusable:
+                    break
+                if time.monotonic() > deadline and complete > committed:
+                    start, committed = committed, complete
+                    self._commit(batch, work, start, complete)
+                    deadline = time.monotonic() + COMMIT_SECONDS
+                self._announce(complete - committed)
+            else:
+                complete = len(entries)
+        finally:
+            self._commit(batch, work, committed, complete)
+        return self._collect or not work.any_unusable
+
+    def _commit(self, batch: Batch, work: Vectoriser, start: int, stop: int) -> None:
+        owners = batch.chunks[:, OWNER]
+        documents: Sequence[int] = range(start, stop)
+        if work.any_unusable:
+            faulty = [owner for owner in np.unique(owners[work.unusable]).tolist() if owner >= start]
+            if self._collect:
+                faulty = [owner for owner in faulty if owner < stop]
+                documents = sorted(set(documents).difference(faulty))
+            else:
+                documents, faulty = range(start, min(faulty[0], stop)), faulty[:1]
+            for owner in faulty:
+                self._fail(batch.entries[owner], EmbeddingError, UNUSABLE_VECTOR)
+        if not documents:
+            return
+        outcomes = self._store.replace(ReplaceRequest(self._scope, batch.select(documents)))
+        self._tally(outcomes)
+        written = np.zeros(len(batch.entries), bool)
+        written[np.asarray(documents)] = [outcome.new_content for outcome in outcomes]
+        chunks, embedded = int(written[owners].sum()), int((written[owners] & work.embedded).sum())
+        self._counts.update(chunks=chunks, embedded=embedded, reused=chunks - embedded)
+
+    def _embed(self, texts: list[str], unit: MatrixOut) -> int:
+        return self._embedder.embed(texts, "document", unit)
+
+    def _count(self, texts: list[str]) -> Sequence[int]:
+        self._scope.cancellation.check()
+        return self._embedder.count_tokens(texts, "document")
+
+    def _fail(self, entry: Entry, kind: type[RagError], message: str) -> None:
+        error = kind(f"document {show(entry.record.id)}: {message}")
+        self._failures.append(IndexFailure(id=entry.record.id, error=error))
+        self._settled += 1
+
+    def _tally(self, outcomes: list[Outcome]) -> None:
+        self._counts.update(count_outcomes(outcomes))
+        self._settled += len(outcomes)
+
+    def _announce(self, uncommitted: int) -> None:
+        if self._progress:
+            self._progress(IndexProgress(documents=self._settled + uncommitted, report=self._report()))
+
+    def _report(self) -> IndexReport:
+        return IndexReport(**self._counts, failures=list(self._failures))
+
+
+def count_outcomes(outcomes: list[Outcome]) -> dict[str, int]:
+    """The document counts of an `IndexReport`."""
+    counts = dict.fromkeys(("indexed", "unchanged", "stale"), 0)
+    for (new_content, new_access, stale), count in Counter([each[1:] for each in outcomes]).items():
+        counts["indexed"] += count * (new_content or new_access)
+        counts["stale"] += count * stale
+        counts["unchanged"] += count * (not (new_content or new_access or stale))
+    return counts
+
+
+def _cleaned(contents: list[bytes]) -> pa.Array:
+    offsets = offsets_of(np.fromiter(map(len, contents), np.int64, len(contents)))
+    data = np.frombuffer(b"".join(contents), np.uint8)
+    contents.clear()
+    return clean_column(from_buffers(data, offsets))
+
+
+def _conflicts(stored: Record, stated: Record) -> bool:
+    return stored.version == stated.version and stored.digest != stated.digest

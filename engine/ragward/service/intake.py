@@ -1,0 +1,176 @@
+"""Validates documents, from objects or from Arrow, and gathers them into bounded groups."""
+
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import fields
+from itertools import pairwise
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+from ragward.model.access import Access, check_metadata, check_principals
+from ragward.model.checks import (
+    check_integer,
+    check_label,
+    check_list,
+    check_name,
+    check_sequence,
+    show,
+    to_utf8,
+)
+from ragward.model.document import Document
+from ragward.model.errors import InvalidInputError
+from ragward.model.options import Options
+from ragward.model.results import IndexFailure
+from ragward.service.arrow_input import arrow_rows
+from ragward.text.cleaning import cleaned_offsets
+
+MAX_PAGES = 100_000
+
+# Groups start small, so that a long call soon shows progress, and grow to a segment's worth.
+_FIRST_GROUP_BYTES, _MAX_GROUP_BYTES = 2**20, 2**24
+_MAX_GROUP_DOCUMENTS = 2**15
+_MAX_GATHERING_SECONDS = 2.0
+_REMEMBERED_ACCESSES = 4096
+
+_FIELDS = [field.name for field in fields(Document)]
+_values_of = attrgetter(*_FIELDS)
+
+
+class Draft(NamedTuple):
+    """A valid document whose content is not cleaned yet."""
+
+    id: str
+    version: str | None
+    title: str
+    source: str
+    pages: tuple[int, ...] | None  # in the cleaned content
+    sequence: int | None
+    access: Access
+
+
+class Group(NamedTuple):
+    """Documents with distinct ids, and the invalid ones that came between them."""
+
+    drafts: list[Draft]
+    contents: list[bytes]
+    failures: list[IndexFailure]
+
+
+def gather(documents: object, options: Options, stop_at_failure: bool) -> Iterator[Group]:
+    """If `documents` itself raises, the documents before that are still yielded."""
+    check = _Checker(options).check
+    group, ids, size, max_size = Group([], [], []), set[str](), 0, _FIRST_GROUP_BYTES
+    deadline = time.monotonic() + _MAX_GATHERING_SECONDS
+    try:
+        for values in _rows(documents):
+            try:
+                draft, content = check(values)
+            except InvalidInputError as error:
+                group.failures.append(_failure(values, error))
+                if stop_at_failure:
+                    break
+                continue
+            is_full = size + len(content) > max_size or len(ids) == _MAX_GROUP_DOCUMENTS
+            if ids and (is_full or draft.id in ids or time.monotonic() > deadline):
+                yield group
+                group, ids, size, max_size = Group([], [], []), set(), 0, min(4 * max_size, _MAX_GROUP_BYTES)
+                deadline = time.monotonic() + _MAX_GATHERING_SECONDS
+            group.drafts.append(draft)
+            group.contents.append(content)
+            ids.add(draft.id)
+            size += len(content) + len(draft.title) + len(draft.access.metadata)
+    except Exception:
+        yield group
+        raise
+    yield group
+
+
+def _rows(documents: Any) -> Iterator[Any]:
+    """Each document's fields in order, or the error that stands in their place."""
+    if hasattr(documents, "__arrow_c_stream__"):
+        return arrow_rows(documents, _FIELDS)
+    if isinstance(documents, str | bytes | dict) or not isinstance(documents, Iterable):
+        raise InvalidInputError(
+            f"documents must be an iterable of Document or Arrow data, not one {type(documents).__name__}"
+        )
+    return (
+        _values_of(each)
+        if isinstance(each, Document)
+        else InvalidInputError(f"expected a Document, not {type(each).__name__}")
+        for each in documents
+    )
+
+
+def _failure(values: Any, error: InvalidInputError) -> IndexFailure:
+    if values is error or not isinstance(values[0], str):
+        return IndexFailure(id=None, error=error)
+    error.args = (f"document {show(values[0])}: {error}",)
+    return IndexFailure(id=values[0], error=error)
+
+
+class _Checker:
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._accesses: dict[tuple[object, ...], Access] = {}
+
+    def check(self, values: Any) -> tuple[Draft, bytes]:
+        if isinstance(values, InvalidInputError):
+            raise values
+        id, content, principals, title, source, metadata, version, sequence, access_sequence, pages = values
+        check_name("id", id)
+        encoded = self._content(content)
+        access = self._access(principals, metadata)
+        if access_sequence is not None:
+            access = access._replace(sequence=check_sequence("access_sequence", access_sequence))
+        draft = Draft(
+            id,
+            None if version is None else check_name("version", version),
+            check_label("title", title),
+            check_label("source", source),
+            None if pages is None else _pages(pages, content),
+            None if sequence is None else check_sequence("sequence", sequence),
+            access,
+        )
+        return draft, encoded
+
+    def _content(self, content: object) -> bytes:
+        if not isinstance(content, str):
+            found = "null" if content is None else type(content).__name__
+            raise InvalidInputError(f"content must be a string, not {found}")
+        limit = self._options.max_document_bytes
+        if len(content) > limit or len(encoded := to_utf8("content", content)) > limit:
+            raise InvalidInputError(
+                f"content is over the limit of {limit:,} bytes; split it, or raise max_document_bytes"
+            )
+        return encoded
+
+    def _access(self, principals: object, metadata: object) -> Access:
+        """Many documents state the same access, so each distinct statement is checked once."""
+        statement = None
+        if type(principals) is list and type(metadata) is dict:
+            # The types tell 1 from True and 1.0, which are equal.
+            statement = (len(principals), *principals, *metadata.items(), *map(type, metadata.values()))
+            try:
+                return self._accesses[statement]
+            except KeyError:
+                if len(self._accesses) >= _REMEMBERED_ACCESSES:
+                    self._accesses.clear()
+            except TypeError:  # a list among the values
+                statement = None
+        access = Access(
+            check_principals(principals, self._options.max_principals),
+            check_metadata(metadata, self._options.max_metadata_characters),
+            None,
+        )
+        if statement and len(access.metadata) + sum(map(len, access.principals)) < 1024:
+            self._accesses[statement] = access
+        return access
+
+
+def _pages(pages: object, content: str) -> tuple[int, ...] | None:
+    offsets = check_list("pages", pages, MAX_PAGES)
+    for offset in offsets:
+        check_integer("an offset in pages", offset, 0, len(content))
+    if any(earlier > later for earlier, later in pairwise(offsets)):
+        raise InvalidInputError("the offsets in pages must not decrease")
+    return tuple(cleaned_offsets(content, offsets)) or None

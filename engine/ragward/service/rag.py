@@ -1,0 +1,208 @@
+"""The engine's front door."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any, Literal, Protocol, Self
+
+from ragward.embedders.protocol import Embedder, EmbedderLoader
+from ragward.model.access import Filter, check_caller, check_metadata, check_principals, check_where
+from ragward.model.checks import check_choice, check_list, check_name, check_sequence, show
+from ragward.model.context import CancellationToken, Context, ambient_cancellation, current_context
+from ragward.model.document import Document, MetadataValue
+from ragward.model.errors import CollectionNotFoundError, InvalidInputError, RagError, StoreError
+from ragward.model.identity import key_of
+from ragward.model.options import Options
+from ragward.model.results import (
+    DocumentInfo,
+    IndexProgress,
+    IndexReport,
+    SearchResult,
+    UpdateReport,
+    VerifyReport,
+)
+from ragward.service import searching
+from ragward.service.embedding import Embedders
+from ragward.service.indexing import Indexer
+from ragward.stores import protocol
+from ragward.stores.ordering import AccessChange
+from ragward.stores.protocol import KnowledgeStore, Request, Scope
+from ragward.stores.records import Tombstone
+
+Where = Mapping[str, MetadataValue | Collection[str | int | float | bool]]
+
+_DEFAULT_LANGUAGE = "english"
+_NEVER_CANCELLED = CancellationToken()
+
+
+class ArrowStream(Protocol):
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> object: ...
+
+
+class Rag:
+    """Indexes and searches one store, for the tenant of the ambient `context`. Thread-safe."""
+
+    def __init__(
+        self, store: KnowledgeStore, embedder: Embedder | EmbedderLoader, options: Options | None = None
+    ) -> None:
+        if not isinstance(options, Options | None):
+            raise InvalidInputError(f"options must be an Options, not {type(options).__name__}")
+        self.options = options or Options()
+        self._store = store
+        self._embedders = Embedders(embedder)
+        self._closed = False
+
+    def index(
+        self,
+        collection: str,
+        documents: Iterable[Document] | ArrowStream,
+        *,
+        on_error: Literal["raise", "collect"] = "raise",
+        progress: Callable[[IndexProgress], object] | None = None,
+    ) -> IndexReport:
+        """States each document whole, access included, and creates the collection if it is new.
+
+        Atomic for each document, not for the call: a raised error carries the `report` so far. With
+        `on_error="collect"` a document's own fault goes into the report, and the call goes on.
+        """
+        try:
+            context = self._context()
+            check_choice("on_error", on_error, ("raise", "collect"))
+            if progress is not None and not callable(progress):
+                raise InvalidInputError(f"progress must be callable, not {type(progress).__name__}")
+            settings = self._store.collection(check_name("collection", collection))
+            if settings is None:
+                settings = self._store.ensure_collection(
+                    self._embedders.describe(collection, _DEFAULT_LANGUAGE)
+                )
+            embedder = self._embedders.of(settings)
+        except RagError as error:
+            error.report = IndexReport()
+            raise
+        scope = Scope(context, settings, _cancellation())
+        collect = on_error == "collect"
+        return Indexer(self._store, scope, embedder, self.options, collect=collect, progress=progress).run(
+            documents
+        )
+
+    def search(
+        self,
+        collection: str,
+        query: str,
+        *,
+        principals: Collection[str],
+        where: Where | None = None,
+        top_k: int | None = None,
+        mode: searching.Mode = "hybrid",
+        fusion: searching.Fusion = "auto",
+        min_similarity: float | None = None,
+        exact: bool = False,
+    ) -> SearchResult:
+        """The best chunks among those that share a principal with the caller and match `where`."""
+        context = self._context()
+        checked = searching.check_query(
+            self.options, query, principals, where, top_k, mode, fusion, min_similarity, exact
+        )
+        return searching.search(
+            self._store, self._scope(context, collection), self._embedders, self.options, checked
+        )
+
+    def update(
+        self,
+        collection: str,
+        ids: Iterable[str],
+        *,
+        principals: Collection[str] | None = None,
+        metadata: Mapping[str, MetadataValue] | None = None,
+        access_sequence: int | None = None,
+    ) -> UpdateReport:
+        """Replaces principals, metadata or both, without embedding. This is how to revoke access."""
+        context = self._context()
+        if principals is None and metadata is None:
+            raise InvalidInputError("there is nothing to update; give principals, metadata or both")
+        access = (
+            None if principals is None else check_principals(principals, self.options.max_principals),
+            None if metadata is None else check_metadata(metadata, self.options.max_metadata_characters),
+            check_sequence("access_sequence", access_sequence),
+        )
+        changes = [AccessChange(key, *access) for key in _keys(ids)]
+        outcomes = self._store.update(protocol.UpdateRequest(self._scope(context, collection), changes))
+        missing = sum(outcome.entry is None for outcome in outcomes)
+        stale = sum(outcome.stale for outcome in outcomes)
+        return UpdateReport(updated=len(outcomes) - missing - stale, stale=stale, missing=missing)
+
+    def get(self, collection: str, id: str, *, principals: Collection[str]) -> Document | None:
+        """The document, cleaned. None if it is missing or unreadable: the two look alike."""
+        context = self._context()
+        key, filter = (
+            key_of(check_name("id", id)),
+            Filter(check_caller(principals, self.options.max_principals)),
+        )
+        found = self._store.get(protocol.GetRequest(self._scope(context, collection), key, filter))
+        return found and found[0].to_document(found[1])
+
+    def delete(self, collection: str, ids: Iterable[str], *, sequence: int | None = None) -> int:
+        """Returns how many documents were removed. With a `sequence`, older writes of them stay dead."""
+        context = self._context()
+        check_sequence("sequence", sequence)
+        deletions = [Tombstone(key, sequence) for key in _keys(ids)]
+        return self._store.delete(protocol.DeleteRequest(self._scope(context, collection), deletions))
+
+    def documents(self, collection: str, *, where: Where | None = None) -> list[DocumentInfo]:
+        """The tenant's documents by id, without their text. For indexers: no principal is asked for."""
+        context = self._context()
+        conditions = check_where(where, self.options.max_metadata_characters)
+        entries = self._store.scan(protocol.ScanRequest(self._scope(context, collection), conditions))
+        return sorted((entry.to_info() for entry in entries), key=lambda info: info.id)
+
+    def collections(self) -> list[str]:
+        """The collections in which the tenant has a document."""
+        return sorted(self._store.collections(self._context()))
+
+    def compact(self, collection: str) -> None:
+        """Merges the tenant's data now, and wipes what was deleted or replaced."""
+        scope = self._scope(self._context(), collection)
+        if isinstance(self._store, protocol.Compacts):
+            self._store.compact(Request(scope))
+
+    def erase(self, collection: str) -> None:
+        """Removes all of the tenant's part of the collection, tombstones included."""
+        self._store.erase(Request(self._scope(self._context(), collection)))
+
+    def verify(self) -> VerifyReport:
+        """Checks every stored byte of every tenant. It needs no context, and returns no one's data."""
+        self._check_open()
+        if not isinstance(self._store, protocol.Verifies):
+            raise StoreError("this store has no files to verify")
+        return self._store.verify()
+
+    def close(self) -> None:
+        self._closed = True
+        self._store.close()
+        self._embedders.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise StoreError("this Rag is closed; connect again")
+
+    def _context(self) -> Context:
+        self._check_open()
+        return current_context()
+
+    def _scope(self, context: Context, collection: str) -> Scope:
+        settings = self._store.collection(check_name("collection", collection))
+        if settings is None:
+            raise CollectionNotFoundError(f"there is no collection {show(collection)}; `index` creates one")
+        return Scope(context, settings, _cancellation())
+
+
+def _cancellation() -> CancellationToken:
+    return ambient_cancellation.get() or _NEVER_CANCELLED
+
+
+def _keys(ids: object) -> list[bytes]:
+    return list(dict.fromkeys(key_of(check_name("an id", id)) for id in check_list("ids", ids)))

@@ -1,0 +1,190 @@
+"""The search pipeline: validate, embed, ask the store, fuse, and make hits and their context."""
+
+import json
+from bisect import bisect_right
+from numbers import Real
+from time import perf_counter
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from ragward.kernels.fusion import LEXICAL, VECTOR, fuse
+from ragward.model.access import Filter, check_caller, check_where
+from ragward.model.checks import check_choice, check_integer, show
+from ragward.model.errors import InvalidInputError
+from ragward.model.identity import chunk_id, framed
+from ragward.model.options import Options
+from ragward.model.packing import pack
+from ragward.model.results import Hit, SearchResult
+from ragward.service.embedding import Embedders
+from ragward.stores.protocol import KnowledgeStore, Scope, SearchRequest
+from ragward.stores.records import Candidates, Passage
+from ragward.text.analyzer import Analyzer
+from ragward.text.cleaning import clean
+from ragward.text.column import buffers, from_strings
+from ragward.text.scoring import bm25
+
+Mode = Literal["hybrid", "vector", "lexical"]
+Fusion = Literal["auto", "rrf"]
+
+_parse_json = json.JSONDecoder().raw_decode
+
+
+class Query(NamedTuple):
+    text: str
+    filter: Filter
+    top_k: int
+    mode: Mode
+    fusion: Fusion
+    min_similarity: float | None
+    exact: bool
+
+
+def check_query(
+    options: Options,
+    text: str,
+    principals: object,
+    where: object,
+    top_k: int | None,
+    mode: Mode,
+    fusion: Fusion,
+    min_similarity: float | None,
+    exact: bool,
+) -> Query:
+    if not isinstance(text, str):
+        raise InvalidInputError(f"the query must be a string, not {type(text).__name__}")
+    if len(text) > options.max_query_characters:
+        raise InvalidInputError(
+            f"the query has {len(text):,} characters; the limit is {options.max_query_characters:,}"
+        )
+    if not text or text.isspace():
+        raise InvalidInputError("the query is blank")
+    if not (text.isascii() and text.isprintable()):
+        text = clean(text.encode(errors="replace").decode())
+    check_choice("mode", mode, ("hybrid", "vector", "lexical"))
+    check_choice("fusion", fusion, ("auto", "rrf"))
+    if min_similarity is not None:
+        if (
+            isinstance(min_similarity, bool)
+            or not isinstance(min_similarity, Real)
+            or not -1 <= min_similarity <= 1
+        ):
+            raise InvalidInputError(
+                f"min_similarity must be a number from -1 to 1, not {show(min_similarity)}"
+            )
+        min_similarity = float(min_similarity)
+    return Query(
+        text,
+        Filter(
+            check_caller(principals, options.max_principals),
+            check_where(where, options.max_metadata_characters),
+        ),
+        options.default_top_k if top_k is None else check_integer("top_k", top_k, 1, options.max_top_k),
+        mode,
+        fusion,
+        min_similarity,
+        bool(exact),
+    )
+
+
+def search(
+    store: KnowledgeStore, scope: Scope, embedders: Embedders, options: Options, query: Query
+) -> SearchResult:
+    started = perf_counter()
+    text, filter, top_k, mode, fusion, min_similarity, exact = query
+    if mode == "lexical" and not store.lexical:
+        raise InvalidInputError('this store has no lexical index; use mode="hybrid" or mode="vector"')
+    vector = None
+    if mode != "lexical" or min_similarity is not None:
+        vector = embedders.of(scope.collection).embed_query(text)
+    elif embedders.is_given:
+        embedders.of(scope.collection)  # another embedder is refused in every mode
+    scope.cancellation.check()
+    embedded = perf_counter()
+
+    depth = max(top_k, options.max_candidates) if mode == "hybrid" else top_k
+    lexical = text if mode != "vector" and store.lexical else None
+    candidates = store.search(
+        SearchRequest(scope, filter, depth, vector, mode != "lexical", lexical, min_similarity, exact)
+    )
+    searched = perf_counter()
+
+    if mode == "hybrid" and len(candidates.scores):
+        if not store.lexical:
+            candidates, fusion = (
+                _with_lexical_leg(candidates, Analyzer(scope.collection.language), text),
+                "rrf",
+            )
+        fused, order = np.empty(len(candidates.scores)), np.empty(len(candidates.scores), np.int64)
+        kept = order[: fuse(candidates.scores, candidates.ranks, fusion == "rrf", top_k, fused, order)]
+        chosen, scores, legs = kept.tolist(), fused[kept].tolist(), candidates.scores[kept].tolist()
+    else:
+        legs = candidates.scores.tolist()
+        chosen, scores = (
+            list(range(len(legs))),
+            [leg[VECTOR if mode == "vector" else LEXICAL] for leg in legs],
+        )
+    ranked = perf_counter()
+
+    prefix = framed(scope.context.tenant, scope.collection.name)
+    hits = [
+        _hit(prefix, passage, score, None if vector is None else cosine, None if mode == "vector" else match)
+        for passage, score, (cosine, match) in zip(candidates.passages(chosen), scores, legs, strict=True)
+    ]
+    if len(set(scores)) < len(scores):
+        hits.sort(key=lambda hit: (-hit.score, hit.document_id, hit.chunk_index))
+    del hits[top_k:]
+    context, truncated = pack(hits, options.context_notice, options.max_context_characters)
+    finished = perf_counter()
+
+    timings = {
+        "embed": embedded - started,
+        "search": searched - embedded,
+        "fuse": ranked - searched,
+        "pack": finished - ranked,
+        "total": finished - started,
+    }
+    return SearchResult(hits=hits, context=context, truncated=truncated, timings=timings)
+
+
+def _with_lexical_leg(candidates: Candidates, analyzer: Analyzer, text: str) -> Candidates:
+    """For a store with vectors only: BM25 over what they found."""
+    passages = candidates.passages(list(range(len(candidates.scores))))
+    data, offsets = buffers(from_strings([passage.text for passage in passages]))
+    headings = from_strings([passage.record.heading for passage in passages])
+    postings = analyzer.postings(data, offsets[:-1], offsets[1:], headings, np.arange(len(passages)))
+    matches = bm25(postings, *analyzer.query(text))
+    order = sorted(
+        np.flatnonzero(matches),
+        key=lambda at: (-matches[at], passages[at].record.id, passages[at].chunk_index),
+    )
+    scores, ranks = candidates.scores.copy(), candidates.ranks.copy()
+    scores[:, LEXICAL], ranks[order, LEXICAL] = matches, np.arange(len(order)) + 1
+    return Candidates(scores, ranks, lambda chosen: [passages[at] for at in chosen])
+
+
+def _hit(
+    prefix: bytes, passage: Passage, score: float, similarity: float | None, lexical_score: float | None
+) -> Hit:
+    record, metadata, chunk_index, text, start, end, first_line, last_line = passage
+    if record.pages:
+        first, last = (max(bisect_right(record.pages, at), 1) for at in (start, end - 1))
+        position = f"page {first}" if first == last else f"pages {first}-{last}"
+    else:
+        position = f"line {first_line}" if first_line == last_line else f"lines {first_line}-{last_line}"
+    return Hit(
+        id=chunk_id(prefix, record.id, record.version, chunk_index),
+        document_id=record.id,
+        version=record.version,
+        chunk_index=chunk_index,
+        text=text,
+        start=start,
+        end=end,
+        title=record.title,
+        source=record.source,
+        metadata=_parse_json(metadata)[0],
+        citation=f"{record.source or record.id}, {position}",
+        score=score,
+        similarity=similarity,
+        lexical_score=lexical_score,
+    )

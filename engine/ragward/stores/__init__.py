@@ -1,0 +1,1 @@
+"""The seam to storage, with its adapters beside it."""

@@ -1,0 +1,94 @@
+"""Turns a batch of documents into the sections of a segment."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ragward.kernels.arrays import Matrix, Table
+from ragward.kernels.intrinsics import LANES
+from ragward.kernels.tokens import FREQUENCY_BITS, MAX_FREQUENCY
+from ragward.kernels.vectors import encode, rotation_for
+from ragward.stores.records import Batch, Record
+from ragward.text.analyzer import Analyzer, Postings
+from ragward.text.column import buffers, offsets_of
+
+Sections = dict[str, NDArray[Any]]
+
+_MIN_CODED_ROWS = 64  # fewer are scored faster than a query's tables are made
+_DENSE_SHARE, _MIN_DENSE_ROWS = 32, 64  # a term is dense if one row in 32 holds it, and at least 64 do
+
+
+def build_sections(batch: Batch, analyzer: Analyzer) -> Sections:
+    data, offsets = buffers(batch.content)
+    records = [encode_record(entry.record) for entry in batch.entries]
+    first_rows, postings = batch.first_rows(), batch.postings(analyzer)
+    return {
+        "shape": np.array([len(records), *batch.vectors.shape]),
+        "first_rows": first_rows,
+        "record_offsets": offsets_of(np.fromiter(map(len, records), np.int64, len(records))),
+        "content_offsets": offsets - offsets[0],
+        "token_offsets": offsets_of(postings.lengths.astype(np.int64))[first_rows],
+        "document_keys": key_directory(key_table([entry.key for entry in batch.entries])),
+        "text_keys": key_directory(batch.text_keys),
+        "chunks": batch.chunks,
+        "records": np.frombuffer(b"".join(records), np.uint8),
+        "content": data[offsets[0] : offsets[-1]],
+        **_lexical_sections(postings),
+        **_vector_sections(batch.vectors),
+    }
+
+
+def key_table(keys: list[bytes]) -> Table:
+    return np.frombuffer(b"".join(keys), np.int64).reshape(-1, 2)
+
+
+def key_directory(keys: Table) -> Table:
+    """Three rows: the keys' high halves in order, their low halves, and their positions in `keys`."""
+    order = np.argsort(keys[:, 0])
+    return np.stack([keys[order, 0], keys[order, 1], order])
+
+
+def encode_record(record: Record) -> bytes:
+    pages = "" if record.pages is None else ",".join(map(str, record.pages))
+    return "\0".join((*record[:-2], pages, "" if record.sequence is None else str(record.sequence))).encode()
+
+
+def decode_record(encoded: memoryview) -> Record:
+    id, version, title, source, heading, digest, chunking, pages, sequence = str(encoded, "utf-8").split("\0")
+    offsets = tuple(map(int, pages.split(","))) if pages else None
+    return Record(
+        id, version, title, source, heading, digest, chunking, offsets, int(sequence) if sequence else None
+    )
+
+
+def _lexical_sections(index: Postings) -> Sections:
+    rows, holders = len(index.lengths), np.diff(index.offsets)
+    dense = holders >= max(rows // _DENSE_SHARE, _MIN_DENSE_ROWS)
+    frequencies = np.zeros((np.count_nonzero(dense), -(-rows // LANES) * LANES), np.uint8)
+    for by_row, term in zip(frequencies, np.flatnonzero(dense), strict=True):
+        postings = index.postings[index.offsets[term] : index.offsets[term + 1]]
+        by_row[postings >> FREQUENCY_BITS] = postings & MAX_FREQUENCY
+    return {
+        "lengths": index.lengths,
+        "terms": index.terms[~dense],
+        "posting_offsets": offsets_of(holders[~dense]),
+        "postings": index.postings[np.repeat(~dense, holders)],
+        "dense_terms": index.terms[dense],
+        "dense_bitmaps": np.packbits(frequencies, bitorder="little").view(np.int64),
+        "dense_frequencies": frequencies,
+    }
+
+
+def _vector_sections(vectors: Matrix) -> Sections:
+    rotation = rotation_for(vectors.shape[1])
+    padded = rotation.shape[1]
+    blocks = -(-len(vectors) // LANES) if len(vectors) >= _MIN_CODED_ROWS else 0
+    centres = np.zeros((2 if blocks else 0, padded), np.float32)
+    codes, factors = (
+        np.zeros(blocks * LANES * padded // 8, np.uint8),
+        np.zeros(blocks * 2 * LANES, np.float32),
+    )
+    if blocks:
+        encode(vectors, rotation, centres, codes, factors, np.empty((2, LANES * padded), np.float32))
+    return {"centres": centres, "codes": codes, "factors": factors, "vectors": vectors}

@@ -1,0 +1,142 @@
+"""A segment's container: named arrays in one immutable file, checksummed in blocks and mapped."""
+
+import os
+import struct
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from ragward.kernels.arrays import Bytes, Int64s
+from ragward.kernels.hashing import CHECKED_BLOCK, checksum_blocks
+from ragward.kernels.segments import verify_range
+from ragward.stores.embedded.disk import Disk
+from ragward.stores.embedded.format import FORMAT_VERSION, SEGMENT_MAGIC, check_version, damaged
+
+# The sections, in their order in the file, with their element types. docs/storage.md describes each.
+SECTIONS = {
+    "shape": "<i8",
+    "first_rows": "<i8",
+    "record_offsets": "<i8",
+    "content_offsets": "<i8",
+    "token_offsets": "<i8",
+    "document_keys": "<i8",
+    "text_keys": "<i8",
+    "chunks": "<i8",
+    "records": "u1",
+    "content": "u1",
+    "lengths": "<i4",
+    "terms": "<i8",
+    "posting_offsets": "<i8",
+    "postings": "<u4",
+    "dense_terms": "<i8",
+    "dense_bitmaps": "<i8",
+    "dense_frequencies": "u1",
+    "centres": "<f4",
+    "codes": "u1",
+    "factors": "<f4",
+    "vectors": "<f4",
+}
+
+_HEADER = struct.Struct(f"<8sQ16s{len(SECTIONS)}Q")  # magic, format, the file's name, section sizes
+_ALIGNMENT = 64
+_CHECKED_WHOLE_BYTES = 2**23  # about a millisecond's work
+
+
+class Seal(NamedTuple):
+    """What the catalog knows a file by."""
+
+    size: int  # without the checksums at its end
+    first_checksum: int
+
+
+def write_sections(disk: Disk, path: Path, arrays: Mapping[str, NDArray[Any]]) -> Seal:
+    """Writes the file, but does not sync it."""
+    sections = [
+        np.ascontiguousarray(arrays[name], kind).ravel().view(np.uint8) for name, kind in SECTIONS.items()
+    ]
+    header = _HEADER.pack(SEGMENT_MAGIC, FORMAT_VERSION, bytes.fromhex(path.stem), *map(len, sections))
+    pieces = []
+    for piece in (np.frombuffer(header, np.uint8), *sections):
+        pieces += [piece, np.zeros(-len(piece) % _ALIGNMENT, np.uint8)]
+    checksums = np.concatenate([_checksums(run) for run in _in_whole_blocks(pieces)])
+    disk.write(path, [piece.data for piece in (*pieces, checksums)])
+    return Seal(sum(map(len, pieces)), int(checksums[0]))
+
+
+def _in_whole_blocks(pieces: list[Bytes]) -> Iterator[Bytes]:
+    """The same bytes, cut only at block boundaries. Large pieces are not copied."""
+    small: list[Bytes] = []
+    for piece in pieces:
+        if len(piece) > 16 * CHECKED_BLOCK:
+            start = -sum(map(len, small)) % CHECKED_BLOCK
+            stop = len(piece) - (len(piece) - start) % CHECKED_BLOCK
+            yield np.concatenate([*small, piece[:start]])
+            yield piece[start:stop]
+            small = [piece[stop:]]
+        else:
+            small.append(piece)
+    yield np.concatenate(small)
+
+
+def _checksums(data: Bytes) -> Int64s:
+    checksums = np.empty(-(-len(data) // CHECKED_BLOCK), np.int64)
+    checksum_blocks(data, checksums)
+    return checksums
+
+
+class SectionFile:
+    """An open file. It holds no descriptor, and each block is checked when it is first read."""
+
+    def __init__(self, path: Path, seal: Seal) -> None:
+        self.path, self._size = path, seal.size
+        with pa.memory_map(os.fsencode(path)) as file:
+            self._buffer = file.read_buffer()
+        self._bytes = memoryview(self._buffer).cast("B")
+        blocks = -(-seal.size // CHECKED_BLOCK)
+        if len(self._bytes) != seal.size + 8 * blocks or seal.size < _HEADER.size:
+            raise damaged(path, f"it has {len(self._bytes):,} bytes, not {seal.size + 8 * blocks:,}")
+        self._verified = bytearray(blocks + 1)
+        body, flags = self._buffer.address, np.frombuffer(self._verified, np.uint8).ctypes.data
+        self.addresses = np.array([body, seal.size, body + seal.size, 8 * blocks, flags, blocks + 1])
+
+        checked = self.read(0, seal.size if seal.size <= _CHECKED_WHOLE_BYTES else _HEADER.size)
+        magic, version, _, *sizes = _HEADER.unpack_from(checked)
+        if (
+            magic != SEGMENT_MAGIC
+            or struct.unpack_from("<q", self._bytes, seal.size)[0] != seal.first_checksum
+        ):
+            raise damaged(path, "it is not the file that the catalog lists")
+        check_version(path, version)
+        self.spans: dict[str, tuple[int, int]] = {}
+        stop = _HEADER.size
+        for (name, kind), size in zip(SECTIONS.items(), sizes, strict=True):
+            start = stop + -stop % _ALIGNMENT
+            self.spans[name] = start, (stop := start + size)
+            if stop > seal.size or size % np.dtype(kind).itemsize:
+                raise damaged(path, f"its section {name} is misplaced")
+
+    def read(self, start: int, stop: int) -> memoryview:
+        """Checked bytes of the file."""
+        if not 0 <= start <= stop <= self._size:
+            raise damaged(self.path, "an offset points outside it")
+        if self._verified.find(0, start // CHECKED_BLOCK, (stop - 1) // CHECKED_BLOCK + 1) >= 0:
+            verify_range(self.addresses, start, stop)
+            if self._verified[-1]:
+                raise damaged(self.path, "a block fails its checksum")
+        return self._bytes[start:stop]
+
+    def array(self, name: str) -> NDArray[Any]:
+        """A whole section, checked."""
+        return np.frombuffer(self.read(*self.spans[name]), SECTIONS[name])
+
+    def unchecked(self, name: str) -> NDArray[Any]:
+        """A whole section, of which only the parts that have been `read` may be trusted."""
+        start, stop = self.spans[name]
+        return np.frombuffer(self._bytes[start:stop], SECTIONS[name])
+
+    def check_all(self) -> None:
+        self.read(0, self._size)

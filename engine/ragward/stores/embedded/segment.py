@@ -1,0 +1,192 @@
+"""Reads a segment. Checksums catch damage; the checks here keep even a forged file from misleading a kernel."""
+
+import struct
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from ragward.kernels.arrays import Int64s, Matrix, Table
+from ragward.kernels.chunking import BYTE_END, BYTE_START, CHUNK_COLUMNS, OWNER
+from ragward.kernels.hashing import find_keys
+from ragward.kernels.intrinsics import LANES
+from ragward.kernels.segments import SECTION_COLUMNS
+from ragward.kernels.vectors import MAX_DIMENSIONS
+from ragward.model.access import Access
+from ragward.model.identity import key_of
+from ragward.stores.embedded.building import decode_record
+from ragward.stores.embedded.format import damaged
+from ragward.stores.embedded.sections import Seal, SectionFile
+from ragward.stores.records import Batch, Entry, Passage, Record
+from ragward.text.column import from_buffers
+
+_CHUNK = struct.Struct(f"<{CHUNK_COLUMNS}q")
+_CHECKED_BY_KERNELS = ("records", "vectors", "postings", "dense_frequencies")
+_GONE = Access((), "{}", None)
+
+
+def weight_of(text_bytes: int, rows: int, dimensions: int) -> int:
+    """Roughly the bytes that some documents take in a segment."""
+    return text_bytes + rows * (4 * dimensions + _CHUNK.size)
+
+
+class Segment:
+    """Documents are numbered from 0, and so are rows, one for each chunk."""
+
+    def __init__(self, path: Path, seal: Seal) -> None:
+        self.file = SectionFile(path, seal)
+        shape = self.file.array("shape").tolist()
+        self._require(len(shape) == 3 and min(shape) >= 0 and 0 < shape[2] <= MAX_DIMENSIONS, "shape")
+        self.documents, self.rows, self.dimensions = shape
+        self.words = -(-self.rows // LANES)
+        self._require_length("chunks", self.rows * CHUNK_COLUMNS)
+        self._require_length("vectors", self.rows * self.dimensions)
+        self._first_rows = self._offsets("first_rows", self.documents, self.rows).data
+        self._record_offsets = self._offsets("record_offsets", self.documents, self._length("records")).data
+        self._content_offsets = self._offsets("content_offsets", self.documents, self._length("content")).data
+        self._chunks, self._records, self._content = (
+            self.file.spans[name][0] for name in ("chunks", "records", "content")
+        )
+
+    def record(self, document: int) -> Record:
+        start, stop = self._record_offsets[document], self._record_offsets[document + 1]
+        try:
+            return decode_record(self.file.read(self._records + start, self._records + stop))
+        except ValueError as error:
+            raise damaged(self.file.path, "a record is malformed") from error
+
+    def entry(self, document: int, access: Access) -> Entry:
+        record = self.record(document)
+        return Entry(key_of(record.id), record, access)
+
+    def content(self, document: int) -> str:
+        return self._text(self._content_offsets[document], self._content_offsets[document + 1])
+
+    def passage(self, row: int, metadata_of: Callable[[int], str]) -> Passage:
+        at = self._chunks + row * _CHUNK.size
+        owner, first_byte, last_byte, start, end, first_line, last_line = _CHUNK.unpack(
+            self.file.read(at, at + _CHUNK.size)
+        )
+        if not (0 <= owner < self.documents and self._first_rows[owner] <= row < self._first_rows[owner + 1]):
+            raise damaged(self.file.path, "a chunk names another document")
+        origin = self._content_offsets[owner]
+        text = self._text(origin + first_byte, origin + last_byte)
+        index = row - self._first_rows[owner]
+        return Passage(self.record(owner), metadata_of(owner), index, text, start, end, first_line, last_line)
+
+    def weight(self, document: int) -> int:
+        record, content, rows = (
+            offsets[document + 1] - offsets[document]
+            for offsets in (self._record_offsets, self._content_offsets, self._first_rows)
+        )
+        return weight_of(record + content, rows, self.dimensions)
+
+    def find_documents(self, wanted: Table) -> Int64s:
+        """For each key of a directory, in its original order, the document with that id, or -1."""
+        return _find(self._document_keys, wanted)
+
+    def find_texts(self, wanted: Table) -> Int64s:
+        """For each key of a directory, in its original order, a row with that text, or -1."""
+        return _find(self._text_keys, wanted)
+
+    def vectors(self, rows: Int64s) -> Matrix:
+        origin, size = self.file.spans["vectors"][0], 4 * self.dimensions
+        for run in np.split(rows, np.flatnonzero(np.diff(rows) != 1) + 1):
+            self.file.read(origin + int(run[0]) * size, origin + (int(run[-1]) + 1) * size)
+        vectors: Matrix = self.file.unchecked("vectors").reshape(self.rows, self.dimensions)[rows]
+        return vectors
+
+    def batch(self, accesses: list[Access | None]) -> Batch:
+        """The documents that have an access. It may share this segment's memory."""
+        offsets = np.asarray(self._content_offsets)
+        content = from_buffers(self.file.array("content"), offsets)
+        try:
+            content.validate(full=True)
+        except pa.ArrowInvalid as error:
+            raise damaged(self.file.path, "its content is not UTF-8") from error
+        chunks = self.file.array("chunks").reshape(self.rows, CHUNK_COLUMNS)
+        owners = np.repeat(np.arange(self.documents), np.diff(self._first_rows))
+        starts, stops = chunks[:, BYTE_START], chunks[:, BYTE_END]
+        sound = (
+            (chunks[:, OWNER] == owners)
+            & (starts >= 0)
+            & (starts < stops)
+            & (stops <= np.diff(offsets)[owners])
+        )
+        self._require(sound.all(), "chunks")
+        text_keys = np.zeros((self.rows, 2), np.int64)
+        text_keys[self._text_keys[2]] = self._text_keys[:2].T
+        vectors = self.file.array("vectors").reshape(self.rows, self.dimensions)
+        entries = [self.entry(document, access or _GONE) for document, access in enumerate(accesses)]
+        live = [document for document, access in enumerate(accesses) if access]
+        return Batch(entries, content, chunks, text_keys, vectors).select(live)
+
+    @cached_property
+    def addresses(self) -> list[int]:
+        """This segment's part of the kernels' table, with all checked that they take on trust."""
+        padded = -(-self.dimensions // LANES) * LANES
+        coded = self.words if self._length("codes") else 0
+        dense_terms = self._length("dense_terms")
+        self._require_length("centres", 2 * padded if coded else 0)
+        self._require_length("codes", coded * LANES * padded // 8)
+        self._require_length("factors", coded * 2 * LANES)
+        self._require_length("lengths", self.rows)
+        self._require_length("token_offsets", self.documents + 1)
+        self._require_length("dense_bitmaps", dense_terms * self.words)
+        self._require_length("dense_frequencies", dense_terms * self.words * LANES)
+        self._offsets("posting_offsets", self._length("terms"), self._length("postings"))
+        addresses: list[int] = self.file.addresses.tolist()
+        for name in SECTION_COLUMNS:
+            start, stop = self.file.spans[name]
+            if name not in _CHECKED_BY_KERNELS:
+                self.file.read(start, stop)
+            addresses += addresses[0] + start, stop - start
+        return addresses
+
+    def check_all(self) -> None:
+        self.file.check_all()
+        _ = self.addresses, self._document_keys, self.batch([None] * self.documents)
+
+    @cached_property
+    def _document_keys(self) -> Table:
+        return self._directory("document_keys", self.documents)
+
+    @cached_property
+    def _text_keys(self) -> Table:
+        return self._directory("text_keys", self.rows)
+
+    def _directory(self, name: str, count: int) -> Table:
+        self._require_length(name, 3 * count)
+        directory = self.file.array(name).reshape(3, count)
+        self._require(((directory[2] >= 0) & (directory[2] < count)).all(), name)
+        return directory
+
+    def _offsets(self, name: str, count: int, total: int) -> Int64s:
+        self._require_length(name, count + 1)
+        offsets = self.file.array(name).view(np.int64)
+        self._require(offsets[0] == 0 and offsets[-1] == total and (offsets[:-1] <= offsets[1:]).all(), name)
+        return offsets
+
+    def _text(self, start: int, stop: int) -> str:
+        try:
+            return str(self.file.read(self._content + start, self._content + stop), "utf-8")
+        except UnicodeDecodeError as error:
+            raise damaged(self.file.path, "its content is not UTF-8") from error
+
+    def _length(self, name: str) -> int:
+        return len(self.file.unchecked(name))
+
+    def _require_length(self, name: str, length: int) -> None:
+        self._require(self._length(name) == length, name)
+
+    def _require(self, holds: object, name: str) -> None:
+        if not holds:
+            raise damaged(self.file.path, f"its section {name} does not fit the others")
+
+
+def _find(directory: Table, wanted: Table) -> Int64s:
+    found = np.full(wanted.shape[1], -1)
+    find_keys(directory, wanted, found)
+    return found

@@ -1,0 +1,171 @@
+"""The store behind `":memory:"`: dictionaries, and exhaustive search. It is also the tests' oracle."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ragward.kernels.fusion import LEXICAL, VECTOR
+from ragward.kernels.vectors import COSINE_UNIT
+from ragward.model.access import meets, required_terms
+from ragward.model.context import Context
+from ragward.stores import protocol
+from ragward.stores.ordering import Outcome, Stored, resolve_change, resolve_deletion, resolve_write
+from ragward.stores.records import NO_CANDIDATES, Batch, Candidates, Collection, Entry, Tombstone
+from ragward.text.analyzer import Analyzer
+from ragward.text.scoring import bm25
+
+
+@dataclass
+class _Part:
+    documents: dict[bytes, Batch] = field(default_factory=dict)  # of one document each
+    tombstones: dict[bytes, Tombstone] = field(default_factory=dict)
+    notes: dict[bytes, str] = field(default_factory=dict)
+
+    def stored(self, key: bytes) -> Stored:
+        return self.documents[key].entries[0] if key in self.documents else self.tombstones.get(key)
+
+    def restate(self, outcome: Outcome) -> Outcome:
+        if entry := outcome.entry:
+            self.documents[entry.key] = replace(self.documents[entry.key], entries=[entry])
+        return outcome
+
+
+class MemoryStore:
+    lexical = True
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._collections: dict[str, Collection] = {}
+        self._parts: defaultdict[tuple[str, str], _Part] = defaultdict(_Part)
+
+    def collection(self, name: str) -> Collection | None:
+        return self._collections.get(name)
+
+    def ensure_collection(self, collection: Collection) -> Collection:
+        return self._collections.setdefault(collection.name, collection)
+
+    def collections(self, context: Context) -> list[str]:
+        with self._lock:
+            return [name for name in list(self._collections) if self._parts[context.tenant, name].documents]
+
+    def lookup(self, request: protocol.LookupRequest) -> list[Stored]:
+        with self._lock:
+            return list(map(self._part(request.scope).stored, request.keys))
+
+    def replace(self, request: protocol.ReplaceRequest) -> list[Outcome]:
+        outcomes = []
+        with self._lock:
+            part = self._part(request.scope)
+            for position, entry in enumerate(request.batch.entries):
+                outcome = resolve_write(part.stored(entry.key), entry)
+                if outcome.new_content:  # a copy, so that it does not keep the whole batch alive
+                    part.documents[entry.key] = Batch.concatenate([request.batch.select([position])])
+                outcomes.append(part.restate(outcome))
+        return outcomes
+
+    def update(self, request: protocol.UpdateRequest) -> list[Outcome]:
+        with self._lock:
+            part = self._part(request.scope)
+            return [part.restate(resolve_change(part.stored(each.key), each)) for each in request.changes]
+
+    def delete(self, request: protocol.DeleteRequest) -> int:
+        count = 0
+        with self._lock:
+            part = self._part(request.scope)
+            for deletion in request.deletions:
+                removed, tombstone = resolve_deletion(part.stored(deletion.key), deletion)
+                if removed:
+                    del part.documents[deletion.key]
+                if tombstone:
+                    part.tombstones[deletion.key] = tombstone
+                count += removed
+        return count
+
+    def search(self, request: protocol.SearchRequest) -> Candidates:
+        required_terms(request.filter.conditions)
+        readable = [
+            document
+            for document in self._documents(request.scope)
+            if len(document.chunks) and request.filter.admits(document.entries[0].access)
+        ]
+        if not readable:
+            return NO_CANDIDATES
+        batch = Batch.concatenate(sorted(readable, key=lambda document: document.entries[0].record.id))
+
+        scores = np.zeros((len(batch.chunks), 2))
+        if request.vector is not None:
+            cosines = (batch.vectors.astype(np.float64) @ request.vector.astype(np.float64)).clip(-1, 1)
+            scores[:, VECTOR] = np.floor(cosines * COSINE_UNIT + 0.5) / COSINE_UNIT
+        if request.text is not None:
+            analyzer = Analyzer(request.scope.collection.language)
+            scores[:, LEXICAL] = bm25(batch.postings(analyzer), *analyzer.query(request.text))
+
+        near = scores[:, VECTOR] >= (-1 if request.min_similarity is None else request.min_similarity)
+        ranks = np.zeros(scores.shape, np.int64)
+        found = []
+        for leg, eligible in ((VECTOR, near & request.by_vector), (LEXICAL, near & (scores[:, LEXICAL] > 0))):
+            order = np.argsort(-scores[:, leg], kind="stable")
+            best = order[eligible[order]][: request.depth]
+            ranks[best, leg] = np.arange(len(best)) + 1
+            found += best.tolist()
+        rows = list(dict.fromkeys(found))
+        passages = list(batch.passages())
+        return Candidates(scores[rows], ranks[rows], lambda chosen: [passages[rows[at]] for at in chosen])
+
+    def get(self, request: protocol.GetRequest) -> tuple[Entry, str] | None:
+        with self._lock:
+            document = self._part(request.scope).documents.get(request.key)
+        if document is None or not request.filter.admits(document.entries[0].access):
+            return None
+        return document.entries[0], document.content[0].as_py()
+
+    def scan(self, request: protocol.ScanRequest) -> Iterator[Entry]:
+        entries = (document.entries[0] for document in self._documents(request.scope))
+        return (entry for entry in entries if meets(entry.access, request.conditions))
+
+    def erase(self, request: protocol.Request) -> None:
+        with self._lock:
+            self._parts.pop((request.scope.context.tenant, request.scope.collection.name), None)
+
+    def close(self) -> None:
+        pass
+
+    def stored_vectors(self, request: protocol.VectorsRequest) -> NDArray[np.bool_]:
+        found = np.zeros(len(request.text_keys), bool)
+        if documents := self._documents(request.scope):
+            keys = np.concatenate([document.text_keys for document in documents])
+            vectors = np.concatenate([document.vectors for document in documents])
+            row_of = {key.tobytes(): row for row, key in enumerate(keys)}
+            rows = np.array([row_of.get(key.tobytes(), -1) for key in request.text_keys], np.int64)
+            found = rows >= 0
+            request.vectors[found] = vectors[rows[found]]
+        return found
+
+    def dump(self, request: protocol.Request) -> Iterator[Batch | list[Tombstone]]:
+        with self._lock:
+            part = self._part(request.scope)
+            documents = list(part.documents.values())
+            tombstones = [each for each in part.tombstones.values() if each.key not in part.documents]
+        if documents:
+            yield Batch.concatenate(documents)
+        if tombstones:
+            yield tombstones
+
+    def note(self, request: protocol.Request, key: bytes) -> str | None:
+        with self._lock:
+            return self._part(request.scope).notes.get(key)
+
+    def set_note(self, request: protocol.Request, key: bytes, text: str) -> None:
+        with self._lock:
+            self._part(request.scope).notes[key] = text
+
+    def _part(self, scope: protocol.Scope) -> _Part:
+        return self._parts[scope.context.tenant, scope.collection.name]
+
+    def _documents(self, scope: protocol.Scope) -> list[Batch]:
+        with self._lock:
+            return list(self._part(scope).documents.values())

@@ -1,0 +1,157 @@
+"""What the engine asks of a store.
+
+Each data call takes a request whose `scope` names one tenant's part of one collection, and touches
+nothing else. Requests may gain fields, so read them by name. A store is thread-safe, raises `StoreError`
+when it fails, and raises on a filter condition that it does not know.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple, Protocol, runtime_checkable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ragward.kernels.arrays import Float32s, Matrix, Table
+from ragward.model.access import AnyOf, Filter
+from ragward.model.context import CancellationToken, Context
+from ragward.model.results import VerifyReport
+from ragward.stores.ordering import AccessChange, Outcome, Stored
+from ragward.stores.records import Batch, Candidates, Collection, Entry, Tombstone
+
+
+class Scope(NamedTuple):
+    context: Context
+    collection: Collection
+    cancellation: CancellationToken
+
+
+class Request(NamedTuple):
+    scope: Scope
+
+
+class LookupRequest(NamedTuple):
+    scope: Scope
+    keys: list[bytes]
+
+
+class ReplaceRequest(NamedTuple):
+    scope: Scope
+    batch: Batch
+
+
+class UpdateRequest(NamedTuple):
+    scope: Scope
+    changes: list[AccessChange]  # with distinct keys
+
+
+class DeleteRequest(NamedTuple):
+    scope: Scope
+    deletions: list[Tombstone]  # with distinct keys
+
+
+class GetRequest(NamedTuple):
+    scope: Scope
+    key: bytes
+    filter: Filter
+
+
+class ScanRequest(NamedTuple):
+    scope: Scope
+    conditions: tuple[AnyOf, ...]
+
+
+class SearchRequest(NamedTuple):
+    """Each leg finds its best `depth` chunks among those that pass `filter` and `min_similarity`.
+
+    Ties break by document id, then chunk index.
+    """
+
+    scope: Scope
+    filter: Filter
+    depth: int
+    vector: Float32s | None  # of unit length; given for the vector leg, and with `min_similarity`
+    by_vector: bool  # whether the vector leg runs
+    text: str | None  # given if the lexical leg runs
+    min_similarity: float | None
+    exact: bool
+
+
+class VectorsRequest(NamedTuple):
+    scope: Scope
+    text_keys: Table
+    vectors: Matrix  # to fill in, a row for each key
+
+
+class KnowledgeStore(Protocol):
+    @property
+    def lexical(self) -> bool:
+        """Whether `search` has a lexical leg."""
+
+    def collection(self, name: str) -> Collection | None: ...
+
+    def ensure_collection(self, collection: Collection) -> Collection:
+        """Records the collection unless its name is taken, and returns the recorded one."""
+
+    def collections(self, context: Context) -> list[str]:
+        """Those in which the tenant has a document."""
+
+    def lookup(self, request: LookupRequest) -> list[Stored]:
+        """For each key its document, else its tombstone, else None."""
+
+    def replace(self, request: ReplaceRequest) -> list[Outcome]:
+        """Writes each document whole, as `resolve_write` decides."""
+
+    def update(self, request: UpdateRequest) -> list[Outcome]:
+        """Changes access, as `resolve_change` decides."""
+
+    def delete(self, request: DeleteRequest) -> int:
+        """Deletes as `resolve_deletion` decides, and returns how many documents went."""
+
+    def search(self, request: SearchRequest) -> Candidates: ...
+
+    def get(self, request: GetRequest) -> tuple[Entry, str] | None:
+        """A document and its content, if the filter admits it."""
+
+    def scan(self, request: ScanRequest) -> Iterator[Entry]:
+        """The documents that meet the conditions, whoever may read them, in any order."""
+
+    def erase(self, request: Request) -> None:
+        """Removes all of the tenant's part, tombstones included."""
+
+    def close(self) -> None: ...
+
+
+# The optional capabilities.
+
+
+@runtime_checkable
+class ReusesVectors(Protocol):
+    def stored_vectors(self, request: VectorsRequest) -> NDArray[np.bool_]:
+        """Fills in the vectors that the tenant's part holds for these texts, and says which."""
+
+
+@runtime_checkable
+class Compacts(Protocol):
+    def compact(self, request: Request) -> None:
+        """Wipes all that was deleted or replaced, or raises."""
+
+
+@runtime_checkable
+class Dumps(Protocol):
+    def dump(self, request: Request) -> Iterator[Batch | list[Tombstone]]:
+        """One snapshot in bounded pieces: every document, and the tombstones of those that are gone."""
+
+
+@runtime_checkable
+class KeepsNotes(Protocol):
+    """Small strings that an indexer keeps with the tenant's part. `erase` removes them."""
+
+    def note(self, request: Request, key: bytes) -> str | None: ...
+
+    def set_note(self, request: Request, key: bytes, text: str) -> None: ...
+
+
+@runtime_checkable
+class Verifies(Protocol):
+    def verify(self) -> VerifyReport:
+        """Checks all data of all tenants."""

@@ -1,0 +1,164 @@
+"""What a store holds, and hands back."""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from ragward.kernels.arrays import Int64s, Matrix, Scores, Table
+from ragward.kernels.chunking import BYTE_END, BYTE_START, OWNER
+from ragward.model.access import Access
+from ragward.model.document import Document
+from ragward.model.results import DocumentInfo
+from ragward.text.analyzer import Analyzer, Postings
+from ragward.text.column import buffers, from_strings, slices
+
+
+class Collection(NamedTuple):
+    """A collection's settings. All tenants share them, and they never change."""
+
+    name: str
+    embedder: str  # its identity
+    dimensions: int
+    language: str  # of the analyzer
+    recipe: dict[str, str] | None  # how to load the embedder, if it is a local model
+
+
+class Record(NamedTuple):
+    """The half of a document that `sequence` orders, less its text. No string holds a NUL."""
+
+    id: str
+    version: str
+    title: str
+    source: str
+    heading: str  # the title as the embedder and the lexical index see it
+    digest: str  # of the cleaned content
+    chunking: str  # the settings that cut it
+    pages: tuple[int, ...] | None
+    sequence: int | None
+
+
+class Entry(NamedTuple):
+    """A document's stored state."""
+
+    key: bytes  # `key_of(record.id)`
+    record: Record
+    access: Access
+
+    def to_info(self) -> DocumentInfo:
+        _, record, access = self
+        return DocumentInfo(
+            id=record.id,
+            version=record.version,
+            title=record.title,
+            source=record.source,
+            principals=list(access.principals),
+            metadata=json.loads(access.metadata),
+            sequence=record.sequence,
+            access_sequence=access.sequence,
+        )
+
+    def to_document(self, content: str) -> Document:
+        pages = None if self.record.pages is None else list(self.record.pages)
+        return Document(content=content, pages=pages, **vars(self.to_info()))
+
+
+class Tombstone(NamedTuple):
+    """A deletion. One with a sequence is kept for good, so that older writes stay dead."""
+
+    key: bytes
+    sequence: int | None
+    access_sequence: int | None = None
+
+
+class Passage(NamedTuple):
+    """A chunk, with all that a hit needs."""
+
+    record: Record
+    metadata: str
+    chunk_index: int
+    text: str
+    start: int
+    end: int
+    first_line: int
+    last_line: int
+
+
+class Candidates(NamedTuple):
+    """What the legs of a search found, from one snapshot. With one leg they are in its order.
+
+    Both arrays have a row for each candidate and a column for each leg: vector, then lexical.
+    """
+
+    scores: Scores  # in every leg that ran, whichever found the candidate; otherwise 0
+    ranks: Table  # from 1; 0 where the leg did not find it
+    passages: Callable[[list[int]], list[Passage]]  # reads those candidates
+
+
+NO_CANDIDATES = Candidates(np.empty((0, 2)), np.empty((0, 2), np.int64), lambda _: [])
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Whole documents with distinct ids, and their chunks in the same order."""
+
+    entries: list[Entry]
+    content: pa.Array  # cleaned
+    chunks: Table  # the columns of `kernels.chunking`; bytes count from the start of the document
+    text_keys: Table  # for each chunk, the key of what the embedder saw, as two int64
+    vectors: Matrix  # of unit length
+
+    def first_rows(self) -> Int64s:
+        """Where each document's chunks start, and where the last one's end."""
+        return np.searchsorted(self.chunks[:, OWNER], np.arange(len(self.entries) + 1))
+
+    def spans(self) -> tuple[Int64s, Int64s]:
+        """Where each chunk starts and stops in `buffers(content)[0]`."""
+        origins = buffers(self.content)[1][self.chunks[:, OWNER]]
+        return origins + self.chunks[:, BYTE_START], origins + self.chunks[:, BYTE_END]
+
+    def postings(self, analyzer: Analyzer) -> Postings:
+        headings = from_strings([entry.record.heading for entry in self.entries])
+        owners = np.ascontiguousarray(self.chunks[:, OWNER])
+        return analyzer.postings(buffers(self.content)[0], *self.spans(), headings, owners)
+
+    def passages(self) -> Iterator[Passage]:
+        texts = slices(buffers(self.content)[0], *self.spans()).to_pylist()
+        first_rows = self.first_rows().tolist()
+        for row, (owner, _, _, *position) in enumerate(self.chunks.tolist()):
+            _, record, access = self.entries[owner]
+            yield Passage(record, access.metadata, row - first_rows[owner], texts[row], *position)
+
+    def select(self, documents: Sequence[int]) -> "Batch":
+        """The documents at these ascending positions. A run of them shares this batch's text and vectors."""
+        if len(documents) == len(self.entries):
+            return self
+        rows: slice | Int64s
+        if len(documents) and documents[-1] - documents[0] + 1 == len(documents):
+            rows = slice(*np.searchsorted(self.chunks[:, OWNER], [documents[0], documents[-1] + 1]))
+            content = self.content.slice(documents[0], len(documents))
+        else:
+            rows = np.flatnonzero(np.isin(self.chunks[:, OWNER], documents))
+            data, offsets = buffers(self.content)
+            chosen = np.array(documents, np.int64)
+            content = slices(data, offsets[chosen], offsets[chosen + 1])
+        chunks = self.chunks[rows].copy()
+        chunks[:, OWNER] = np.searchsorted(documents, chunks[:, OWNER])
+        entries = [self.entries[document] for document in documents]
+        return Batch(entries, content, chunks, self.text_keys[rows], self.vectors[rows])
+
+    @staticmethod
+    def concatenate(batches: Sequence["Batch"]) -> "Batch":
+        chunks = np.concatenate([batch.chunks for batch in batches])
+        earlier = np.cumsum([0, *(len(batch.entries) for batch in batches[:-1])])
+        chunks[:, OWNER] += np.repeat(earlier, [len(batch.chunks) for batch in batches])
+        return Batch(
+            [entry for batch in batches for entry in batch.entries],
+            pa.concat_arrays([batch.content for batch in batches]),
+            chunks,
+            np.concatenate([batch.text_keys for batch in batches]),
+            np.concatenate([batch.vectors for batch in batches]),
+        )
