@@ -1,12 +1,9 @@
 #include "scan.h"
 
 #if defined(__x86_64__)
-
-/* The tests define AVX512 and emulate the intrinsics, to run this file on any x86 machine. */
-#ifndef AVX512
 #include <immintrin.h>
+
 #define AVX512 __attribute__((target("avx512f,avx512bw")))
-#endif
 
 /* The table entries of one code byte of 64 rows. */
 AVX512 static inline __m512i look_up(const uint8_t *codes, const uint8_t *tables) {

@@ -186,7 +186,7 @@ def _emit_view(context: Any, builder: Any, signature: Any, address: Any, size: A
 @_compiled_as(lambda _, __, element: types.Array(element.dtype, 1, "C"), _emit_view)
 def view(address: int, size: int, element: type[Element]) -> NDArray[Element]:
     """The `size` bytes at `address` as an array. The caller keeps that memory alive."""
-    return np.frombuffer((ctypes.c_char * int(size)).from_address(int(address)), element)
+    return np.frombuffer(memoryview((ctypes.c_char * int(size)).from_address(int(address))), element)
 
 
 def _emit_copy(context: Any, builder: Any, _: Any, *arguments: Any) -> Any:

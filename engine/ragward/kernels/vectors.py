@@ -32,7 +32,8 @@ def rotation_for(dimensions: int) -> Table:
     padded = -(-dimensions // LANES) * LANES
     lots = np.frombuffer(shake_256(b"ragward rotation").digest(8 * _ROUNDS * padded), "<i8")
     lots = lots.reshape(_ROUNDS, padded)
-    return np.argsort(lots, axis=1, kind="stable") * 2 + (lots & 1)
+    rotation: Table = np.argsort(lots, axis=1, kind="stable") * 2 + (lots & 1)
+    return rotation
 
 
 @summing_helper

@@ -1,0 +1,101 @@
+"""Normalising, rotating and encoding against dense linear algebra, and the error bound against its claim."""
+
+import numba
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+
+from ragward.kernels.scan import fill_tables, scan_blocks
+from ragward.kernels.vectors import encode, normalise, rotate, rotation_for
+
+
+def rotation_matrix(dimensions):
+    rotation = rotation_for(dimensions)
+    padded = rotation.shape[1]
+    hadamard = np.ones((1, 1))
+    for _ in range(6):
+        hadamard = np.kron([[1, 1], [1, -1]], hadamard)
+    matrix = np.eye(padded)
+    for origins in rotation:
+        shuffled = matrix[origins >> 1] * (1 - 2 * (origins & 1))[:, None]
+        matrix = np.kron(hadamard / 8, np.eye(padded // 64)) @ shuffled
+    return matrix[:, :dimensions]
+
+
+def unit(vectors):
+    return (vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)).astype(np.float32)
+
+
+def encoded(vectors):
+    rotation = rotation_for(vectors.shape[1])
+    padded, blocks = rotation.shape[1], -(-len(vectors) // 64)
+    centres = np.zeros((2, padded), np.float32)
+    codes, factors = np.zeros(blocks * 8 * padded, np.uint8), np.zeros(blocks * 128, np.float32)
+    encode(vectors, rotation, centres, codes, factors, np.empty((2, 64 * padded), np.float32))
+    return centres, codes, factors
+
+
+@numba.njit
+def bound(rotation, query, rotated, centre, tables, line, codes, factors, mask, bounds, peaks):
+    rotate(rotation, query, rotated)
+    fill_tables(rotated, centre, tables, line)
+    scan_blocks(codes, factors, mask, tables, line, bounds, peaks)
+
+
+def bounds_of(query, centres, codes, factors):
+    padded, blocks = centres.shape[1], len(factors) // 128
+    line = np.array([0, 0, query @ centres[0, : len(query)]], np.float32)
+    bounds, peaks = np.empty(64 * blocks, np.float32), np.empty(blocks, np.float32)
+    scratch = np.empty(padded, np.float32), centres[1], np.empty(4 * padded, np.uint8), line
+    rotation, query = rotation_for(len(query)), np.pad(query, (0, padded - len(query)))
+    bound(rotation, query, *scratch, codes, factors, np.full(blocks, -1), bounds, peaks)
+    return bounds
+
+
+@given(arrays(np.float32, st.tuples(st.integers(0, 4), st.integers(1, 70))))
+def test_rows_become_unit_or_are_counted_as_unusable(vectors):
+    usable = np.isfinite(vectors).all(axis=1) & (vectors != 0).any(axis=1)
+    result = np.full_like(vectors, 7)
+    assert normalise(vectors, result) == np.count_nonzero(~usable)
+    assert not result[~usable].any()
+    np.testing.assert_allclose(result[usable], unit(vectors[usable].astype(float)), atol=1e-7)
+
+
+@pytest.mark.parametrize(("rows", "dimensions"), [(1, 1), (64, 64), (65, 3), (130, 384), (70, 1000)])
+def test_codes_and_factors_follow_their_definition(rows, dimensions):
+    vectors = unit(np.random.default_rng(rows).normal(0.3, 1, (rows, dimensions)))
+    matrix = rotation_matrix(dimensions)
+    np.testing.assert_allclose(matrix.T @ matrix, np.eye(dimensions), atol=1e-12)
+    centres, codes, factors = encoded(vectors)
+
+    centre = vectors.mean(axis=0, dtype=float)
+    rotated = (vectors - centre) @ matrix.T
+    np.testing.assert_allclose(centres[0, :dimensions], centre, atol=1e-6)
+    np.testing.assert_allclose(centres[1], matrix @ centre, atol=1e-6)
+    by_row = codes.reshape(-1, len(matrix) // 8, 32, 2).transpose(0, 3, 2, 1).reshape(-1, len(matrix) // 8)
+    bits = np.unpackbits(by_row[:rows], axis=1, bitorder="little")
+    assert (bits == (rotated > 0))[abs(rotated) > 1e-6].all()
+    scales, offsets = factors.reshape(-1, 2, 64).transpose(1, 0, 2).reshape(2, -1)[:, :rows]
+    projections = abs(rotated).sum(axis=1) / np.sqrt(len(matrix))
+    np.testing.assert_allclose(scales * projections, (rotated**2).sum(axis=1), atol=1e-5)
+    np.testing.assert_allclose(offsets, (vectors - centre) @ centre, atol=1e-5)
+
+
+SHAPES = {
+    "isotropic": lambda random, shape: random.normal(size=shape),
+    "off centre": lambda random, shape: random.normal(3, 1, shape),
+    "a few strong dimensions": lambda random, shape: random.normal(size=shape) / (1 + np.arange(shape[1])),
+    "sparse": lambda random, shape: (random.random(shape) < 3 / shape[1]) + random.normal(0, 1e-3, shape),
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("dimensions", [8, 64, 384, 1000, 1536, 5000])
+def test_a_bound_rarely_falls_below_the_cosine_and_is_not_slack(dimensions, shape):
+    queries, vectors = np.split(unit(SHAPES[shape](np.random.default_rng(7), (680, dimensions))), [40])
+    index = encoded(vectors)
+    excess = np.array([bounds_of(query, *index) - vectors @ query for query in queries])
+    assert (excess < 0).mean() < 0.01
+    assert excess.mean() < 2.2 / np.sqrt(max(dimensions, 64))
