@@ -1,0 +1,77 @@
+"""Ragward, through its public calls alone. Every search builds its hits and its context."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from corpus.workload import ROLES, Workload
+
+import ragward as rw
+from benches.cases import TOP_K, Query, Scope
+
+COLLECTION = "bench"
+
+
+class LookupEmbedder:
+    """An ordinary embedder whose vectors are ready."""
+
+    identity = "ready vectors"
+
+    def __init__(self, texts: Iterable[str], vectors: np.ndarray) -> None:
+        self.dimensions = vectors.shape[1]
+        self._rows = {text: row for row, text in enumerate(texts)}
+        self._vectors = vectors
+
+    @classmethod
+    def of(cls, workload: Workload) -> "LookupEmbedder":
+        texts = workload.passages["text"].to_pylist() + workload.queries
+        return cls(texts, np.concatenate([workload.vectors, workload.query_vectors]))
+
+    def embed(self, texts: list[str], purpose: str) -> np.ndarray:
+        return self._vectors.take([self._rows[text] for text in texts], axis=0)
+
+
+def as_arrow(passages: pa.Table) -> pa.Table:
+    """One document for each passage, with its row number as the id."""
+    return pa.table(
+        {
+            "id": passages["row"].cast(pa.string()),
+            "content": passages["text"],
+            "principals": passages["roles"],
+            "metadata": passages.select(["category"]).to_struct_array(),
+        }
+    )
+
+
+def as_documents(table: pa.Table) -> list[rw.Document]:
+    return [rw.Document(**fields) for fields in table.to_pylist()]
+
+
+def ingest(folder: Path, embedder, documents_by_tenant: dict) -> None:
+    with rw.connect(folder, embedder=embedder) as rag:
+        for tenant, documents in documents_by_tenant.items():
+            with rw.context(tenant=tenant):
+                report = rag.index(COLLECTION, documents)
+            assert report.indexed == report.chunks == len(documents), report
+
+
+def warm_up(folder: Path, embedder, documents: pa.Table) -> None:
+    """Loads the compiled kernels, which no measurement should include."""
+    with rw.connect(folder, embedder=embedder) as rag, rw.context(tenant="warm"):
+        rag.index(COLLECTION, documents)
+        rag.search(COLLECTION, documents["content"][0].as_py(), principals=ROLES)
+
+
+def searcher(rag: rw.Rag, mode: str, scope: Scope):
+    principals = list(scope.roles or ROLES)
+    where = {"category": scope.category} if scope.category else None
+
+    def search(query: Query) -> list[int]:
+        with rw.context(tenant=scope.tenant):
+            result = rag.search(
+                COLLECTION, query.text, principals=principals, where=where, top_k=TOP_K, mode=mode
+            )
+        return [int(hit.document_id) for hit in result.hits]
+
+    return search

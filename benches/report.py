@@ -1,0 +1,95 @@
+"""Measurements, their targets, and the Markdown that shows them."""
+
+import os
+import platform
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+
+MIN_RECALL = 0.99
+
+
+@dataclass(frozen=True)
+class Timing:
+    seconds: float
+    recall: float | None = None
+    note: str = ""
+
+    def __str__(self) -> str:
+        text = f"{digits(self.seconds)} s" if self.seconds >= 1 else f"{digits(self.seconds * 1000)} ms"
+        note = self.note if self.recall is None else f"recall {self.recall:.3f}"
+        return f"{text} ({note})" if note else text
+
+
+@dataclass(frozen=True)
+class Row:
+    """Ragward against something else, with at most one target.
+
+    `faster` is the least speed-up wanted. `at_most` and `at_least` bound Ragward's time as a multiple of
+    the other. A vector row with a target also needs its recall.
+    """
+
+    work: str
+    ours: Timing
+    against: str
+    theirs: Timing
+    faster: float | None = None
+    at_most: float | None = None
+    at_least: float | None = None
+
+    @property
+    def is_speedup(self) -> bool:
+        return self.at_most is None and self.at_least is None
+
+    @property
+    def ratio(self) -> float:
+        cost = self.ours.seconds / self.theirs.seconds
+        return 1 / cost if self.is_speedup else cost
+
+    @property
+    def target(self) -> float | None:
+        return self.faster or self.at_most or self.at_least
+
+    @property
+    def met(self) -> bool | None:
+        if self.target is None:
+            return None
+        accurate = self.ours.recall is None or self.ours.recall >= MIN_RECALL
+        return accurate and (self.ratio <= self.target if self.at_most else self.ratio >= self.target)
+
+    def cells(self) -> list[str]:
+        ratio = f"{digits(self.ratio)}× {'as fast' if self.is_speedup else 'the time'}"
+        target = f"{'≤' if self.at_most else '≥'} {self.target:g}×" if self.target else ""
+        return [self.work, str(self.ours), self.against, str(self.theirs), ratio, target, verdict(self.met)]
+
+
+def verdict(met: bool | None) -> str:
+    return {True: "met", False: "**short**", None: ""}[met]
+
+
+def digits(value: float) -> str:
+    """Three significant digits, never with an exponent."""
+    return f"{value:,.0f}" if value >= 100 else f"{value:#.3g}".rstrip(".")
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in [header, ["---"] * len(header), *rows])
+
+
+def comparison(rows: Iterable[Row]) -> str:
+    return table(
+        ["Work", "Ragward", "Against", "Its time", "Ratio", "Target", "Result"], map(Row.cells, rows)
+    )
+
+
+def machine(packages: Iterable[str] = ()) -> str:
+    info = Path("/proc/cpuinfo")
+    model = info.exists() and re.search(r"model name\s*: (.*)", info.read_text())
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 2**30
+    versions = ", ".join(f"{name} {version(name)}" for name in ("ragward", "numpy", "numba", *packages))
+    return (
+        f"Hardware: {os.cpu_count()} cores of {model[1] if model else platform.machine()}, {memory:.0f} GiB, "
+        f"{platform.system()}. Versions: Python {platform.python_version()}, {versions}."
+    )

@@ -1,0 +1,114 @@
+"""With the default model: indexing from connecting to closing, and a search from a new process.
+
+The plain loop embeds the same chunks with the float32 file on all cores, in padded batches of 64, and
+stores nothing. Both sides load their model inside the timing. Time in the model is the time for which
+at least one `embed` call was running.
+"""
+
+import random
+import subprocess
+import sys
+import sysconfig
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from corpus.vectors import MODEL, load_model, mean_pooled
+from huggingface_hub import hf_hub_download
+
+import ragward as rw
+from benches.report import Row, Timing
+from benches.run import Run
+from benches.timing import ROUNDS, median_seconds, seconds_of
+from ragward.embedders.onnx import OnnxEmbedder
+
+BATCH = 64
+QUESTION = "how do I run a subprocess with a timeout"
+BARE_SCRIPT = """
+import sys
+import huggingface_hub, numba, numpy, onnxruntime, pyarrow, rich, Stemmer, tokenizers, typer
+tokenizer = tokenizers.Tokenizer.from_file(sys.argv[1])
+tokenizer.no_padding()
+ids = numpy.array([tokenizer.encode(sys.argv[3]).ids])
+feed = {"input_ids": ids, "attention_mask": numpy.ones_like(ids), "token_type_ids": numpy.zeros_like(ids)}
+onnxruntime.InferenceSession(sys.argv[2]).run(None, feed)[0].mean(axis=1)
+"""
+
+
+class WatchedEmbedder(OnnxEmbedder):
+    def __init__(self) -> None:
+        super().__init__()
+        self.texts: list[str] = []
+        self._calls: list[tuple[float, float]] = []
+
+    def embed(self, texts, purpose):
+        start = time.perf_counter()
+        vectors = super().embed(texts, purpose)
+        self._calls.append((start, time.perf_counter()))
+        self.texts += texts
+        return vectors
+
+    def busy_seconds(self) -> float:
+        total = covered = 0.0
+        for start, end in sorted(self._calls):
+            total += max(end - max(start, covered), 0)
+            covered = max(covered, end)
+        return total
+
+
+def measure(run: Run) -> Iterator[Row]:
+    documents = _sample(run.recipe.manuals(), 500_000 if run.is_full_size else 25_000)
+    _index(
+        run.scratch / "warm-model", OnnxEmbedder(), [rw.Document("0", QUESTION * 99, principals=[rw.TENANT])]
+    )
+    load_model()  # downloads it
+
+    store, embedder = run.scratch / "model", WatchedEmbedder()
+    whole = seconds_of(lambda: _index(store, embedder, documents))
+    plain = seconds_of(lambda: _plain_loop(embedder.texts))
+    mine, theirs = (
+        Timing(total, note=f"{len(embedder.texts) / total:.0f} chunks/s") for total in (whole, plain)
+    )
+    yield Row(f"Indexing {len(embedder.texts):,} chunks", mine, "plain float32 loop", theirs, faster=2.5)
+    yield Row(
+        "Time in the model", Timing(embedder.busy_seconds()), "all of indexing", Timing(whole), at_least=0.9
+    )
+    yield _one_off_search(store, ROUNDS if run.is_full_size else 1)
+
+
+def _sample(texts: list[str], characters: int) -> list[rw.Document]:
+    documents = []
+    for number, text in enumerate(random.Random(0).sample(texts, len(texts))):
+        if characters > 0:
+            documents.append(rw.Document(str(number), text[:characters], principals=[rw.TENANT]))
+            characters -= len(text)
+    return documents
+
+
+def _index(store: Path, embedder: OnnxEmbedder, documents: list[rw.Document]) -> None:
+    with rw.connect(store, embedder=embedder) as rag, rw.context(tenant="default"):
+        rag.index("default", documents)
+
+
+def _plain_loop(texts: list[str]) -> None:
+    session, tokenizer = load_model()
+    tokenizer.enable_padding()
+    for start in range(0, len(texts), BATCH):
+        batch = tokenizer.encode_batch(texts[start : start + BATCH])
+        mean_pooled(
+            session, np.array([row.ids for row in batch]), np.array([row.attention_mask for row in batch])
+        )
+
+
+def _one_off_search(store: Path, rounds: int) -> Row:
+    files = [hf_hub_download(MODEL, name) for name in ("tokenizer.json", "onnx/model_quantized.onnx")]
+    command = [Path(sysconfig.get_path("scripts"), "ragward"), "search", QUESTION, "--store", store]
+    script = [sys.executable, "-c", BARE_SCRIPT, *files, QUESTION]
+    works = {
+        "command": lambda: subprocess.run(command, check=True, stdout=subprocess.DEVNULL),
+        "script": lambda: subprocess.run(script, check=True),
+    }
+    median_seconds(works, 1)
+    mine, bare = map(Timing, median_seconds(works, rounds).values())
+    return Row("A one-off `ragward search`", mine, "imports and one embedding", bare, at_most=1.5)

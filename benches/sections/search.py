@@ -1,0 +1,55 @@
+"""Search, top 10: the median of queries that don't repeat.
+
+Ragward builds its hits and its escaped context; Qdrant Edge, LanceDB and tantivy return the stored text;
+FAISS and NumPy return ids alone and are given their filter ready-made. Each peer has an index of the large
+tenant alone. Qdrant Edge and LanceDB search with ef 256 over int8 vectors, and FAISS with ef 512.
+"""
+
+from collections.abc import Iterator
+from contextlib import closing
+
+import ragward as rw
+from benches import ours
+from benches.cases import ALL_ROLES, THREE_ROLES, one_category, small_tenant
+from benches.peers import built, faiss_hnsw, lance, numpy_scan, qdrant, tantivy_bm25
+from benches.report import Row, Timing
+from benches.run import Run
+from benches.timing import race
+
+QUERIES = 300
+FAISS, LANCE, NUMPY, TANTIVY, QDRANT = "FAISS HNSW", "LanceDB", "NumPy scan", "tantivy", "Qdrant Edge"
+
+
+def measure(run: Run) -> Iterator[Row]:
+    workload = run.workload
+    narrow, small = one_category(workload), small_tenant(workload)
+    # The speed-up wanted over each peer. NumPy comes last, since its threads spin on after it returns.
+    contests = [
+        ("vector", ALL_ROLES, {FAISS: 2, QDRANT: 8, LANCE: None, NUMPY: 5}),
+        ("vector", THREE_ROLES, {FAISS: 2, QDRANT: 8, LANCE: None, NUMPY: 5}),
+        ("vector", narrow, {FAISS: 2, QDRANT: None, LANCE: None, NUMPY: None}),
+        ("hybrid", ALL_ROLES, {QDRANT: 7, LANCE: 25}),
+        ("hybrid", THREE_ROLES, {QDRANT: 7, LANCE: 25}),
+        ("hybrid", small, {QDRANT: 1, LANCE: None}),
+        ("lexical", ALL_ROLES, {TANTIVY: None}),
+        ("lexical", THREE_ROLES, {TANTIVY: 3}),
+    ]
+    peers = {
+        FAISS: faiss_hnsw.Faiss(built(workload, "faiss", faiss_hnsw.build)[0], workload),
+        LANCE: lance.Lance(built(workload, "lancedb", lance.build)[0]),
+        NUMPY: numpy_scan.NumpyScan(workload),
+        QDRANT: qdrant.Qdrant(built(workload, "qdrant", qdrant.build)[0]),
+        TANTIVY: tantivy_bm25.Tantivy(built(workload, "tantivy", tantivy_bm25.build)[0]),
+    }
+    with closing(peers[QDRANT]), rw.connect(run.store, embedder=run.embedder) as rag:
+        for mode, scope, targets in contests:
+            searches = {"Ragward": ours.searcher(rag, mode, scope)}
+            searches |= {name: getattr(peers[name], mode)(scope) for name in targets}
+            readable = scope.readable(workload)
+            allowed, timings = set(readable.tolist()), {}
+            for name, trial in race(searches, run.queries(QUERIES)).items():
+                assert all(map(allowed.issuperset, trial.answers)), f"{name} ignored its filter"
+                timings[name] = run.with_recall(trial, scope) if mode == "vector" else Timing(trial.median)
+            work = f"{mode.capitalize()}, {scope.name} ({len(readable):,} rows)"
+            for name, target in targets.items():
+                yield Row(work, timings["Ragward"], name, timings[name], faster=target)
