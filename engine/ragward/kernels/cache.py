@@ -19,9 +19,20 @@ import platformdirs
 from numba.core import serialize
 from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
+from numba.core.compiler_lock import global_compiler_lock
 
 _PACKAGE = Path(__file__).parent
 _DIGEST_BYTES = 32
+
+# Read on import: an upgrade under a running process must not file its old code under the new sources.
+_SOURCE_DIGEST = sha256(b"".join(path.read_bytes() for path in sorted(_PACKAGE.glob("*.py")))).digest()
+
+# A child forked while another thread loads or compiles a kernel would wait for this lock for ever.
+os.register_at_fork(
+    before=global_compiler_lock.acquire,
+    after_in_parent=global_compiler_lock.release,
+    after_in_child=global_compiler_lock.release,
+)
 
 
 @cache
@@ -32,11 +43,6 @@ def _folders() -> list[Path]:
     with suppress(RuntimeError):  # no home folder
         folders.append(platformdirs.user_cache_path("ragward"))
     return [folder for folder in folders if folder.is_absolute()]
-
-
-@cache
-def _source_digest() -> bytes:
-    return sha256(b"".join(path.read_bytes() for path in sorted(_PACKAGE.glob("*.py")))).digest()
 
 
 class CompiledCodeCache(NullCache):  # type: ignore[misc]
@@ -56,7 +62,7 @@ class CompiledCodeCache(NullCache):  # type: ignore[misc]
             with suppress(OSError):
                 stored = path.read_bytes()
                 code = stored[_DIGEST_BYTES:]
-                if stored[:_DIGEST_BYTES] == sha256(_source_digest() + code).digest():
+                if stored[:_DIGEST_BYTES] == sha256(_SOURCE_DIGEST + code).digest():
                     return CompileResult._rebuild(context, *pickle.loads(code))
         self._on_miss()
         return None
@@ -64,9 +70,12 @@ class CompiledCodeCache(NullCache):  # type: ignore[misc]
     def save_overload(self, signature: Any, compiled: Any) -> None:
         code = serialize.dumps(compiled._reduce())
         for path in self._paths(compiled.codegen):
+            draft = path.with_suffix(f".{os.getpid()}")
             with suppress(OSError):
                 path.parent.mkdir(parents=True, exist_ok=True)
-                draft = path.with_suffix(f".{os.getpid()}")
-                draft.write_bytes(sha256(_source_digest() + code).digest() + code)
-                draft.replace(path)
+                try:
+                    draft.write_bytes(sha256(_SOURCE_DIGEST + code).digest() + code)
+                    draft.replace(path)
+                finally:
+                    draft.unlink(missing_ok=True)
                 return

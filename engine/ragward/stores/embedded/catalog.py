@@ -7,25 +7,31 @@ that is older than its parent, is noticed just as a changed byte is.
 import os
 import sqlite3
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
-from functools import partial
+from collections.abc import Callable, Mapping
+from contextlib import closing, suppress
 from hashlib import sha256
 from pathlib import Path
+from typing import TypeVar
 
 from ragward.model.errors import StoreError
 from ragward.stores.embedded.connections import ConnectionPool
 from ragward.stores.embedded.disk import Disk
 from ragward.stores.embedded.format import CATALOG_MAGIC, FORMAT_VERSION, check_version, damaged
 
+Result = TypeVar("Result")
+
 BUSY_SECONDS = 60.0
-_READERS = 4
+_READERS = 8
+_FORMAT = "format"  # a record that tells a newer format from a damaged header
 _SETTINGS = """
     PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = ON; PRAGMA cell_size_check = ON;
     PRAGMA wal_autocheckpoint = 16; PRAGMA journal_size_limit = 65536; PRAGMA cache_size = 128;
 """
 _FAILURES = (sqlite3.Error, UnicodeDecodeError)  # SQLite's messages quote a damaged schema
-_SIGNS_OF_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
+_SIGNS_OF_DAMAGE = (
+    *(sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR),
+    *(sqlite3.SQLITE_CONSTRAINT, sqlite3.SQLITE_TOOBIG),
+)
 
 
 def stamp_of(key: str, body: bytes) -> int:
@@ -56,7 +62,8 @@ class Records:
         return found[1]
 
     def keys(self) -> list[str]:
-        return [str(key) for (key,) in self._connection.execute("SELECT key FROM records NOT INDEXED")]
+        rows = self._connection.execute("SELECT CAST(key AS BLOB) FROM records NOT INDEXED").fetchall()
+        return [(key or b"").decode(errors="replace") for (key,) in rows]
 
     def check_structure(self) -> None:
         (verdict,) = self._connection.execute("PRAGMA integrity_check(1)").fetchone()
@@ -67,64 +74,63 @@ class Records:
 class Catalog:
     def __init__(self, path: Path, disk: Disk) -> None:
         self.path, self._disk = path, disk
-        self._read_only = path.exists() and not all(os.access(each, os.W_OK) for each in (path, path.parent))
+        self._log = path.with_name(f"{path.name}-wal")
+        self._readers, self._writer = ConnectionPool(_READERS), ConnectionPool(1)
+        self._read_only = False
         self._opened_at: object = None
-        self._readers = ConnectionPool(_READERS, partial(_connect, path, self._read_only))
-        self._writer = ConnectionPool(1, partial(_connect, path, self._read_only))
 
     def create(self, records: Mapping[str, bytes]) -> None:
-        """The file appears whole or not at all. The caller holds the folder's lock."""
+        """The file appears whole or not at all. The caller holds the folder's lock, and syncs the folder."""
         with closing(sqlite3.connect(":memory:", isolation_level=None)) as connection:
             connection.executescript(f"""
                 PRAGMA application_id = {CATALOG_MAGIC}; PRAGMA user_version = {FORMAT_VERSION};
                 CREATE TABLE records (key TEXT PRIMARY KEY, checksum INTEGER, body BLOB);
             """)
-            _apply(connection, records)
+            _apply(connection, {_FORMAT: b"%d" % FORMAT_VERSION, **records})
             image = bytearray(connection.serialize())
         image[18:20] = 2, 2  # the header's mark of WAL mode, which a database in memory cannot take
         draft = self.path.with_suffix(".new")
         self._disk.write(draft, [memoryview(image)])
         self._disk.sync(draft)
         self._disk.rename(draft, self.path)
-        self._disk.sync(self.path.parent)
 
     def stamp(self, key: str) -> int | None:
         """A record's stamp, unchecked. Each query asks this to learn of newer commits."""
-        if self._read_only:
-            self._reopen_if_written()
-        try:
-            connection = self._readers.take()
-            try:
-                rows = connection.execute("SELECT checksum FROM records WHERE key = ?", (key,)).fetchall()
-            finally:
-                self._readers.give_back(connection)
-        except _FAILURES as error:
-            raise self._translated(error) from error
+        rows = self._query(
+            lambda connection: connection.execute(
+                "SELECT checksum FROM records WHERE key = ?", (key,)
+            ).fetchall()
+        )
         return rows[0][0] if rows else None
 
-    @contextmanager
-    def reading(self) -> Iterator[Records]:
-        """Holds one of a few connections, so do not read the catalog again inside it."""
-        if self._read_only:
-            self._reopen_if_written()
-        with self._connection(self._readers) as connection:
+    def read(self, work: Callable[[Records], Result]) -> Result:
+        """Calls `work`, perhaps more than once, in one transaction. It must not use the catalog otherwise."""
+
+        def transaction(connection: sqlite3.Connection) -> Result:
             connection.execute("BEGIN")
-            yield Records(self.path, connection)
+            result = work(Records(self.path, connection))
             connection.execute("ROLLBACK")
+            return result
+
+        return self._query(transaction)
 
     def commit(self, changes: Mapping[str, bytes | None], drop_under: list[str]) -> None:
         """In one transaction, drops the records below these keys, then writes or removes the others."""
-        with self._connection(self._writer) as connection:
+
+        def transaction(connection: sqlite3.Connection) -> None:
             connection.execute("BEGIN IMMEDIATE")
             ranges = [(f"{key}/", f"{key}0") for key in drop_under]  # "0" follows "/"
             connection.executemany("DELETE FROM records WHERE key > ? AND key < ?", ranges)
             _apply(connection, changes)
             self._disk.commit(connection)
 
+        self._use(self._writer, transaction)
+
     def wipe(self) -> None:
         """Leaves nothing of removed records in free space or in the log."""
-        with self._connection(self._writer) as connection:
-            connection.execute("VACUUM")
+
+        def rewrite(connection: sqlite3.Connection) -> None:
+            connection.execute("VACUUM")  # `secure_delete` misses copies that splitting a page leaves
             deadline = time.monotonic() + BUSY_SECONDS
             # SQLite waits for readers and writers, but gives up at once if another checkpoint is running.
             while connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
@@ -132,59 +138,82 @@ class Catalog:
                     message = f"could not empty the log of {self.path}, which is being read; try again"
                     raise StoreError(message, retryable=True)
                 time.sleep(0.01)
+            self._sync_log()
+
+        self._use(self._writer, rewrite)
 
     def close(self) -> None:
         self._readers.close()
         self._writer.close()
 
-    @contextmanager
-    def _connection(self, pool: ConnectionPool) -> Iterator[sqlite3.Connection]:
+    def _use(self, pool: ConnectionPool, work: Callable[[sqlite3.Connection], Result]) -> Result:
         try:
-            connection = pool.take()
-            try:
-                yield connection
-            except BaseException:
-                pool.discard(connection)
-                raise
-            pool.give_back(connection)
+            return pool.use(self._connect, work)
         except _FAILURES as error:
-            raise self._translated(error) from error
+            code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF
+            if code in _SIGNS_OF_DAMAGE:
+                raise damaged(self.path, str(error)) from error
+            retryable = code not in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_PERM)
+            raise StoreError(f"could not use {self.path}: {error}", retryable=retryable) from error
 
-    def _reopen_if_written(self) -> None:
-        """A connection that took the file for immutable would never see another user's commits."""
+    def _query(self, work: Callable[[sqlite3.Connection], Result]) -> Result:
+        """A reader that may not write takes no lock while there is no log, so it watches for writers."""
+        while True:
+            state = self._state() if self._read_only else None
+            if state != self._opened_at:
+                self._readers.close()
+                self._opened_at = state
+            try:
+                return self._use(self._readers, work)
+            except StoreError:
+                if not self._read_only or self._state() == state:
+                    raise
+
+    def _state(self) -> object:
         status = self.path.stat()
-        state = (status.st_mtime_ns, status.st_size, _log_of(self.path).exists())
-        if state != self._opened_at:
-            self._readers.close()
-            self._opened_at = state
+        return status.st_mtime_ns, status.st_size, self._log.exists(), self.path.parent.stat().st_mtime_ns
 
-    def _translated(self, error: Exception) -> StoreError:
-        code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF
-        if code in _SIGNS_OF_DAMAGE:
-            return damaged(self.path, str(error))
-        retryable = code not in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_PERM)
-        return StoreError(f"could not use {self.path}: {error}", retryable=retryable)
+    def _connect(self) -> sqlite3.Connection:
+        if not all(os.access(path, os.W_OK, effective_ids=True) for path in (self.path, self.path.parent)):
+            self._read_only = self.path.exists()
+        # Without a log there is no writer, and without the right to create one SQLite needs to be told so.
+        mode = "mode=rw" if not self._read_only else "mode=ro" if self._log.exists() else "immutable=1"
+        connection = sqlite3.connect(
+            f"{self.path.as_uri()}?{mode}",
+            BUSY_SECONDS,
+            isolation_level=None,
+            check_same_thread=False,
+            uri=True,
+        )
+        try:
+            _check_format(self.path, connection)
+            connection.executescript(_SETTINGS)
+            if not self._read_only:
+                self._sync_log()  # opening may have recovered a commit whose writer died before syncing it
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+    def _sync_log(self) -> None:
+        """Safe for the log alone: closing a descriptor of SQLite's other files would drop its locks."""
+        with suppress(FileNotFoundError):
+            self._disk.sync(self._log)
 
 
-def _log_of(path: Path) -> Path:
-    return path.with_name(f"{path.name}-wal")
+def _check_format(path: Path, connection: sqlite3.Connection) -> None:
+    if connection.execute("PRAGMA application_id").fetchone()[0] != CATALOG_MAGIC:
+        raise damaged(path, "it is not a Ragward catalog")
+    (version,) = connection.execute("PRAGMA user_version").fetchone()
+    if version > FORMAT_VERSION and _recorded_format(path, connection) == b"%d" % FORMAT_VERSION:
+        raise damaged(path, f"its header names a newer format, {version}, than its records have")
+    check_version(path, version)
 
 
-def _connect(path: Path, read_only: bool) -> sqlite3.Connection:
-    # Without a log there is no writer, and without the right to create one SQLite needs to be told so.
-    mode = "mode=rw" if not read_only else "mode=ro" if _log_of(path).exists() else "immutable=1"
-    connection = sqlite3.connect(
-        f"{path.as_uri()}?{mode}", BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
-    )
-    try:
-        if connection.execute("PRAGMA application_id").fetchone()[0] != CATALOG_MAGIC:
-            raise damaged(path, "it is not a Ragward catalog")
-        check_version(path, connection.execute("PRAGMA user_version").fetchone()[0])
-        connection.executescript(_SETTINGS)
-    except BaseException:
-        connection.close()
-        raise
-    return connection
+def _recorded_format(path: Path, connection: sqlite3.Connection) -> bytes | None:
+    with suppress(StoreError, *_FAILURES):
+        return Records(path, connection).read(_FORMAT)
+    return None
 
 
 def _apply(connection: sqlite3.Connection, changes: Mapping[str, bytes | None]) -> None:

@@ -11,7 +11,7 @@ from ragward.model.access import Access
 from ragward.stores.embedded.building import Sections
 from ragward.stores.embedded.catalog import stamp_of
 from ragward.stores.embedded.disk import Disk
-from ragward.stores.embedded.format import SEGMENT_SUFFIX
+from ragward.stores.embedded.format import MARKER_FILE, SEGMENT_SUFFIX
 from ragward.stores.embedded.manifest import Listing, Manifest, Tombstones, encode_stamps
 from ragward.stores.embedded.pages import PageEncoder
 from ragward.stores.embedded.part import Part
@@ -74,10 +74,13 @@ class Commit:
         if manifest == self._snapshot.manifest and not self._new_segments:
             return None
         part = self._part
-        if self._snapshot.stamp is None:  # so that files without a manifest can only mean damage
+        if not self._snapshot.segments:  # whoever made the folder may not have synced it
             self._disk.sync(part.folder.parent)
+        if self._snapshot.stamp is None:  # first, so that files without a manifest can only mean damage
             part.catalog.commit({part.name: Manifest().encode()}, [])
         manifest = manifest._replace(segments=manifest.segments + self._write_segments())
+        if not manifest.segments:  # or else damage that hid the manifest would hide its tombstones unnoticed
+            self._disk.write(part.folder / MARKER_FILE, [])
         dropped = [each.name for each in self._snapshot.manifest.segments if each.name not in self._listings]
         # If this fails the outcome is unknown, so the new files stay until a later commit sweeps them.
         part.catalog.commit(

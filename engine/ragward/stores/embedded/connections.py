@@ -2,78 +2,83 @@
 
 import os
 import sqlite3
+import threading
 import weakref
 from collections.abc import Callable
-from queue import SimpleQueue
+from itertools import cycle
+from typing import TypeVar
+
+# A thread may load a kernel while it holds a connection, so a fork must wait for the connections before it
+# takes the compiler's lock. Hooks run in the reverse order of their registration.
+import ragward.kernels.cache  # noqa: F401
+
+Result = TypeVar("Result")
+
+
+class _Slot:
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.connection: sqlite3.Connection | None = None
+
+    def close(self) -> None:
+        connection, self.connection = self.connection, None
+        if connection:
+            connection.close()
 
 
 class ConnectionPool:
-    """`take` waits for a free connection, and opens it on first use. Give it back promptly."""
+    def __init__(self, size: int) -> None:
+        self._slots = [_Slot() for _ in range(size)]
+        self._turns = cycle(self._slots)
+        with _forking:
+            _slots.update(self._slots)
 
-    def __init__(self, size: int, connect: Callable[[], sqlite3.Connection]) -> None:
-        self._size, self._connect = size, connect
-        self._idle: SimpleQueue[sqlite3.Connection | None] = SimpleQueue()
-        self._turn: SimpleQueue[None] = SimpleQueue()  # two threads that both drain would deadlock
-        self._refill()
-        _pools.add(self)
+    def use(
+        self, connect: Callable[[], sqlite3.Connection], work: Callable[[sqlite3.Connection], Result]
+    ) -> Result:
+        """Lends a connection to `work`, which must not ask for another.
 
-    def take(self) -> sqlite3.Connection:
-        connection = self._idle.get()
-        try:
-            return connection or self._connect()
-        except BaseException:
-            self._idle.put(None)
-            raise
-
-    def give_back(self, connection: sqlite3.Connection) -> None:
-        self._idle.put(connection)
-
-    def discard(self, connection: sqlite3.Connection) -> None:
-        """Gives back a connection whose state is unknown. Closing it ends its transaction."""
-        try:
-            connection.close()
-        finally:
-            self._idle.put(None)
+        A context manager written in Python could be interrupted on its way out, and keep the connection.
+        """
+        for slot in self._slots:
+            if not slot.lock.locked():
+                break
+        else:
+            slot = next(self._turns)
+        with slot.lock:
+            try:
+                if slot.connection is None:
+                    slot.connection = connect()
+                return work(slot.connection)
+            except BaseException:
+                slot.close()  # which ends its transaction
+                raise
 
     def close(self) -> None:
         """Waits for the connections in use. The pool opens new ones if it is used again."""
-        self._drain()
-        self._refill()
-
-    def _drain(self) -> None:
-        self._turn.get()
-        for _ in range(self._size):
-            if connection := self._idle.get():
-                connection.close()
-
-    def _refill(self) -> None:
-        for _ in range(self._size):
-            self._idle.put(None)
-        self._turn.put(None)
+        for slot in self._slots:
+            with slot.lock:
+                slot.close()
 
 
 # SQLite tracks its file locks for the whole process, and a child would believe that it held them.
-_pools: weakref.WeakSet[ConnectionPool] = weakref.WeakSet()
-_drained: list[ConnectionPool] = []
+_forking = threading.Lock()
+_slots: weakref.WeakSet[_Slot] = weakref.WeakSet()
+_held: list[_Slot] = []
 
 
 def _before_fork() -> None:
-    for pool in list(_pools):
-        pool._drain()
-        _drained.append(pool)
+    _forking.acquire()
+    for slot in list(_slots):
+        slot.lock.acquire()
+        _held.append(slot)
+        slot.close()
 
 
-def _after_fork_in_parent() -> None:
-    while _drained:
-        _drained.pop()._refill()
+def _after_fork() -> None:
+    while _held:
+        _held.pop().lock.release()
+    _forking.release()
 
 
-def _after_fork_in_child() -> None:
-    for pool in _drained:
-        pool._idle, pool._turn = SimpleQueue(), SimpleQueue()  # the parent's threads were waiting on these
-    _after_fork_in_parent()
-
-
-os.register_at_fork(
-    before=_before_fork, after_in_parent=_after_fork_in_parent, after_in_child=_after_fork_in_child
-)
+os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)

@@ -3,8 +3,8 @@
 import fcntl
 import os
 import sqlite3
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 
@@ -12,7 +12,8 @@ class Disk:
     """Nothing is durable until its file, and the folder that names it, have been synced."""
 
     def make_folder(self, path: Path) -> None:
-        path.mkdir(exist_ok=True)
+        with suppress(FileExistsError):  # `exist_ok` would fail if another process removed it just now
+            path.mkdir()
 
     def write(self, path: Path, pieces: Iterable[memoryview]) -> None:
         with path.open("wb") as file:
@@ -40,25 +41,3 @@ class Disk:
     def commit(self, connection: sqlite3.Connection) -> None:
         """Durable once it returns. If it raises, the transaction may or may not have happened."""
         connection.execute("COMMIT")
-
-
-@contextmanager
-def locked(disk: Disk, folder: Path) -> Iterator[None]:
-    """Makes the folder, and waits for its lock. Threads exclude each other too, and death releases it."""
-    while True:
-        disk.make_folder(folder)
-        with suppress(FileNotFoundError):
-            descriptor = os.open(folder, os.O_RDONLY)
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX)
-                if os.path.samestat(os.fstat(descriptor), folder.stat()):  # else it was erased meanwhile
-                    break
-            except BaseException:
-                os.close(descriptor)
-                raise
-            os.close(descriptor)
-    try:
-        yield
-    finally:
-        fcntl.flock(descriptor, fcntl.LOCK_UN)  # closing is not enough if a forked child shares it
-        os.close(descriptor)

@@ -10,12 +10,14 @@ CATALOG_FILE = "catalog.sqlite"
 CATALOG_MAGIC = int.from_bytes(b"Rgwd")
 PARTS_FOLDER = "segments"
 SEGMENT_SUFFIX = ".seg"
+MARKER_FILE = "empty"  # in the folder of a part that has records but no segment
 SEGMENT_MAGIC = b"RAGWARD\0"
 
 
 def damaged(path: Path, how: str) -> CorruptStoreError:
     return CorruptStoreError(
-        f"{path} is damaged: {how}. `ragward verify` lists all damage; restore a backup, or index again"
+        f"{path} is damaged: {how}. `ragward verify` lists all damage; restore a backup, or erase what is "
+        "damaged and index it again"
     )
 
 

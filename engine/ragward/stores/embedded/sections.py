@@ -93,8 +93,12 @@ class SectionFile:
 
     def __init__(self, path: Path, seal: Seal) -> None:
         self.path, self._size = path, seal.size
-        with pa.memory_map(os.fsencode(path)) as file:
-            self._buffer = file.read_buffer()
+        try:
+            with pa.memory_map(os.fsencode(path)) as file:
+                self._buffer = file.read_buffer()
+        except OSError as error:
+            error.filename = path
+            raise
         self._bytes = memoryview(self._buffer).cast("B")
         blocks = -(-seal.size // CHECKED_BLOCK)
         if len(self._bytes) != seal.size + 8 * blocks or seal.size < _HEADER.size:

@@ -1,8 +1,7 @@
-"""Reads a segment. Checksums catch damage; the checks here keep even a forged file from misleading a kernel."""
+"""Reads a segment. Checksums catch damage; the checks here keep a forged file from misleading a kernel."""
 
 import struct
 from collections.abc import Callable
-from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +23,7 @@ from ragward.text.column import from_buffers
 
 _CHUNK = struct.Struct(f"<{CHUNK_COLUMNS}q")
 _CHECKED_BY_KERNELS = ("records", "vectors", "postings", "dense_frequencies")
+_MAX_COORDINATE = 2.0  # of a mean of unit vectors, with ample room for rounding
 _GONE = Access((), "{}", None)
 
 
@@ -49,6 +49,9 @@ class Segment:
         self._chunks, self._records, self._content = (
             self.file.spans[name][0] for name in ("chunks", "records", "content")
         )
+        # Not `cached_property`: before Python 3.12 it takes a lock, which a fork could leave held.
+        self._addresses: list[int] | None = None
+        self._directories: dict[str, Table] = {}
 
     def record(self, document: int) -> Record:
         start, stop = self._record_offsets[document], self._record_offsets[document + 1]
@@ -72,6 +75,8 @@ class Segment:
         if not (0 <= owner < self.documents and self._first_rows[owner] <= row < self._first_rows[owner + 1]):
             raise damaged(self.file.path, "a chunk names another document")
         origin = self._content_offsets[owner]
+        if not 0 <= first_byte < last_byte <= self._content_offsets[owner + 1] - origin:
+            raise damaged(self.file.path, "a chunk lies outside its document")
         text = self._text(origin + first_byte, origin + last_byte)
         index = row - self._first_rows[owner]
         return Passage(self.record(owner), metadata_of(owner), index, text, start, end, first_line, last_line)
@@ -123,9 +128,18 @@ class Segment:
         live = [document for document, access in enumerate(accesses) if access]
         return Batch(entries, content, chunks, text_keys, vectors).select(live)
 
-    @cached_property
+    @property
     def addresses(self) -> list[int]:
         """This segment's part of the kernels' table, with all checked that they take on trust."""
+        if self._addresses is None:
+            self._addresses = self._checked_addresses()
+        return self._addresses
+
+    def check_all(self) -> None:
+        self.file.check_all()
+        _ = self.addresses, self._document_keys, self.batch([None] * self.documents)
+
+    def _checked_addresses(self) -> list[int]:
         padded = -(-self.dimensions // LANES) * LANES
         coded = self.words if self._length("codes") else 0
         dense_terms = self._length("dense_terms")
@@ -133,7 +147,10 @@ class Segment:
         self._require_length("codes", coded * LANES * padded // 8)
         self._require_length("factors", coded * 2 * LANES)
         self._require_length("lengths", self.rows)
-        self._require_length("token_offsets", self.documents + 1)
+        lengths = self.file.array("lengths")
+        self._require(lengths.min(initial=0) >= 0, "lengths")
+        self._offsets("token_offsets", self.documents, lengths.sum(dtype=np.int64))
+        self._require((np.abs(self.file.array("centres")) <= _MAX_COORDINATE).all(), "centres")
         self._require_length("dense_bitmaps", dense_terms * self.words)
         self._require_length("dense_frequencies", dense_terms * self.words * LANES)
         self._offsets("posting_offsets", self._length("terms"), self._length("postings"))
@@ -145,23 +162,21 @@ class Segment:
             addresses += addresses[0] + start, stop - start
         return addresses
 
-    def check_all(self) -> None:
-        self.file.check_all()
-        _ = self.addresses, self._document_keys, self.batch([None] * self.documents)
-
-    @cached_property
+    @property
     def _document_keys(self) -> Table:
         return self._directory("document_keys", self.documents)
 
-    @cached_property
+    @property
     def _text_keys(self) -> Table:
         return self._directory("text_keys", self.rows)
 
     def _directory(self, name: str, count: int) -> Table:
-        self._require_length(name, 3 * count)
-        directory = self.file.array(name).reshape(3, count)
-        self._require(((directory[2] >= 0) & (directory[2] < count)).all(), name)
-        return directory
+        if name not in self._directories:
+            self._require_length(name, 3 * count)
+            directory = self.file.array(name).reshape(3, count)
+            self._require(((directory[2] >= 0) & (directory[2] < count)).all(), name)
+            self._directories[name] = directory
+        return self._directories[name]
 
     def _offsets(self, name: str, count: int, total: int) -> Int64s:
         self._require_length(name, count + 1)

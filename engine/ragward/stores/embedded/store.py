@@ -2,6 +2,7 @@
 
 import errno
 import json
+import os
 from collections.abc import Callable, Iterator
 from functools import cache, lru_cache, partial, wraps
 from itertools import chain
@@ -18,8 +19,9 @@ from ragward.model.results import VerifyReport
 from ragward.stores import protocol
 from ragward.stores.embedded.building import key_directory
 from ragward.stores.embedded.catalog import Catalog
-from ragward.stores.embedded.disk import Disk, locked
+from ragward.stores.embedded.disk import Disk
 from ragward.stores.embedded.format import CATALOG_FILE, PARTS_FOLDER, damaged
+from ragward.stores.embedded.locking import while_locked
 from ragward.stores.embedded.manifest import part_name
 from ragward.stores.embedded.part import Part
 from ragward.stores.embedded.querying import search_snapshot
@@ -58,6 +60,7 @@ class EmbeddedStore:
     def __init__(self, folder: Path, disk: Disk | None = None) -> None:
         if folder.exists() and not folder.is_dir():
             raise StoreError(f"{folder} is a file; a store is a folder")
+        folder = folder.absolute()
         self._folder, self._disk = folder, disk or Disk()
         self._catalog = Catalog(folder / CATALOG_FILE, self._disk)
         self._open_part = lru_cache(OPEN_PARTS)(partial(_open_part, self._catalog, folder / PARTS_FOLDER))
@@ -71,18 +74,10 @@ class EmbeddedStore:
 
     @_typed_errors
     def ensure_collection(self, collection: Collection) -> Collection:
-        for folder in reversed(
-            [folder for folder in (self._folder, *self._folder.parents) if not folder.exists()]
-        ):
-            self._disk.make_folder(folder)
-            self._disk.sync(folder.parent)
-        with locked(self._disk, self._folder):
-            if not self._exists():
-                self._disk.make_folder(self._folder / PARTS_FOLDER)
-                self._catalog.create({_COLLECTIONS: b"[]"})
-            known = self._read_collections()
-            if collection.name not in known:
-                self._catalog.commit({_COLLECTIONS: json.dumps([*known.values(), collection]).encode()}, [])
+        for folder in reversed(self._folder.parents):
+            if not folder.exists():
+                self._disk.make_folder(folder)
+        while_locked(self._disk, self._folder, partial(self._add_collection, collection))
         return self._read_collections()[collection.name]
 
     @_typed_errors
@@ -175,6 +170,18 @@ class EmbeddedStore:
             raise StoreError(f"there is no store in {self._folder}")
         return verify_store(self._catalog, self._folder / PARTS_FOLDER, _COLLECTIONS)
 
+    def _add_collection(self, collection: Collection) -> None:
+        if not self._exists():
+            self._catalog.create({_COLLECTIONS: b"[]"})
+        known = self._read_collections()
+        if collection.name in known:
+            return
+        self._disk.make_folder(self._folder / PARTS_FOLDER)
+        for folder in (self._folder, *self._folder.parents):  # whoever made them may not have synced them
+            if os.access(folder, os.R_OK | os.W_OK, effective_ids=True):
+                self._disk.sync(folder)
+        self._catalog.commit({_COLLECTIONS: json.dumps([*known.values(), collection]).encode()}, [])
+
     def _part(self, scope: protocol.Scope) -> Part:
         return self._open_part(scope.context.tenant, scope.collection.name, scope.collection.dimensions)
 
@@ -194,10 +201,8 @@ class EmbeddedStore:
     def _read_collections(self) -> dict[str, Collection]:
         if not (self._collections or self._exists()):
             return {}
-        with self._catalog.reading() as records:
-            collections = {
-                fields[0]: Collection(*fields) for fields in json.loads(records.read(_COLLECTIONS))
-            }
+        body = self._catalog.read(lambda records: records.read(_COLLECTIONS))
+        collections = {fields[0]: Collection(*fields) for fields in json.loads(body)}
         self._collections = collections
         return collections
 

@@ -1,70 +1,87 @@
 """Checks a whole store, and goes on past each damaged thing that it finds."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from ragward.model.errors import CorruptStoreError
 from ragward.model.results import VerifyReport
-from ragward.stores.embedded.catalog import Catalog
+from ragward.stores.embedded.catalog import Catalog, Records
 from ragward.stores.embedded.format import SEGMENT_SUFFIX, damaged
 from ragward.stores.embedded.manifest import Manifest, Tombstones, read_notes
+from ragward.stores.embedded.part import files_in
+from ragward.stores.embedded.sections import Seal
+from ragward.stores.embedded.segment import Segment
 from ragward.stores.embedded.snapshot import LiveSegment
+
+_PART_NAME = re.compile("[0-9a-f]{32}")
 
 
 def verify_store(catalog: Catalog, parts: Path, collections_key: str) -> VerifyReport:
-    damage: dict[str, None] = {}
-
-    @contextmanager
-    def noting() -> Iterator[None]:
-        try:
-            yield
-        except CorruptStoreError as error:
-            damage[str(error)] = None
-
+    damage: list[str] = []
     keys: list[str] = []
-    with noting(), catalog.reading() as records:
-        keys = records.keys()
-        records.read(collections_key)
-        records.check_structure()
-    names = {key for key in keys if "/" not in key} - {collections_key}
-    names |= {folder.name for folder in parts.glob("*/")}
+    with _noting(damage):
+        keys = catalog.read(partial(_verify_records, damage))
+    with _noting(damage):
+        catalog.read(lambda records: records.read(collections_key))
+    with _noting(damage):
+        catalog.read(Records.check_structure)
 
     segments = 0
-    for name in sorted(names):
-        with noting():
-            checked, problems = _verify_part(catalog, parts / name)
-            segments += checked
-            damage.update(dict.fromkeys(problems))
-    return VerifyReport(segments=segments, records=len(keys), damage=list(damage))
+    for name in sorted(filter(_PART_NAME.fullmatch, {*keys, *(path.name for path in parts.glob("*"))})):
+        with _noting(damage):
+            segments += _verify_part(catalog, parts / name, damage)
+    return VerifyReport(segments=segments, records=len(keys), damage=list(dict.fromkeys(damage)))
 
 
-def _verify_part(catalog: Catalog, folder: Path) -> tuple[int, list[str]]:
-    """Opens everything afresh. As in `Part`, a disagreement counts only if no commit explains it."""
+def _verify_records(damage: list[str], records: Records) -> list[str]:
+    keys = records.keys()
+    for key in keys:
+        with _noting(damage):
+            records.read(key)
+    return keys
+
+
+def _verify_part(catalog: Catalog, folder: Path, damage: list[str]) -> int:
+    """As in `Part`, a disagreement counts only if a fresh view of the catalog is the same."""
+    failed_at: list[int | None] = []
     while True:
-        problems, opened = [], []
-        with catalog.reading() as records:
-            stamp, body = records.find(folder.name) or (None, Manifest().encode())
-            if stamp is None and any(folder.glob(f"*{SEGMENT_SUFFIX}")):
-                problems.append(damaged(catalog.path, f"the record {folder.name} is missing"))
-            manifest = Manifest.decode(body)
-            for listing in manifest.segments:
-                try:
-                    opened.append(LiveSegment(records, folder, listing, None))
-                except FileNotFoundError:
-                    problems.append(damaged(folder / f"{listing.name}{SEGMENT_SUFFIX}", "it is missing"))
-                except CorruptStoreError as error:
-                    problems.append(error)
-            try:
-                Tombstones(records, folder.name, manifest, None)
-                read_notes(records, folder.name, manifest)
-            except CorruptStoreError as error:
-                problems.append(error)
-        if not problems or catalog.stamp(folder.name) == stamp:
+        stamp, manifest, segments, problems = catalog.read(partial(_open_afresh, folder))
+        if not problems or failed_at == [stamp]:
             break
-    for live in opened:
-        try:
-            live.segment.check_all()
-        except CorruptStoreError as error:
-            problems.append(error)
-    return len(manifest.segments), list(map(str, problems))
+        failed_at = [stamp]
+    damage += problems
+    for segment in segments:
+        with _noting(damage):
+            segment.check_all()
+    return len(manifest.segments)
+
+
+def _open_afresh(folder: Path, records: Records) -> tuple[int | None, Manifest, list[Segment], list[str]]:
+    stamp, body = records.find(folder.name) or (None, Manifest().encode())
+    manifest = Manifest.decode(body)
+    segments: list[Segment] = []
+    problems: list[str] = []
+    if stamp is None and files_in(folder):
+        problems.append(str(damaged(records.path, f"the record {folder.name} is missing")))
+    for listing in manifest.segments:
+        with _noting(problems):
+            segments.append(Segment(folder / f"{listing.name}{SEGMENT_SUFFIX}", Seal(*listing[1:3])))
+            LiveSegment(records, folder, listing, None)
+    with _noting(problems):
+        Tombstones(records, folder.name, manifest, None)
+    with _noting(problems):
+        read_notes(records, folder.name, manifest)
+    return stamp, manifest, segments, problems
+
+
+@contextmanager
+def _noting(damage: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError as error:
+        damage.append(str(damaged(Path(error.filename), "it is missing")))
+    except CorruptStoreError as error:
+        damage.append(str(error))

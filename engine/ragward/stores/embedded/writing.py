@@ -4,27 +4,45 @@ import dataclasses
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import wraps
+from typing import Concatenate, ParamSpec, TypeVar
 
 from ragward.model.context import CancellationToken
 from ragward.model.errors import StoreError
 from ragward.stores.embedded.building import build_sections
 from ragward.stores.embedded.commit import Commit
-from ragward.stores.embedded.disk import Disk, locked
+from ragward.stores.embedded.disk import Disk
+from ragward.stores.embedded.format import MARKER_FILE
+from ragward.stores.embedded.locking import while_locked
 from ragward.stores.embedded.manifest import Listing, Manifest, Tombstones
 from ragward.stores.embedded.merging import next_compaction, next_merge
-from ragward.stores.embedded.part import Part
+from ragward.stores.embedded.part import Part, files_in
 from ragward.stores.embedded.snapshot import Location
 from ragward.stores.ordering import AccessChange, Outcome, resolve_change, resolve_deletion, resolve_write
 from ragward.stores.records import Batch, Tombstone
 from ragward.text.analyzer import Analyzer
 
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
 logger = logging.getLogger("ragward")
+
+
+def _locked(
+    method: Callable[Concatenate["Writer", Arguments], Result],
+) -> Callable[Concatenate["Writer", Arguments], Result]:
+    @wraps(method)
+    def call(self: "Writer", /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        return while_locked(self._disk, self._part.folder, lambda: method(self, *args, **kwargs))
+
+    return call
 
 
 class Writer:
     def __init__(self, disk: Disk, part: Part, analyzer: Analyzer, cancellation: CancellationToken) -> None:
         self._disk, self._part, self._analyzer, self._cancellation = disk, part, analyzer, cancellation
 
+    @_locked
     def replace(self, batch: Batch) -> list[Outcome]:
         outcomes, written, entries = [], [], []
         with self._committing([entry.key for entry in batch.entries]) as (commit, locations, tombstones):
@@ -42,6 +60,7 @@ class Writer:
                 self._add(commit, dataclasses.replace(batch.select(written), entries=entries))
         return outcomes
 
+    @_locked
     def update(self, changes: list[AccessChange]) -> list[Outcome]:
         outcomes = []
         with self._committing([change.key for change in changes]) as (commit, locations, _):
@@ -51,6 +70,7 @@ class Writer:
                     commit.set_access(location, outcome.entry.access)
         return outcomes
 
+    @_locked
     def delete(self, deletions: list[Tombstone]) -> int:
         count, buried = 0, []
         with self._committing([deletion.key for deletion in deletions]) as (commit, locations, tombstones):
@@ -65,46 +85,55 @@ class Writer:
             commit.bury(tombstones, buried)
         return count
 
+    @_locked
     def set_note(self, key: bytes, text: str) -> None:
         with self._committing([]) as (commit, _, _):
             commit.set_notes({**self._part.notes(), key.hex(): text})
 
     def compact(self) -> None:
-        part = self._part
-        if part.snapshot().stamp is None:
-            part.catalog.wipe()  # an erasure may have been cut short
-            return
-        with locked(self._disk, part.folder):
-            manifest = self._merge(part.snapshot().manifest, next_compaction)
-            self._cancellation.check()
-            part.catalog.wipe()  # which also settles the outcome of any commit that failed
-            self._sweep(manifest)
-            self._disk.sync(part.folder)
+        if self._part.snapshot().stamp is None:
+            self._part.catalog.wipe()  # an erasure may have been cut short
+        else:
+            self._compact()
 
     def erase(self) -> None:
         """Works on a damaged part too, since it reads nothing. Readers see all of it, or none."""
+        self._remove_part()
+        self._disk.sync(self._part.folder.parent)
+        self._part.forget()
+        self._part.catalog.wipe()
+
+    @_locked
+    def _compact(self) -> None:
         part = self._part
-        with locked(self._disk, part.folder):
-            part.catalog.commit({part.name: Manifest().encode()}, [part.name])
-            self._sweep(Manifest())
-            self._disk.sync(part.folder)
-            part.catalog.commit({part.name: None}, [])
-            self._disk.remove_folder(part.folder)
-        self._disk.sync(part.folder.parent)
-        part.snapshot()  # lets go of the mapped files
-        part.catalog.wipe()
+        manifest = self._merge(part.snapshot().manifest, next_compaction)
+        self._cancellation.check()
+        part.catalog.wipe()  # which also settles the outcome of any commit that failed
+        self._sweep(manifest)
+        self._disk.sync(part.folder)
+        part.snapshot()  # lets go of the removed files
+
+    @_locked
+    def _remove_part(self) -> None:
+        part = self._part
+        part.catalog.commit({part.name: Manifest().encode()}, [part.name])
+        for path in list(part.folder.iterdir()):
+            self._disk.remove(path)
+        self._disk.sync(part.folder)
+        part.catalog.commit({part.name: None}, [])
+        self._disk.remove_folder(part.folder)
 
     @contextmanager
     def _committing(self, keys: list[bytes]) -> Iterator[tuple[Commit, list[Location | None], Tombstones]]:
-        with locked(self._disk, self._part.folder):
-            snapshot, tombstones = self._part.snapshot_and_tombstones(keys)
-            commit = Commit(self._disk, self._part, snapshot)
-            yield commit, snapshot.locate(keys), tombstones
-            if manifest := commit.apply():
-                try:
-                    self._sweep(self._merge(manifest, next_merge))
-                except (OSError, StoreError) as error:  # the write itself is durable, and must be reported so
-                    logger.warning("Could not merge or sweep segments; the next write tries again: %s", error)
+        snapshot, tombstones = self._part.snapshot_and_tombstones(keys)
+        commit = Commit(self._disk, self._part, snapshot)
+        yield commit, snapshot.locate(keys), tombstones
+        if manifest := commit.apply():
+            try:
+                self._sweep(manifest)  # first, since the merge may need the room
+                self._merge(manifest, next_merge)
+            except (OSError, StoreError) as error:  # the write itself is durable, and must be reported so
+                logger.warning("Could not merge or sweep segments; the next write tries again: %s", error)
 
     def _merge(self, manifest: Manifest, choose: Callable[[Sequence[Listing]], list[Listing]]) -> Manifest:
         while not self._cancellation.cancelled and (chosen := choose(manifest.segments)):
@@ -123,7 +152,7 @@ class Writer:
 
     def _sweep(self, manifest: Manifest) -> None:
         """Removes unlisted files. Safe under the lock, which no other writer's file outlives unlisted."""
-        listed = {listing.name for listing in manifest.segments}
-        for path in self._part.files():
+        listed = {listing.name for listing in manifest.segments} or {MARKER_FILE}
+        for path in files_in(self._part.folder):
             if path.stem not in listed:
                 self._disk.remove(path)
