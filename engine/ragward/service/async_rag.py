@@ -52,6 +52,9 @@ class AsyncRag:
     collections = _awaitable(Rag.collections)
     compact = _awaitable(Rag.compact)
     erase = _awaitable(Rag.erase)
+    export_parquet = _awaitable(Rag.export_parquet)
+    import_parquet = _awaitable(Rag.import_parquet)
+    reindex = _awaitable(Rag.reindex)
     verify = _awaitable(Rag.verify)
     close = _awaitable(Rag.close)
 

@@ -1,6 +1,8 @@
 """The engine's front door."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+import os
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, Literal, Protocol, Self
 
 from ragward.embedders.protocol import Embedder, EmbedderLoader
@@ -47,7 +49,7 @@ class Rag:
             raise InvalidInputError(f"options must be an Options, not {type(options).__name__}")
         self.options = options or Options()
         self._store = store
-        self._embedders = Embedders(embedder)
+        self._embedder, self._embedders = embedder, Embedders(embedder)
         self._closed = False
 
     def index(
@@ -63,25 +65,12 @@ class Rag:
         Atomic for each document, not for the call: a raised error carries the `report` so far. With
         `on_error="collect"` a document's own fault goes into the report, and the call goes on.
         """
-        try:
+        with _nothing_done():
             context = self._context()
-            check_choice("on_error", on_error, ("raise", "collect"))
-            if progress is not None and not callable(progress):
-                raise InvalidInputError(f"progress must be callable, not {type(progress).__name__}")
-            settings = self._store.collection(check_name("collection", collection))
-            if settings is None:
-                settings = self._store.ensure_collection(
-                    self._embedders.describe(collection, _DEFAULT_LANGUAGE)
-                )
-            embedder = self._embedders.of(settings)
-        except RagError as error:
-            error.report = IndexReport()
-            raise
-        scope = Scope(context, settings, _cancellation())
-        collect = on_error == "collect"
-        return Indexer(self._store, scope, embedder, self.options, collect=collect, progress=progress).run(
-            documents
-        )
+            _, indexer = self._indexer(
+                context, collection, _DEFAULT_LANGUAGE, self._embedders, on_error, progress
+            )
+        return indexer.run(documents)
 
     def search(
         self,
@@ -167,6 +156,56 @@ class Rag:
         """Removes all of the tenant's part of the collection, tombstones included."""
         self._store.erase(Request(self._scope(self._context(), collection)))
 
+    def export_parquet(self, collection: str, path: str | os.PathLike[str]) -> int:
+        """Writes one snapshot of the tenant's part, vectors and tombstones included. Counts its documents.
+
+        The file holds every document, whoever may read it. It appears whole or not at all.
+        """
+        from ragward.service import transfer  # Parquet is slow to import
+
+        return transfer.export_parquet(self._store, self._scope(self._context(), collection), path)
+
+    def import_parquet(self, collection: str, path: str | os.PathLike[str]) -> IndexReport:
+        """Writes an export into the current tenant, without embedding, and creates the collection if new.
+
+        Sequences and tombstones order it as they do any write. A faulty file changes nothing.
+        """
+        from ragward.service import transfer
+
+        with _nothing_done():
+            context = self._context()
+            check_name("collection", collection)
+            identity = getattr(self._embedder, "identity", None)
+        importer = transfer.Importer(self._store, self.options, _cancellation())
+        return importer.run(context, collection, path, identity)
+
+    def reindex(
+        self,
+        collection: str,
+        target: str,
+        *,
+        embedder: Embedder | None = None,
+        on_error: Literal["raise", "collect"] = "raise",
+        progress: Callable[[IndexProgress], object] | None = None,
+    ) -> IndexReport:
+        """Chunks and embeds one snapshot of `collection` into `target`, keeping all else of each document.
+
+        The source's embedder is not needed. With no `embedder`, `target` gets the one that `index` would use.
+        """
+        from ragward.service import transfer
+
+        with _nothing_done():
+            context = self._context()
+            source = self._scope(context, collection)
+            if check_name("target", target) == collection:
+                raise InvalidInputError(f"{show(target)} cannot be reindexed into itself; name a new target")
+            embedders = self._embedders if embedder is None else Embedders(embedder)
+            pieces = transfer.dump(self._store, source)
+            scope, indexer = self._indexer(
+                context, target, source.collection.language, embedders, on_error, progress
+            )
+        return indexer.run(transfer.restated(pieces, self._store, scope))
+
     def verify(self) -> VerifyReport:
         """Checks every stored byte of every tenant. It needs no context, and returns no one's data."""
         self._check_open()
@@ -198,6 +237,39 @@ class Rag:
         if settings is None:
             raise CollectionNotFoundError(f"there is no collection {show(collection)}; `index` creates one")
         return Scope(context, settings, _cancellation())
+
+    def _indexer(
+        self,
+        context: Context,
+        collection: str,
+        language: str,
+        embedders: Embedders,
+        on_error: str,
+        progress: Callable[[IndexProgress], object] | None,
+    ) -> tuple[Scope, Indexer]:
+        check_choice("on_error", on_error, ("raise", "collect"))
+        if progress is not None and not callable(progress):
+            raise InvalidInputError(f"progress must be callable, not {type(progress).__name__}")
+        settings = self._store.collection(check_name("collection", collection))
+        if settings is None:
+            settings = self._store.ensure_collection(embedders.describe(collection, language))
+        scope, embedder = Scope(context, settings, _cancellation()), embedders.of(settings)
+        collect = on_error == "collect"
+        return scope, Indexer(self._store, scope, embedder, self.options, collect=collect, progress=progress)
+
+
+def store_of(rag: Rag) -> KnowledgeStore:
+    """For the faces in this package. It is no part of the public interface."""
+    return rag._store
+
+
+@contextmanager
+def _nothing_done() -> Iterator[None]:
+    try:
+        yield
+    except RagError as error:
+        error.report = IndexReport()
+        raise
 
 
 def _cancellation() -> CancellationToken:

@@ -1,0 +1,5 @@
+"""`python -m ragward.cli`."""
+
+from ragward.cli import main
+
+raise SystemExit(main())

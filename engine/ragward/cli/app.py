@@ -1,0 +1,52 @@
+"""Gathers the commands, and turns every way of ending into one message and an exit status."""
+
+import os
+from collections.abc import Sequence
+
+import typer
+
+from ragward.cli import everyday, upkeep
+from ragward.cli.output import notices_on_stderr, tell
+from ragward.model.errors import CollectionNotFoundError, EmbedderMismatchError, InvalidInputError, RagError
+
+FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+
+app = typer.Typer(
+    help="Index documents, and search them within a tenant and its access rules.",
+    epilog="Settings also come from RAGWARD_* variables, then from ./ragward.toml.",
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command("index")(everyday.index)
+app.command("search")(everyday.search)
+app.command("delete")(everyday.delete)
+app.command("list")(everyday.list_)
+app.command("info")(upkeep.info)
+app.command("verify")(upkeep.verify)
+app.command("export")(upkeep.export)
+app.command("import")(upkeep.import_)
+app.command("reindex")(upkeep.reindex)
+app.command("compact")(upkeep.compact)
+app.command("erase")(upkeep.erase)
+app.command("warmup")(upkeep.warmup)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    status = 0
+    try:
+        with notices_on_stderr():
+            typer.main.get_command(app).main(arguments, "ragward")
+    except SystemExit as exit:  # how Typer ends, also after a usage error, a broken pipe or Ctrl-C
+        status = int(exit.code or 0)
+    except Exception as error:
+        if os.environ.get("RAGWARD_DEBUG"):
+            raise
+        expected = isinstance(error, RagError | OSError)
+        tell(f"error: {error}" if expected else f"error: {error!r}; set RAGWARD_DEBUG=1 for a traceback")
+        is_bad_input = isinstance(error, InvalidInputError | CollectionNotFoundError | EmbedderMismatchError)
+        return BAD_INPUT if is_bad_input else FAILED
+    if status == INTERRUPTED:
+        tell("Interrupted. What was committed is kept.")
+    return status

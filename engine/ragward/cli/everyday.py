@@ -1,0 +1,176 @@
+"""The commands that put documents in, find them and take them out."""
+
+import sys
+from dataclasses import replace
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from ragward.cli import flags
+from ragward.cli.output import answer, answer_report, counted, safe_text, tell, write
+from ragward.cli.settings import Settings, load
+from ragward.model.access import TENANT, to_json
+from ragward.model.checks import check_name, show
+from ragward.model.identity import key_of
+
+
+def index(
+    paths: Annotated[list[str], Argument(metavar="PATH", help="Folders and files.")],
+    principal: Annotated[
+        list[str] | None,
+        Option(
+            metavar="P",
+            help="Who may read them. Without it a stored document keeps its principals, and a new one takes "
+            f"those last given for its folder, else {TENANT}.",
+        ),
+    ] = None,
+    meta: Annotated[
+        list[str] | None, Option(metavar="K=V", help="Their metadata. Without it, as for --principal.")
+    ] = None,
+    clear_meta: Annotated[bool, Option("--clear-meta", help="Give them no metadata.")] = False,
+    prune: Annotated[bool, Option("--prune", help="Remove the documents of files that are gone.")] = False,
+    encoding: Annotated[
+        str | None, Option(metavar="NAME", help="Of files without a byte-order mark. Default: utf-8")
+    ] = None,
+    embedder: flags.Embedder = None,
+    embedder_file: flags.EmbedderFile = None,
+    pooling: flags.Pooling = None,
+    query_prefix: flags.QueryPrefix = None,
+    document_prefix: flags.DocumentPrefix = None,
+    max_tokens: flags.MaxTokens = None,
+    device: flags.Device = None,
+    store: flags.Store = None,
+    collection: flags.Collection = None,
+    tenant: flags.Tenant = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Index text, Markdown, reST and JSON Lines files."""
+    settings = load(
+        store,
+        collection,
+        tenant,
+        encoding=encoding,
+        embedder=embedder,
+        embedder_file=embedder_file,
+        pooling=pooling,
+        query_prefix=query_prefix,
+        document_prefix=document_prefix,
+        max_tokens=max_tokens,
+        device=device,
+    )
+    metadata = flags.metadata_of(meta or []) if meta or clear_meta else None
+    from ragward.cli.access import Given
+    from ragward.cli.session import open_session
+    from ragward.cli.sync import sync
+
+    with open_session(settings) as session:
+        report, pruned = sync(session, paths, Given(principal or None, metadata), prune)
+    answer_report(as_json, report, pruned=pruned)
+
+
+def search(
+    query: Annotated[
+        str, Argument(metavar="QUERY", help="Plain text. Put -- before one that starts with -.")
+    ],
+    principal: Annotated[
+        list[str] | None, Option(metavar="P", help=f"All that the caller holds. Default: {TENANT}")
+    ] = None,
+    where: flags.Where = None,
+    top_k: Annotated[int | None, Option(metavar="N", help="How many hits. Default: 5")] = None,
+    mode: Annotated[str, Option(metavar="hybrid|vector|lexical", help="Which legs run.")] = "hybrid",
+    fusion: Annotated[str, Option(metavar="auto|rrf", help="How they are joined.")] = "auto",
+    min_similarity: Annotated[float | None, Option(metavar="COSINE", help="Drop hits below this.")] = None,
+    exact: Annotated[bool, Option("--exact", help="Score every readable vector.")] = False,
+    context: Annotated[bool, Option("--context", help="Print the context for a language model.")] = False,
+    store: flags.Store = None,
+    collection: flags.Collection = None,
+    tenant: flags.Tenant = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Find the best passages that the caller may read."""
+    settings = load(store, collection, tenant)
+    # A configured model is for new collections. This one is searched with its own.
+    settings = replace(
+        settings, model={key: value for key, value in settings.model.items() if key == "device"}
+    )
+    principals = principal or [TENANT]
+    how: dict[str, Any] = {"mode": mode, "fusion": fusion, "min_similarity": min_similarity, "exact": exact}
+    conditions = flags.where_of(where)
+    from ragward.cli.session import open_session
+
+    with open_session(settings) as session:
+        language = session.scope().collection.language
+        result = session.rag.search(
+            settings.collection, query, principals=principals, where=conditions, top_k=top_k, **how
+        )
+    if as_json:
+        answer(as_json, result)
+    elif context:
+        write(sys.stdout, safe_text(result.context))
+    elif result.hits:
+        from ragward.cli.hits import show_hits
+
+        show_hits(result.hits, query, language)
+    else:
+        tell(f"No hits in tenant {show(settings.tenant)} for --principal {', '.join(principals)}.")
+
+
+def delete(
+    ids: Annotated[list[str], Argument(metavar="ID", help="Ids, or the paths of indexed files.")],
+    sequence: Annotated[int | None, Option(metavar="N", help="Keep writes up to this number dead.")] = None,
+    store: flags.Store = None,
+    collection: flags.Collection = None,
+    tenant: flags.Tenant = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Remove documents."""
+    settings = load(store, collection, tenant)
+    from ragward.cli.session import open_session
+    from ragward.files.listing import resolve
+    from ragward.stores.protocol import LookupRequest
+    from ragward.stores.records import Entry
+
+    with open_session(settings) as session:
+        scope = session.scope()
+
+        def is_stored(id: str) -> bool:
+            keys = [key_of(check_name("an id", id))]
+            return isinstance(session.store.lookup(LookupRequest(scope, keys))[0], Entry)
+
+        def meant_by(name: str) -> str:
+            if is_stored(name):
+                return name
+            if is_stored(path := str(resolve(name))):
+                return path
+            tell(f"There is no document {show(name)}.")
+            return name
+
+        deleted = session.rag.delete(settings.collection, list(map(meant_by, ids)), sequence=sequence)
+    answer(as_json, {"deleted": deleted}, f"Deleted {counted(deleted, 'document')}.")
+
+
+def list_(
+    where: flags.Where = None,
+    store: flags.Store = None,
+    collection: flags.Collection = None,
+    tenant: flags.Tenant = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Show the tenant's collections, and the documents of one."""
+    settings = load(store, collection, tenant)
+    from ragward.cli.session import open_session
+
+    with open_session(settings) as session:
+        session.require_store()
+        collections, documents = session.rag.collections(), []
+        if settings.collection != Settings.collection or session.store.collection(settings.collection):
+            session.scope()
+            documents = session.rag.documents(settings.collection, where=flags.where_of(where))
+    lines = [f"Collections: {', '.join(collections) or 'none'}"]
+    lines.append(f"{counted(len(documents), 'document')} in {settings.collection}")
+    for info in documents:
+        metadata = to_json(info.metadata) if info.metadata else ""
+        lines.append(
+            "  ".join(filter(None, [info.id, info.title, f"[{', '.join(info.principals)}]", metadata]))
+        )
+    answer(as_json, {"collections": collections, "documents": documents}, *lines)

@@ -1,0 +1,85 @@
+"""The options that several commands share. None means that the settings decide."""
+
+import json
+import math
+from collections import defaultdict
+from typing import Annotated
+
+from typer import Option
+
+from ragward.model.checks import INT64_MAX, INT64_MIN, show
+from ragward.model.document import Metadata
+from ragward.model.errors import InvalidInputError
+
+Scalar = str | int | float | bool
+
+Store = Annotated[str | None, Option("--store", metavar="FOLDER", help="The store. Default: ./.ragward")]
+Collection = Annotated[str | None, Option("--collection", metavar="NAME", help="Default: default")]
+Tenant = Annotated[str | None, Option("--tenant", metavar="NAME", help="Default: default")]
+Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
+Where = Annotated[
+    list[str] | None,
+    Option("--where", metavar="K=V", help="Require this metadata. A repeated key allows any of its values."),
+]
+
+Embedder = Annotated[
+    str | None,
+    Option(
+        "--embedder",
+        metavar="NAME_OR_FOLDER",
+        help="An ONNX model, on the Hugging Face hub or in a folder. A collection remembers its own.",
+    ),
+]
+EmbedderFile = Annotated[
+    str | None, Option("--embedder-file", metavar="FILE", help="The weights, such as onnx/model.onnx.")
+]
+Pooling = Annotated[str | None, Option("--pooling", metavar="mean|cls", help="How the model pools tokens.")]
+QueryPrefix = Annotated[str | None, Option("--query-prefix", help="What the model wants before a query.")]
+DocumentPrefix = Annotated[
+    str | None, Option("--document-prefix", help="What the model wants before a passage.")
+]
+MaxTokens = Annotated[int | None, Option("--max-tokens", help="The model's limit, if its files give none.")]
+Device = Annotated[str | None, Option("--device", metavar="cpu|cuda", help="Where the model runs.")]
+
+
+def metadata_of(pairs: list[str]) -> Metadata:
+    """A repeated key makes a list, which holds only text."""
+    return {
+        key: _typed(texts[0]) if len(texts) == 1 else list(map(_as_text, texts))
+        for key, texts in _grouped("--meta", pairs).items()
+    }
+
+
+def where_of(pairs: list[str] | None) -> dict[str, list[Scalar]]:
+    """Each value matches what `--meta` would store for it, alone or in a list."""
+    return {
+        key: [read(text) for text in texts for read in (_typed, _as_text)]
+        for key, texts in _grouped("--where", pairs or []).items()
+    }
+
+
+def _grouped(flag: str, pairs: list[str]) -> dict[str, list[str]]:
+    grouped = defaultdict(list)
+    for pair in pairs:
+        key, equals, value = pair.partition("=")
+        if not (key and equals):
+            raise InvalidInputError(f"{flag} takes KEY=VALUE, not {show(pair)}")
+        grouped[key].append(value)
+    return grouped
+
+
+def _typed(text: str) -> Scalar:
+    """A number or boolean only if JSON would write it just so: `007` and `1.10` would lose digits."""
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        return text
+    if isinstance(value, str):
+        return value
+    fits = INT64_MIN <= value <= INT64_MAX if isinstance(value, int) else False
+    is_scalar = fits or (isinstance(value, float) and math.isfinite(value))
+    return value if is_scalar and json.dumps(value) == text else text
+
+
+def _as_text(text: str) -> str:
+    return value if isinstance(value := _typed(text), str) else text

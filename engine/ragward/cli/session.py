@@ -1,0 +1,86 @@
+"""Opens the store and the model that the settings name, inside the tenant's context."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from ragward.cli.settings import Settings
+from ragward.embedders.onnx import OnnxEmbedder
+from ragward.embedders.onnx_files import locate
+from ragward.embedders.protocol import Embedder
+from ragward.factory import connect
+from ragward.model.checks import show
+from ragward.model.context import CancellationToken, context, current_context
+from ragward.model.errors import CollectionNotFoundError, InvalidInputError
+from ragward.service.rag import Rag, store_of
+from ragward.stores.embedded.format import CATALOG_FILE
+from ragward.stores.protocol import KnowledgeStore, Scope
+
+
+@dataclass(frozen=True)
+class Session:
+    settings: Settings
+    folder: Path
+    store: KnowledgeStore
+    rag: Rag
+
+    @property
+    def has_store(self) -> bool:
+        return (self.folder / CATALOG_FILE).exists()
+
+    def require_store(self) -> None:
+        if not self.has_store:
+            raise InvalidInputError(
+                f"there is no store in {self.folder}; create one with `ragward index PATH`, "
+                "or name another with --store"
+            )
+
+    def scope(self, name: str | None = None) -> Scope:
+        """Of the collection in the settings, unless another is named. It must exist."""
+        self.require_store()
+        collection = self.store.collection(name := name or self.settings.collection)
+        if collection is None:
+            others = ", ".join(map(show, self.rag.collections())) or "none"
+            raise CollectionNotFoundError(
+                f"there is no collection {show(name)}; name another with --collection "
+                f"(this tenant has {others}), or create it with `ragward index PATH`"
+            )
+        return Scope(current_context(), collection, CancellationToken())
+
+
+@contextmanager
+def open_session(settings: Settings) -> Iterator[Session]:
+    """Creates nothing: only a write does."""
+    if settings.store == ":memory:":
+        raise InvalidInputError("a store in memory would be lost when the command ends; name a folder")
+    folder = Path(settings.store).expanduser().absolute()
+    store = store_of(connect(settings.store))
+    with rag_over(store, settings) as rag, context(tenant=settings.tenant):
+        yield Session(settings, folder, store, rag)
+
+
+@contextmanager
+def open_collection(settings: Settings) -> Iterator[Rag]:
+    """For commands that need their collection to be there."""
+    with open_session(settings) as session:
+        session.scope()
+        yield session.rag
+
+
+def rag_over(store: KnowledgeStore, settings: Settings) -> Rag:
+    return Rag(store, partial(load_model, settings.model), settings.options)
+
+
+def load_model(given: dict[str, Any], recipe: dict[str, str] | None) -> Embedder:
+    """The collection's own model with the given arguments laid over it, unless those name another.
+
+    The service refuses the result if its vectors would differ from the collection's.
+    """
+    if recipe is None or locate(given.get("model", recipe.get("model", ""))) != recipe.get("model"):
+        return OnnxEmbedder(**given)
+    remembered = OnnxEmbedder.from_recipe(recipe)  # which refuses any other kind of recipe
+    arguments: dict[str, Any] = {**recipe, "max_tokens": int(recipe["max_tokens"]), **given}
+    return OnnxEmbedder(**arguments) if given else remembered

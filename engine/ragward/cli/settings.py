@@ -1,0 +1,89 @@
+"""A command's settings: each from its flag, else its RAGWARD_* variable, else ./ragward.toml."""
+
+import os
+import tomllib
+from dataclasses import dataclass, field, fields
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+from ragward.model.checks import check_choice, check_integer, check_label, check_name, show
+from ragward.model.errors import InvalidInputError
+from ragward.model.options import Options
+
+FILE = "ragward.toml"
+
+# Each with the argument of the embedder that it sets.
+MODEL_SETTINGS = {
+    "embedder": "model",
+    "embedder_file": "file",
+    "pooling": "pooling",
+    "query_prefix": "query_prefix",
+    "document_prefix": "document_prefix",
+    "max_tokens": "max_tokens",
+    "device": "device",
+}
+_OPTIONS = {option.name: option.type for option in fields(Options)}
+_TYPES = {
+    **dict.fromkeys(["store", "collection", "tenant", "encoding", *MODEL_SETTINGS], str),
+    "max_tokens": int,
+    **_OPTIONS,
+}
+_CHOICES = {"pooling": ("mean", "cls"), "device": ("cpu", "cuda")}
+_MAY_BE_BLANK = {"query_prefix", "document_prefix", *_OPTIONS}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    store: str = ".ragward"
+    collection: str = "default"
+    tenant: str = "default"
+    encoding: str = "utf-8"
+    model: dict[str, Any] = field(default_factory=dict)  # only the arguments that were given
+    options: Options = field(default_factory=Options)
+
+
+def load(store: str | None, collection: str | None, tenant: str | None, **others: object) -> Settings:
+    """A blank value is refused, not passed over: an unset shell variable must not select another tenant."""
+    flags = {"store": store, "collection": collection, "tenant": tenant, **others}
+    in_file = _read_file()
+    values: dict[str, Any] = {}
+    for name in _TYPES:
+        variable = f"RAGWARD_{name.upper()}"
+        if flags.get(name) is not None:
+            values[name] = _checked(name, flags[name], f"--{name.replace('_', '-')}")
+        elif (text := os.environ.get(variable)) is not None:
+            is_number = _TYPES[name] is int and text.strip().isdecimal() and len(text) < 20
+            values[name] = _checked(name, int(text) if is_number else text, variable)
+        elif name in in_file:
+            values[name] = _checked(name, in_file[name], f"{name} in {FILE}")
+    model = {argument: values.pop(name) for name, argument in MODEL_SETTINGS.items() if name in values}
+    options = Options(**{name: values.pop(name) for name in _OPTIONS if name in values})
+    return Settings(**values, model=model, options=options)
+
+
+def _read_file() -> dict[str, Any]:
+    try:
+        values = tomllib.loads(Path(FILE).read_text("utf-8-sig"))
+    except FileNotFoundError:
+        return {}
+    except UnicodeError as error:
+        raise InvalidInputError(f"{FILE} is not UTF-8 text; save it in that encoding") from error
+    except (OSError, ValueError, RecursionError) as error:
+        raise InvalidInputError(f"cannot read {FILE}: {error}") from error
+    for name, value in values.items():
+        if name not in _TYPES:
+            near = get_close_matches(name.lower(), _TYPES, 1)
+            advice = f"did you mean {near[0]}?" if near else f"the settings are {', '.join(_TYPES)}"
+            if isinstance(value, dict):
+                advice = "write every setting at the top level, in no table"
+            raise InvalidInputError(f"{FILE} has the unknown key {show(name)}; {advice}")
+    return values
+
+
+def _checked(name: str, value: object, origin: str) -> object:
+    if _TYPES[name] is int:
+        return check_integer(origin, value, 0, 2**31 - 1)
+    if name in _CHOICES:
+        check_choice(origin, value, _CHOICES[name])
+    return check_label(origin, value) if name in _MAY_BE_BLANK else check_name(origin, value)

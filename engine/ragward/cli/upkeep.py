@@ -1,0 +1,213 @@
+"""The commands that look after a store and an installation."""
+
+import platform
+from importlib import import_module
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from ragward.cli import flags
+from ragward.cli.output import answer, answer_report, counted, labelled, progress_bar
+from ragward.cli.settings import load
+from ragward.model.checks import show
+from ragward.model.errors import InvalidInputError
+
+_PACKAGES = ("ragward", "numpy", "numba", "pyarrow", "tokenizers")
+
+
+def info(
+    store: flags.Store = None,
+    collection: flags.Collection = None,
+    tenant: flags.Tenant = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Show versions, the SIMD path, the store and its models."""
+    settings = load(store, collection, tenant)
+    from importlib.metadata import packages_distributions, version
+
+    from ragward.cli.session import open_session
+    from ragward.kernels.scan import chosen_scan
+
+    with open_session(settings) as session:
+        names = sorted({*session.rag.collections(), settings.collection})
+        collections = [found for name in names if (found := session.store.collection(name))]
+        folder, exists = str(session.folder), session.has_store
+    runtimes = packages_distributions().get("onnxruntime", [])  # onnxruntime-gpu may stand in for it
+    versions = {name: version(name) for name in (*_PACKAGES, *runtimes)} | {
+        "python": platform.python_version()
+    }
+    result = {
+        "versions": versions,
+        "simd": chosen_scan().name,
+        "store": folder,
+        "store_exists": exists,
+        "tenant": settings.tenant,
+        "collections": [each._asdict() for each in collections],
+    }
+    rows = {
+        "Versions": ", ".join(map(" ".join, versions.items())),
+        "SIMD path": chosen_scan().name,
+        "Store": folder if exists else f"{folder} (none yet; `ragward index PATH` creates it)",
+        "Tenant": settings.tenant,
+    }
+    for each in collections:
+        model = f"{each.recipe.get('model')}: " if each.recipe else ""
+        rows[f"Collection {each.name}"] = f"{model}{each.embedder}, {each.dimensions} wide, {each.language}"
+    answer(as_json, result, *labelled(rows))
+
+
+def verify(
+    store: flags.Store = None,
+    collection: flags.Collection = None,
+    tenant: flags.Tenant = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Check every byte of the store, for all tenants."""
+    settings = load(store, collection, tenant)
+    from ragward.cli.session import open_session
+
+    with open_session(settings) as session:
+        session.require_store()
+        report = session.rag.verify()
+    checked = f"Checked {counted(report.segments, 'segment')} and {counted(report.records, 'record')}"
+    answer(as_json, report, *report.damage, f"{checked}: {'damaged' if report.damage else 'sound'}.")
+    if report.damage:
+        raise Exit(1)
+
+
+def export(
+    path: Annotated[str, Argument(metavar="FILE", help="The Parquet file to write.")],
+    store: flags.Store = None,
+    collection: flags.Collection = None,
+    tenant: flags.Tenant = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Write the tenant's collection, with its vectors, to a file."""
+    settings = load(store, collection, tenant)
+    from ragward.cli.session import open_collection
+
+    with open_collection(settings) as rag:
+        documents = rag.export_parquet(settings.collection, path)
+    answer(as_json, {"documents": documents}, f"Exported {counted(documents, 'document')} to {path}.")
+
+
+def import_(
+    path: Annotated[str, Argument(metavar="FILE", help="What `ragward export` wrote.")],
+    store: flags.Store = None,
+    collection: flags.Collection = None,
+    tenant: flags.Tenant = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Read an export into the tenant's collection. It needs no model."""
+    settings = load(store, collection, tenant)
+    from ragward.cli.session import open_session
+
+    with open_session(settings) as session:
+        report = session.rag.import_parquet(settings.collection, path)
+    answer_report(as_json, report)
+
+
+def reindex(
+    target: Annotated[str, Argument(metavar="TARGET", help="The collection to fill.")],
+    embedder: flags.Embedder = None,
+    embedder_file: flags.EmbedderFile = None,
+    pooling: flags.Pooling = None,
+    query_prefix: flags.QueryPrefix = None,
+    document_prefix: flags.DocumentPrefix = None,
+    max_tokens: flags.MaxTokens = None,
+    device: flags.Device = None,
+    store: flags.Store = None,
+    collection: flags.Collection = None,
+    tenant: flags.Tenant = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Fill another collection from the text stored in this one."""
+    settings = load(
+        store,
+        collection,
+        tenant,
+        embedder=embedder,
+        embedder_file=embedder_file,
+        pooling=pooling,
+        query_prefix=query_prefix,
+        document_prefix=document_prefix,
+        max_tokens=max_tokens,
+        device=device,
+    )
+    from ragward.cli.access import Roots
+    from ragward.cli.session import open_session
+
+    with open_session(settings) as session:
+        source = Roots(session.store, session.scope())
+        ids = [info.id for info in session.rag.documents(settings.collection)]
+        with progress_bar("Reindexing", len(ids)) as advance:
+            report = session.rag.reindex(
+                settings.collection,
+                target,
+                on_error="collect",
+                progress=lambda event: advance(event.documents, event.report.embedded),
+            )
+        Roots(session.store, session.scope(target)).adopt(source, ids)
+    answer_report(as_json, report)
+
+
+def compact(
+    store: flags.Store = None,
+    collection: flags.Collection = None,
+    tenant: flags.Tenant = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Merge the tenant's data, and wipe what was deleted."""
+    settings = load(store, collection, tenant)
+    from ragward.cli.session import open_collection
+
+    with open_collection(settings) as rag:
+        rag.compact(settings.collection)
+    answer(as_json, {"compacted": settings.collection}, f"Compacted {show(settings.collection)}.")
+
+
+def erase(
+    yes: Annotated[bool, Option("--yes", help="Confirm it. There is no way back.")] = False,
+    store: flags.Store = None,
+    collection: flags.Collection = None,
+    tenant: flags.Tenant = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Remove all that the tenant has in the collection."""
+    settings = load(store, collection, tenant)
+    part = f"all that tenant {show(settings.tenant)} has in collection {show(settings.collection)}"
+    if not yes:
+        raise InvalidInputError(f"this would remove {part}, for good; add --yes to go ahead")
+    from ragward.cli.session import open_collection
+
+    with open_collection(settings) as rag:
+        rag.erase(settings.collection)
+    answer(as_json, {"erased": settings.collection}, f"Erased {part}.")
+
+
+def warmup(
+    embedder: flags.Embedder = None,
+    store: flags.Store = None,
+    collection: flags.Collection = None,
+    tenant: flags.Tenant = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Compile the kernels and fetch the model, as for a container."""
+    settings = load(store, collection, tenant, embedder=embedder)
+    from pkgutil import iter_modules
+
+    from ragward import kernels
+    from ragward.cli.session import load_model, open_session
+    from ragward.kernels.jit import entry_points
+
+    with open_session(settings) as session:
+        stored = session.store.collection(settings.collection)
+    for module in iter_modules(kernels.__path__):
+        if not module.name.startswith("_"):  # the C library
+            import_module(f"{kernels.__name__}.{module.name}")
+    for kernel in entry_points:
+        kernel.prepare()
+    model = load_model(settings.model, stored.recipe if stored else None)
+    model.embed(["ready"], "query")
+    result = {"kernels": len(entry_points), "embedder": model.identity}
+    answer(as_json, result, f"Ready: {counted(len(entry_points), 'kernel')}, and {model.identity}.")

@@ -1,0 +1,86 @@
+"""Opens files as text, and refuses what would be garbled. It never guesses an encoding."""
+
+import codecs
+import io
+import logging
+import re
+from pathlib import Path
+
+from ragward.model.checks import show
+from ragward.model.errors import InvalidInputError
+
+logger = logging.getLogger("ragward")
+
+_MARKS = {  # UTF-32 first, since its mark begins with that of UTF-16
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+    codecs.BOM_UTF8: "utf-8-sig",
+}
+_UNDECODED = re.compile("[\udc80-\udcff]")
+_CONTROL = re.compile("[\x01-\x06\x0e-\x1a\x1c-\x1f\x7f-\x9f]")  # less those that terminal logs hold
+_SAMPLE_CHARACTERS, _FEW_CONTROLS = 2**13, 8
+_ADVICE = (
+    "name its encoding with --encoding (such as cp1252, cp1250, gb18030 or utf-16-le), or save it as UTF-8"
+)
+
+
+def check_encoding(name: str) -> str:
+    try:
+        "a".encode(name)
+    except (LookupError, ValueError) as error:
+        raise InvalidInputError(f"{show(name)} is not a text encoding; try cp1252 or gb18030") from error
+    return codecs.lookup(name).name
+
+
+def open_text(path: Path, encoding: str) -> io.TextIOWrapper:
+    """A byte-order mark overrules `encoding`. Bytes that do not decode are left for `check_text` to find."""
+    stream = path.open("rb")
+    start = stream.peek(4)
+    encoding = next((name for mark, name in _MARKS.items() if start.startswith(mark)), encoding)
+    return io.TextIOWrapper(stream, encoding, "surrogateescape")
+
+
+def undecodable(encoding: str, place: str = "") -> InvalidInputError:
+    return InvalidInputError(f"it is not {encoding.removesuffix('-sig').upper()} text{place}; {_ADVICE}")
+
+
+def check_text(text: str, encoding: str) -> None:
+    """Raises unless what `open_text` gave is plausibly what was written."""
+    if "\0" in text:
+        raise InvalidInputError(
+            f"its NUL bytes show binary data, or UTF-16 without a byte-order mark; if it is text, {_ADVICE}"
+        )
+    if not text.isascii():
+        if undecoded := _UNDECODED.search(text):
+            line = text.count("\n", 0, undecoded.start()) + 1
+            byte = f"byte {ord(undecoded[0]) & 0xFF:#x}"
+            raise undecodable(encoding, f" ({byte} in line {line:,})" if line > 1 else f" ({byte})")
+        if not encoding.startswith("utf") and _is_utf8_read_as(text, encoding):
+            raise InvalidInputError(
+                f"it is UTF-8, which {encoding} would garble; index it without --encoding"
+            )
+    sample = text[:_SAMPLE_CHARACTERS]
+    if len(_CONTROL.findall(sample)) > max(len(sample) // 20, _FEW_CONTROLS):
+        raise InvalidInputError(
+            f"it is full of control characters, so it is binary; if it is text, {_ADVICE}"
+        )
+
+
+def looks_garbled(text: str) -> bool:
+    """Whether an earlier program seems to have damaged this text. It may only be quoting such damage."""
+    return not text.isascii() and ("\ufffd" in text or _is_utf8_read_as(text, "cp1252"))
+
+
+def warn_of_garbling(place: str) -> None:
+    logger.warning(
+        "%s is indexed, but looks garbled by an earlier conversion (as in 'Ã©' or '\ufffd')", place
+    )
+
+
+def _is_utf8_read_as(text: str, encoding: str) -> bool:
+    try:
+        return not text.encode(encoding).decode().isascii()
+    except UnicodeError:
+        return False

@@ -1,0 +1,186 @@
+"""Turns the rows of an export into what a store takes, trusting nothing that they say.
+
+Kernels read through offsets unchecked, so each offset is checked here with NumPy before one runs.
+"""
+
+import json
+from collections.abc import Sequence
+from hashlib import sha256
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from ragward.kernels.arrays import Int64s, Matrix, Table
+from ragward.kernels.chunking import (
+    BYTE_END,
+    BYTE_START,
+    CHUNK_COLUMNS,
+    END,
+    OWNER,
+    SIZE,
+    SPAN_COLUMNS,
+    START,
+    locate,
+)
+from ragward.model.access import Access, check_metadata, check_principals
+from ragward.model.checks import check_integer, check_label, check_list, check_name, check_string, show
+from ragward.model.errors import InvalidInputError
+from ragward.model.identity import KEY_BYTES, key_of
+from ragward.model.options import Options
+from ragward.service.intake import MAX_PAGES
+from ragward.service.transfer_format import SPAN_FIELDS
+from ragward.stores.records import Batch, Entry, Record, Tombstone
+from ragward.text.chunking import split_spans
+from ragward.text.cleaning import clean_column
+from ragward.text.column import buffers, from_strings
+from ragward.text.fitting import model_inputs
+
+_LENGTH_TOLERANCE = 1e-5  # rounding to float32 leaves far less
+_MAX_REPEATS = 4  # a document's chunks may hold this many times `max_document_bytes`
+_ROWS_AT_A_TIME = 2**12
+
+
+def checked_tombstones(rows: pa.RecordBatch) -> list[Tombstone]:
+    rows = rows.filter(rows["tombstone"].is_valid())
+    if rows["sequence"].null_count or rows["id"].null_count < len(rows):
+        raise InvalidInputError("a tombstone must have a sequence, and no id")
+    columns = [rows[name].to_pylist() for name in ("tombstone", "sequence", "access_sequence")]
+    if len(set(columns[0])) < len(rows):
+        raise InvalidInputError("a tombstone appears twice")
+    return list(map(Tombstone, *columns))
+
+
+def checked_documents(rows: pa.RecordBatch, options: Options) -> Batch:
+    """`rows` have the schema of an export, and have passed Arrow's full validation."""
+    if rows["tombstone"].null_count < len(rows):
+        rows = rows.filter(rows["tombstone"].is_null())
+    ids, content = rows["id"].to_pylist(), rows["content"]
+    _require(ids, content.is_valid().to_numpy(zero_copy_only=False), "it has no content")
+    sizes = np.diff(buffers(content)[1])
+    limit = options.max_document_bytes
+    _require(ids, sizes <= limit, f"its content is over {limit:,} bytes; raise max_document_bytes")
+    is_clean = pc.equal(clean_column(content), content).to_numpy(zero_copy_only=False)
+    _require(ids, is_clean, "its content is not cleaned")
+
+    entries = _entries(rows, options)
+    chunks = _chunks(ids, content, rows["chunks"], _MAX_REPEATS * limit)
+    vectors = _vectors(ids, chunks[:, OWNER], rows["chunks"].flatten().field("vector"))
+    text_keys = _text_keys(content, chunks, from_strings([entry.record.heading for entry in entries]))
+    chunks[:, BYTE_START : BYTE_END + 1] -= buffers(content)[1][chunks[:, OWNER], np.newaxis]
+    return Batch(entries, content, chunks, text_keys, vectors)
+
+
+def _entries(rows: pa.RecordBatch, options: Options) -> list[Entry]:
+    data, offsets = buffers(rows["content"])
+    entries: dict[bytes, Entry] = {}
+    for row, (start, stop), characters, clean_title in zip(
+        rows.drop_columns(["content", "chunks"]).to_pylist(),
+        pairwise(offsets.tolist()),
+        pc.utf8_length(rows["content"]).to_pylist(),
+        clean_column(rows["title"].fill_null("").cast(pa.large_string())).to_pylist(),
+        strict=True,
+    ):
+        try:
+            digest = sha256(data[start:stop].data).hexdigest()[: 2 * KEY_BYTES]
+            entry = _entry(row, digest, characters, options)
+            if not clean_title.startswith(entry.record.heading):
+                raise InvalidInputError("its heading is not the start of its title")
+            if entries.setdefault(entry.key, entry) is not entry:
+                raise InvalidInputError("it appears twice")
+        except (InvalidInputError, ValueError, RecursionError) as error:
+            raise InvalidInputError(f"document {show(row['id'])}: {error}") from error
+    return list(entries.values())
+
+
+def _entry(row: dict[str, Any], digest: str, characters: int, options: Options) -> Entry:
+    pages = [] if row["pages"] is None else check_list("pages", row["pages"], MAX_PAGES)
+    for earlier, offset in pairwise([0, *pages]):
+        check_integer("an offset in pages", offset, earlier, characters)
+    record = Record(
+        check_name("id", row["id"]),
+        check_name("version", row["version"]),
+        check_label("title", row["title"]),
+        check_label("source", row["source"]),
+        check_string("heading", row["heading"], 2**16),
+        digest,
+        check_name("chunking", row["chunking"]),
+        tuple(pages) or None,
+        row["sequence"],
+    )
+    limit = options.max_metadata_characters
+    access = Access(
+        check_principals(row["principals"], options.max_principals),
+        check_metadata(json.loads(check_string("metadata", row["metadata"], limit)), limit),
+        row["access_sequence"],
+    )
+    return Entry(key_of(record.id), record, access)
+
+
+def _chunks(ids: list[str], content: pa.Array, lists: pa.Array, max_bytes: int) -> Table:
+    """The chunks, with their bytes as positions in `buffers(content)[0]`."""
+    data, offsets = buffers(content)
+    owners = np.repeat(np.arange(len(ids)), lists.value_lengths().to_numpy())
+    chunks = np.zeros((len(owners), CHUNK_COLUMNS), np.int64)
+    chunks[:, OWNER] = owners
+    for name, column in SPAN_FIELDS.items():
+        chunks[:, column] = lists.flatten().field(name).to_numpy()
+
+    starts, stops = chunks[:, BYTE_START], chunks[:, BYTE_END]  # views
+    inside = (starts >= 0) & (starts < stops) & (stops <= np.diff(offsets)[owners])
+    _require(ids, inside, "a chunk lies outside its content", owners)
+    starts += offsets[owners]
+    stops += offsets[owners]
+    _require(ids, np.diff(starts, prepend=-1) > 0, "its chunks are out of order", owners)
+    at_end = stops == offsets[owners + 1]
+    whole = (data[starts] & 0xC0 != 0x80) & (at_end | (data[stops - at_end] & 0xC0 != 0x80))
+    _require(ids, whole, "a chunk splits a character", owners)
+    held = np.bincount(owners, stops - starts, len(ids))
+    _require(ids, held <= max_bytes, "its chunks repeat too much text; raise max_document_bytes")
+
+    stated = chunks[:, [START, END]]
+    locate(data, offsets, chunks)
+    agree = np.all(stated == chunks[:, [START, END]], axis=1)
+    _require(ids, agree, "a chunk's characters and bytes disagree", owners)
+    _require_cover(ids, content, starts, stops)
+    return chunks
+
+
+def _require_cover(ids: list[str], content: pa.Array, starts: Int64s, stops: Int64s) -> None:
+    """Text outside every chunk could never be found, so all that lies between them must be blank."""
+    data, offsets = buffers(content)
+    starts, stops = np.append(starts, offsets), np.append(stops, offsets)  # no gap spans two documents
+    order = np.argsort(starts, kind="stable")
+    gaps = np.zeros((len(order) - 1, SPAN_COLUMNS), np.int64)
+    gaps[:, BYTE_END] = starts[order][1:]
+    gaps[:, BYTE_START] = np.minimum(np.maximum.accumulate(stops[order])[:-1], gaps[:, BYTE_END])
+    gaps[:, SIZE] = 2**31 - 1
+    owners = np.searchsorted(offsets, split_spans(data, gaps)[:, BYTE_START], "right") - 1
+    _require(ids, np.zeros(len(owners), bool), "some of its text is in no chunk", owners)
+
+
+def _vectors(ids: list[str], owners: Int64s, lists: pa.Array) -> Matrix:
+    """Checked, but not normalised again, which could change their last bits."""
+    vectors: Matrix = lists.flatten().to_numpy().reshape(len(owners), lists.type.list_size)
+    with np.errstate(invalid="ignore"):
+        squares = np.einsum("ij,ij->i", vectors, vectors, dtype=np.float64)
+    _require(ids, abs(squares - 1) < _LENGTH_TOLERANCE, "a vector is not of length 1", owners)
+    return vectors
+
+
+def _text_keys(content: pa.Array, chunks: Table, headings: pa.Array) -> Table:
+    keys = bytearray()
+    for start in range(0, len(chunks), _ROWS_AT_A_TIME):
+        texts = model_inputs(content, chunks[start : start + _ROWS_AT_A_TIME], headings)
+        keys += b"".join(map(key_of, texts.to_pylist()))
+    return np.frombuffer(keys, np.int64).reshape(-1, 2)
+
+
+def _require(ids: Sequence[str], sound: NDArray[np.bool_], fault: str, owners: Int64s | None = None) -> None:
+    """`sound` has a value for each document, or for each of `owners`."""
+    if not sound.all():
+        first = int(sound.argmin())
+        raise InvalidInputError(f"document {show(ids[first if owners is None else owners[first]])}: {fault}")
