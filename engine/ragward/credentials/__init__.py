@@ -1,0 +1,14 @@
+"""Each tenant's keys for stores and models, found anew for every call."""
+
+from ragward.credentials.environment import EnvironmentCredentials
+from ragward.credentials.memory import MemoryCredentials
+from ragward.credentials.protocol import CredentialKey, CredentialResolver
+from ragward.credentials.vault import VaultCredentials
+
+__all__ = [
+    "CredentialKey",
+    "CredentialResolver",
+    "EnvironmentCredentials",
+    "MemoryCredentials",
+    "VaultCredentials",
+]

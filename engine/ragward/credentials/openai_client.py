@@ -1,0 +1,170 @@
+"""The official OpenAI client under each tenant's key, with retries and our errors."""
+
+import random
+import time
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from email.utils import mktime_tz, parsedate_tz
+from functools import partial
+from typing import TypeVar
+
+from ragward.credentials.clients import Clients
+from ragward.credentials.endpoints import check_http_url, is_loopback
+from ragward.credentials.protocol import CredentialResolver
+from ragward.model.checks import check_integer, check_name, show
+from ragward.model.context import CancellationToken, Context, ambient_cancellation, current_context
+from ragward.model.errors import CredentialError, InvalidInputError, RagError
+from ragward.model.extras import needs_extra
+
+with needs_extra("openai"):
+    import httpx2
+    import openai
+
+Reply = TypeVar("Reply")
+
+_FIRST_PAUSE, _LONGEST_PAUSE, _LONGEST_RETRY_AFTER = 0.5, 8.0, 120.0  # seconds
+_CANCELLATION_POLL = 0.1
+_QUOTED_CHARACTERS = 400
+
+
+class OpenAIClients:
+    """Clients of one endpoint, keyed by the credential `AI:<provider_id>`.
+
+    A refused key is a `CredentialError`, and any other failure a `failure`. Nothing is taken from
+    `OPENAI_*` variables, and redirects are not followed.
+    """
+
+    def __init__(
+        self,
+        base_url: str,
+        *,
+        credentials: CredentialResolver | None,
+        provider_id: str,
+        credential_name: str = "default",
+        require_api_key: bool = True,
+        timeout: float = 60,
+        max_retries: int = 5,
+        failure: type[RagError],
+    ) -> None:
+        host = check_http_url("base_url", base_url, require_api_key=require_api_key)
+        if isinstance(timeout, bool) or not isinstance(timeout, int | float) or not 0 < timeout <= 86_400:
+            raise InvalidInputError(f"timeout must be a number of seconds, up to a day, not {show(timeout)}")
+        self._base_url, self._failure = base_url, failure
+        self._max_retries = check_integer("max_retries", max_retries, 0, 100)
+        self._clients = Clients(
+            credentials=credentials,
+            provider=f"AI:{check_name('provider_id', provider_id)}",
+            credential_name=credential_name,
+            fields=("api_key",),
+            required=require_api_key,
+            open=partial(_open, base_url, timeout, is_loopback(host)),
+            close=openai.OpenAI.close,
+        )
+
+    @contextmanager
+    def lease(self, context: Context | None = None) -> Iterator[openai.OpenAI]:
+        """The client of the context, by default the current one. Read a stream inside the block."""
+        context = context or current_context()
+        with self._clients.lease(context) as client:
+            try:
+                yield client
+            except (openai.OpenAIError, httpx2.HTTPError) as error:
+                told = "".join(traceback.format_exception(error))  # a server may echo the key
+                cause = error if self._clients.redacted(told) == told else None
+                raise self._translated(error, context) from cause
+
+    def retrying(self, request: Callable[[], Reply], cancellation: CancellationToken | None = None) -> Reply:
+        """Repeats a request after passing faults, pausing as `Retry-After` asks. Call it inside `lease`.
+
+        The client's own retries are off: they can't be cancelled, and would also repeat for want of credit.
+        """
+        cancellation = cancellation or ambient_cancellation.get() or CancellationToken()
+        for attempt in range(self._max_retries):
+            cancellation.check()
+            try:
+                return request()
+            except openai.APIError as error:
+                pause = _retry_after(error)
+                if not _is_passing(error) or (pause or 0) > _LONGEST_RETRY_AFTER:
+                    raise
+            if pause is None:
+                pause = min(_FIRST_PAUSE * 2**attempt, _LONGEST_PAUSE) * random.uniform(0.5, 1)
+            _wait(pause, cancellation)
+        cancellation.check()
+        return request()
+
+    def close(self) -> None:
+        self._clients.close()
+
+    def _translated(self, error: Exception, context: Context) -> RagError:
+        if not isinstance(error, openai.APIStatusError):
+            detail = self._quoted(f"{error} {error.__cause__ or ''}")
+            return self._failure(
+                f"the request to {self._base_url} failed: {detail}", retryable=_is_passing(error)
+            )
+        body = error.body.get("message", error.body) if isinstance(error.body, dict) else error.body
+        answer = f"HTTP {error.status_code}, {self._quoted(str(body or ''))}"
+        if error.status_code in (401, 403):
+            return CredentialError(f"{self._base_url} refused {self._clients.key(context)}: {answer}")
+        return self._failure(f"{self._base_url} answered {answer}", retryable=_is_passing(error))
+
+    def _quoted(self, text: str) -> str:
+        return repr(self._clients.redacted(text).strip()[:_QUOTED_CHARACTERS])
+
+
+class _Client(openai.OpenAI):
+    @property
+    def default_headers(self) -> dict[str, str | openai.Omit]:
+        """Without the organisation, project and custom headers that the SDK finds in the environment."""
+        json = "application/json"
+        return {"Accept": json, "Content-Type": json, "User-Agent": self.user_agent}
+
+
+def _open(base_url: str, timeout: float, is_local: bool, fields: Mapping[str, str] | None) -> openai.OpenAI:
+    http = openai.DefaultHttpxClient(
+        follow_redirects=False,
+        trust_env=not is_local,  # a proxy sees nothing inside TLS, but would see all that is meant for loopback
+        verify=base_url.lower().startswith("https:"),  # loading the authorities is slow
+        event_hooks={"request": [] if fields else [_drop_key]},
+    )
+    return _Client(
+        api_key=fields["api_key"] if fields else "none",  # given none, the SDK takes the process's
+        admin_api_key="",
+        base_url=base_url,
+        timeout=timeout,
+        max_retries=0,
+        http_client=http,
+    )
+
+
+def _drop_key(request: httpx2.Request) -> None:
+    del request.headers["Authorization"]
+
+
+def _is_passing(error: Exception) -> bool:
+    if not isinstance(error, openai.APIStatusError):
+        return isinstance(error, openai.APIConnectionError | httpx2.TransportError)
+    if "insufficient_quota" in (error.type, error.code):
+        return False
+    return error.status_code in (408, 409, 424, 429) or error.status_code >= 500  # 424: TEI's model failed
+
+
+def _retry_after(error: openai.APIError) -> float | None:
+    """The seconds that the server asks for, as a number or as a date."""
+    if not isinstance(error, openai.APIStatusError):
+        return None
+    headers = error.response.headers
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        with suppress(KeyError, ValueError):
+            if (seconds := float(headers[name]) * unit) >= 0:
+                return seconds
+    date = parsedate_tz(headers.get("retry-after", ""))
+    return None if date is None else mktime_tz(date) - time.time()
+
+
+def _wait(seconds: float, cancellation: CancellationToken) -> None:
+    deadline = time.monotonic() + seconds
+    while (left := deadline - time.monotonic()) > 0:
+        cancellation.check()
+        time.sleep(min(left, _CANCELLATION_POLL))
