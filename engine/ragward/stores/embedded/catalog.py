@@ -153,6 +153,11 @@ class Catalog:
             code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF
             if code in _SIGNS_OF_DAMAGE:
                 raise damaged(self.path, str(error)) from error
+            if code == sqlite3.SQLITE_CANTOPEN and self._read_only and self._log.exists():
+                raise StoreError(
+                    f"could not use {self.path}: {error}. To read it without the right to write, its -wal "
+                    "and -shm files must both be readable; or open and close the store once as its owner"
+                ) from error
             retryable = code not in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_PERM)
             raise StoreError(f"could not use {self.path}: {error}", retryable=retryable) from error
 

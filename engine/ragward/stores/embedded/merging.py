@@ -15,7 +15,7 @@ _MAX_COMPACTED_WEIGHT = 2**27  # a merge holds its documents in memory
 
 def next_merge(listings: Sequence[Listing]) -> list[Listing]:
     """A segment that is over a third dead, or enough of one tier; or none."""
-    tiers = defaultdict(list)
+    tiers: defaultdict[int, list[Listing]] = defaultdict(list)
     for listing in listings:
         if 3 * listing.dead_weight > listing.weight:
             return [listing]

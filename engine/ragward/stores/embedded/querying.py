@@ -54,6 +54,7 @@ def search_snapshot(snapshot: Snapshot, analyzer: Analyzer, request: SearchReque
     min_similarity = -1 if request.min_similarity is None else request.min_similarity
     room = 2 * min(request.depth, rows)
     places, scores, ranks = np.empty(room, np.int64), np.empty((room, 2)), np.empty((room, 2), np.int64)
+    rotated, tables = _scratch.for_query
 
     count = search(
         segments,
@@ -67,7 +68,8 @@ def search_snapshot(snapshot: Snapshot, analyzer: Analyzer, request: SearchReque
         chosen_scan().address,
         terms,
         repeats,
-        *_scratch.for_query,
+        rotated,
+        tables,
         np.empty((len(segments) * len(terms), 3), np.int64),
         np.zeros(len(terms)),
         np.empty((room, 2), np.int64),

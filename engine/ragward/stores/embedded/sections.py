@@ -127,9 +127,10 @@ class SectionFile:
         """Checked bytes of the file."""
         if not 0 <= start <= stop <= self._size:
             raise damaged(self.path, "an offset points outside it")
-        if self._verified.find(0, start // CHECKED_BLOCK, (stop - 1) // CHECKED_BLOCK + 1) >= 0:
+        blocks = start // CHECKED_BLOCK, (stop - 1) // CHECKED_BLOCK + 1
+        if self._verified.find(0, *blocks) >= 0:
             verify_range(self.addresses, start, stop)
-            if self._verified[-1]:
+            if self._verified.find(0, *blocks) >= 0:  # damage elsewhere must not stop a revocation
                 raise damaged(self.path, "a block fails its checksum")
         return self._bytes[start:stop]
 

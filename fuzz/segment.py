@@ -1,0 +1,179 @@
+"""A forged segment, with valid checksums, is refused as damaged or read within its bounds.
+
+Kernels read through raw addresses. While their Python bodies run, every such view must lie within one
+section or table; indexing within a view is checked in both phases.
+"""
+
+import os
+import struct
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from types import SimpleNamespace
+
+import numba
+import numpy as np
+import xxhash
+
+import ragward as rw
+from ragward.kernels import hashing, intrinsics
+from ragward.kernels.hashing import CHECKED_BLOCK
+from ragward.model.access import Access, Filter
+from ragward.model.context import CancellationToken, Context
+from ragward.model.identity import key_of
+from ragward.stores.embedded import querying
+from ragward.stores.embedded.building import build_sections, key_directory
+from ragward.stores.embedded.disk import Disk
+from ragward.stores.embedded.manifest import Listing, Manifest, encode_stamps
+from ragward.stores.embedded.pages import PageEncoder
+from ragward.stores.embedded.sections import SECTIONS, Seal, write_sections
+from ragward.stores.embedded.snapshot import LiveSegment, Snapshot
+from ragward.stores.memory import MemoryStore
+from ragward.stores.protocol import Request, Scope, SearchRequest
+from ragward.testing import FakeEmbedder
+from ragward.text.analyzer import Analyzer
+
+_EDIT = struct.Struct("<BBHh")  # a section, a kind of edit, a position and a value
+_KINDS = 6
+_MAX_EDITS = 6
+_HEADER_SIZES = 32  # where the sections' sizes start in the file
+_NAME = "0" * 32
+_ANALYZER = Analyzer("english")
+_regions: list[
+    tuple[int, int]
+] = []  # addresses and sizes: the whole body, then all that a view may lie within
+
+
+def _guarded_view(address, size, element, view=intrinsics.view):
+    if _regions and (address, size) != _regions[0]:
+        inside = any(start <= address <= address + size <= start + length for start, length in _regions[1:])
+        assert inside, f"a kernel views {size} bytes that are in no section"
+    return view(address, size, element)
+
+
+def _quick_xxh64(data, at, stop, seed):
+    return (xxhash.xxh64_intdigest(data[at:stop], int(seed) % 2**64) + 2**63) % 2**64 - 2**63
+
+
+def _original():
+    """Enough rows for codes and for a dense term, with ties, a title and characters of each length."""
+    store = MemoryStore()
+    options = rw.Options(max_chunk_characters=12, chunk_overlap_characters=0)
+    texts = ["all same\n" * 30, "".join(f"all w{n}\n" for n in range(36)), " ", "all é 发票 🙂"]
+    with rw.context(tenant="acme"):
+        documents = [rw.Document(f"{n}", text, title="T", principals=["p"]) for n, text in enumerate(texts)]
+        rw.Rag(store, FakeEmbedder(4), options).index("kb", documents)
+    scope = Scope(Context(tenant="acme"), store.collection("kb"), CancellationToken())
+    batches = list(store.dump(Request(scope)))
+    return scope, batches[0].concatenate(batches)
+
+
+if numba.config.DISABLE_JIT:
+    _replacements = {"view": (intrinsics.view, _guarded_view), "xxh64": (hashing.xxh64, _quick_xxh64)}
+    for _module in [module for name, module in sys.modules.items() if name.startswith("ragward.kernels.")]:
+        for _name, (_old, _new) in _replacements.items():
+            if getattr(_module, _name, None) is _old:
+                setattr(_module, _name, _new)
+os.environ["RAGWARD_SCAN"] = "numba"  # C checks no bounds, and reads just what its twin does
+querying.EXACT_ROWS = 0
+
+_SCOPE, _BATCH = _original()
+_SECTIONS = build_sections(_BATCH, _ANALYZER)
+assert all(array.size for array in _SECTIONS.values())
+_PAGE = PageEncoder().encode([Access(("p",), "{}", None)] * len(_BATCH.entries))
+_RECORDS = SimpleNamespace(read=lambda key, _: encode_stamps([1]) if key.endswith("pages") else _PAGE)
+_FOLDER = tempfile.TemporaryDirectory()
+
+
+def seeds():
+    return [_EDIT.pack(section, kind, 1, 1) for section in range(len(SECTIONS)) for kind in (0, 3, 4)]
+
+
+def check(data: bytes) -> None:
+    edits = list(_EDIT.iter_unpack(data[: min(len(data) // _EDIT.size, _MAX_EDITS) * _EDIT.size]))
+    folder = Path(_FOLDER.name)
+    listing = Listing(_NAME, *_forge(folder / f"{_NAME}.seg", edits), 1, 0, 0, 0)
+    _regions.clear()
+    try:
+        live = LiveSegment(_RECORDS, folder, listing, None)
+    except rw.CorruptStoreError:
+        assert edits
+        return
+    if live.segment.dimensions != _SCOPE.collection.dimensions:  # a `Part` refuses it
+        return
+    body, size, checksums, checksum_bytes, flags, flag_bytes = live.segment.file.addresses.tolist()
+    _regions[:] = [
+        (body, size),
+        (checksums, checksum_bytes),
+        (flags, flag_bytes),
+        tuple(live.page_addresses),
+        (live.pages[0].address, len(_PAGE) - 16),
+        *((body + start, stop - start) for start, stop in live.segment.file.spans.values()),
+    ]
+    for use in (_search, _look_up, _merge):
+        with suppress(*[rw.CorruptStoreError] if edits else []), np.errstate(all="ignore"):
+            use(Snapshot(1, Manifest((listing,)), [live]))
+
+
+def _forge(path, edits):
+    sections = {name: np.array(_SECTIONS[name], kind).ravel() for name, kind in SECTIONS.items()}
+    for section, kind, position, value in edits:
+        name = list(SECTIONS)[section % len(SECTIONS)]
+        sections[name] = _edited(sections[name], kind % _KINDS, position, value)
+    path.unlink(missing_ok=True)  # it may still be mapped
+    size, _ = write_sections(Disk(), path, sections)
+
+    file = bytearray(path.read_bytes())
+    for section, kind, _, value in edits:
+        if kind % _KINDS == 5:
+            struct.pack_into("<q", file, _HEADER_SIZES + 8 * (section % len(SECTIONS)), value)
+    first_checksum = _quick_xxh64(file, 0, min(size, CHECKED_BLOCK), 0)
+    struct.pack_into("<q", file, size, first_checksum)
+    path.write_bytes(file)
+    return Seal(size, first_checksum)
+
+
+def _edited(array, kind, position, value):
+    if kind == 4:
+        return np.resize(array, max(len(array) + min(value, 256), 0))
+    if len(array) and kind < 4:
+        bits, at = array.view(f"<u{array.itemsize}"), position % len(array)
+        width = 8 * array.itemsize
+        old = int(bits[at])
+        bits[at] = (value, old + value, old ^ 1 << value % width, value << max(width - 16, 0))[
+            kind
+        ] % 2**width
+    return array
+
+
+def _search(snapshot):
+    for exact, min_similarity in ((False, None), (True, 0.9)):
+        request = SearchRequest(
+            _SCOPE,
+            Filter(("p",)),
+            3,
+            _BATCH.vectors[0],
+            not exact,
+            "all same w1 w7 é 票 T",
+            min_similarity,
+            exact,
+        )
+        candidates = querying.search_snapshot(snapshot, _ANALYZER, request)
+        candidates.passages(list(range(len(candidates.scores))))
+
+
+def _look_up(snapshot):
+    (live,) = snapshot.segments
+    for location in filter(None, snapshot.locate([key_of("0"), key_of("3"), key_of("absent")])):
+        live.segment.content(location.document)
+        live.segment.weight(location.document)
+    rows = live.segment.find_texts(key_directory(_BATCH.text_keys[-3:]))
+    if (rows >= 0).any():
+        live.segment.vectors(rows[rows >= 0])
+
+
+def _merge(snapshot):
+    (live,) = snapshot.segments
+    live.batch().select([3]).postings(_ANALYZER)
+    live.segment.check_all()

@@ -1,0 +1,181 @@
+"""Read-only folders, users other than root, and a cache of kernels that cannot be relied on."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numba
+import pytest
+
+import ragward as rw
+from ragward.kernels import cache, jit
+from tests.store.support import Child, Signal, document, drop_privileges, found, in_child, open_rag
+
+as_root = pytest.mark.skipif(os.geteuid() != 0, reason="it takes two users")
+
+
+@pytest.fixture
+def public():
+    """A folder that another user can reach, which pytest's own are not."""
+    with tempfile.TemporaryDirectory() as name:
+        Path(name).chmod(0o755)
+        yield Path(name)
+
+
+def set_modes(folder, files, folders):
+    for path in (folder, *folder.rglob("*")):
+        path.chmod(folders if path.is_dir() else files)
+
+
+@pytest.mark.parametrize("left", ["closed", "with its log"])
+def test_a_read_only_store_is_searched_and_refuses_writes(public, left):
+    def write():
+        unclosed.append(open_rag(public))
+        unclosed[0].index("kb", [document("a"), document("b")])
+        unclosed[0].update("kb", ["b"], principals=["other"])
+        if left == "closed":
+            unclosed[0].close()
+
+    def read():
+        drop_privileges()
+        with open_rag(public) as rag:
+            for change in (
+                lambda: rag.index("kb", [document("c")]),
+                lambda: rag.index("new", [document("c")]),
+                lambda: rag.update("kb", ["a"], principals=["other"]),
+                lambda: rag.delete("kb", ["a"]),
+                lambda: rag.compact("kb"),
+                lambda: rag.erase("kb"),
+            ):
+                with pytest.raises(rw.StoreError) as caught:
+                    change()
+                assert (caught.type, caught.value.retryable) == (rw.StoreError, False), caught.value
+            return found(rag), rag.verify().damage
+
+    unclosed = []
+    in_child(write)
+    assert (public / "catalog.sqlite-wal").exists() == (left != "closed")
+    set_modes(public, 0o444, 0o555)
+    assert in_child(read) == ({"a"}, [])
+
+
+def test_a_read_only_log_without_its_index_is_refused_and_never_ignored(public):
+    def read():
+        drop_privileges()
+        with pytest.raises(rw.StoreError, match="open and close the store once"):
+            open_rag(public)
+
+    unclosed = []
+    in_child(lambda: unclosed.append(open_rag(public)) or unclosed[0].index("kb", [document("a")]))
+    (public / "catalog.sqlite-shm").unlink()
+    set_modes(public, 0o444, 0o555)
+    in_child(read)
+
+
+@as_root
+@pytest.mark.parametrize("writer_stays_open", [False, True])
+def test_a_reader_that_may_not_write_sees_another_user_revoke(public, writer_stays_open):
+    searched, revoked, ids = Signal(), Signal(), list("abcd")
+
+    def read():
+        drop_privileges()
+        with open_rag(public) as rag:  # before the store exists
+            seen = []
+            for _ in ids:
+                searched.send()
+                revoked.wait()
+                seen.append(sorted(found(rag)))
+            searched.send()
+            return seen
+
+    with Child(read) as reader:
+        searched.wait()
+        for id in ids:
+            writer = open_rag(public)
+            if id == "a":
+                writer.index("kb", [document(id) for id in ids])
+            writer.update("kb", [id], principals=["other"])
+            if id == "a" or not writer_stays_open:
+                writer.close()
+            revoked.send()
+            searched.wait()
+            writer.close()
+        assert reader.result() == [ids[1:], ids[2:], ids[3:], []]
+
+
+def test_a_folder_that_cannot_be_read_is_an_error_and_not_an_empty_store(public):
+    def read():
+        drop_privileges()
+        with pytest.raises(rw.StoreError, match="Permission denied"), open_rag(public) as rag:
+            found(rag)
+
+    with open_rag(public) as rag:
+        rag.index("kb", [document("a")])
+    set_modes(public / "segments", 0o000, 0o755)
+    in_child(read)
+    public.chmod(0o000)
+    in_child(read)
+
+
+_FRESH_PROCESS = """
+import pathlib, sys
+import numba, ragward as rw
+from tests.store.support import drop_privileges, found, open_rag, READER
+
+numba.njit(lambda: 0)()  # for numba's lazy imports: the interpreter may be in a folder that only root reads
+drop_privileges()
+with open_rag(pathlib.Path(sys.argv[1])) as rag, rw.context(tenant="acme"):
+    print(rag.search("kb", "common", principals=READER).hits[0].document_id)
+"""
+
+
+def test_search_works_without_root_or_home_on_a_read_only_cache_with_empty_files(public):
+    with open_rag(public / "store") as rag:
+        rag.index("kb", [document("a")])
+    (kernels := public / "cache" / "ragward").mkdir(parents=True)
+    for folder in reversed(cache._folders()):
+        for path in folder.glob("*.nbc"):
+            shutil.copy(path, kernels)
+    emptied = list(kernels.glob("*.normalise.*"))  # one small kernel, since compiling all takes long
+    for path in emptied:
+        path.write_bytes(b"")
+    set_modes(public, 0o444, 0o555)
+
+    environment = {"NUMBA_CACHE_DIR": str(kernels.parent), "HOME": str(public / "absent")}
+    command = [sys.executable, "-c", _FRESH_PROCESS, public / "store"]
+    root = Path(__file__).parents[2]
+    done = subprocess.run(command, env=os.environ | environment, cwd=root, capture_output=True, text=True)
+    assert (done.stdout, bool(emptied)) == ("a\n", True), done.stderr
+    assert "Compiling" in done.stderr
+
+
+def double(number: int) -> int:
+    return 2 * number
+
+
+@pytest.mark.skipif(numba.config.DISABLE_JIT, reason="nothing is compiled")
+def test_a_damaged_stale_or_unwritable_cache_costs_only_a_compilation(tmp_path, monkeypatch):
+    misses = []
+    monkeypatch.setattr(jit, "_announce", lambda: misses.append(1))
+    monkeypatch.setattr(jit, "entry_points", [])
+    (tmp_path / "file").touch()
+    monkeypatch.setattr(cache, "_folders", lambda: [tmp_path / "file" / "unwritable", tmp_path / "cache"])
+
+    def compiles():
+        misses.clear()
+        assert jit.kernel(double)(21) == 42
+        return bool(misses)
+
+    assert (compiles(), compiles()) == (True, False)
+    (path,) = (tmp_path / "cache").iterdir()
+    data = path.read_bytes()
+    for damaged in (b"", data[: len(data) // 2], data[:500] + bytes([data[500] ^ 1]) + data[501:]):
+        path.write_bytes(damaged)
+        assert (compiles(), compiles()) == (True, False)
+    monkeypatch.setattr(cache, "_SOURCE_DIGEST", b"edited")
+    assert (compiles(), compiles()) == (True, False)
+    monkeypatch.setattr(cache, "_folders", list)
+    assert (compiles(), compiles()) == (True, True)
