@@ -39,7 +39,7 @@ def _store(target: object) -> KnowledgeStore:
     if target == ":memory:":
         return MemoryStore()
     path = check_name("the store's path", os.fspath(target) if isinstance(target, os.PathLike) else target)
-    if url := re.match(r"([a-zA-Z][\w+.-]+)://", path):  # the rest may hold a password
+    if url := re.match(r"\s*([a-zA-Z][\w+.:-]+)://", path):  # the rest may hold a password
         raise InvalidInputError(f"there is no store for {url[1]}:// addresses; give a folder or ':memory:'")
     return EmbeddedStore(Path(os.path.expanduser(path)).absolute())  # noqa: PTH111 (no error without a home)
 

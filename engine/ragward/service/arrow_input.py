@@ -11,33 +11,40 @@ from ragward.model.errors import InvalidInputError
 
 _REQUIRED = ("id", "content", "principals")
 _WHEN_ABSENT: dict[str, object] = {"title": "", "source": "", "metadata": {}}
-_SLICE_ROWS, _SLICE_BYTES = 4096, 2**23
+_MIN_SLICE_ROWS, _MAX_SLICE_ROWS, _SLICE_BYTES = 128, 4096, 2**23
+_PLAIN_TEXT = (pa.string(), pa.large_string())  # rows share no bytes, so `nbytes` is their size as strings
 
 
-def arrow_rows(data: object, fields: list[str]) -> Iterator[tuple[Any, ...]]:
-    """The values of `fields` in each row. A null in an optional column counts as absent."""
+def arrow_rows(data: Any, fields: list[str]) -> Iterator[tuple[Any, ...]]:
+    """The values of `fields` in each row. A null in an optional column counts as absent.
+
+    Metadata that cannot be a mapping comes as the error that says why.
+    """
     try:
-        reader = pa.RecordBatchReader.from_stream(data)
-        _check_columns(reader.schema.names, fields)
+        # Through the C interface, an exception from a reader's own source would lose its type.
+        reader = data if isinstance(data, pa.RecordBatchReader) else pa.RecordBatchReader.from_stream(data)
+        present = _checked_columns(reader.schema.names, fields)
         for batch in reader:
-            batch.validate(full=True)
-            for piece in _slices(batch):
+            for piece in _slices(batch.select(present)):
                 yield from zip(*(_values(piece, name) for name in fields), strict=False)
     except pa.ArrowException as error:
         raise InvalidInputError(f"the Arrow data could not be read: {error}") from error
 
 
-def _check_columns(names: list[str], fields: list[str]) -> None:
+def _checked_columns(names: list[str], fields: list[str]) -> list[str]:
     for name in _REQUIRED:
         if name not in names:
             raise InvalidInputError(f"the Arrow data has no column {name!r}; it has {show(names)}")
     for name in fields:
         if names.count(name) > 1:
             raise InvalidInputError(f"the Arrow data has two columns named {name!r}")
+    return [name for name in fields if name in names]
 
 
 def _slices(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
-    rows = max(min(_SLICE_ROWS, _SLICE_BYTES * len(batch) // (batch.get_total_buffer_size() + 1)), 1)
+    batch.validate(full=True)
+    rows = _SLICE_BYTES * len(batch) // (batch.get_total_buffer_size() + 1)
+    rows = min(max(rows, _MIN_SLICE_ROWS), _MAX_SLICE_ROWS)
     return (batch.slice(start, rows) for start in range(0, len(batch), rows))
 
 
@@ -46,8 +53,28 @@ def _values(batch: pa.RecordBatch, name: str) -> Iterable[Any]:
     if name not in batch.schema.names:
         return repeat(absent)
     column = batch.column(name)
-    values: list[Any] = column.to_pylist()
-    if name == "metadata" and (pa.types.is_struct(column.type) or pa.types.is_map(column.type)):
-        pairs = dict.items if pa.types.is_struct(column.type) else iter
-        return [{key: value for key, value in pairs(row or {}) if value is not None} for row in values]
-    return [absent if value is None else value for value in values] if column.null_count else values
+    if name == "content" and (column.type not in _PLAIN_TEXT or column.nbytes > _SLICE_BYTES):
+        return (_to_python(column.slice(row, 1), name)[0] for row in range(len(column)))
+    values = _to_python(column, name)
+    if name == "metadata" and pa.types.is_struct(column.type):
+        return [{key: value for key, value in (row or {}).items() if value is not None} for row in values]
+    if name == "metadata" and pa.types.is_map(column.type) and not pa.types.is_nested(column.type.key_type):
+        return [_mapping(row or []) for row in values]
+    return [absent if value is None else value for value in values] if absent is not None else values
+
+
+def _to_python(column: pa.Array, name: str) -> list[Any]:
+    try:
+        values: list[Any] = column.to_pylist()
+    except (ValueError, OverflowError) as error:  # such as a struct that has a field twice
+        raise InvalidInputError(
+            f"the Arrow column {name!r} of type {column.type} is unusable: {error}"
+        ) from error
+    return values
+
+
+def _mapping(pairs: list[tuple[Any, Any]]) -> dict[Any, Any] | InvalidInputError:
+    mapping = {key: value for key, value in pairs if value is not None}
+    if len(mapping) < len(pairs) and len(dict(pairs)) < len(pairs):
+        return InvalidInputError("its metadata has a key twice; put several values in a list")
+    return mapping

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ragward.embedders.protocol import Embedder, EmbedderLoader, Purpose
-from ragward.kernels.arrays import Float32s, MatrixOut
+from ragward.kernels.arrays import Float32s, Matrix, MatrixOut
 from ragward.kernels.vectors import MAX_DIMENSIONS, normalise
 from ragward.model.checks import check_integer, check_name, show
 from ragward.model.errors import EmbedderMismatchError, EmbeddingError, InvalidInputError, RagError
@@ -29,7 +30,7 @@ class CheckedEmbedder:
 
     def count_tokens(self, texts: list[str], purpose: Purpose) -> Sequence[int]:
         try:
-            counts = list(map(int, self._embedder.count_tokens(texts, purpose)))
+            counts = list(map(int, self._embedder.count_tokens(texts.copy(), purpose)))
         except RagError:
             raise
         except Exception as error:
@@ -41,7 +42,7 @@ class CheckedEmbedder:
     def embed(self, texts: list[str], purpose: Purpose, unit: MatrixOut) -> int:
         """Writes vectors of length 1, and zero for an unusable one. Returns how many were unusable."""
         try:
-            vectors = np.ascontiguousarray(self._embedder.embed(texts, purpose), np.float32)
+            vectors = np.asarray(self._embedder.embed(texts, purpose))
         except RagError:
             raise
         except Exception as error:
@@ -51,6 +52,8 @@ class CheckedEmbedder:
                 f"the embedder returned an array of shape {vectors.shape} for {len(unit)} texts; "
                 f"it must return one vector of {self.dimensions} dimensions for each"
             )
+        if vectors.dtype != np.float32 or not vectors.flags.carray:
+            vectors = _as_float32(vectors)
         return normalise(vectors, unit)
 
     def embed_query(self, query: str) -> Float32s:
@@ -63,8 +66,27 @@ class CheckedEmbedder:
         return vector
 
 
+def _as_float32(vectors: NDArray[Any]) -> Matrix:
+    if vectors.dtype.kind not in "fiu":
+        raise EmbeddingError(
+            f"the embedder returned values of type {vectors.dtype}; it must return real numbers"
+        )
+    with np.errstate(over="ignore"):  # an infinite vector is refused next
+        return vectors.astype(np.float32, order="C")
+
+
+def _declared(embedder: object, name: str) -> Any:
+    """An attribute, or None. It may be a property that loads a model or asks a server."""
+    try:
+        return getattr(embedder, name, None)
+    except RagError:
+        raise
+    except Exception as error:
+        raise _failure(f"give its {name}", error) from error
+
+
 def _declared_limit(embedder: object, name: str) -> int | None:
-    limit = getattr(embedder, name, None)
+    limit = _declared(embedder, name)
     return None if limit is None else check_integer(f"the embedder's {name}", limit, 1, 2**63 - 1)
 
 
@@ -92,7 +114,10 @@ class Embedders:
         """The settings of a new collection."""
         embedder = self._source if self.is_given else self._load(None)
         identity, dimensions = _identity(embedder), _dimensions(embedder)
-        return Collection(name, identity, dimensions, language, getattr(embedder, "recipe", None))
+        CheckedEmbedder(
+            embedder, dimensions
+        )  # a collection is for good, so an unfit embedder must not found one
+        return Collection(name, identity, dimensions, language, _recipe(embedder))
 
     def of(self, collection: Collection) -> CheckedEmbedder:
         checked = self._checked.get(collection.name)
@@ -131,10 +156,17 @@ class Embedders:
 
 
 def _identity(embedder: object) -> str:
-    return check_name("the embedder's identity", getattr(embedder, "identity", None))
+    return check_name("the embedder's identity", _declared(embedder, "identity"))
 
 
 def _dimensions(embedder: object) -> int:
-    return check_integer(
-        "the embedder's dimensions", getattr(embedder, "dimensions", None), 1, MAX_DIMENSIONS
-    )
+    return check_integer("the embedder's dimensions", _declared(embedder, "dimensions"), 1, MAX_DIMENSIONS)
+
+
+def _recipe(embedder: object) -> dict[str, str] | None:
+    recipe: dict[str, str] | None = _declared(embedder, "recipe")
+    if recipe is not None and not (
+        isinstance(recipe, dict) and all(isinstance(text, str) for pair in recipe.items() for text in pair)
+    ):
+        raise InvalidInputError(f"the embedder's recipe must be a dict of strings, not {show(recipe)}")
+    return recipe

@@ -47,7 +47,6 @@ class Indexer:
     ) -> None:
         self._store, self._scope, self._embedder, self._options = store, scope, embedder, options
         self._collect, self._progress = collect, progress
-        self._on_entry = copy_context()  # a generator of documents may enter another tenant's context
         self._cut = options.max_chunk_characters, options.chunk_overlap_characters
         self._chunking = f"{self._cut[0]}/{self._cut[1]}/{embedder.max_tokens or 0}"
         self._counts = Counter[str]()
@@ -55,13 +54,20 @@ class Indexer:
         self._settled = 0  # documents
 
     def run(self, documents: object) -> IndexReport:
+        groups = gather(documents, self._options, stop_at_failure=not self._collect)
+        # A generator of documents may be suspended inside another tenant's context. So it has a copy of its
+        # own, which reaches neither this call nor, after a failure, the caller.
+        reading = copy_context()
         try:
-            for group in gather(documents, self._options, stop_at_failure=not self._collect):
-                self._on_entry.run(self._index, group)
+            while group := reading.run(next, groups, None):
+                self._index(group)
                 if self._failures and not self._collect:
                     raise self._failures[-1].error  # each stage stops before an earlier stage's failure
         except RagError as error:
             error.report = self._report()
+            raise
+        except BaseException as error:  # from the caller's own code, or an interrupt: it keeps its type
+            vars(error).setdefault("report", self._report())
             raise
         return self._report()
 

@@ -1,7 +1,7 @@
 """Validates documents, from objects or from Arrow, and gathers them into bounded groups."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import fields
 from itertools import pairwise
 from operator import attrgetter
@@ -62,13 +62,19 @@ def gather(documents: object, options: Options, stop_at_failure: bool) -> Iterat
     group, ids, size, max_size = Group([], [], []), set[str](), 0, _FIRST_GROUP_BYTES
     deadline = time.monotonic() + _MAX_GATHERING_SECONDS
     try:
-        for values in _rows(documents):
+        for position, values in enumerate(_rows(documents)):
             try:
                 draft, content = check(values)
             except InvalidInputError as error:
-                group.failures.append(_failure(values, error))
+                group.failures.append(_failure(values, position, error))
                 if stop_at_failure:
                     break
+                if (
+                    time.monotonic() > deadline
+                ):  # a run of bad documents still shows progress, and can be cancelled
+                    yield group
+                    group, ids, size = Group([], [], []), set(), 0
+                    deadline = time.monotonic() + _MAX_GATHERING_SECONDS
                 continue
             is_full = size + len(content) > max_size or len(ids) == _MAX_GROUP_DOCUMENTS
             if ids and (is_full or draft.id in ids or time.monotonic() > deadline):
@@ -78,7 +84,7 @@ def gather(documents: object, options: Options, stop_at_failure: bool) -> Iterat
             group.drafts.append(draft)
             group.contents.append(content)
             ids.add(draft.id)
-            size += len(content) + len(draft.title) + len(draft.access.metadata)
+            size += len(content) + len(draft.title) + len(draft.source) + len(draft.access.metadata)
     except Exception:
         yield group
         raise
@@ -89,7 +95,7 @@ def _rows(documents: Any) -> Iterator[Any]:
     """Each document's fields in order, or the error that stands in their place."""
     if hasattr(documents, "__arrow_c_stream__"):
         return arrow_rows(documents, _FIELDS)
-    if isinstance(documents, str | bytes | dict) or not isinstance(documents, Iterable):
+    if isinstance(documents, str | bytes | Mapping) or not isinstance(documents, Iterable):
         raise InvalidInputError(
             f"documents must be an iterable of Document or Arrow data, not one {type(documents).__name__}"
         )
@@ -101,11 +107,11 @@ def _rows(documents: Any) -> Iterator[Any]:
     )
 
 
-def _failure(values: Any, error: InvalidInputError) -> IndexFailure:
-    if values is error or not isinstance(values[0], str):
-        return IndexFailure(id=None, error=error)
-    error.args = (f"document {show(values[0])}: {error}",)
-    return IndexFailure(id=values[0], error=error)
+def _failure(values: Any, position: int, error: InvalidInputError) -> IndexFailure:
+    id = values[0] if values is not error and isinstance(values[0], str) else None
+    name = f"at position {position}" if id is None else show(id)
+    error.args = (f"document {name}: {error}",)
+    return IndexFailure(id=id, error=error.with_traceback(None))  # its frames would keep the content alive
 
 
 class _Checker:
@@ -157,6 +163,8 @@ class _Checker:
                     self._accesses.clear()
             except TypeError:  # a list among the values
                 statement = None
+        if isinstance(metadata, InvalidInputError):
+            raise metadata
         access = Access(
             check_principals(principals, self._options.max_principals),
             check_metadata(metadata, self._options.max_metadata_characters),

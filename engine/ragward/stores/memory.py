@@ -1,7 +1,6 @@
 """The store behind `":memory:"`: dictionaries, and exhaustive search. It is also the tests' oracle."""
 
 import threading
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
@@ -40,7 +39,7 @@ class MemoryStore:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._collections: dict[str, Collection] = {}
-        self._parts: defaultdict[tuple[str, str], _Part] = defaultdict(_Part)
+        self._parts: dict[tuple[str, str], _Part] = {}
 
     def collection(self, name: str) -> Collection | None:
         return self._collections.get(name)
@@ -50,7 +49,11 @@ class MemoryStore:
 
     def collections(self, context: Context) -> list[str]:
         with self._lock:
-            return [name for name in list(self._collections) if self._parts[context.tenant, name].documents]
+            return [
+                name
+                for (tenant, name), part in self._parts.items()
+                if tenant == context.tenant and part.documents
+            ]
 
     def lookup(self, request: protocol.LookupRequest) -> list[Stored]:
         with self._lock:
@@ -59,7 +62,7 @@ class MemoryStore:
     def replace(self, request: protocol.ReplaceRequest) -> list[Outcome]:
         outcomes = []
         with self._lock:
-            part = self._part(request.scope)
+            part = self._kept_part(request.scope)
             for position, entry in enumerate(request.batch.entries):
                 outcome = resolve_write(part.stored(entry.key), entry)
                 if outcome.new_content:  # a copy, so that it does not keep the whole batch alive
@@ -75,7 +78,7 @@ class MemoryStore:
     def delete(self, request: protocol.DeleteRequest) -> int:
         count = 0
         with self._lock:
-            part = self._part(request.scope)
+            part = self._kept_part(request.scope)
             for deletion in request.deletions:
                 removed, tombstone = resolve_deletion(part.stored(deletion.key), deletion)
                 if removed:
@@ -161,10 +164,13 @@ class MemoryStore:
 
     def set_note(self, request: protocol.Request, key: bytes, text: str) -> None:
         with self._lock:
-            self._part(request.scope).notes[key] = text
+            self._kept_part(request.scope).notes[key] = text
 
     def _part(self, scope: protocol.Scope) -> _Part:
-        return self._parts[scope.context.tenant, scope.collection.name]
+        return self._parts.get((scope.context.tenant, scope.collection.name)) or _Part()
+
+    def _kept_part(self, scope: protocol.Scope) -> _Part:
+        return self._parts.setdefault((scope.context.tenant, scope.collection.name), _Part())
 
     def _documents(self, scope: protocol.Scope) -> list[Batch]:
         with self._lock:
