@@ -18,6 +18,7 @@ import xxhash
 
 import ragward as rw
 from ragward.kernels import hashing, intrinsics
+from ragward.kernels.chunking import BYTE_END, CHUNK_COLUMNS
 from ragward.kernels.hashing import CHECKED_BLOCK
 from ragward.model.access import Access, Filter
 from ragward.model.context import CancellationToken, Context
@@ -87,7 +88,10 @@ _FOLDER = tempfile.TemporaryDirectory()
 
 
 def seeds():
-    return [_EDIT.pack(section, kind, 1, 1) for section in range(len(SECTIONS)) for kind in (0, 3, 4)]
+    """An edit to each section, and a last chunk that ends within a character."""
+    last_end = _BATCH.chunks.size - CHUNK_COLUMNS + BYTE_END
+    edits = [(section, kind, 1, 1) for section in range(len(SECTIONS)) for kind in (0, 3, 4)]
+    return [_EDIT.pack(*edit) for edit in (*edits, (list(SECTIONS).index("chunks"), 1, last_end, -1))]
 
 
 def check(data: bytes) -> None:

@@ -1,6 +1,7 @@
 """Processes, threads, forks, kills and interrupts."""
 
 import os
+import shutil
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -111,6 +112,17 @@ def test_the_next_commit_sweeps_a_killed_writers_file(folder):
     (leftover,) = segment_files(folder)
     index(folder, "b")
     assert not leftover.exists()
+
+
+def test_a_writer_leaves_alone_a_store_that_was_rebuilt_under_it(folder):
+    with open_rag(folder) as stale:
+        stale.index("kb", [document("old")])
+        shutil.rmtree(folder)
+        index(folder, "new")
+        with pytest.raises(rw.StoreError, match="replaced while it was open"):
+            stale.index("kb", [document("late")])
+    with open_rag(folder) as rag:
+        assert (found(rag), rag.verify().damage) == ({"new"}, [])
 
 
 def test_embedding_happens_outside_the_write_lock(folder):

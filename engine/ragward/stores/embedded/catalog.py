@@ -78,6 +78,7 @@ class Catalog:
         self._readers, self._writer = ConnectionPool(_READERS), ConnectionPool(1)
         self._read_only = False
         self._opened_at: object = None
+        self._file: os.stat_result | None = None
 
     def create(self, records: Mapping[str, bytes]) -> None:
         """The file appears whole or not at all. The caller holds the folder's lock, and syncs the folder."""
@@ -142,6 +143,11 @@ class Catalog:
 
         self._use(self._writer, rewrite)
 
+    def check_not_replaced(self) -> None:
+        """A writer that went by a deleted catalog would sweep away the files of the store in its place."""
+        if self._file and not os.path.samestat(self._file, self.path.stat()):
+            raise StoreError(f"{self.path} was replaced while it was open; connect again")
+
     def close(self) -> None:
         self._readers.close()
         self._writer.close()
@@ -193,6 +199,7 @@ class Catalog:
         try:
             _check_format(self.path, connection)
             connection.executescript(_SETTINGS)
+            self._file = self._file or self.path.stat()
             if not self._read_only:
                 self._sync_log()  # opening may have recovered a commit whose writer died before syncing it
         except BaseException:

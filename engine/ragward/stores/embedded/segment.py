@@ -121,6 +121,8 @@ class Segment:
             & (stops <= np.diff(offsets)[owners])
         )
         self._require(sound.all(), "chunks")
+        data, cuts = self.file.array("content"), offsets[owners] + [starts, stops]
+        self._require((data[cuts[cuts < len(data)]] & 0xC0 != 0x80).all(), "chunks")  # not within a character
         text_keys = np.zeros((self.rows, 2), np.int64)
         text_keys[self._text_keys[2]] = self._text_keys[:2].T
         vectors = self.file.array("vectors").reshape(self.rows, self.dimensions)

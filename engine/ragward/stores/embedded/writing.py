@@ -33,6 +33,7 @@ def _locked(
 ) -> Callable[Concatenate["Writer", Arguments], Result]:
     @wraps(method)
     def call(self: "Writer", /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        self._part.catalog.check_not_replaced()
         return while_locked(self._disk, self._part.folder, lambda: method(self, *args, **kwargs))
 
     return call
