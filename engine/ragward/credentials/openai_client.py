@@ -124,7 +124,7 @@ class _Client(openai.OpenAI):
 def _open(base_url: str, timeout: float, is_local: bool, fields: Mapping[str, str] | None) -> openai.OpenAI:
     http = openai.DefaultHttpxClient(
         follow_redirects=False,
-        trust_env=not is_local,  # a proxy sees nothing inside TLS, but would see all that is meant for loopback
+        trust_env=not is_local,  # a proxy would read what is meant for loopback
         verify=base_url.lower().startswith("https:"),  # loading the authorities is slow
         event_hooks={"request": [] if fields else [_drop_key]},
     )

@@ -52,7 +52,7 @@ class VaultCredentials:
         return f"VaultCredentials({self._url!r}, mount={self._mount!r}, prefix={self._prefix!r})"
 
     def path(self, key: CredentialKey) -> str:
-        """Below the mount. A byte that could leave its segment is `~` and its hex: no two keys share a path."""
+        """Below the mount. An unsafe byte becomes `~` and its hex, so no two keys share a path."""
         parts = (key.tenant, key.region, key.environment, key.provider, key.name)
         segments = [_ESCAPED.sub(lambda byte: b"~%02x" % byte[0][0], part.encode()) for part in parts if part]
         return f"{self._prefix}/{b'/'.join(segments).decode()}"

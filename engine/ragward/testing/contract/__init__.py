@@ -1,0 +1,17 @@
+"""The tests that every `KnowledgeStore` must pass."""
+
+from ragward.testing.contract.failures import Failures
+from ragward.testing.contract.scope import Scoping
+from ragward.testing.contract.searching import Searching
+from ragward.testing.contract.writing import Writing
+
+
+class StoreContract(Scoping, Searching, Writing, Failures):
+    """Derive a pytest class from this, and give it two fixtures.
+
+    - `store`: a `KnowledgeStore` in which each of `TENANTS` has credentials, with no region and in the
+      environment `production`. Tests may share it: each makes collections of its own, and none closes it.
+    - `outage`: a context manager, entered once, inside which the store's back end fails.
+
+    No test skips: without an optional capability, it checks what the engine does in its place.
+    """
