@@ -1,6 +1,7 @@
 """Reads a file as documents. A fault is yielded as a failure, so that it stops nothing else."""
 
 import json
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import fields
 from functools import partial
@@ -20,6 +21,7 @@ from ragward.service.intake import gather
 _FIELDS = [field.name for field in fields(Document)]
 _ROW_SLACK = 2**20  # characters for all but a row's content
 _SKIP_CHARACTERS = 2**20
+_COLOUR_CODE = re.compile("\x1b\\[[0-9;]*m")  # its tail would join the next word
 
 
 class File(NamedTuple):
@@ -68,7 +70,7 @@ def _read_text(title_of: Callable[[str], str], file: File, encoding: str, option
     decoding.check_text(text, stream.encoding)
     if decoding.looks_garbled(text):
         decoding.warn_of_garbling(str(file.path))
-    name = Path(file.source).name
+    text, name = _COLOUR_CODE.sub("", text), Path(file.source).name
     title = title_of(text.lstrip("\ufeff")) or (name[: -len(file.kind)] if kind_of(name) else name)
     yield Item(Document(str(file.path), text, principals=[NOBODY], title=title, source=file.source))
 
@@ -94,8 +96,8 @@ def _read_lines(file: File, encoding: str, options: Options) -> Items:
                 error.args = (f"{file.path}, line {number}: {error}",)
                 id = row.get("id")
                 yield IndexFailure(id=id if isinstance(id, str) else None, error=error.with_traceback(None))
-                if number == 1 and "\0" in line:
-                    return  # every line would say the same
+                if number == 1 and ("\0" in line or line == "["):
+                    return  # not JSON Lines at all: every line would fail
 
 
 def _decoded(stream: TextIO, read: Callable[[], str]) -> str:
@@ -118,6 +120,9 @@ def _parse(line: str) -> dict[str, Any]:
         raise InvalidInputError(f"it is not JSON ({reason}); write one whole object on each line") from error
     if not isinstance(row, dict):
         raise InvalidInputError(f"it is {show(row)}, not an object; write one object on each line")
+    for name in ("id", "sequence", "access_sequence"):  # data frames write 7.0 in a column with gaps
+        if isinstance(value := row.get(name), float) and value.is_integer() and abs(value) < 2**53:
+            row[name] = int(value)
     if type(row.get("id")) is int:
         row["id"] = str(row["id"])
     return row

@@ -10,7 +10,7 @@ _FRONT_MATTER = re.compile(
 _STATED_TITLE = re.compile(r"^title[ \t]*[:=](.*\w.*)", re.MULTILINE)
 _NOT_PROSE = re.compile(r"^ {0,3}(```|~~~).*?(?:^ {0,3}\1|\Z)|<!--.*?(?:-->|\Z)", re.DOTALL | re.MULTILINE)
 
-_HASHED = r"^ {0,3}#{1,6}[ \t]+(?P<hashed>\S.*)"
+_HASHED = r"^ {0,3}#{1,6}[^\S\n]+(?P<hashed>\S.*)"
 _UNDERLINED = r"^(?!\.\. )(?P<ruled>[^\w\n]*\w.*)\n(?P<rule>[%s])(?P=rule)+[ \t]*$"
 _MARKDOWN_HEADING = re.compile(_HASHED + "|" + _UNDERLINED % "=-", re.MULTILINE)
 _REST_HEADING = re.compile(_UNDERLINED % r"-=~^*#+\"'`_", re.MULTILINE)

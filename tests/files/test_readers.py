@@ -1,0 +1,137 @@
+import codecs
+import json
+from pathlib import Path
+
+import pytest
+
+import ragward as rw
+from ragward.files import readers
+from ragward.files.titles import markdown_title, rest_title
+
+TEXT = "# Zażółć\n\nCafé “menu” 发票\n"
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(name, data, encoding="utf-8", **options):
+        (path := tmp_path / name).write_bytes(data.encode() if isinstance(data, str) else data)
+        file = readers.File(path, name, readers.kind_of(name))
+        return list(readers.read(file, encoding, rw.Options(**options)))
+
+    return read
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le"])
+def test_a_byte_order_mark_settles_the_encoding(read, encoding, newline):
+    def saved(text):
+        return ("\ufeff" + text.replace("\n", newline)).encode(encoding)
+
+    (item,) = read("a.MD", saved(TEXT), "cp1252")
+    assert (item.document.content, item.document.title) == (TEXT, "Zażółć")
+    items = read("a.jsonl", saved('{"id": "a", "content": "发票"}\n\n{"id": "b", "content": "é"}'), "cp1252")
+    assert [item.document.content for item in items] == ["发票", "é"]
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"), [("Zażółć", "cp1250"), ("出差发票", "gb18030"), ("ab", "utf-16-le")]
+)
+def test_another_encoding_is_refused_until_it_is_named(read, text, encoding):
+    (failure,) = read("a.txt", text.encode(encoding))
+    assert "a.txt" in str(failure.error)
+    assert "--encoding" in str(failure.error)
+    assert read("a.txt", text.encode(encoding), encoding)[0].document.content == text
+
+
+@pytest.mark.parametrize(
+    ("data", "encoding", "cause"),
+    [
+        (b"ok\ncaf\xe9", "utf-8", "0xe9 in line 2"),
+        (b"\x89PNG\r\n\x1a\n\0\0", "latin-1", "binary"),
+        (bytes(range(1, 32)) * 4, "utf-8", "binary"),
+        ("café".encode(), "cp1252", "it is UTF-8"),
+        (codecs.BOM_UTF16_LE + b"a\0b", "utf-8", "not UTF-16"),
+    ],
+)
+def test_garbled_text_is_refused_by_its_cause(read, data, encoding, cause):
+    assert cause in str(read("a.txt", data, encoding)[0].error)
+
+
+@pytest.mark.parametrize("text", ["cafÃ© menu", "caf\ufffd menu"])
+def test_text_that_was_saved_garbled_is_read_with_a_warning(read, caplog, text):
+    read("sound.txt", "café “menu”")
+    assert not caplog.text
+    assert read("a.txt", text)[0].document.content == text
+    assert "a.txt" in caplog.text
+
+
+def test_colour_codes_do_not_join_words(read):
+    assert read("log.txt", "\x1b[1;32mpassed\x1b[0m")[0].document.content == "passed"
+
+
+def test_an_oversize_file_is_refused_unread(read, monkeypatch):
+    monkeypatch.delattr(readers.decoding, "open_text")
+    assert "11 bytes" in str(read("a.txt", "x" * 11, max_document_bytes=10)[0].error)
+
+
+@pytest.mark.parametrize(
+    ("title_of", "text", "title"),
+    [
+        (markdown_title, "intro\n\n## C# `rules` ##\n# Later", "C# rules"),
+        (markdown_title, "#\u00a0Pasted", "Pasted"),
+        (markdown_title, "Plain\n=====\n", "Plain"),
+        (markdown_title, "```sh\n# comment\n```\n<!--\n# hidden\n-->\n# [Real](x) ![badge](y)", "Real"),
+        (markdown_title, "---\ntitle: 'Stated'\n---\n# Heading", "Stated"),
+        (markdown_title, "---\nauthor: x\n---\n# Heading", "Heading"),
+        (markdown_title, "#hashtag\n\n---\n", ""),
+        (rest_title, ".. _label:\n\n******\n Over\n******\n", "Over"),
+        (rest_title, "# comment\n\n:mod:`json` --- JSON\n====\n", "json --- JSON"),
+    ],
+)
+def test_the_title_is_the_first_heading(title_of, text, title):
+    assert title_of(text) == title
+
+
+def test_a_file_without_a_heading_is_titled_by_its_name(read):
+    document = read("Q1 plan.RST.txt", "words")[0].document
+    assert (document.title, Path(document.id).name) == ("Q1 plan", "Q1 plan.RST.txt")
+
+
+def test_a_row_has_the_fields_of_a_document(read):
+    row = {"id": "007", "content": "x\u2028y", "principals": ["a"], "metadata": {"n": 1}, "pages": [0]}
+    loose = '{"id": 7, "content": "", "title": null, "sequence": 3.0}'
+    first, second = read("a.ndjson", json.dumps(row, ensure_ascii=False) + "\n" + loose)
+    assert first == (rw.Document(**row), True, True)
+    assert second == (rw.Document("7", "", principals=[rw.NOBODY], sequence=3), False, False)
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        (b"{", "not JSON"),
+        (b"[" * 100_000, "not JSON"),
+        (b"[1]", "not an object"),
+        (b'{"id": "x"}', "no 'content'"),
+        (b'{"id": "x", "content": 5}', "content must be a string"),
+        (b'{"id": "x", "content": "caf\xe9"}', "--encoding"),
+        (b'{"id": "x", "content": "\\ud800"}', "surrogate"),
+        (b'{"id": "x", "content": "", "principals": []}', "principals is empty"),
+        (b'{"id": "x", "content": "", "principals": null}', "principals must be a list"),
+        (b'{"id": "x", "content": "", "principals": ""}', "principals must be a list"),
+        (b'{"id": "x", "content": "", "Principals": ["a"]}', "'Principals' is unknown"),
+        (b'{"id": "x", "content": "", "principals": ["a"], "principals": ["b"]}', "twice"),
+        (b'{"id": "x", "content": "' + b"x" * 2**21 + b'"}', "max_document_bytes"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_line_fails_alone_with_its_number(read, line, cause):
+    good = b'{"id": "a", "content": "x"}\n'
+    first, failure, last = read("a.jsonl", good + b"\n" + line + b"\n" + good, max_document_bytes=100)
+    assert first == last
+    assert "a.jsonl, line 3: " in str(failure.error)
+    assert cause in str(failure.error)
+
+
+def test_a_json_array_fails_once(read):
+    (failure,) = read("a.jsonl", json.dumps([{"id": "a", "content": "x"}], indent=1))
+    assert "one whole object on each line" in str(failure.error)
