@@ -1,5 +1,7 @@
 """Gathers the commands, and turns every way of ending into one message and an exit status."""
 
+import atexit
+import gc
 import os
 from collections.abc import Sequence
 
@@ -10,6 +12,7 @@ from ragward.cli.output import notices_on_stderr, tell
 from ragward.model.errors import CollectionNotFoundError, EmbedderMismatchError, InvalidInputError, RagError
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 500_000
 
 app = typer.Typer(
     help="Index documents, and search them within a tenant and its access rules.",
@@ -34,6 +37,9 @@ app.command("warmup")(upkeep.warmup)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if arguments is None:  # the process is ours, and collecting would only walk what its imports made
+        gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+        atexit.register(gc.freeze)
     status = 0
     try:
         with notices_on_stderr():

@@ -63,9 +63,10 @@ def labelled(rows: Mapping[str, object]) -> Sequence[str]:
     return [f"{label:{width}}  {value}" for label, value in rows.items()]
 
 
-def write(stream: TextIO, text: str) -> None:
+def write(stream: TextIO | None, text: str) -> None:
     """Flushes, so that a closed pipe or a full disk is met inside the command."""
-    print(encodable(stream, text), file=stream, flush=True)
+    if stream is not None:  # the shell may have closed it
+        print(encodable(stream, text), file=stream, flush=True)
 
 
 def encodable(stream: TextIO, text: str) -> str:

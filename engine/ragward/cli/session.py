@@ -1,5 +1,6 @@
 """Opens the store and the model that the settings name, inside the tenant's context."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -56,7 +57,7 @@ def open_session(settings: Settings) -> Iterator[Session]:
     """Creates nothing: only a write does."""
     if settings.store == ":memory:":
         raise InvalidInputError("a store in memory would be lost when the command ends; name a folder")
-    folder = Path(settings.store).expanduser().absolute()
+    folder = Path(os.path.expanduser(settings.store)).absolute()  # noqa: PTH111 (no error without a home)
     store = store_of(connect(settings.store))
     with rag_over(store, settings) as rag, context(tenant=settings.tenant):
         yield Session(settings, folder, store, rag)
