@@ -1,0 +1,179 @@
+"""`KnowledgeStore` on a Qdrant server."""
+
+from collections.abc import Iterator
+from functools import cache
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+from qdrant_client import models
+
+from ragward.credentials.protocol import CredentialResolver
+from ragward.model.context import CancellationToken, Context, current_context
+from ragward.stores import protocol
+from ragward.stores.ordering import Outcome, Stored
+from ragward.stores.qdrant import writing
+from ragward.stores.qdrant.catalog import Catalog
+from ragward.stores.qdrant.connection import Connection
+from ragward.stores.qdrant.contents import read_batches, read_content
+from ragward.stores.qdrant.layout import DENSE, GONE, HEAD, NOTE, Head, admitted_by, among, equals, meeting
+from ragward.stores.qdrant.part import PAGE, Part, dense_vector, groups
+from ragward.stores.qdrant.searching import Search
+from ragward.stores.qdrant.settings import Address, Settings, split_options
+from ragward.stores.records import Batch, Candidates, Collection, Entry, Tombstone
+from ragward.text.analyzer import Analyzer
+
+_DUMPED_CHUNKS = 4096  # in one piece of a dump, unless one document has more
+
+_analyzer = cache(Analyzer)
+
+
+class QdrantStore:
+    """Each collection is one of Qdrant's, shared by all tenants. No socket is opened before the first call.
+
+    `timeout` is in seconds, for one request. `shard_number` and `replication_factor` apply to collections
+    that this store creates, and `prefix` starts their names.
+    """
+
+    lexical = True
+
+    def __init__(
+        self,
+        url: str,
+        *,
+        credentials: CredentialResolver | None = None,
+        provider_id: str = "qdrant",
+        credential_name: str = "default",
+        require_api_key: bool = True,
+        prefix: str = "ragward",
+        prefer_grpc: bool = False,
+        grpc_port: int = 6334,
+        timeout: int = 60,
+        retries: int = 3,
+        shard_number: int = 1,
+        replication_factor: int = 1,
+        ordering: str = "strong",
+        hnsw_ef: int = 256,
+        max_request_bytes: int = 16 * 2**20,
+    ) -> None:
+        settings = Settings(
+            provider_id=provider_id,
+            credential_name=credential_name,
+            require_api_key=require_api_key,
+            prefix=prefix,
+            prefer_grpc=prefer_grpc,
+            grpc_port=grpc_port,
+            timeout=timeout,
+            retries=retries,
+            shard_number=shard_number,
+            replication_factor=replication_factor,
+            ordering=ordering,
+            hnsw_ef=hnsw_ef,
+            max_request_bytes=max_request_bytes,
+        )
+        self._connection = Connection(Address.parse(url), settings, credentials)
+        self._catalog = Catalog(self._connection)
+
+    @classmethod
+    def from_url(cls, url: str, credentials: CredentialResolver | None = None) -> Self:
+        """Takes the keywords from the query string, as in `qdrant+https://host:6333?prefer_grpc=true`."""
+        address, options = split_options(url)
+        return cls(address, credentials=credentials, **options)
+
+    def __repr__(self) -> str:
+        return f"QdrantStore('qdrant+{self._connection.address}')"
+
+    def collection(self, name: str) -> Collection | None:
+        return self._catalog.find(current_context(), name)
+
+    def ensure_collection(self, collection: Collection) -> Collection:
+        return self._catalog.ensure(current_context(), collection)
+
+    def collections(self, context: Context) -> list[str]:
+        scopes = [protocol.Scope(context, each, CancellationToken()) for each in self._catalog.all(context)]
+        return [
+            scope.collection.name
+            for scope in scopes
+            if self._part(scope).page(equals("kind", HEAD), limit=1, fields=["kind"])[0]
+        ]
+
+    def lookup(self, request: protocol.LookupRequest) -> list[Stored]:
+        """Also finishes interrupted writes, since the caller will skip a document that looks unchanged."""
+        part = self._part(request.scope)
+        return [head.stored for head in writing.settle(part, part.heads(request.keys))]
+
+    def replace(self, request: protocol.ReplaceRequest) -> list[Outcome]:
+        analyzer = _analyzer(request.scope.collection.language)
+        return writing.replace(self._part(request.scope), request.batch, analyzer)
+
+    def update(self, request: protocol.UpdateRequest) -> list[Outcome]:
+        return writing.update(self._part(request.scope), request.changes)
+
+    def delete(self, request: protocol.DeleteRequest) -> int:
+        return writing.delete(self._part(request.scope), request.deletions)
+
+    def search(self, request: protocol.SearchRequest) -> Candidates:
+        return Search(self._part(request.scope), request, _analyzer(request.scope.collection.language)).run()
+
+    def get(self, request: protocol.GetRequest) -> tuple[Entry, str] | None:
+        part, admitted = self._part(request.scope), admitted_by(request.filter)
+        [head] = part.heads([request.key], *admitted)
+        found = read_content(part, head, *admitted)
+        return (found[0].entry, found[1]) if found and found[0].entry else None
+
+    def scan(self, request: protocol.ScanRequest) -> Iterator[Entry]:
+        payloads = self._part(request.scope).payloads(equals("kind", HEAD), *meeting(request.conditions))
+        return (head.entry for head in map(Head.from_payload, payloads) if head.entry)
+
+    def erase(self, request: protocol.Request) -> None:
+        writing.erase(self._part(request.scope))
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def stored_vectors(self, request: protocol.VectorsRequest) -> NDArray[np.bool_]:
+        part, found = self._part(request.scope), np.zeros(len(request.text_keys), bool)
+        rows_of: dict[str, list[int]] = {}
+        for row, key in enumerate(request.text_keys):
+            rows_of.setdefault(key.tobytes().hex(), []).append(row)
+        for wanted in map(set, groups(rows_of, 4 * PAGE)):
+            while wanted:  # asking afresh skips the other copies of a text, however many there are
+                records, more = part.page(among("text_key", wanted), fields=["text_key"], vector=DENSE)
+                for record in records:
+                    assert record.payload
+                    rows = rows_of[record.payload["text_key"]]
+                    request.vectors[rows], found[rows] = dense_vector(record), True
+                    wanted.discard(record.payload["text_key"])
+                if more is None:
+                    break
+        return found
+
+    def compact(self, request: protocol.Request) -> None:
+        """Deletes the points that failed writers left. Qdrant's optimiser frees the bytes when it chooses."""
+        writing.sweep_strays(self._part(request.scope))
+
+    def dump(self, request: protocol.Request) -> Iterator[Batch | list[Tombstone]]:
+        """Qdrant has no snapshot reads: each document is whole, as it was at some moment of the dump."""
+        part = self._part(request.scope)
+        for heads in groups(map(Head.from_payload, part.payloads(among("kind", [HEAD, GONE])))):
+            live = [head for head in heads if head.write]
+            sizes = [head.write.chunks + head.write.pieces for head in live if head.write]
+            piece_of = np.cumsum(sizes) // _DUMPED_CHUNKS
+            for piece in np.unique(piece_of):
+                yield from read_batches(part, [live[at] for at in np.flatnonzero(piece_of == piece)])
+            if tombstones := [head.tombstone for head in heads if head.tombstone and not head.entry]:
+                yield tombstones
+
+    def note(self, request: protocol.Request, key: bytes) -> str | None:
+        part = self._part(request.scope)
+        [record] = part.fetch([part.id(NOTE, key.hex())])
+        return str(record.payload["text"]) if record and record.payload else None
+
+    def set_note(self, request: protocol.Request, key: bytes, text: str) -> None:
+        part = self._part(request.scope)
+        part.upsert(
+            [part.point(part.id(NOTE, key.hex()), {"kind": NOTE, "text": text})], models.UpdateMode.UPSERT
+        )
+
+    def _part(self, scope: protocol.Scope) -> Part:
+        return Part(self._connection, self._catalog, scope)

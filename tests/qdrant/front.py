@@ -1,0 +1,200 @@
+"""A stand-in for a Qdrant server, on loopback, for tests and benchmarks. Qdrant Edge does the work.
+
+with qdrant_front() as front:
+    rag = ragward.connect(front.url, credentials=Everyone())
+
+`qdrant_front(keys=None)` takes requests without a key, for `require_api_key=false`.
+"""
+
+import json
+import socket
+import tempfile
+import threading
+from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import count
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import parse_qsl, urlsplit
+
+from tests.qdrant.edge import EdgeCollection, Refusal
+
+KEY = "front-key-5f0c1d7e"
+WRITES = ("upsert", "set_payload", "delete")
+
+
+class Everyone:
+    """A credential resolver that gives every tenant the same key."""
+
+    def __init__(self, api_key=KEY):
+        self.api_key = api_key
+
+    def resolve(self, key):
+        return {"api_key": self.api_key}
+
+
+class Step(NamedTuple):
+    """One thing that the server does. A batch request has several."""
+
+    name: str
+    body: dict
+    key: str | None
+
+
+class Front:
+    """`before(step)` and `after(step)` run around each step, outside any lock. They may raise a `Refusal`.
+
+    If `before` returns a status such as "wait_timeout", a write reports that and is not applied.
+    """
+
+    def __init__(self, folder, keys, max_request_bytes):
+        self.keys, self.max_request_bytes = keys and set(keys), max_request_bytes
+        self.version, self.url = "1.19.0", None
+        self.before = self.after = None
+        self.collections, self.largest_request = {}, 0
+        self._folders = (folder / str(number) for number in count())
+        self._lock = threading.RLock()
+
+    @contextmanager
+    def hooked(self, before=None, after=None):
+        former = self.before, self.after
+        self.before, self.after = before, after
+        try:
+            yield
+        finally:
+            self.before, self.after = former
+
+    def failing(self, status=503, when=lambda step: True, **details):
+        def refuse(step):
+            if when(step):
+                raise Refusal(status, **details)
+
+        return self.hooked(refuse)
+
+    def optimize(self):
+        """Builds the graphs that a server would build in the background."""
+        with self._lock:
+            for collection in self.collections.values():
+                collection.shard.optimize()
+
+    def drop(self, name):
+        with self._lock:
+            self.collections.pop(name).shard.close()
+
+    def handle(self, method, path, body, key, wait):
+        """The `result` of a REST request."""
+        if self.keys is not None and key not in self.keys:
+            raise Refusal(401, "Invalid API key or JWT")
+
+        def step(name, body, work):
+            if self.before and (status := self.before(Step(name, body, key))):
+                return {"status": status}
+            with self._lock:
+                result = work()
+            if self.after:
+                self.after(Step(name, body, key))
+            return {"status": "completed" if wait else "acknowledged"} if result is None else result
+
+        def on_shard(collection, name, body):
+            return step(name, body, lambda: getattr(self._existing(collection), name)(**body))
+
+        match method, path:
+            case "GET", []:
+                return step("version", {}, lambda: {"title": "qdrant", "version": self.version})
+            case "GET", ["collections"]:
+                return step(
+                    "list", {}, lambda: {"collections": [{"name": each} for each in self.collections]}
+                )
+            case "GET", ["collections", name, "exists"]:
+                return step("exists", {}, lambda: {"exists": name in self.collections})
+            case "GET", ["collections", name]:
+                return on_shard(name, "info", {})
+            case "PUT", ["collections", name]:
+                return step("create", body, lambda: self._create(name, body))
+            case "DELETE", ["collections", name]:
+                return step("drop", {}, lambda: self.drop(name) or True)
+            case "PUT", ["collections", name, "index"]:
+                return on_shard(name, "index", body)
+            case "POST", ["collections", name, "points", "scroll" | "count" as read]:
+                return on_shard(name, read, body)
+            case "POST", ["collections", name, "points", "query", "batch"]:
+                return [on_shard(name, "query", each) for each in body["searches"]]
+            case "POST", ["collections", name, "points", "batch"]:
+                return [on_shard(name, *write) for each in body["operations"] for write in each.items()]
+        raise Refusal(404, "")
+
+    def _existing(self, name):
+        if name not in self.collections:
+            raise Refusal(404, f"Not found: Collection `{name}` doesn't exist!")
+        return self.collections[name]
+
+    def _create(self, name, config):
+        if name in self.collections:
+            raise Refusal(409, f"Wrong input: Collection `{name}` already exists!")
+        if len(name) > 255 or set(name) & set('<>:"/\\|?*%'):
+            raise Refusal(422, "Validation error: collection name")
+        self.collections[name] = EdgeCollection(next(self._folders), config)
+        return True
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def setup(self):
+        super().setup()
+        self.server.sockets.add(self.connection)
+
+    def finish(self):
+        self.server.sockets.discard(self.connection)
+        super().finish()
+
+    def do_GET(self):
+        front, url = self.server.front, urlsplit(self.path)
+        raw = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        front.largest_request = max(front.largest_request, len(raw))
+        path, wait = [each for each in url.path.split("/") if each], ("wait", "true") in parse_qsl(url.query)
+        try:
+            if len(raw) > front.max_request_bytes:
+                raise Refusal(400, f"Payload error: JSON payload ({len(raw)} bytes) is larger than allowed")
+            result = front.handle(self.command, path, json.loads(raw or "{}"), self.headers["api-key"], wait)
+        except Refusal as refusal:
+            self._reply(refusal.status, {"status": {"error": str(refusal)}}, refusal.retry_after)
+        except Exception as error:  # Edge raises nothing more exact
+            self._reply(400, {"status": {"error": repr(error)}})
+        else:
+            self._reply(200, {"result": result, "status": "ok", "time": 0} if path else result)
+
+    do_PUT = do_POST = do_DELETE = do_GET
+
+    def _reply(self, status, content, retry_after=None):
+        encoded = json.dumps(content).encode()
+        with suppress(ConnectionError):  # the client may have given up
+            self.send_response(status)
+            self.send_header("Content-Type", "application/json")
+            self.send_header("Content-Length", str(len(encoded)))
+            if retry_after is not None:
+                self.send_header("Retry-After", str(retry_after))
+            self.end_headers()
+            self.wfile.write(encoded)
+
+    def log_message(self, *_):
+        pass
+
+
+@contextmanager
+def qdrant_front(keys=(KEY,), max_request_bytes=32 * 2**20):
+    with tempfile.TemporaryDirectory() as folder, ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
+        server.front = front = Front(Path(folder), keys, max_request_bytes)
+        server.sockets = set()
+        front.url = f"qdrant+http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        try:
+            yield front
+        finally:
+            server.shutdown()
+            for connection in list(server.sockets):
+                with suppress(OSError):
+                    connection.shutdown(socket.SHUT_RDWR)
+            for name in list(front.collections):
+                front.drop(name)

@@ -1,0 +1,91 @@
+from contextlib import contextmanager
+from uuid import uuid4
+
+import ragward as rw
+from ragward.testing import FakeEmbedder
+from tests.qdrant.edge import Refusal
+
+OPTIONS = rw.Options(max_chunk_characters=40, chunk_overlap_characters=0)
+MODES = ("vector", "lexical", "hybrid")
+ROLES = ("old", "new", "other")
+
+
+def version(word, *principals, chunks=3, id="doc", **fields):
+    """A document whose chunks all hold "budget" and `word`."""
+    content = "\n\n".join(f"The budget of {word} has a part {n}." for n in range(chunks))
+    return rw.Document(id, content, principals=principals, **fields)
+
+
+class Site:
+    """One new tenant's use of a store."""
+
+    def __init__(self, store, front=None, name="shared", options=OPTIONS):
+        self.store, self.front, self.name, self.tenant = store, front, name, uuid4().hex
+        self.embedder = FakeEmbedder(16)
+        self.rag = rw.Rag(store, self.embedder, options)
+
+    def __getattr__(self, method):
+        def call(*arguments, **keywords):
+            with rw.context(self.tenant):
+                return getattr(self.rag, method)(self.name, *arguments, **keywords)
+
+        return call
+
+    def hits(self, role, query="budget", top_k=50, **keywords):
+        return self.search(query, principals=[role], top_k=top_k, **keywords).hits
+
+    def texts(self, role, mode="hybrid"):
+        return sorted(hit.text for hit in self.hits(role, mode=mode))
+
+    def view(self):
+        """What each role finds."""
+        return {role: self.texts(role) for role in ROLES}
+
+    def state(self):
+        return self.view(), self.documents()
+
+    def points(self):
+        """The payloads of all the tenant's points, read past the store."""
+        mine = {"must": [{"key": "tenant", "match": {"value": self.tenant}}]}
+        return [
+            point["payload"]
+            for collection in self.front.collections.values()
+            if "tenant" in collection.indexes
+            for point in collection.scroll(10**6, True, False, mine)["points"]
+        ]
+
+    def is_tidy(self):
+        """Whether every point is a settled head, or belongs to the write that a head names."""
+        points = self.points()
+        heads = [point for point in points if "state" in point]
+        named = "".join(head["state"] for head in heads)
+        return all(head["settled"] for head in heads) and all(
+            point["write"] in named for point in points if "write" in point
+        )
+
+
+@contextmanager
+def at_step(front, number, action):
+    """Runs `action` just before the server's step of this number. Yields a list that then holds its result."""
+    done, steps = [], iter(range(number))
+
+    def before(step):
+        if next(steps, None) is None:
+            front.before = None
+            done.append(action())
+
+    with front.hooked(before):
+        yield done
+
+
+@contextmanager
+def dying_at(front, number):
+    """As if the writer died: from this step on nothing reaches the server."""
+    steps = iter(range(number))
+
+    def before(step):
+        if next(steps, None) is None:
+            raise Refusal(503)
+
+    with front.hooked(before):
+        yield
