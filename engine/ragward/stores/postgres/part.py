@@ -1,0 +1,155 @@
+"""One tenant's part of one collection inside a transaction, and what can be read from it by key."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import psycopg
+import pyarrow as pa
+from numpy.typing import NDArray
+from psycopg import sql
+
+from ragward.kernels.arrays import Matrix
+from ragward.model.access import Access, AnyOf, metadata_terms, required_terms
+from ragward.model.identity import KEY_BYTES, key_of
+from ragward.stores.ordering import Stored
+from ragward.stores.postgres.pool import Connection
+from ragward.stores.postgres.schema import part_key, vectors_table
+from ragward.stores.protocol import Scope, VectorsRequest
+from ragward.stores.records import Batch, Entry, Record, Tombstone
+
+ENTRY_COLUMNS = (
+    "key, id, version, title, source, heading, digest, chunking, pages, sequence,"
+    " principals, metadata, access_sequence"
+)
+_PIECE_BYTES, _PIECE_DOCUMENTS = 2**25, 4096
+
+
+class Part:
+    def __init__(self, connection: Connection, scope: Scope) -> None:
+        self.connection, self.scope = connection, scope
+        self.key = part_key(scope.context.tenant, scope.collection.name)
+        # Stored terms are mixed with the part's key, so that tenants share no list in a GIN index.
+        self.salt = int.from_bytes(self.key[:8], signed=True)
+
+    def compose(self, statement: str) -> sql.Composed:
+        return sql.SQL(statement).format(vectors=vectors_table(self.scope.collection))
+
+    def run(self, statement: str, **values: object) -> psycopg.Cursor[tuple[Any, ...]]:
+        """`%(part)s` is bound to this part, and `{vectors}` is its collection's table."""
+        self.scope.cancellation.check()
+        return self.connection.execute(self.compose(statement), {"part": self.key, **values}, binary=True)
+
+    def access_keys(self, access: Access) -> list[bytes]:
+        return self._hashes("principal", access.principals) + self._hashes(
+            "metadata", metadata_terms(access.metadata)
+        )
+
+    def admits(
+        self, principals: frozenset[str] | None, conditions: tuple[AnyOf, ...]
+    ) -> tuple[str, dict[str, object]]:
+        """A condition on a row of `documents`, and the values to bind to it."""
+        lists = [self._hashes("metadata", terms) for terms in required_terms(conditions)]
+        if principals is not None:
+            lists.append(self._hashes("principal", principals))
+        values: dict[str, object] = {f"any_{number}": hashes for number, hashes in enumerate(lists)}
+        return " AND ".join(
+            ["part = %(part)s", *(f"access && %({name})s::bytea[]" for name in values)]
+        ), values
+
+    def entries(self, condition: str, **values: object) -> list[Entry]:
+        rows = self.run(f"SELECT {ENTRY_COLUMNS} FROM documents WHERE {condition}", **values)
+        return [
+            Entry(
+                key,
+                Record._make((*strings, None if pages is None else tuple(pages), sequence)),
+                Access(tuple(principals), metadata, access_sequence),
+            )
+            for key, *strings, pages, sequence, principals, metadata, access_sequence in rows
+        ]
+
+    def entries_of(self, keys: list[bytes]) -> dict[bytes, Entry]:
+        found = self.entries("part = %(part)s AND key = ANY(%(keys)b::bytea[])", keys=keys)
+        return {entry.key: entry for entry in found}
+
+    def lookup(self, keys: list[bytes]) -> list[Stored]:
+        entries = self.entries_of(keys)
+        rows = self.run(
+            """SELECT key, sequence, access_sequence FROM tombstones
+            WHERE part = %(part)s AND key = ANY(%(keys)b::bytea[])""",
+            keys=[key for key in keys if key not in entries],
+        )
+        tombstones = {row[0]: Tombstone(*row) for row in rows}
+        return [entries.get(key) or tombstones.get(key) for key in keys]
+
+    def contents(self, keys: list[bytes]) -> list[bytes]:
+        """In the order of the keys' bytes."""
+        statement = "SELECT content FROM contents WHERE part = %(part)s AND key = ANY(%(keys)b) ORDER BY key"
+        return [content for (content,) in self.run(statement, keys=keys)]
+
+    def is_graphed(self) -> bool:
+        return bool(self.run("SELECT FROM graphed_parts WHERE part = %(part)s").rowcount)
+
+    def fill_vectors(self, request: VectorsRequest) -> NDArray[np.bool_]:
+        rows = self.run(
+            """SELECT at - 1, vector FROM unnest(%(keys)b::bytea[]) WITH ORDINALITY AS wanted (text_key, at),
+            LATERAL (SELECT vector FROM {vectors} WHERE text_key = wanted.text_key AND part = %(part)s
+                     ORDER BY text_key LIMIT 1) AS found""",
+            keys=np.frombuffer(request.text_keys.tobytes(), f"V{KEY_BYTES}").tolist(),
+        ).fetchall()
+        found = np.zeros(len(request.text_keys), bool)
+        if rows:
+            positions, vectors = zip(*rows, strict=True)
+            request.vectors[list(positions)], found[list(positions)] = to_matrix(vectors), True
+        return found
+
+    def dump(self) -> Iterator[Batch | list[Tombstone]]:
+        keys: list[bytes] = []
+        size, vector_bytes = 0, 4 * self.scope.collection.dimensions
+        for rows in self._pages("SELECT key, bytes, chunks FROM documents WHERE part = %s ORDER BY key"):
+            for key, content_bytes, chunks in rows:
+                keys.append(key)
+                size += content_bytes + chunks * vector_bytes
+                if size >= _PIECE_BYTES or len(keys) == _PIECE_DOCUMENTS:
+                    yield self._batch(keys)
+                    keys, size = [], 0
+        if keys:
+            yield self._batch(keys)
+        for rows in self._pages("SELECT key, sequence, access_sequence FROM tombstones WHERE part = %s"):
+            revived = self.entries_of([row[0] for row in rows])
+            if gone := [Tombstone(*row) for row in rows if row[0] not in revived]:
+                yield gone
+
+    def _pages(self, statement: str) -> Iterator[list[tuple[Any, ...]]]:
+        with self.connection.cursor("dump", binary=True) as cursor:
+            cursor.execute(self.compose(statement), [self.key])
+            while rows := cursor.fetchmany(_PIECE_DOCUMENTS):
+                yield rows
+
+    def _batch(self, keys: list[bytes]) -> Batch:
+        """The documents of these ascending keys."""
+        chosen = "WHERE part = %(part)s AND key = ANY(%(keys)b) ORDER BY key, chunk"
+        entries = self.entries_of(keys)
+        chunks = self.run(
+            f"""SELECT key, byte_start, byte_end, start, "end", first_line, last_line FROM chunks {chosen}""",
+            keys=keys,
+        ).fetchall()
+        owner_of = {key: owner for owner, key in enumerate(keys)}
+        rows = self.run(f"SELECT text_key, vector FROM {{vectors}} {chosen}", keys=keys).fetchall()
+        text_keys, vectors = zip(*rows, strict=True) if rows else ((), ())
+        return Batch(
+            [entries[key] for key in keys],
+            pa.array(self.contents(keys), pa.large_binary()).cast(pa.large_string()),
+            np.array([(owner_of[key], *position) for key, *position in chunks], np.int64).reshape(-1, 7),
+            np.frombuffer(b"".join(text_keys), np.int64).reshape(-1, 2),
+            to_matrix(vectors) if rows else np.empty((0, self.scope.collection.dimensions), np.float32),
+        )
+
+    def _hashes(self, kind: str, names: Iterable[str]) -> list[bytes]:
+        prefix = self.key.hex() + kind
+        return [key_of(prefix + name) for name in names]
+
+
+def to_matrix(vectors: Sequence[bytes]) -> Matrix:
+    """From pgvector's binary form: four bytes of header, then big-endian floats."""
+    return np.frombuffer(b"".join(vectors), ">f4").reshape(len(vectors), -1)[:, 1:].astype(np.float32)

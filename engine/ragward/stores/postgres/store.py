@@ -1,0 +1,250 @@
+"""The store behind `postgresql://`: each call is one transaction, under the calling tenant's credential."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, Self
+from urllib.parse import unquote
+
+import numpy as np
+import psycopg
+from numpy.typing import NDArray
+from psycopg import sql
+
+from ragward.credentials.clients import Clients
+from ragward.credentials.protocol import CredentialResolver
+from ragward.model.checks import INT64_MAX, check_integer, check_name, show
+from ragward.model.context import Context, current_context
+from ragward.model.errors import CorruptStoreError, CredentialError, InvalidInputError, RagError, StoreError
+from ragward.stores import protocol
+from ragward.stores.ordering import Outcome, Stored
+from ragward.stores.postgres import schema as tables
+from ragward.stores.postgres import writing
+from ragward.stores.postgres.address import parse_address, with_login
+from ragward.stores.postgres.part import Part
+from ragward.stores.postgres.pool import Connection, Pool
+from ragward.stores.postgres.querying import MAX_EF_SEARCH, Search
+from ragward.stores.records import Batch, Candidates, Collection, Entry, Tombstone
+from ragward.text.analyzer import Analyzer
+
+_TEXT_OPTIONS = ("provider_id", "credential_name", "schema")
+_NUMBER_OPTIONS = ("pool_size", "timeout", "hnsw_above", "ef_search")
+
+# Every setting ends with the transaction, so nothing follows a connection to its next user.
+_BEGIN = """BEGIN ISOLATION LEVEL {mode};
+SET LOCAL statement_timeout = {milliseconds}; SET LOCAL jit = off; SET LOCAL enable_nestloop = {nested_loops};
+SELECT set_config('search_path', concat_ws(', ', quote_ident({schema}),
+    (SELECT extnamespace::regnamespace FROM pg_extension WHERE extname = 'vector')), true)"""
+
+# libpq gives no SQLSTATE for a failure to connect.
+_REFUSED_LOGIN = re.compile(
+    r"authentication|no password supplied|pg_hba\.conf|permission denied|FATAL: +role "
+)
+_LASTING_FAULT = re.compile(r"certificate|does not exist|does not support SSL|invalid ")
+
+
+class PostgresStore:
+    """Opens no socket until it is used. `docs/postgres.md` describes the options."""
+
+    lexical = True
+
+    def __init__(
+        self,
+        url: str,
+        *,
+        credentials: CredentialResolver | None = None,
+        provider_id: str = "postgres",
+        credential_name: str = "default",
+        require_api_key: bool = True,
+        schema: str = "ragward",
+        pool_size: int = 8,
+        timeout: int = 60,
+        hnsw_above: int = 10_000,
+        ef_search: int = 200,
+    ) -> None:
+        if not isinstance(require_api_key, bool):
+            raise InvalidInputError(f"require_api_key must be True or False, not {show(require_api_key)}")
+        self._address = parse_address(url, require_api_key=require_api_key)
+        if len(check_name("schema", schema).encode()) > 63:
+            raise InvalidInputError("schema is over 63 bytes, where PostgreSQL would cut it short")
+        self._schema = schema
+        self._pool_size = check_integer("pool_size", pool_size, 2, 1000)  # `reindex` reads while it writes
+        self._timeout = check_integer("timeout", timeout, 1, 86_400)
+        self._hnsw_above = check_integer("hnsw_above", hnsw_above, 0, INT64_MAX - 1)
+        self._ef_search = check_integer("ef_search", ef_search, 1, MAX_EF_SEARCH)
+        self._pools = Clients(
+            credentials=credentials,
+            provider=f"AI.VectorStore:{check_name('provider_id', provider_id)}",
+            credential_name=credential_name,
+            fields=("user", "password"),
+            required=require_api_key,
+            open=self._open_pool,
+            close=Pool.close,
+        )
+        self._analyzer = cache(Analyzer)
+        self._collections: dict[str, Collection] = {}
+
+    @classmethod
+    def from_url(cls, url: str, credentials: CredentialResolver | None = None) -> Self:
+        """Takes the keyword options from the query string, and leaves the rest of it to libpq."""
+        address, _, query = check_name("the URL", url).partition("?")
+        options: dict[str, Any] = {}
+        rest = []
+        for pair in filter(None, query.split("&")):
+            name, _, value = map(unquote, pair.partition("="))
+            if name in options:
+                raise InvalidInputError(f"the URL gives {name} twice")
+            if name in _TEXT_OPTIONS:
+                options[name] = value
+            elif name in _NUMBER_OPTIONS:
+                options[name] = int(value) if re.fullmatch("[0-9]{1,19}", value) else value
+            elif name == "require_api_key":
+                options[name] = {"true": True, "false": False}.get(value.lower(), value)
+            else:
+                rest.append(pair)
+        return cls(f"{address}?{'&'.join(rest)}" if rest else address, credentials=credentials, **options)
+
+    def __repr__(self) -> str:
+        host, port, database = (self._address[name] for name in ("host", "port", "dbname"))
+        return f"PostgresStore(host={host!r}, port={port!r}, database={database!r}, schema={self._schema!r})"
+
+    def collection(self, name: str) -> Collection | None:
+        if name not in self._collections:
+            with self._transaction(current_context(), writes=False) as connection:
+                self._read_collections(connection)
+        return self._collections.get(name)
+
+    def ensure_collection(self, collection: Collection) -> Collection:
+        with self._transaction(current_context(), writes=True) as connection:
+            return tables.add_collection(connection, self._schema, collection)
+
+    def collections(self, context: Context) -> list[str]:
+        with self._transaction(context, writes=False) as connection:
+            name_of = {
+                tables.part_key(context.tenant, name): name for name in self._read_collections(connection)
+            }
+            if not name_of:
+                return []
+            held = """SELECT wanted FROM unnest(%s::bytea[]) AS wanted
+                WHERE (SELECT true FROM documents WHERE part = wanted ORDER BY key LIMIT 1)"""
+            return [name_of[key] for (key,) in connection.execute(held, [list(name_of)])]
+
+    def lookup(self, request: protocol.LookupRequest) -> list[Stored]:
+        with self._reading(request.scope) as part:
+            return part.lookup(request.keys)
+
+    def replace(self, request: protocol.ReplaceRequest) -> list[Outcome]:
+        analyzer = self._analyzer(request.scope.collection.language)
+        with self._writing(request.scope) as part:
+            return writing.replace(part, request.batch, analyzer, self._hnsw_above)
+
+    def update(self, request: protocol.UpdateRequest) -> list[Outcome]:
+        with self._writing(request.scope) as part:
+            return writing.update(part, request.changes)
+
+    def delete(self, request: protocol.DeleteRequest) -> int:
+        with self._writing(request.scope) as part:
+            return writing.delete(part, request.deletions)
+
+    def search(self, request: protocol.SearchRequest) -> Candidates:
+        analyzer = self._analyzer(request.scope.collection.language)
+        with self._reading(request.scope) as part:
+            return Search(part, request, self._hnsw_above, self._ef_search).run(analyzer)
+
+    def get(self, request: protocol.GetRequest) -> tuple[Entry, str] | None:
+        with self._reading(request.scope) as part:
+            admits, values = part.admits(*request.filter)
+            found = part.entries(f"{admits} AND key = %(key)s", key=request.key, **values)
+            return (found[0], part.contents([request.key])[0].decode()) if found else None
+
+    def scan(self, request: protocol.ScanRequest) -> Iterator[Entry]:
+        with self._reading(request.scope) as part:
+            admits, values = part.admits(None, request.conditions)
+            return iter(part.entries(admits, **values))
+
+    def erase(self, request: protocol.Request) -> None:
+        with self._writing(request.scope) as part:
+            writing.erase(part)
+
+    def close(self) -> None:
+        self._pools.close()
+
+    def stored_vectors(self, request: protocol.VectorsRequest) -> NDArray[np.bool_]:
+        with self._reading(request.scope) as part:
+            return part.fill_vectors(request)
+
+    def dump(self, request: protocol.Request) -> Iterator[Batch | list[Tombstone]]:
+        with self._reading(request.scope) as part:
+            yield from part.dump()
+
+    def note(self, request: protocol.Request, key: bytes) -> str | None:
+        with self._reading(request.scope) as part:
+            row = part.run(
+                "SELECT note FROM notes WHERE part = %(part)s AND key = %(key)s", key=key
+            ).fetchone()
+            return None if row is None else str(row[0], "utf-8", "surrogatepass")
+
+    def set_note(self, request: protocol.Request, key: bytes, text: str) -> None:
+        with self._writing(request.scope) as part:
+            part.run(
+                """INSERT INTO notes VALUES (%(part)s, %(key)s, %(note)s)
+                ON CONFLICT (part, key) DO UPDATE SET note = excluded.note""",
+                key=key,
+                note=text.encode(errors="surrogatepass"),
+            )
+
+    def _read_collections(self, connection: Connection) -> dict[str, Collection]:
+        found = {each.name: each for each in tables.read_collections(connection, self._schema)}
+        self._collections.update(found)
+        return found
+
+    def _open_pool(self, credential: Mapping[str, str] | None) -> Pool:
+        return Pool(with_login(self._address, credential), self._pool_size, self._timeout)
+
+    @contextmanager
+    def _reading(self, scope: protocol.Scope) -> Iterator[Part]:
+        with self._transaction(scope.context, writes=False) as connection:
+            yield Part(connection, scope)
+
+    @contextmanager
+    def _writing(self, scope: protocol.Scope) -> Iterator[Part]:
+        """A part's writers take turns. Each holds one lock and touches no other part: none can deadlock."""
+        with self._transaction(scope.context, writes=True) as connection:
+            part = Part(connection, scope)
+            tables.lock(connection, self._schema, part.key)
+            yield part
+
+    @contextmanager
+    def _transaction(self, context: Context, *, writes: bool) -> Iterator[Connection]:
+        """A reader keeps one snapshot. A writer must see what was committed while it waited for its lock."""
+        begin = sql.SQL(_BEGIN).format(
+            mode=sql.SQL("READ COMMITTED" if writes else "REPEATABLE READ READ ONLY"),
+            milliseconds=0 if writes else 1000 * self._timeout,
+            nested_loops=writes,
+            schema=self._schema,
+        )
+        with self._pools.lease(context) as pool:
+            try:
+                with pool.transaction(begin) as connection:
+                    yield connection
+                return
+            except psycopg.Error as error:
+                cause = type(error)(self._pools.redacted(str(error)))  # the original holds the password
+        raise _typed(cause) from cause
+
+
+def _typed(error: psycopg.Error) -> RagError:
+    message, state = " ".join(str(error).partition("\nLINE ")[0].split()), error.sqlstate or ""
+    if state == "42501":
+        return CredentialError(
+            f"PostgreSQL refused the tenant's role: {message}; grant it the store's schema"
+        )
+    if state.startswith("28") or (not state and _REFUSED_LOGIN.search(message)):
+        return CredentialError(f"PostgreSQL refused the login: {message}; check the tenant's credential")
+    if state in ("XX001", "XX002"):
+        return CorruptStoreError(f"PostgreSQL found damaged data: {message}")
+    passing = (
+        state[:2] in ("08", "25", "40", "53", "55", "57") if state else not _LASTING_FAULT.search(message)
+    )
+    return StoreError(f"PostgreSQL failed: {message}", retryable=passing)

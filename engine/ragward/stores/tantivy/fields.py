@@ -1,0 +1,141 @@
+"""The index's schema: what is written to each field, and how it is asked for.
+
+Queries are built from terms, never parsed, so no character of a user's text is syntax, bar the quotes.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import tantivy
+from tantivy import Occur, Query
+
+from ragward.kernels.arrays import Int64s
+from ragward.kernels.tokens import FREQUENCY_BITS, MAX_FREQUENCY
+from ragward.model.access import Filter, metadata_terms, required_terms
+from ragward.model.identity import key_of
+from ragward.stores.tantivy.rows import Indexed, Row, stamp_of
+from ragward.text.analyzer import Analyzer
+from ragward.text.cleaning import normalise
+from ragward.text.column import buffers, from_strings, offsets_of
+
+FORMAT = 1
+
+_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
+_WORD = rf"[{_UNSPACED}]|[\p{{L}}\p{{N}}\p{{M}}--[{_UNSPACED}]]+"
+_WORDS = (
+    tantivy.TextAnalyzerBuilder(tantivy.Tokenizer.regex(_WORD)).filter(tantivy.Filter.ascii_fold()).build()
+)
+_QUOTED = re.compile('"([^"]*)"|“([^“”]*)”')
+
+
+def _schema() -> tantivy.Schema:
+    builder = tantivy.SchemaBuilder()
+    builder.add_text_field("terms", tokenizer_name="whitespace", index_option="freq")  # from our analyzer
+    builder.add_text_field("words", tokenizer_name="words", index_option="position")  # unstemmed, for phrases
+    for name in ("principals", "metadata", "key", "place"):
+        builder.add_text_field(name, tokenizer_name="raw", index_option="basic")
+    builder.add_text_field("state", tokenizer_name="raw", index_option="basic")  # on a document's first row
+    builder.add_bytes_field("row", stored=True)
+    return builder.build()
+
+
+SCHEMA = _schema()
+
+
+def prepared(index: tantivy.Index) -> tantivy.Index:
+    index.register_tokenizer("words", _WORDS)
+    index.config_reader("manual")
+    return index
+
+
+def state_of(key: bytes, record_stamp: int, access_stamp: int) -> str:
+    return f"{key.hex()} {record_stamp} {access_stamp}"
+
+
+def place_of(key: bytes, stamp: int, chunk_index: int) -> str:
+    return f"{key.hex()} {stamp} {chunk_index}"
+
+
+def to_documents(documents: list[Indexed], analyzer: Analyzer) -> Iterator[tantivy.Document]:
+    terms = _terms(documents, analyzer)
+    for (key, record, access), rows in documents:
+        principals, metadata = _hashes(access.principals), _hashes(metadata_terms(access.metadata))
+        heading = _folded(record.heading)
+        for row in rows:
+            document = tantivy.Document(key=key.hex(), place=place_of(*row[:3]), terms=next(terms))
+            if row is rows[0]:
+                document.add_text("state", state_of(key, row.stamp, stamp_of(access)))
+            if row.text:
+                values = {
+                    "words": [heading, _folded(row.text)],
+                    "principals": principals,
+                    "metadata": metadata,
+                }
+                document.extend(values, SCHEMA)
+            document.add_bytes("row", row.pack())
+            yield document
+
+
+def read_row(searcher: tantivy.Searcher, address: tantivy.DocAddress) -> Row:
+    return Row.unpack(bytes(searcher.doc(address).get_first("row") or b""))
+
+
+def text_query(text: str, analyzer: Analyzer, phrases: bool) -> Query:
+    """Any of the text's terms, scored by BM25; with `phrases`, only where every quoted phrase occurs."""
+    terms, repeats = analyzer.query(text)
+    weighted = [
+        (Occur.Should, Query.boost_query(Query.term_query(SCHEMA, "terms", term, "freq"), repeat))
+        for term, repeat in zip(_spelled(terms).split(), repeats.tolist(), strict=True)
+    ]
+    quoted = [_WORDS.analyze(_folded("".join(found))) for found in _QUOTED.findall(text)] if phrases else []
+    return restricted(Query.boolean_query(weighted), [_phrase(words) for words in quoted if words])
+
+
+def filter_queries(filter: Filter) -> list[Query]:
+    return [
+        any_of("principals", _hashes(filter.principals)),
+        *(any_of("metadata", _hashes(terms)) for terms in required_terms(filter.conditions)),
+    ]
+
+
+def any_of(field: str, values: list[str]) -> Query:
+    return Query.term_set_query(SCHEMA, field, values)
+
+
+def restricted(query: Query, conditions: list[Query], occur: Occur = Occur.Must) -> Query:
+    """The conditions add nothing to a score."""
+    required = [(Occur.Must, Query.const_score_query(condition, 0.0)) for condition in conditions]
+    return Query.boolean_query([(occur, query), *required])
+
+
+def _phrase(words: list[str]) -> Query:
+    if len(words) == 1:
+        return Query.term_query(SCHEMA, "words", words[0], "basic")
+    return Query.phrase_query(SCHEMA, "words", [*words])
+
+
+def _terms(documents: list[Indexed], analyzer: Analyzer) -> Iterator[str]:
+    """Each row's terms, spelled out as often as they occur."""
+    data, bounds = buffers(from_strings([row.text for _, rows in documents for row in rows]))
+    headings = from_strings([entry.record.heading if rows[0].text else "" for entry, rows in documents])
+    owners = np.repeat(np.arange(len(documents)), [len(rows) for _, rows in documents])
+    index = analyzer.postings(data, bounds[:-1], bounds[1:], headings, owners)
+    holders, frequencies = index.postings >> FREQUENCY_BITS, index.postings & MAX_FREQUENCY
+    order = np.argsort(holders, kind="stable")
+    terms = np.repeat(np.repeat(index.terms, np.diff(index.offsets))[order], frequencies[order])
+    offsets = offsets_of(np.bincount(holders, frequencies, len(owners)).astype(np.int64)).tolist()
+    return (_spelled(terms[offsets[row] : offsets[row + 1]]) for row in range(len(owners)))
+
+
+def _spelled(terms: Int64s) -> str:
+    return terms.tobytes().hex(" ", 8)
+
+
+def _hashes(names: Iterable[str]) -> list[str]:
+    """tantivy drops a term that is too long."""
+    return [key_of(name).hex() for name in names]
+
+
+def _folded(text: str) -> str:
+    return (text if text.isascii() else normalise("NFKC", text)).casefold()

@@ -1,0 +1,114 @@
+"""Where one part's index lives: in a folder, which processes share, or in memory."""
+
+import fcntl
+import os
+import shutil
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+import tantivy
+
+from ragward.stores.embedded.disk import Disk
+from ragward.stores.embedded.locking import while_locked
+from ragward.stores.tantivy.fields import SCHEMA, prepared
+
+Result = TypeVar("Result")
+
+
+class State(NamedTuple):
+    """It is not synced: it only informs running processes, and a new one checks the index anyway."""
+
+    settings: str  # the format and the language
+    generation: str  # names the index; a rebuilt one has another
+    commit: str  # changes with every commit
+    settled: bool  # false from before the inner store is changed until the index has followed
+
+
+class FolderHome:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def __str__(self) -> str:
+        return str(self._folder)
+
+    def while_locked(self, work: Callable[[], Result]) -> Result:
+        self._folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return while_locked(Disk(), self._folder, work)
+
+    def is_locked(self) -> bool:
+        descriptor = os.open(self._folder, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+        else:
+            fcntl.flock(descriptor, fcntl.LOCK_UN)  # a child forked just now would keep it past `close`
+            return False
+        finally:
+            os.close(descriptor)
+
+    def read_state(self) -> State | None:
+        with suppress(FileNotFoundError, ValueError):
+            settings, generation, commit, settled = (self._folder / "state").read_text("ascii").split()
+            if generation.isalnum():
+                return State(settings, generation, commit, settled == "True")
+        return None
+
+    def write_state(self, state: State) -> None:
+        (self._folder / "state.new").write_text(" ".join(map(str, state)), "ascii")
+        (self._folder / "state.new").replace(self._folder / "state")
+
+    def create(self, generation: str) -> None:
+        (self._folder / generation).mkdir()
+        tantivy.Index(SCHEMA, str(self._folder / generation), reuse=False)
+
+    def open(self, generation: str) -> tantivy.Index:
+        return prepared(tantivy.Index.open(str(self._folder / generation)))
+
+    def keep_only(self, generation: str | None) -> None:
+        """Durably removes all other generations; with None, the part's whole folder."""
+        for path in self._folder.iterdir():
+            if path.is_dir() and path.name != generation:
+                shutil.rmtree(path)
+        if generation is None:
+            shutil.rmtree(self._folder)
+        Disk().sync(self._folder if generation else self._folder.parent)
+
+
+class MemoryHome:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._state: State | None = None
+        self._indexes: dict[str, tantivy.Index] = {}
+
+    def __str__(self) -> str:
+        return "memory"
+
+    def while_locked(self, work: Callable[[], Result]) -> Result:
+        with self._lock:
+            return work()
+
+    def is_locked(self) -> bool:
+        return self._lock.locked()
+
+    def read_state(self) -> State | None:
+        return self._state
+
+    def write_state(self, state: State) -> None:
+        self._state = state
+
+    def create(self, generation: str) -> None:
+        self._indexes[generation] = prepared(tantivy.Index(SCHEMA))
+
+    def open(self, generation: str) -> tantivy.Index:
+        if (index := self._indexes.get(generation)) is None:
+            raise FileNotFoundError(generation)
+        return index
+
+    def keep_only(self, generation: str | None) -> None:
+        if generation is None:
+            self._state = None
+        self._indexes = {name: index for name, index in self._indexes.items() if name == generation}

@@ -1,0 +1,186 @@
+"""Gives any store a lexical leg. The inner store stays the truth; the index can always be built again."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cache, lru_cache, partial
+from hashlib import sha256
+from pathlib import Path
+from typing import TypeVar
+
+import tantivy
+
+from ragward.model.checks import check_name, show
+from ragward.model.context import Context
+from ragward.model.errors import InvalidInputError
+from ragward.model.identity import framed
+from ragward.stores import protocol
+from ragward.stores.ordering import Outcome, Stored
+from ragward.stores.records import Candidates, Collection, Entry
+from ragward.stores.tantivy import fields, rows
+from ragward.stores.tantivy.homes import FolderHome, MemoryHome
+from ragward.stores.tantivy.part import IndexFault, Part
+from ragward.stores.tantivy.querying import Search
+from ragward.text.analyzer import Analyzer
+
+Result = TypeVar("Result")
+
+OPEN_PARTS = 256
+
+_FORWARDED = {
+    protocol.ReusesVectors: ("stored_vectors",),
+    protocol.Dumps: ("dump",),
+    protocol.KeepsNotes: ("note", "set_note"),
+    protocol.Verifies: ("verify",),
+}
+
+
+class TantivyStore:
+    """One index for each tenant and collection, under `folder`, or in memory if that is None.
+
+    With `phrases`, text in double quotes must occur word for word. `language` names the stemmer, in place
+    of the collection's. It has the optional capabilities that `inner` has, and always `compact`.
+    """
+
+    lexical = True
+
+    def __init__(
+        self,
+        inner: protocol.KnowledgeStore,
+        folder: str | os.PathLike[str] | None,
+        *,
+        phrases: bool = False,
+        language: str | None = None,
+    ) -> None:
+        if not isinstance(phrases, bool):
+            raise InvalidInputError(f"phrases must be True or False, not {show(phrases)}")
+        path = os.fspath(folder) if isinstance(folder, os.PathLike) else folder
+        self._folder = None if path is None else Path(check_name("the index's folder", path)).absolute()
+        self._inner, self._phrases, self._language = inner, phrases, language
+        self._analyzer = cache(Analyzer)
+        if language is not None:
+            self._analyzer(check_name("language", language))
+        self._memory: dict[str, MemoryHome] = {}
+        self._open_part = lru_cache(OPEN_PARTS)(self._new_part)
+        for capability, methods in _FORWARDED.items():
+            if isinstance(inner, capability):
+                vars(self).update({method: getattr(inner, method) for method in methods})
+
+    def __repr__(self) -> str:
+        return f"TantivyStore({type(self._inner).__name__}, {self._folder and str(self._folder)!r})"
+
+    def collection(self, name: str) -> Collection | None:
+        return self._inner.collection(name)
+
+    def ensure_collection(self, collection: Collection) -> Collection:
+        return self._inner.ensure_collection(collection)
+
+    def collections(self, context: Context) -> list[str]:
+        return self._inner.collections(context)
+
+    def lookup(self, request: protocol.LookupRequest) -> list[Stored]:
+        return self._inner.lookup(request)
+
+    def get(self, request: protocol.GetRequest) -> tuple[Entry, str] | None:
+        return self._inner.get(request)
+
+    def scan(self, request: protocol.ScanRequest) -> Iterator[Entry]:
+        return self._inner.scan(request)
+
+    def replace(self, request: protocol.ReplaceRequest) -> list[Outcome]:
+        def change(part: Part) -> list[Outcome]:
+            outcomes = self._inner.replace(request)
+            new = {at: each.entry for at, each in enumerate(outcomes) if each.new_content and each.entry}
+            written = rows.of_batch(request.batch.select(list(new)), list(new.values()))
+            part.follow(request.scope, [], written, _restated(outcomes))
+            return outcomes
+
+        return self._write(request.scope, change)
+
+    def update(self, request: protocol.UpdateRequest) -> list[Outcome]:
+        def change(part: Part) -> list[Outcome]:
+            outcomes = self._inner.update(request)
+            part.follow(request.scope, [], [], _restated(outcomes))
+            return outcomes
+
+        return self._write(request.scope, change)
+
+    def delete(self, request: protocol.DeleteRequest) -> int:
+        def change(part: Part) -> int:
+            count = self._inner.delete(request)
+            keys = [deletion.key for deletion in request.deletions]
+            states = zip(keys, self._inner.lookup(protocol.LookupRequest(request.scope, keys)), strict=True)
+            part.follow(request.scope, [key for key, left in states if not isinstance(left, Entry)], [], [])
+            return count
+
+        return self._write(request.scope, change)
+
+    def search(self, request: protocol.SearchRequest) -> Candidates:
+        if request.text is None:
+            return self._inner.search(request)
+        part = self._part(request.scope)
+        text = fields.text_query(request.text, part.analyzer, self._phrases)
+
+        def attempt(searcher: tantivy.Searcher) -> tuple[Candidates, bool]:
+            search = Search(self._inner, searcher, request, text)
+            return search.run(), search.is_behind
+
+        def after_mending() -> Candidates:
+            """Holding the lock, we know that no write of ours is half done."""
+            with suppress(IndexFault), part.faults():
+                found, is_behind = attempt(part.settle(request.scope))
+                return attempt(part.settle(request.scope, compare=True))[0] if is_behind else found
+            return attempt(part.rebuild(request.scope))[0]
+
+        with suppress(IndexFault), part.faults():
+            if searcher := part.searcher():
+                found, is_behind = attempt(searcher)
+                if not is_behind:
+                    return found
+        return part.while_locked(after_mending)
+
+    def compact(self, request: protocol.Request) -> None:
+        part = self._part(request.scope)
+        part.while_locked(partial(part.compact, request.scope))
+        if isinstance(self._inner, protocol.Compacts):
+            self._inner.compact(request)
+
+    def erase(self, request: protocol.Request) -> None:
+        part = self._part(request.scope)
+
+        def erase_both() -> None:
+            part.unsettle()
+            self._inner.erase(request)
+            part.erase()
+
+        part.while_locked(erase_both)
+
+    def close(self) -> None:
+        self._open_part.cache_clear()
+        self._memory.clear()
+        self._inner.close()
+
+    def _write(self, scope: protocol.Scope, change: Callable[[Part], Result]) -> Result:
+        part = self._part(scope)
+
+        def write() -> Result:
+            part.settle(scope)
+            part.unsettle()
+            return change(part)
+
+        return part.while_locked(write)
+
+    def _part(self, scope: protocol.Scope) -> Part:
+        collection = scope.collection
+        return self._open_part(scope.context.tenant, collection.name, self._language or collection.language)
+
+    def _new_part(self, tenant: str, collection: str, language: str) -> Part:
+        name = sha256(framed(tenant, collection)).hexdigest()[:32]
+        home = (
+            FolderHome(self._folder / name) if self._folder else self._memory.setdefault(name, MemoryHome())
+        )
+        return Part(home, self._inner, self._analyzer(language))
+
+
+def _restated(outcomes: list[Outcome]) -> list[Entry]:
+    return [each.entry for each in outcomes if each.entry and each.new_access and not each.new_content]
