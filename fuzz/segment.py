@@ -35,7 +35,7 @@ from ragward.stores.protocol import Request, Scope, SearchRequest
 from ragward.testing import FakeEmbedder
 from ragward.text.analyzer import Analyzer
 
-_EDIT = struct.Struct("<BBHh")  # a section, a kind of edit, a position and a value
+_EDIT = struct.Struct("<BBhh")  # a section, a kind of edit, a position and a value
 _KINDS = 6
 _MAX_EDITS = 6
 _HEADER_SIZES = 32  # where the sections' sizes start in the file
@@ -61,7 +61,7 @@ def _original():
     """Enough rows for codes and for a dense term, with ties, a title and characters of each length."""
     store = MemoryStore()
     options = rw.Options(max_chunk_characters=12, chunk_overlap_characters=0)
-    texts = ["all same\n" * 30, "".join(f"all w{n}\n" for n in range(36)), " ", "all é 发票 🙂"]
+    texts = ["all same\n" * 4, "".join(f"all w{n}\n" for n in range(62)), " ", "all é 发票 🙂"]
     with rw.context(tenant="acme"):
         documents = [rw.Document(f"{n}", text, title="T", principals=["p"]) for n, text in enumerate(texts)]
         rw.Rag(store, FakeEmbedder(4), options).index("kb", documents)
@@ -88,9 +88,10 @@ _FOLDER = tempfile.TemporaryDirectory()
 
 
 def seeds():
-    """An edit to each section, and a last chunk that ends within a character."""
+    """Edits to each section, and a last chunk that ends within a character."""
     last_end = _BATCH.chunks.size - CHUNK_COLUMNS + BYTE_END
-    edits = [(section, kind, 1, 1) for section in range(len(SECTIONS)) for kind in (0, 3, 4)]
+    changes = ((0, 1, 1), (3, 1, 1), (3, -1, 1), (0, -1, -1), (4, 0, -1))
+    edits = [(section, *change) for section in range(len(SECTIONS)) for change in changes]
     return [_EDIT.pack(*edit) for edit in (*edits, (list(SECTIONS).index("chunks"), 1, last_end, -1))]
 
 

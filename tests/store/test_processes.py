@@ -114,9 +114,12 @@ def test_the_next_commit_sweeps_a_killed_writers_file(folder):
     assert not leftover.exists()
 
 
-def test_a_writer_leaves_alone_a_store_that_was_rebuilt_under_it(folder):
+@pytest.mark.parametrize("has_searched", [False, True])
+def test_a_writer_leaves_alone_a_store_that_was_rebuilt_under_it(folder, has_searched):
     with open_rag(folder) as stale:
         stale.index("kb", [document("old")])
+        if has_searched:
+            found(stale)
         shutil.rmtree(folder)
         index(folder, "new")
         with pytest.raises(rw.StoreError, match="replaced while it was open"):

@@ -18,6 +18,7 @@ _ROUNDS_PER_STORE = 25  # so that creation is killed too
 
 def kill_writers(folder, kills, seed=0):
     chance, figures = random.Random(seed), Counter(kills=kills)
+    write_seconds = 0.01
     for number in range(kills):
         if number % _ROUNDS_PER_STORE == 0:
             store, oracle = folder / str(number), rw.Rag(MemoryStore(), FakeEmbedder(16), OPTIONS)
@@ -25,7 +26,12 @@ def kill_writers(folder, kills, seed=0):
         started, acknowledged = Signal(), memoryview(mmap.mmap(-1, 8)).cast("q")
         with Child(_write, store, plan, started, acknowledged) as writer:
             started.wait()
-            time.sleep(chance.random() * (0.1 if number % _ROUNDS_PER_STORE else 0.01))
+            began, warm_writes = time.monotonic(), chance.randrange(6) if number % _ROUNDS_PER_STORE else 0
+            while acknowledged[0] < warm_writes and not writer.finished(within=0.001):
+                assert time.monotonic() < began + 60, "the writer hangs"
+            if warm_writes:  # so that the kill falls within the next few writes, however busy the machine
+                write_seconds = (time.monotonic() - began) / warm_writes
+            time.sleep(chance.random() * 2 * write_seconds)
             assert not writer.finished(), writer.result()
 
         *done, cut_short = islice(_operations(plan), acknowledged[0] + 1)

@@ -64,6 +64,7 @@ class Part:
         failed_at: list[int | None] = []
         while isinstance(found := self.catalog.read(partial(self._view, also)), _Disagreement):
             if failed_at == [found.stamp]:
+                self.catalog.check_not_replaced()
                 raise found.error
             failed_at = [found.stamp]
         return found
