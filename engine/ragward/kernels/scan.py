@@ -19,7 +19,6 @@ from ragward.model.checks import check_choice
 CONFIDENCE = 2.5
 
 _CODE_VARIANCE = 1 - 2 / math.pi  # what the signs of a randomly rotated unit vector leave unexplained
-_ROUNDING_SLACK = 1e-5
 _TABLE_BYTES = 16
 
 
@@ -48,23 +47,22 @@ def chosen_scan() -> ScanPath:
 
 
 @helper
-def fill_tables(query: Float32s, centre: Float32s, tables: BytesOut, line: Float32sOut) -> None:
-    """Quantises `query - centre`, both rotated, and sets `line[:2]`. `line[2]` gets a little slack."""
+def fill_tables(query: Float32s, length: float, tables: BytesOut, line: Float32sOut) -> None:
+    """Quantises a centred and rotated query of this length, and sets `line[:2]`."""
     padded = len(query)
-    largest, square = 0.0, 0.0
+    largest = 1e-30
     for index in range(padded):
-        value = np.float64(query[index] - centre[index])
-        largest = max(largest, abs(value))
-        square += value * value
-    step = max(largest, 1e-30) / min(15, 0xFFFF // padded)
+        largest = max(largest, abs(query[index]))
+    step = largest / min(15, 0xFFFF // padded)
+    per_step = 1 / step
 
     # An entry adds the levels of the dimensions in which a code's sign agrees with the query's.
     levels, lost = 0, 0.0
     for nibble in range(padded // 4):
         entries = gains = 0  # entries 0 to 7, a byte each, and what the fourth bit adds to each
         for bit, pattern in enumerate((0x0100010001000100, 0x0101000001010000, 0x0101010100000000, 0)):
-            value = np.float64(query[4 * nibble + bit] - centre[4 * nibble + bit])
-            level = min(int(abs(value) / step + 0.5), 15)
+            value = np.float64(query[4 * nibble + bit])
+            level = min(int(abs(value) * per_step + 0.5), 15)
             levels += level
             lost += (abs(value) - level * step) ** 2
             gains = level if value > 0 else -level
@@ -75,8 +73,7 @@ def fill_tables(query: Float32s, centre: Float32s, tables: BytesOut, line: Float
             table[8 + code] = (entries >> 8 * code & 0xFF) + gains
     root = math.sqrt(padded)
     line[0] = 2 * step / root
-    line[1] = (CONFIDENCE * math.sqrt(_CODE_VARIANCE * square + lost) - levels * step) / root
-    line[2] += _ROUNDING_SLACK
+    line[1] = (CONFIDENCE * math.sqrt(_CODE_VARIANCE * length**2 + lost) - levels * step) / root
 
 
 @helper

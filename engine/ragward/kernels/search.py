@@ -21,9 +21,9 @@ from ragward.kernels.bm25 import BM25_UNIT, add_dense_terms, add_rare_terms, ran
 from ragward.kernels.fusion import LEXICAL, VECTOR
 from ragward.kernels.intrinsics import LANES, view
 from ragward.kernels.jit import kernel
-from ragward.kernels.nearest import bound_rows, cosine, rank_nearest
+from ragward.kernels.nearest import bound_rows, cosine, prefetch_row, rank_nearest
 from ragward.kernels.ranking import PLACE, SCORE
-from ragward.kernels.segments import FIRST_WORD, ROW_BITS, ROW_MASK, VERIFIED
+from ragward.kernels.segments import FIRST_WORD, ROW_BITS, ROW_MASK, VECTORS, VERIFIED
 from ragward.kernels.vectors import COSINE_UNIT
 
 
@@ -41,7 +41,7 @@ def search(
     terms: Int64s,
     repeats: Float64s,
     # Scratch, by the query:
-    rotated: MatrixOut,
+    centred: MatrixOut,
     tables: BytesOut,
     plan: TableOut,
     weights: Float64sOut,
@@ -70,8 +70,8 @@ def search(
     if by_vector:
         for word in range(len(mask)):
             word_bits[word], peaks[word] = mask[word], -math.inf
-        bound_rows(segments, mask, query, rotation, scan, rotated, tables, bounds, peaks)
-        rank_nearest(segments, query, bounds, peaks[: len(mask)], word_bits, row_values, nearest)
+        bound_rows(segments, mask, query, rotation, scan, centred, tables, bounds, peaks)
+        rank_nearest(segments, query, centred, bounds, peaks[: len(mask)], word_bits, row_values, nearest)
 
     mean_length = max(tokens, 1) / rows
     if len(terms):
@@ -103,6 +103,7 @@ def search(
         place = matches[index, PLACE]
         if place < 0:
             break
+        prefetch_row(segments, max(matches[min(index + 2, depth - 1), PLACE], 0), VECTORS, 4 * len(query))
         at = 0
         while at < found_nearest and places[at] != place:
             at += 1

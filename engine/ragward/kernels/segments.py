@@ -23,6 +23,7 @@ from ragward.kernels.jit import helper, kernel
     CENTRES,
     CODES,
     FACTORS,
+    FINE_CODES,
     LENGTHS,
     TOKEN_OFFSETS,
     TERMS,
@@ -32,17 +33,17 @@ from ragward.kernels.jit import helper, kernel
     DENSE_BITMAPS,
     DENSE_FREQUENCIES,
     PAGES,
-) = range(0, 38, 2)
+) = range(0, 40, 2)
 
 # The sections of a segment's file that fill the columns from FIRST_ROWS to DENSE_FREQUENCIES.
 SECTION_COLUMNS = (
-    *("first_rows", "record_offsets", "records", "vectors", "centres", "codes", "factors", "lengths"),
-    *("token_offsets", "terms", "posting_offsets", "postings"),
+    *("first_rows", "record_offsets", "records", "vectors", "centres", "codes", "factors", "fine_codes"),
+    *("lengths", "token_offsets", "terms", "posting_offsets", "postings"),
     *("dense_terms", "dense_bitmaps", "dense_frequencies"),
 )
 
 # A snapshot's rows are numbered in words of 64, and each segment starts a new word.
-WORDS, FIRST_WORD = 38, 39
+WORDS, FIRST_WORD = 40, 41
 
 # A place names a row: its segment, then this many bits of its number there.
 ROW_BITS = 32

@@ -1,11 +1,12 @@
-"""Checks and normalises vectors, and encodes them at one bit a dimension (RaBitQ).
+"""Checks and normalises vectors, and encodes them at one bit a dimension (RaBitQ) and at four.
 
 A vector x is split into its segment's centre c and a residual r, which is rotated at random. With b
 the signs of the rotated residual as a unit vector, and a the cosine between the two,
 
     <x, q> = <r, q - c> + <r, c> + <c, q>      and      <r, q - c> ~ (|r| / a) <b, rotated(q - c)>
 
-without bias. So a row stores b, the scale |r| / a and the offset <r, c>.
+without bias. So a row stores b, the scale |r| / a and the offset <r, c>. Its fine code
+rounds the rotated residual to 16 levels, whose step follows from the scale; that errs 7 times less.
 """
 
 import math
@@ -14,7 +15,7 @@ from hashlib import shake_256
 
 import numpy as np
 
-from ragward.kernels.arrays import BytesOut, Float32s, Float32sOut, Matrix, MatrixOut, Table
+from ragward.kernels.arrays import Bytes, BytesOut, Float32s, Float32sOut, Matrix, MatrixOut, Table
 from ragward.kernels.intrinsics import LANES
 from ragward.kernels.jit import brief_kernel, helper, kernel, summing_helper
 
@@ -22,6 +23,9 @@ MAX_DIMENSIONS = 16384
 
 # Cosines are whole multiples of 1 / COSINE_UNIT, so that the order of a sum never decides a tie.
 COSINE_UNIT = 2**24
+
+# The best step for 16 even levels is 0.3352 standard deviations, and a is close to sqrt(2 / pi).
+FINE_STEP = 0.3352 * math.sqrt(2 / math.pi)  # times scale / sqrt(dimensions)
 
 _ROUNDS = 3
 
@@ -87,6 +91,21 @@ def rotate(rotation: Table, source: Float32sOut, target: Float32sOut) -> None:
         source, target = target, source  # an odd number of rounds ends in the caller's target
 
 
+@helper
+def _level(steps: float) -> int:
+    return int(min(max(steps + 8, 0.0), 15.0))
+
+
+@summing_helper
+def fine_dot(code: Bytes, query: Float32s) -> float:
+    """The product of a fine code, in steps, and a rotated query."""
+    second_half, total = query[len(code) :], np.float32(0)
+    for index in range(len(code)):
+        low, high = np.float32(np.int32(code[index] & 15)), np.float32(np.int32(code[index] >> 4))
+        total += (low - np.float32(7.5)) * query[index] + (high - np.float32(7.5)) * second_half[index]
+    return float(total)
+
+
 @kernel
 def encode(
     vectors: Matrix,
@@ -94,10 +113,12 @@ def encode(
     centres: MatrixOut,
     codes: BytesOut,
     factors: Float32sOut,
+    fine_codes: BytesOut,
     scratch: MatrixOut,
 ) -> None:
     """Fills zeroed `codes` and `factors` in the layout of native/scan.h.
 
+    A row of `fine_codes` has the first half of the dimensions in its low nibbles, the rest in the high.
     `centres` gets the padded centre, then the rotated one. `scratch` is two rows of 64 padded vectors.
     """
     rows, dimensions = vectors.shape
@@ -141,3 +162,8 @@ def encode(
             at = lane % 32 * 2 + lane // 32
             if magnitudes[at] > 0:
                 scales[lane] = squares[at] * math.sqrt(padded) / magnitudes[at]
+                per_step = np.float32(math.sqrt(padded) / (FINE_STEP * scales[lane]))
+                fine = fine_codes[(block * LANES + lane) * padded // 2 :]
+                low, high = rotated[at:], rotated[len(rotated) // 2 + at :]
+                for byte in range(padded // 2):
+                    fine[byte] = _level(low[byte * LANES] * per_step) | _level(high[byte * LANES] * per_step) << 4

@@ -89,6 +89,7 @@ def _vector_sections(vectors: Matrix) -> Sections:
         np.zeros(blocks * LANES * padded // 8, np.uint8),
         np.zeros(blocks * 2 * LANES, np.float32),
     )
+    fine_codes = np.zeros(len(vectors) * padded // 2 if blocks else 0, np.uint8)
     if blocks:
-        encode(vectors, rotation, centres, codes, factors, np.empty((2, LANES * padded), np.float32))
-    return {"centres": centres, "codes": codes, "factors": factors, "vectors": vectors}
+        encode(vectors, rotation, centres, codes, factors, fine_codes, np.empty((2, LANES * padded), np.float32))
+    return {"centres": centres, "codes": codes, "factors": factors, "fine_codes": fine_codes, "vectors": vectors}

@@ -27,11 +27,10 @@ class _Scratch(threading.local):
     """A thread's working memory, 12 bytes for each row of the largest part that it has searched."""
 
     def __init__(self) -> None:
-        self.reserve(0, 0)
+        self.reserve(0)
 
-    def reserve(self, words: int, padded: int) -> None:
-        self.words, self.padded = words, padded
-        self.for_query = np.empty((2, padded), np.float32), np.empty(4 * padded, np.uint8)
+    def reserve(self, words: int) -> None:
+        self.words = words
         self.for_rows = (
             np.empty(words, np.int64),
             np.empty(words, np.float32),
@@ -48,13 +47,12 @@ def search_snapshot(snapshot: Snapshot, analyzer: Analyzer, request: SearchReque
     if not rows:
         return NO_CANDIDATES
     rotation = rotation_for(request.scope.collection.dimensions)
-    if len(mask) > _scratch.words or rotation.shape[1] != _scratch.padded:
-        _scratch.reserve(max(len(mask), _scratch.words), rotation.shape[1])
+    if len(mask) > _scratch.words:
+        _scratch.reserve(len(mask))
     terms, repeats = _NO_TERMS if request.text is None else analyzer.query(request.text)
     min_similarity = -1 if request.min_similarity is None else request.min_similarity
     room = 2 * min(request.depth, rows)
     places, scores, ranks = np.empty(room, np.int64), np.empty((room, 2)), np.empty((room, 2), np.int64)
-    rotated, tables = _scratch.for_query
 
     count = search(
         segments,
@@ -68,8 +66,8 @@ def search_snapshot(snapshot: Snapshot, analyzer: Analyzer, request: SearchReque
         chosen_scan().address,
         terms,
         repeats,
-        rotated,
-        tables,
+        np.empty((len(segments) + 2, rotation.shape[1] + 2), np.float32),
+        np.empty(4 * rotation.shape[1], np.uint8),
         np.empty((len(segments) * len(terms), 3), np.int64),
         np.zeros(len(terms)),
         np.empty((room, 2), np.int64),

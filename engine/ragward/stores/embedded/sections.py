@@ -38,6 +38,7 @@ SECTIONS = {
     "centres": "<f4",
     "codes": "u1",
     "factors": "<f4",
+    "fine_codes": "u1",
     "vectors": "<f4",
 }
 

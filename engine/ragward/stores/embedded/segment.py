@@ -22,7 +22,7 @@ from ragward.stores.records import Batch, Entry, Passage, Record
 from ragward.text.column import from_buffers
 
 _CHUNK = struct.Struct(f"<{CHUNK_COLUMNS}q")
-_CHECKED_BY_KERNELS = ("records", "vectors", "postings", "dense_frequencies")
+_CHECKED_BY_KERNELS = ("records", "vectors", "fine_codes", "postings", "dense_frequencies")
 _MAX_COORDINATE = 2.0  # of a mean of unit vectors, with ample room for rounding
 _GONE = Access((), "{}", None)
 
@@ -148,6 +148,7 @@ class Segment:
         self._require_length("centres", 2 * padded if coded else 0)
         self._require_length("codes", coded * LANES * padded // 8)
         self._require_length("factors", coded * 2 * LANES)
+        self._require_length("fine_codes", self.rows * padded // 2 if coded else 0)
         self._require_length("lengths", self.rows)
         lengths = self.file.array("lengths")
         self._require(lengths.min(initial=0) >= 0, "lengths")
