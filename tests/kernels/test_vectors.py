@@ -7,8 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
+from ragward.kernels.nearest import fine_bound
 from ragward.kernels.scan import fill_tables, scan_blocks
-from ragward.kernels.vectors import encode, normalise, rotate, rotation_for
+from ragward.kernels.vectors import FINE_STEP, encode, normalise, rotate, rotation_for
 
 
 def rotation_matrix(dimensions):
@@ -33,24 +34,33 @@ def encoded(vectors):
     padded, blocks = rotation.shape[1], -(-len(vectors) // 64)
     centres = np.zeros((2, padded), np.float32)
     codes, factors = np.zeros(blocks * 8 * padded, np.uint8), np.zeros(blocks * 128, np.float32)
-    encode(vectors, rotation, centres, codes, factors, np.empty((2, 64 * padded), np.float32))
-    return centres, codes, factors
+    fine_codes = np.zeros((len(vectors), padded // 2), np.uint8)
+    scratch = np.empty((2, 64 * padded), np.float32)
+    encode(vectors, rotation, centres, codes, factors, fine_codes.ravel(), scratch)
+    return centres, codes, factors, fine_codes
 
 
 @numba.njit
-def bound(rotation, query, rotated, centre, tables, line, codes, factors, mask, bounds, peaks):
-    rotate(rotation, query, rotated)
-    fill_tables(rotated, centre, tables, line)
-    scan_blocks(codes, factors, mask, tables, line, bounds, peaks)
+def bound(rotation, plain, centred, centre, tables, line, codes, factors, fine_codes, mask, bounds, peaks):
+    rotate(rotation, plain, centred[:-2])
+    centred[:-2] -= centre
+    centred[-2] = np.sqrt(np.sum(centred[:-2] ** 2))
+    fill_tables(centred[:-2], centred[-2], tables, line)
+    scan_blocks(codes, factors, mask, tables, line, bounds[0], peaks)
+    for row, code in enumerate(fine_codes):
+        at = row // 64 * 128 + row % 64
+        bounds[1, row] = fine_bound(code, factors[at], factors[at + 64], centred)
 
 
-def bounds_of(query, centres, codes, factors):
-    padded, blocks = centres.shape[1], len(factors) // 128
-    line = np.array([0, 0, query @ centres[0, : len(query)]], np.float32)
-    bounds, peaks = np.empty(64 * blocks, np.float32), np.empty(blocks, np.float32)
-    scratch = np.empty(padded, np.float32), centres[1], np.empty(4 * padded, np.uint8), line
+def bounds_of(query, centres, *codes):
+    """Each row's bound from its 1-bit code, and from its fine code."""
+    padded, blocks = centres.shape[1], len(codes[1]) // 128
+    shift = query @ centres[0, : len(query)]
+    bounds, peaks = np.empty((2, 64 * blocks), np.float32), np.empty(blocks, np.float32)
+    centred, line = np.full(padded + 2, shift), np.full(3, shift)
     rotation, query = rotation_for(len(query)), np.pad(query, (0, padded - len(query)))
-    bound(rotation, query, *scratch, codes, factors, np.full(blocks, -1), bounds, peaks)
+    tables, mask = np.empty(4 * padded, np.uint8), np.full(blocks, -1)
+    bound(rotation, query, centred, centres[1], tables, line, *codes, mask, bounds, peaks)
     return bounds
 
 
@@ -68,7 +78,7 @@ def test_codes_and_factors_follow_their_definition(rows, dimensions):
     vectors = unit(np.random.default_rng(rows).normal(0.3, 1, (rows, dimensions)))
     matrix = rotation_matrix(dimensions)
     np.testing.assert_allclose(matrix.T @ matrix, np.eye(dimensions), atol=1e-12)
-    centres, codes, factors = encoded(vectors)
+    centres, codes, factors, fine_codes = encoded(vectors)
 
     centre = vectors.mean(axis=0, dtype=float)
     rotated = (vectors - centre) @ matrix.T
@@ -81,6 +91,9 @@ def test_codes_and_factors_follow_their_definition(rows, dimensions):
     projections = abs(rotated).sum(axis=1) / np.sqrt(len(matrix))
     np.testing.assert_allclose(scales * projections, (rotated**2).sum(axis=1), atol=1e-5)
     np.testing.assert_allclose(offsets, (vectors - centre) @ centre, atol=1e-5)
+    levels = np.hstack([fine_codes & 15, fine_codes >> 4]) - 7.5
+    steps = FINE_STEP * scales[:, None] / np.sqrt(len(matrix))
+    assert (abs(levels * steps - rotated.clip(-8 * steps, 8 * steps)) <= steps / 2 + 1e-6).all()
 
 
 SHAPES = {
@@ -96,6 +109,8 @@ SHAPES = {
 def test_a_bound_rarely_falls_below_the_cosine_and_is_not_slack(dimensions, shape):
     queries, vectors = np.split(unit(SHAPES[shape](np.random.default_rng(7), (680, dimensions))), [40])
     index = encoded(vectors)
-    excess = np.array([bounds_of(query, *index) - vectors @ query for query in queries])
-    assert (excess < 0).mean() < 0.01
-    assert excess.mean() < 2.2 / np.sqrt(max(dimensions, 64))
+    coarse, fine = np.stack([bounds_of(query, *index) - vectors @ query for query in queries], axis=1)
+    assert (coarse < 0).mean() < 0.01
+    assert (fine < 0).mean() < 0.001
+    assert coarse.mean() < 2.2 / np.sqrt(max(dimensions, 64))
+    assert fine.mean() < coarse.mean() / 4

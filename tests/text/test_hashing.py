@@ -60,7 +60,7 @@ def test_each_block_has_its_own_checksum(size):
 def test_each_line_has_its_own_hash():
     lines = [b"", b"one", b"", "报销".encode() * 9, b""]
     hashes = np.empty(len(lines), np.int64)
-    hash_lines(np.frombuffer(b"\n".join(lines), np.uint8), hashes)
+    hash_lines(np.frombuffer(b"\n".join(lines), np.uint8), 0, hashes)
     assert hashes.tolist() == list(map(expected, lines))
 
 

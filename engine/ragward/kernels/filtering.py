@@ -8,10 +8,11 @@ from ragward.kernels.intrinsics import LANES, shift_left, shift_right, trailing_
 from ragward.kernels.jit import kernel
 from ragward.kernels.segments import FIRST_ROWS, FIRST_WORD, PAGES, TOKEN_OFFSETS
 
-# An access page covers this many documents. With t terms, it starts with the high halves of their sorted
-# keys, then the low halves, then t bitmaps. A segment's PAGES holds each page's address and t.
+# An access page starts with its numbers of terms and of documents. Then come the high halves of the terms'
+# sorted keys, the low halves, and a bitmap for each; then each document's span in the text that ends it.
 PAGE_DOCUMENTS = 256
 PAGE_WORDS = PAGE_DOCUMENTS // LANES
+PAGE_HEADER_WORDS, PAGE_TERM_WORDS = 2, 2 + PAGE_WORDS
 
 
 @kernel
@@ -32,8 +33,8 @@ def mark_readable(
         token_offsets = view(segment[TOKEN_OFFSETS], segment[TOKEN_OFFSETS + 1], np.int64)
         readable = mask[segment[FIRST_WORD] :]
         for page in range(len(pages) // 2):
-            terms = pages[2 * page + 1]
-            index = view(pages[2 * page], (2 + PAGE_WORDS) * terms * 8, np.int64)
+            body = view(pages[2 * page], pages[2 * page + 1] & -8, np.int64)
+            terms, index = body[0], body[PAGE_HEADER_WORDS:]
             highs, lows, bitmaps = index[:terms], index[terms:], index[2 * terms :]
             for group in range(len(groups) - 1):
                 start, stop = groups[group], groups[group + 1]

@@ -117,7 +117,9 @@ def bound_rows(
             codes = view(segment[CODES], segment[CODES + 1], np.uint8)
             factors = view(segment[FACTORS], segment[FACTORS + 1], np.float32)
             if scan:
-                call_c(scan, codes, factors, readable, words, padded // 8, tables, line, row_bounds, word_peaks)
+                call_c(
+                    scan, codes, factors, readable, words, padded // 8, tables, line, row_bounds, word_peaks
+                )
             else:
                 scan_blocks(codes, factors, readable, tables, line, row_bounds, word_peaks)
         else:
@@ -137,7 +139,9 @@ def fine_bound(code: Bytes, scale: float, offset: float, centred: Float32s) -> f
 
 
 @helper
-def _take_band(segments: Table, bounds: Float32s, peaks: Float32s, floor: float, rows_of: Int64sOut, queue: Int64sOut) -> int:
+def _take_band(
+    segments: Table, bounds: Float32s, peaks: Float32s, floor: float, rows_of: Int64sOut, queue: Int64sOut
+) -> int:
     """Moves the marked rows whose bound reaches `floor` to the queue, and returns how many."""
     count = number = 0
     for first in range(0, len(peaks), LANES):

@@ -19,6 +19,9 @@ from ragward.kernels.jit import helper, kernel
     FIRST_ROWS,
     RECORD_OFFSETS,
     RECORDS,
+    CHUNKS,
+    CONTENT_OFFSETS,
+    CONTENT,
     VECTORS,
     CENTRES,
     CODES,
@@ -32,18 +35,19 @@ from ragward.kernels.jit import helper, kernel
     DENSE_TERMS,
     DENSE_BITMAPS,
     DENSE_FREQUENCIES,
-    PAGES,
-) = range(0, 40, 2)
+    PAGES,  # the address and size of each access page
+) = range(0, 46, 2)
 
 # The sections of a segment's file that fill the columns from FIRST_ROWS to DENSE_FREQUENCIES.
 SECTION_COLUMNS = (
-    *("first_rows", "record_offsets", "records", "vectors", "centres", "codes", "factors", "fine_codes"),
+    *("first_rows", "record_offsets", "records", "chunks", "content_offsets", "content"),
+    *("vectors", "centres", "codes", "factors", "fine_codes"),
     *("lengths", "token_offsets", "terms", "posting_offsets", "postings"),
     *("dense_terms", "dense_bitmaps", "dense_frequencies"),
 )
 
 # A snapshot's rows are numbered in words of 64, and each segment starts a new word.
-WORDS, FIRST_WORD = 40, 41
+WORDS, FIRST_WORD = 46, 47
 
 # A place names a row: its segment, then this many bits of its number there.
 ROW_BITS = 32

@@ -153,13 +153,13 @@ def tokenize(
 
 
 @brief_kernel
-def hash_lines(lines: Bytes, hashes: Int64sOut) -> None:
+def hash_lines(lines: Bytes, seed: int, hashes: Int64sOut) -> None:
     at = 0
     for index in range(len(hashes)):
         end = at
         while end < len(lines) and lines[end] != NEWLINE:
             end += 1
-        hashes[index] = xxh64(lines, at, end, 0)
+        hashes[index] = xxh64(lines, at, end, seed)
         at = min(end + 1, len(lines))
 
 

@@ -166,4 +166,6 @@ def encode(
                 fine = fine_codes[(block * LANES + lane) * padded // 2 :]
                 low, high = rotated[at:], rotated[len(rotated) // 2 + at :]
                 for byte in range(padded // 2):
-                    fine[byte] = _level(low[byte * LANES] * per_step) | _level(high[byte * LANES] * per_step) << 4
+                    fine[byte] = (
+                        _level(low[byte * LANES] * per_step) | _level(high[byte * LANES] * per_step) << 4
+                    )

@@ -7,6 +7,7 @@ an unambiguous string whatever the key holds, so a store needs nothing but exact
 import json
 import math
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 from ragward.model.checks import INT64_MAX, INT64_MIN, check_list, check_name, check_string, show
@@ -15,6 +16,8 @@ from ragward.model.errors import InvalidInputError, StoreError
 TENANT = "ragward:tenant"
 PUBLIC = "ragward:public"
 NOBODY = "ragward:nobody"
+
+_REMEMBERED_PRINCIPALS = 64
 
 to_json = json.JSONEncoder(ensure_ascii=False, sort_keys=True, separators=(",", ":")).encode
 
@@ -85,10 +88,22 @@ def check_principals(principals: object, limit: int) -> tuple[str, ...]:
 
 
 def check_caller(principals: object, limit: int) -> frozenset[str]:
+    if type(principals) is list and len(principals) <= _REMEMBERED_PRINCIPALS:
+        try:
+            return _remembered_caller(tuple(principals), limit)
+        except TypeError:  # something unhashable, which the check will name
+            pass
+    return _caller(principals, limit)
+
+
+def _caller(principals: object, limit: int) -> frozenset[str]:
     held = frozenset(check_principals(principals, limit))
     if NOBODY in held:
         raise InvalidInputError("no caller can hold the principal NOBODY")
     return held
+
+
+_remembered_caller = lru_cache(256)(_caller)
 
 
 def check_metadata(metadata: object, limit: int) -> str:

@@ -4,6 +4,8 @@ from hashlib import sha256
 
 KEY_BYTES = 16
 
+_VARIANT = dict(zip("0123456789abcdef", "89ab" * 4, strict=True))
+
 
 def key_of(text: str) -> bytes:
     """The key of a document id, of the text that an embedder sees, or of an access term."""
@@ -21,10 +23,14 @@ def framed(*fields: str) -> bytes:
 
 def chunk_id(scope: bytes, document_id: str, version: str, chunk_index: int) -> str:
     """A chunk's version 8 UUID. `scope` is `framed(tenant, collection)`."""
-    digits = sha256(scope + framed(document_id, version, str(chunk_index))).hexdigest()
-    variant = "89ab"[int(digits[16], 16) & 3]
-    return f"{digits[:8]}-{digits[8:12]}-8{digits[13:16]}-{variant}{digits[17:20]}-{digits[20:32]}"
+    a, b, c = document_id.encode(), version.encode(), b"%d" % chunk_index
+    fields = scope, len(a).to_bytes(4), a, len(b).to_bytes(4), b, len(c).to_bytes(4), c
+    digits = sha256(b"".join(fields)).hexdigest()
+    return (
+        f"{digits[:8]}-{digits[8:12]}-8{digits[13:16]}-{_VARIANT[digits[16]]}{digits[17:20]}-{digits[20:32]}"
+    )
 
 
 def default_version(content_digest: str, title: str) -> str:
-    return sha256((content_digest + title).encode()).hexdigest()[: 2 * KEY_BYTES]
+    """Cleaned content holds no NUL, so no untitled document has the version of a titled one."""
+    return key_of(f"{content_digest}\0{title}").hex() if title else content_digest

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import repeat
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -11,8 +11,14 @@ from ragward.model.errors import InvalidInputError
 
 _REQUIRED = ("id", "content", "principals")
 _WHEN_ABSENT: dict[str, object] = {"title": "", "source": "", "metadata": {}}
-_MIN_SLICE_ROWS, _MAX_SLICE_ROWS, _SLICE_BYTES = 128, 4096, 2**23
+_SLICE_ROWS, _SLICE_BYTES = 256, 2**23  # a slice's objects die before the garbage collector promotes them
 _PLAIN_TEXT = (pa.string(), pa.large_string())  # rows share no bytes, so `nbytes` is their size as strings
+
+
+class Utf8(NamedTuple):
+    """Valid text, left where it is."""
+
+    data: memoryview
 
 
 def arrow_rows(data: Any, fields: list[str]) -> Iterator[tuple[Any, ...]]:
@@ -43,9 +49,7 @@ def _checked_columns(names: list[str], fields: list[str]) -> list[str]:
 
 def _slices(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
     batch.validate(full=True)
-    rows = _SLICE_BYTES * len(batch) // (batch.get_total_buffer_size() + 1)
-    rows = min(max(rows, _MIN_SLICE_ROWS), _MAX_SLICE_ROWS)
-    return (batch.slice(start, rows) for start in range(0, len(batch), rows))
+    return (batch.slice(start, _SLICE_ROWS) for start in range(0, len(batch), _SLICE_ROWS))
 
 
 def _values(batch: pa.RecordBatch, name: str) -> Iterable[Any]:
@@ -53,10 +57,14 @@ def _values(batch: pa.RecordBatch, name: str) -> Iterable[Any]:
     if name not in batch.schema.names:
         return repeat(absent)
     column = batch.column(name)
-    if name == "content" and (column.type not in _PLAIN_TEXT or column.nbytes > _SLICE_BYTES):
+    if name == "content" and column.type in _PLAIN_TEXT and column.nbytes > _SLICE_BYTES:
+        return (Utf8(memoryview(text.as_buffer())) if text.is_valid else None for text in column)
+    if name == "content" and column.type not in _PLAIN_TEXT:
         return (_to_python(column.slice(row, 1), name)[0] for row in range(len(column)))
     values = _to_python(column, name)
     if name == "metadata" and pa.types.is_struct(column.type):
+        if not column.null_count and not any(child.null_count for child in column.flatten()):
+            return values
         return [{key: value for key, value in (row or {}).items() if value is not None} for row in values]
     if name == "metadata" and pa.types.is_map(column.type) and not pa.types.is_nested(column.type.key_type):
         return [_mapping(row or []) for row in values]

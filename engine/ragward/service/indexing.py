@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from contextvars import copy_context
 from hashlib import sha256
 from itertools import pairwise
+from operator import itemgetter
 
 import numpy as np
 import pyarrow as pa
@@ -30,6 +31,8 @@ from ragward.text.column import buffers, from_buffers, from_strings, offsets_of,
 
 COMMIT_SECONDS = 5.0  # the most embedding work that a crash may cost, beyond one document
 _MAX_VECTOR_BYTES = 2**27  # held at a time, unless one document needs more
+
+_new = tuple.__new__  # three times as fast as a named tuple's own constructor
 
 
 class Indexer:
@@ -91,19 +94,14 @@ class Indexer:
         data, offsets = buffers(content)
         text = memoryview(data)  # type: ignore[arg-type]
         digests = [sha256(text[a:b]).hexdigest()[: 2 * KEY_BYTES] for a, b in pairwise(offsets.tolist())]
-        titles = list({draft.title for draft in group.drafts})
-        heading_of = dict(
-            zip(titles, fitting.headings(titles, self._embedder.max_tokens, self._count), strict=True)
-        )
-        entries = []
-        for (id, version, title, source, pages, sequence, access), digest in zip(
-            group.drafts, digests, strict=True
-        ):
+        titles = list({title for _, _, title, _, _, _ in group.drafts})
+        headings = fitting.headings(titles, self._embedder.max_tokens, self._count)
+        heading_of, chunking, entries = dict(zip(titles, headings, strict=True)), self._chunking, []
+        for draft, digest, access in zip(group.drafts, digests, group.accesses, strict=True):
+            id, version, title, source, pages, sequence = draft
             version = version or default_version(digest, title)
-            record = Record(
-                id, version, title, source, heading_of[title], digest, self._chunking, pages, sequence
-            )
-            entries.append(Entry(key_of(id), record, access))
+            record = id, version, title, source, heading_of[title], digest, chunking, pages, sequence
+            entries.append(_new(Entry, (key_of(id), _new(Record, record), access)))
         return entries
 
     def _settle_without_writing(self, entries: list[Entry]) -> list[int]:
@@ -232,16 +230,16 @@ class Indexer:
 def count_outcomes(outcomes: list[Outcome]) -> dict[str, int]:
     """The document counts of an `IndexReport`."""
     counts = dict.fromkeys(("indexed", "unchanged", "stale"), 0)
-    for (new_content, new_access, stale), count in Counter([each[1:] for each in outcomes]).items():
+    for (new_content, new_access, stale), count in Counter(map(itemgetter(1, 2, 3), outcomes)).items():
         counts["indexed"] += count * (new_content or new_access)
         counts["stale"] += count * stale
         counts["unchanged"] += count * (not (new_content or new_access or stale))
     return counts
 
 
-def _cleaned(contents: list[bytes]) -> pa.Array:
+def _cleaned(contents: list[bytes | memoryview]) -> pa.Array:
     offsets = offsets_of(np.fromiter(map(len, contents), np.int64, len(contents)))
-    data = np.frombuffer(b"".join(contents), np.uint8)
+    data = np.frombuffer(contents[0] if len(contents) == 1 else b"".join(contents), np.uint8)
     contents.clear()
     return clean_column(from_buffers(data, offsets))
 

@@ -2,13 +2,14 @@
 
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import fields
+from dataclasses import dataclass, field, fields
 from itertools import pairwise
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 from ragward.model.access import Access, check_metadata, check_principals
 from ragward.model.checks import (
+    MAX_NAME_CHARACTERS,
     check_integer,
     check_label,
     check_list,
@@ -21,7 +22,7 @@ from ragward.model.document import Document
 from ragward.model.errors import InvalidInputError
 from ragward.model.options import Options
 from ragward.model.results import IndexFailure
-from ragward.service.arrow_input import arrow_rows
+from ragward.service.arrow_input import Utf8, arrow_rows
 from ragward.text.cleaning import cleaned_offsets
 
 MAX_PAGES = 100_000
@@ -32,59 +33,53 @@ _MAX_GROUP_DOCUMENTS = 2**15
 _MAX_GATHERING_SECONDS = 2.0
 _REMEMBERED_ACCESSES = 4096
 
-_FIELDS = [field.name for field in fields(Document)]
+_FIELDS = [each.name for each in fields(Document)]
 _values_of = attrgetter(*_FIELDS)
 
-
-class Draft(NamedTuple):
-    """A valid document whose content is not cleaned yet."""
-
-    id: str
-    version: str | None
-    title: str
-    source: str
-    pages: tuple[int, ...] | None  # in the cleaned content
-    sequence: int | None
-    access: Access
+Draft = tuple[str, str | None, str, str, tuple[int, ...] | None, int | None]
 
 
-class Group(NamedTuple):
-    """Documents with distinct ids, and the invalid ones that came between them."""
+@dataclass
+class Group:
+    """Valid documents with distinct ids, and the invalid ones that came between them."""
 
-    drafts: list[Draft]
-    contents: list[bytes]
-    failures: list[IndexFailure]
+    # For each document: id, version, title, source, pages (in the cleaned content) and sequence. Plain
+    # tuples of plain values, which the garbage collector does not have to visit.
+    drafts: list[Draft] = field(default_factory=list)
+    contents: list[bytes | memoryview] = field(default_factory=list)  # UTF-8, not cleaned yet
+    accesses: list[Access] = field(default_factory=list)
+    failures: list[IndexFailure] = field(default_factory=list)
 
 
 def gather(documents: object, options: Options, stop_at_failure: bool) -> Iterator[Group]:
     """If `documents` itself raises, the documents before that are still yielded."""
     check = _Checker(options).check
-    group, ids, size, max_size = Group([], [], []), set[str](), 0, _FIRST_GROUP_BYTES
+    group, ids, size, max_size = Group(), set[str](), 0, _FIRST_GROUP_BYTES
     deadline = time.monotonic() + _MAX_GATHERING_SECONDS
     try:
         for position, values in enumerate(_rows(documents)):
             try:
-                draft, content = check(values)
+                draft, content, access = check(values)
             except InvalidInputError as error:
                 group.failures.append(_failure(values, position, error))
                 if stop_at_failure:
                     break
-                if (
-                    time.monotonic() > deadline
-                ):  # a run of bad documents still shows progress, and can be cancelled
+                if time.monotonic() > deadline:  # a run of bad documents still shows progress
                     yield group
-                    group, ids, size = Group([], [], []), set(), 0
+                    group, ids, size = Group(), set(), 0
                     deadline = time.monotonic() + _MAX_GATHERING_SECONDS
                 continue
+            id, _, title, source, _, _ = draft
             is_full = size + len(content) > max_size or len(ids) == _MAX_GROUP_DOCUMENTS
-            if ids and (is_full or draft.id in ids or time.monotonic() > deadline):
+            if ids and (is_full or id in ids or time.monotonic() > deadline):
                 yield group
-                group, ids, size, max_size = Group([], [], []), set(), 0, min(4 * max_size, _MAX_GROUP_BYTES)
+                group, ids, size, max_size = Group(), set(), 0, min(4 * max_size, _MAX_GROUP_BYTES)
                 deadline = time.monotonic() + _MAX_GATHERING_SECONDS
             group.drafts.append(draft)
             group.contents.append(content)
-            ids.add(draft.id)
-            size += len(content) + len(draft.title) + len(draft.source) + len(draft.access.metadata)
+            group.accesses.append(access)
+            ids.add(id)
+            size += len(content) + len(title) + len(source) + len(access.metadata)
     except Exception:
         yield group
         raise
@@ -119,36 +114,45 @@ class _Checker:
         self._options = options
         self._accesses: dict[tuple[object, ...], Access] = {}
 
-    def check(self, values: Any) -> tuple[Draft, bytes]:
+    def check(self, values: Any) -> tuple[Draft, bytes | memoryview, Access]:
         if isinstance(values, InvalidInputError):
             raise values
         id, content, principals, title, source, metadata, version, sequence, access_sequence, pages = values
-        check_name("id", id)
+        # Short printable labels pass every check, and one test of all three is much cheaper.
+        if not (
+            type(id) is type(title) is type(source) is str
+            and len(id) + len(title) + len(source) <= MAX_NAME_CHARACTERS
+            and (id + title + source).isprintable()
+            and id.strip()
+        ):
+            check_name("id", id)
+            check_label("title", title)
+            check_label("source", source)
         encoded = self._content(content)
         access = self._access(principals, metadata)
         if access_sequence is not None:
-            access = access._replace(sequence=check_sequence("access_sequence", access_sequence))
-        draft = Draft(
-            id,
-            None if version is None else check_name("version", version),
-            check_label("title", title),
-            check_label("source", source),
-            None if pages is None else _pages(pages, content),
-            None if sequence is None else check_sequence("sequence", sequence),
-            access,
-        )
-        return draft, encoded
+            access = Access(*access[:2], check_sequence("access_sequence", access_sequence))
+        if version is not None:
+            check_name("version", version)
+        if pages is not None:
+            pages = _pages(pages, str(encoded, "utf-8") if isinstance(content, Utf8) else content)
+        if sequence is not None:
+            check_sequence("sequence", sequence)
+        return (id, version, title, source, pages, sequence), encoded, access
 
-    def _content(self, content: object) -> bytes:
-        if not isinstance(content, str):
+    def _content(self, content: object) -> bytes | memoryview:
+        limit = self._options.max_document_bytes
+        if isinstance(content, str):
+            if len(content) <= limit and len(encoded := to_utf8("content", content)) <= limit:
+                return encoded
+        elif not isinstance(content, Utf8):
             found = "null" if content is None else type(content).__name__
             raise InvalidInputError(f"content must be a string, not {found}")
-        limit = self._options.max_document_bytes
-        if len(content) > limit or len(encoded := to_utf8("content", content)) > limit:
-            raise InvalidInputError(
-                f"content is over the limit of {limit:,} bytes; split it, or raise max_document_bytes"
-            )
-        return encoded
+        elif len(content.data) <= limit:
+            return content.data
+        raise InvalidInputError(
+            f"content is over the limit of {limit:,} bytes; split it, or raise max_document_bytes"
+        )
 
     def _access(self, principals: object, metadata: object) -> Access:
         """Many documents state the same access, so each distinct statement is checked once."""

@@ -4,7 +4,7 @@ import json
 from bisect import bisect_right
 from numbers import Real
 from time import perf_counter
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -27,6 +27,9 @@ from ragward.text.scoring import bm25
 Mode = Literal["hybrid", "vector", "lexical"]
 Fusion = Literal["auto", "rrf"]
 
+Frozen = TypeVar("Frozen")
+
+_MIN_DEPTH = 20
 _parse_json = json.JSONDecoder().raw_decode
 
 
@@ -102,7 +105,11 @@ def search(
     scope.cancellation.check()
     embedded = perf_counter()
 
-    depth = max(top_k, options.max_candidates) if mode == "hybrid" else top_k
+    depth = top_k
+    if mode == "hybrid":
+        # Ranks say nothing of a chunk that a leg did not find, so RRF needs deep legs; scores do not.
+        wanted = max(2 * top_k, _MIN_DEPTH) if fusion == "auto" and store.lexical else options.max_candidates
+        depth = max(top_k, min(wanted, options.max_candidates))
     lexical = text if mode != "vector" and store.lexical else None
     candidates = store.search(
         SearchRequest(scope, filter, depth, vector, mode != "lexical", lexical, min_similarity, exact)
@@ -172,19 +179,29 @@ def _hit(
         position = f"page {first}" if first == last else f"pages {first}-{last}"
     else:
         position = f"line {first_line}" if first_line == last_line else f"lines {first_line}-{last_line}"
-    return Hit(
-        id=chunk_id(prefix, record.id, record.version, chunk_index),
-        document_id=record.id,
-        version=record.version,
-        chunk_index=chunk_index,
-        text=text,
-        start=start,
-        end=end,
-        title=record.title,
-        source=record.source,
-        metadata=_parse_json(metadata)[0],
-        citation=f"{record.source or record.id}, {position}",
-        score=score,
-        similarity=similarity,
-        lexical_score=lexical_score,
+    return _frozen(
+        Hit,
+        {
+            "id": chunk_id(prefix, record.id, record.version, chunk_index),
+            "document_id": record.id,
+            "version": record.version,
+            "chunk_index": chunk_index,
+            "text": text,
+            "start": start,
+            "end": end,
+            "title": record.title,
+            "source": record.source,
+            "metadata": _parse_json(metadata)[0],
+            "citation": f"{record.source or record.id}, {position}",
+            "score": score,
+            "similarity": similarity,
+            "lexical_score": lexical_score,
+        },
     )
+
+
+def _frozen(kind: type[Frozen], fields: dict[str, object]) -> Frozen:
+    """A frozen dataclass's own constructor sets each field by a call, which was a fifth of a small search."""
+    instance = object.__new__(kind)
+    object.__setattr__(instance, "__dict__", fields)
+    return instance

@@ -28,7 +28,7 @@ class Outcome(NamedTuple):
 def resolve_write(stored: Stored, stated: Entry) -> Outcome:
     """Each half applies unless its number is below the stored one. Without a number it keeps that one."""
     if stored is None:
-        return Outcome(stated, True, True)
+        return tuple.__new__(Outcome, (stated, True, True, False))  # the bulk of a bulk load
     key, record, access = stated
     if isinstance(stored, Tombstone):
         if record.sequence is not None and stored.sequence is not None and record.sequence <= stored.sequence:

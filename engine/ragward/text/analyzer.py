@@ -8,21 +8,23 @@ import re
 import secrets
 import threading
 import unicodedata
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import Stemmer
 
-from ragward.kernels.arrays import Bytes, Float64s, Int32s, Int64s, UInt32s
+from ragward.kernels.arrays import Bytes, Float64s, Int32s, Int64s, Table, UInt32s
 from ragward.kernels.characters import NEWLINE, character_table
 from ragward.kernels.tokens import MAX_ROWS, hash_lines, invert, tokenize
 from ragward.model.checks import check_choice, check_integer
 from ragward.text.cleaning import normalise
-from ragward.text.column import buffers, offsets_of
+from ragward.text.column import buffers, offsets_of, slices
 
 _SEED = secrets.randbits(63)  # so that no text can be written to collide in the table of words
 _WORDS_AT_A_TIME = 4096  # stemming holds the GIL
+_REMEMBERED_STEMS = 2**19
 _CACHED_WORDS, _CACHED_WORD_BYTES = 2**16, 64
 
 _INVISIBLE = re.compile("[\u00ad\u034f\u200c\u200d\u2060\ufe00-\ufe0f\U000e0100-\U000e01ef]")
@@ -58,6 +60,7 @@ class Analyzer:
         self.language = language
         self._stemmer = _ThreadStemmer(language)
         self._known: dict[bytes, int] = {}
+        self._stems = _stem_table(language)
 
     def query(self, text: str) -> tuple[Int64s, Float64s]:
         """The distinct terms of any text, sorted, and how often each occurs."""
@@ -109,13 +112,20 @@ class Analyzer:
         return terms
 
     def _all_terms(self, spellings: Bytes) -> Int64s:
-        ends = np.flatnonzero(spellings == NEWLINE)
-        terms = np.empty(len(ends), np.int64)
-        start = 0
-        for first in range(0, len(ends), _WORDS_AT_A_TIME):
-            end = ends[first : first + _WORDS_AT_A_TIME][-1]
-            terms[first : first + _WORDS_AT_A_TIME] = self._terms(spellings[start:end].tobytes())
-            start = end + 1
+        """Stemming is most of the cost of a small batch, so terms are remembered by a hash of their word."""
+        ends = np.flatnonzero(spellings == NEWLINE) + 1
+        keys = np.empty(len(ends), np.int64)
+        hash_lines(spellings, _SEED, keys)
+        slots = keys & (len(self._stems) - 1)
+        checks, terms = self._stems.take(slots, axis=0).T.copy()
+        unknown = np.flatnonzero(checks != keys ^ terms)  # true also of a slot that another thread is writing
+        starts = np.concatenate([[0], ends])
+        for first in range(0, len(unknown), _WORDS_AT_A_TIME):
+            words = unknown[first : first + _WORDS_AT_A_TIME]
+            terms[words] = self._terms(
+                buffers(slices(spellings, starts[words], ends[words]))[0][:-1].tobytes()
+            )
+            self._stems[slots[words]] = np.column_stack([keys[words] ^ terms[words], terms[words]])
         return terms
 
     def _terms(self, lines: bytes) -> Int64s:
@@ -123,8 +133,14 @@ class Analyzer:
         folded = lines.lower() if lines.isascii() else _fold(lines.decode()).encode()
         stems = self._stemmer.stem(folded.translate(None, b"-_").split(b"\n"))
         terms = np.empty(len(stems), np.int64)
-        hash_lines(np.frombuffer(b"\n".join(stems), np.uint8), terms)
+        hash_lines(np.frombuffer(b"\n".join(stems), np.uint8), 0, terms)
         return terms
+
+
+@cache
+def _stem_table(language: str) -> Table:
+    """A slot holds a word's hash XOR its term, then the term. Slots never written take no memory."""
+    return np.zeros((_REMEMBERED_STEMS, 2), np.int64)
 
 
 def _fold(text: str) -> str:

@@ -1,5 +1,6 @@
 """Turns a batch of documents into the sections of a segment."""
 
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -15,14 +16,23 @@ from ragward.text.column import buffers, offsets_of
 
 Sections = dict[str, NDArray[Any]]
 
+_MIN_ROWS_FOR_TWO_THREADS = 512
 _MIN_CODED_ROWS = 64  # fewer are scored faster than a query's tables are made
 _DENSE_SHARE, _MIN_DENSE_ROWS = 32, 64  # a term is dense if one row in 32 holds it, and at least 64 do
 
 
 def build_sections(batch: Batch, analyzer: Analyzer) -> Sections:
+    if len(batch.chunks) < _MIN_ROWS_FOR_TWO_THREADS:
+        return _text_sections(batch, analyzer) | _vector_sections(batch.vectors)
+    with ThreadPoolExecutor(1, "ragward-encode") as pool:
+        encoded = pool.submit(_vector_sections, batch.vectors)
+        return _text_sections(batch, analyzer) | encoded.result()
+
+
+def _text_sections(batch: Batch, analyzer: Analyzer) -> Sections:
     data, offsets = buffers(batch.content)
-    records = [encode_record(entry.record) for entry in batch.entries]
     first_rows, postings = batch.first_rows(), batch.postings(analyzer)
+    records = [encode_record(entry.record).encode() for entry in batch.entries]
     return {
         "shape": np.array([len(records), *batch.vectors.shape]),
         "first_rows": first_rows,
@@ -35,7 +45,6 @@ def build_sections(batch: Batch, analyzer: Analyzer) -> Sections:
         "records": np.frombuffer(b"".join(records), np.uint8),
         "content": data[offsets[0] : offsets[-1]],
         **_lexical_sections(postings),
-        **_vector_sections(batch.vectors),
     }
 
 
@@ -49,17 +58,17 @@ def key_directory(keys: Table) -> Table:
     return np.stack([keys[order, 0], keys[order, 1], order])
 
 
-def encode_record(record: Record) -> bytes:
-    pages = "" if record.pages is None else ",".join(map(str, record.pages))
-    return "\0".join((*record[:-2], pages, "" if record.sequence is None else str(record.sequence))).encode()
+def encode_record(record: Record) -> str:
+    id, version, title, source, heading, digest, chunking, pages, sequence = record
+    offsets, number = ",".join(map(str, pages)) if pages else "", "" if sequence is None else sequence
+    return f"{id}\0{version}\0{title}\0{source}\0{heading}\0{digest}\0{chunking}\0{offsets}\0{number}"
 
 
-def decode_record(encoded: memoryview) -> Record:
-    id, version, title, source, heading, digest, chunking, pages, sequence = str(encoded, "utf-8").split("\0")
-    offsets = tuple(map(int, pages.split(","))) if pages else None
-    return Record(
-        id, version, title, source, heading, digest, chunking, offsets, int(sequence) if sequence else None
-    )
+def parse_record(fields: list[Any]) -> Record:
+    """From an encoded record's fields, which it may change. Raises ValueError if they are malformed."""
+    _, _, _, _, _, _, _, pages, sequence = fields
+    fields[-2:] = tuple(map(int, pages.split(","))) if pages else None, int(sequence) if sequence else None
+    return tuple.__new__(Record, fields)
 
 
 def _lexical_sections(index: Postings) -> Sections:
@@ -91,5 +100,13 @@ def _vector_sections(vectors: Matrix) -> Sections:
     )
     fine_codes = np.zeros(len(vectors) * padded // 2 if blocks else 0, np.uint8)
     if blocks:
-        encode(vectors, rotation, centres, codes, factors, fine_codes, np.empty((2, LANES * padded), np.float32))
-    return {"centres": centres, "codes": codes, "factors": factors, "fine_codes": fine_codes, "vectors": vectors}
+        encode(
+            vectors, rotation, centres, codes, factors, fine_codes, np.empty((2, LANES * padded), np.float32)
+        )
+    return {
+        "centres": centres,
+        "codes": codes,
+        "factors": factors,
+        "fine_codes": fine_codes,
+        "vectors": vectors,
+    }

@@ -67,16 +67,16 @@ class PageEncoder:
 class Page:
     """Raises ValueError if `body` is not a page of that many documents."""
 
-    __slots__ = ("_body", "_spans", "_texts", "address", "documents", "terms")
+    __slots__ = ("_body", "_spans", "_texts", "documents", "extent")
 
     def __init__(self, body: bytes, documents: int) -> None:
         self._body = body
-        self.terms, self.documents = _COUNTS.unpack_from(body.ljust(_COUNTS.size))
-        self._spans = _COUNTS.size + self.terms * (_KEY.size + _BITMAP_BYTES)
+        terms, self.documents = _COUNTS.unpack_from(body.ljust(_COUNTS.size))
+        self._spans = _COUNTS.size + terms * (_KEY.size + _BITMAP_BYTES)
         self._texts = self._spans + self.documents * _SPAN.size
-        if self.terms < 0 or self.documents != documents or self._texts > len(body):
+        if terms < 0 or self.documents != documents or self._texts > len(body):
             raise ValueError("an access page is malformed")
-        self.address: int = np.frombuffer(body, np.uint8).ctypes.data + _COUNTS.size
+        self.extent: tuple[int, int] = np.frombuffer(body, np.uint8).ctypes.data, len(body)
 
     def access(self, slot: int) -> Access | None:
         start, stop = _SPAN.unpack_from(self._body, self._spans + slot * _SPAN.size)
@@ -86,10 +86,6 @@ class Page:
             self._body[self._texts + start : self._texts + stop].decode().split("\0")
         )
         return Access(tuple(principals), metadata, int(sequence) if sequence else None)
-
-    def metadata(self, slot: int) -> str:
-        start = self._texts + _SPAN.unpack_from(self._body, self._spans + slot * _SPAN.size)[0]
-        return self._body[start : self._body.index(0, start)].decode()
 
     def accesses(self) -> list[Access | None]:
         return [self.access(slot) for slot in range(self.documents)]

@@ -2,22 +2,26 @@
 
 import math
 import threading
+from functools import partial
 
 import numpy as np
 
+from ragward.kernels.arrays import Int64s, Table
 from ragward.kernels.intrinsics import LANES
+from ragward.kernels.passages import POSITION_COLUMNS, read_passages
 from ragward.kernels.scan import chosen_scan
 from ragward.kernels.search import search
-from ragward.kernels.segments import ROW_BITS, ROW_MASK
 from ragward.kernels.vectors import COSINE_UNIT, rotation_for
+from ragward.stores.embedded.building import parse_record
 from ragward.stores.embedded.format import damaged
 from ragward.stores.embedded.snapshot import Snapshot
 from ragward.stores.protocol import SearchRequest
-from ragward.stores.records import NO_CANDIDATES, Candidates, Passage
+from ragward.stores.records import NO_CANDIDATES, Candidates, Passage, Record
 from ragward.text.analyzer import Analyzer
 
 EXACT_ROWS = 256  # so few readable rows are all scored
 
+_RECORD_FIELDS = len(Record._fields)
 _NO_VECTOR = np.empty(0, np.float32)
 _NO_ROTATION = np.empty((0, 0), np.int64)
 _NO_TERMS = np.empty(0, np.int64), np.empty(0)
@@ -27,6 +31,7 @@ class _Scratch(threading.local):
     """A thread's working memory, 12 bytes for each row of the largest part that it has searched."""
 
     def __init__(self) -> None:
+        self.text = np.empty(2**16, np.uint8)
         self.reserve(0)
 
     def reserve(self, words: int) -> None:
@@ -79,11 +84,25 @@ def search_snapshot(snapshot: Snapshot, analyzer: Analyzer, request: SearchReque
     if count < 0:
         raise damaged(snapshot.segments[~count].segment.file.path, "a block fails its checksum")
 
-    def passages(chosen: list[int]) -> list[Passage]:
-        found, read = places.tolist(), []
-        for at in chosen:
-            live = snapshot.segments[found[at] >> ROW_BITS]
-            read.append(live.segment.passage(found[at] & ROW_MASK, live.metadata))
-        return read
+    return Candidates(scores[:count], ranks[:count], partial(_passages, snapshot, segments, places))
 
-    return Candidates(scores[:count], ranks[:count], passages)
+
+def _passages(snapshot: Snapshot, segments: Table, places: Int64s, chosen: list[int]) -> list[Passage]:
+    places, positions = places.take(chosen), np.empty((len(chosen), POSITION_COLUMNS), np.int64)
+    text = _scratch.text
+    while (size := read_passages(segments, places, positions, text)) > len(text):
+        text = np.empty(size, np.uint8)
+    if size < 0:
+        raise damaged(snapshot.segments[~size].segment.file.path, "a chunk fails its checks")
+    try:
+        fields = str(text.data[:size], "utf-8").split("\0")
+        passages = []
+        for at, (index, start, end, first_line, last_line) in zip(
+            range(_RECORD_FIELDS, len(fields), _RECORD_FIELDS + 2), positions.tolist(), strict=True
+        ):
+            record = parse_record(fields[at - _RECORD_FIELDS : at])
+            passage = record, fields[at], index, fields[at + 1], start, end, first_line, last_line
+            passages.append(tuple.__new__(Passage, passage))
+        return passages
+    except ValueError as error:
+        raise damaged(snapshot.segments[0].segment.file.path.parent, "a passage is malformed") from error

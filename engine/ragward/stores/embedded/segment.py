@@ -1,7 +1,5 @@
 """Reads a segment. Checksums catch damage; the checks here keep a forged file from misleading a kernel."""
 
-import struct
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -15,21 +13,28 @@ from ragward.kernels.segments import SECTION_COLUMNS
 from ragward.kernels.vectors import MAX_DIMENSIONS
 from ragward.model.access import Access
 from ragward.model.identity import key_of
-from ragward.stores.embedded.building import decode_record
+from ragward.stores.embedded.building import parse_record
 from ragward.stores.embedded.format import damaged
 from ragward.stores.embedded.sections import Seal, SectionFile
-from ragward.stores.records import Batch, Entry, Passage, Record
+from ragward.stores.records import Batch, Entry, Record
 from ragward.text.column import from_buffers
 
-_CHUNK = struct.Struct(f"<{CHUNK_COLUMNS}q")
-_CHECKED_BY_KERNELS = ("records", "vectors", "fine_codes", "postings", "dense_frequencies")
+_CHECKED_BY_KERNELS = (
+    "records",
+    "chunks",
+    "content",
+    "vectors",
+    "fine_codes",
+    "postings",
+    "dense_frequencies",
+)
 _MAX_COORDINATE = 2.0  # of a mean of unit vectors, with ample room for rounding
 _GONE = Access((), "{}", None)
 
 
 def weight_of(text_bytes: int, rows: int, dimensions: int) -> int:
     """Roughly the bytes that some documents take in a segment."""
-    return text_bytes + rows * (4 * dimensions + _CHUNK.size)
+    return text_bytes + rows * (4 * dimensions + 8 * CHUNK_COLUMNS)
 
 
 class Segment:
@@ -46,9 +51,7 @@ class Segment:
         self._first_rows = self._offsets("first_rows", self.documents, self.rows).data
         self._record_offsets = self._offsets("record_offsets", self.documents, self._length("records")).data
         self._content_offsets = self._offsets("content_offsets", self.documents, self._length("content")).data
-        self._chunks, self._records, self._content = (
-            self.file.spans[name][0] for name in ("chunks", "records", "content")
-        )
+        self._records, self._content = self.file.spans["records"][0], self.file.spans["content"][0]
         # Not `cached_property`: before Python 3.12 it takes a lock, which a fork could leave held.
         self._addresses: list[int] | None = None
         self._directories: dict[str, Table] = {}
@@ -56,7 +59,8 @@ class Segment:
     def record(self, document: int) -> Record:
         start, stop = self._record_offsets[document], self._record_offsets[document + 1]
         try:
-            return decode_record(self.file.read(self._records + start, self._records + stop))
+            encoded = self.file.read(self._records + start, self._records + stop)
+            return parse_record(str(encoded, "utf-8").split("\0"))
         except ValueError as error:
             raise damaged(self.file.path, "a record is malformed") from error
 
@@ -65,21 +69,11 @@ class Segment:
         return Entry(key_of(record.id), record, access)
 
     def content(self, document: int) -> str:
-        return self._text(self._content_offsets[document], self._content_offsets[document + 1])
-
-    def passage(self, row: int, metadata_of: Callable[[int], str]) -> Passage:
-        at = self._chunks + row * _CHUNK.size
-        owner, first_byte, last_byte, start, end, first_line, last_line = _CHUNK.unpack(
-            self.file.read(at, at + _CHUNK.size)
-        )
-        if not (0 <= owner < self.documents and self._first_rows[owner] <= row < self._first_rows[owner + 1]):
-            raise damaged(self.file.path, "a chunk names another document")
-        origin = self._content_offsets[owner]
-        if not 0 <= first_byte < last_byte <= self._content_offsets[owner + 1] - origin:
-            raise damaged(self.file.path, "a chunk lies outside its document")
-        text = self._text(origin + first_byte, origin + last_byte)
-        index = row - self._first_rows[owner]
-        return Passage(self.record(owner), metadata_of(owner), index, text, start, end, first_line, last_line)
+        start, stop = self._content_offsets[document], self._content_offsets[document + 1]
+        try:
+            return str(self.file.read(self._content + start, self._content + stop), "utf-8")
+        except UnicodeDecodeError as error:
+            raise damaged(self.file.path, "its content is not UTF-8") from error
 
     def weight(self, document: int) -> int:
         record, content, rows = (
@@ -186,12 +180,6 @@ class Segment:
         offsets = self.file.array(name).view(np.int64)
         self._require(offsets[0] == 0 and offsets[-1] == total and (offsets[:-1] <= offsets[1:]).all(), name)
         return offsets
-
-    def _text(self, start: int, stop: int) -> str:
-        try:
-            return str(self.file.read(self._content + start, self._content + stop), "utf-8")
-        except UnicodeDecodeError as error:
-            raise damaged(self.file.path, "its content is not UTF-8") from error
 
     def _length(self, name: str) -> int:
         return len(self.file.unchecked(name))

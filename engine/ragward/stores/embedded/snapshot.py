@@ -45,14 +45,11 @@ class LiveSegment:
                     self.pages.append(Page(records.read(f"{prefix}/{number}", stamp), documents))
         except ValueError as error:
             raise damaged(path, "it does not fit its access pages") from error
-        self._page_table = np.array([(page.address, page.terms) for page in self.pages], np.int64)
+        self._page_table = np.array([page.extent for page in self.pages], np.int64)
         self.page_addresses = [self._page_table.ctypes.data, self._page_table.nbytes]
 
     def access(self, document: int) -> Access | None:
         return self.pages[document // PAGE_DOCUMENTS].access(document % PAGE_DOCUMENTS)
-
-    def metadata(self, document: int) -> str:
-        return self.pages[document // PAGE_DOCUMENTS].metadata(document % PAGE_DOCUMENTS)
 
     def accesses(self) -> list[Access | None]:
         return [access for page in self.pages for access in page.accesses()]
