@@ -47,9 +47,9 @@ def bound(rotation, plain, centred, centre, tables, line, codes, factors, fine_c
     centred[-2] = np.sqrt(np.sum(centred[:-2] ** 2))
     fill_tables(centred[:-2], centred[-2], tables, line)
     scan_blocks(codes, factors, mask, tables, line, bounds[0], peaks)
-    for row, code in enumerate(fine_codes):
+    for row in range(len(fine_codes)):
         at = row // 64 * 128 + row % 64
-        bounds[1, row] = fine_bound(code, factors[at], factors[at + 64], centred)
+        bounds[1, row] = fine_bound(fine_codes[row], factors[at], factors[at + 64], centred)
 
 
 def bounds_of(query, centres, *codes):
