@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import typer
 
-from ragward.cli import everyday, upkeep
+from ragward.cli import assistants, everyday, upkeep
 from ragward.cli.output import notices_on_stderr, tell
 from ragward.model.errors import CollectionNotFoundError, EmbedderMismatchError, InvalidInputError, RagError
 
@@ -24,6 +24,8 @@ app = typer.Typer(
 )
 app.command("index")(everyday.index)
 app.command("search")(everyday.search)
+app.command("ask")(assistants.ask)
+app.command("mcp")(assistants.mcp)
 app.command("delete")(everyday.delete)
 app.command("list")(everyday.list_)
 app.command("info")(upkeep.info)

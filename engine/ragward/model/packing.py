@@ -1,12 +1,42 @@
 """Packs hits into the escaped, budgeted block that a language model reads."""
 
-from collections.abc import Sequence
-
-from ragward.model.results import Hit
+import re
+from bisect import bisect_right
+from collections.abc import Callable, Sequence
+from typing import Protocol, TypeVar
 
 _CUT = "…"
 _GAP = " … "
 _PASSAGE_END = "\n</passage>\n"
+_NUMBER = re.compile(r'<passage number="([0-9]{1,18})"')
+
+
+class Span(Protocol):
+    """A cited piece of a document, such as a `Hit`."""
+
+    @property
+    def document_id(self) -> str: ...
+    @property
+    def text(self) -> str: ...
+    @property
+    def start(self) -> int: ...
+    @property
+    def end(self) -> int: ...
+    @property
+    def title(self) -> str: ...
+    @property
+    def citation(self) -> str: ...
+
+
+AnySpan = TypeVar("AnySpan", bound=Span)
+
+
+def cite(source: str, pages: Sequence[int] | None, start: int, end: int, lines: tuple[int, int]) -> str:
+    """The source with the pages of a span, or without pages, with its first and last line."""
+    unit, (first, last) = "line", lines
+    if pages:
+        unit, (first, last) = "page", (max(bisect_right(pages, at), 1) for at in (start, end - 1))
+    return f"{source}, {unit} {first}" if first == last else f"{source}, {unit}s {first}-{last}"
 
 
 def frame(notice: str) -> tuple[str, str]:
@@ -14,39 +44,52 @@ def frame(notice: str) -> tuple[str, str]:
     return f'<retrieved_context trust="untrusted">\n{_escape(notice)}\n', "</retrieved_context>"
 
 
-def pack(hits: Sequence[Hit], notice: str, budget: int) -> tuple[str, bool]:
+def pack(
+    hits: Sequence[AnySpan],
+    notice: str,
+    budget: int,
+    first: int = 1,
+    ref_of: Callable[[AnySpan], str] | None = None,
+) -> tuple[str, bool]:
     """The block, of at most `budget` characters, and whether something was cut to fit.
 
-    Passage n is `hits[n - 1]`, less the text that earlier passages already hold.
+    Passage n is `hits[n - first]`, less the text that earlier passages already hold. `ref_of` gives each a
+    `ref` attribute, which is never clipped.
     """
     opening, closing = frame(notice)
     parts = [opening]
     room = budget - len(opening) - len(closing)
-    shown: dict[str, list[Hit]] = {}
-    for number, hit in enumerate(hits, 1):
+    shown: dict[str, list[Span]] = {}
+    for number, hit in enumerate(hits, first):
         earlier = shown.setdefault(hit.document_id, [])
         text = _escape(_unseen_text(hit, earlier) if earlier else hit.text)
         earlier.append(hit)
         if not text:
             continue
+        keys = f'number="{number}" ref="{_escape_attribute(ref_of(hit))}"' if ref_of else f'number="{number}"'
         citation, title = _escape_attribute(hit.citation), _escape_attribute(hit.title)
-        passage = f"{_passage_start(number, citation, title)}{text}{_PASSAGE_END}"
+        passage = f"{_passage_start(keys, citation, title)}{text}{_PASSAGE_END}"
         if len(passage) > room:
-            return "".join([*parts, _cut_passage(number, citation, title, text, room), closing]), True
+            return "".join([*parts, _cut_passage(keys, citation, title, text, room), closing]), True
         parts.append(passage)
         room -= len(passage)
     return "".join([*parts, closing]), False
 
 
-def _passage_start(number: int, citation: str, title: str) -> str:
+def passage_numbers(block: str) -> list[int]:
+    """Those that a block shows. Stored text cannot forge one, since its `<` is escaped."""
+    return list(map(int, _NUMBER.findall(block)))
+
+
+def _passage_start(keys: str, citation: str, title: str) -> str:
     if title:
-        return f'<passage number="{number}" citation="{citation}" title="{title}">\n'
-    return f'<passage number="{number}" citation="{citation}">\n'
+        return f'<passage {keys} citation="{citation}" title="{title}">\n'
+    return f'<passage {keys} citation="{citation}">\n'
 
 
-def _cut_passage(number: int, citation: str, title: str, text: str, room: int) -> str:
+def _cut_passage(keys: str, citation: str, title: str, text: str, room: int) -> str:
     """As much of a passage as fits, or nothing. Long labels give way to the text."""
-    start = _passage_start(number, _clip(citation, room // 3), _clip(title, room // 6))
+    start = _passage_start(keys, _clip(citation, room // 3), _clip(title, room // 6))
     text = _clip(text, room - len(start) - len(_PASSAGE_END))
     return f"{start}{text}{_PASSAGE_END}" if text else ""
 
@@ -61,7 +104,7 @@ def _clip(escaped: str, limit: int) -> str:
     return kept and kept + _CUT
 
 
-def _unseen_text(hit: Hit, earlier: list[Hit]) -> str:
+def _unseen_text(hit: Span, earlier: list[Span]) -> str:
     pieces = []
     at = hit.start
     for start, end in sorted((other.start, other.end) for other in earlier):

@@ -1,0 +1,100 @@
+"""The commands that put the search in a language model's hands."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from ragward.cli import flags
+from ragward.cli.settings import Settings, load
+from ragward.model.access import TENANT, check_caller
+from ragward.model.errors import InvalidInputError
+
+if TYPE_CHECKING:
+    from ragward.service.rag import Rag
+
+Principals = Annotated[
+    list[str] | None, Option("--principal", metavar="P", help=f"All that the user holds. Default: {TENANT}")
+]
+FilterKeys = Annotated[
+    list[str] | None, Option("--filter-key", metavar="K", help="Let the model narrow by this metadata.")
+]
+Mode = Annotated[str, Option("--mode", metavar="hybrid|vector|lexical", help="Which legs run.")]
+
+
+def ask(
+    question: Annotated[str, Argument(metavar="QUESTION")],
+    base_url: Annotated[
+        str,
+        Option(metavar="URL", envvar="RAGWARD_CHAT_URL", help="An OpenAI-protocol endpoint, with its /v1."),
+    ],
+    model: Annotated[
+        str, Option(metavar="NAME", envvar="RAGWARD_CHAT_MODEL", help="A model there that can call tools.")
+    ],
+    provider_id: Annotated[
+        str, Option(metavar="ID", envvar="RAGWARD_CHAT_PROVIDER", help="Selects the tenant's key.")
+    ] = "openai",
+    no_api_key: Annotated[
+        bool, Option("--no-api-key", help="For a loopback endpoint that takes none.")
+    ] = False,
+    principal: Principals = None,
+    where: flags.Where = None,
+    filter_key: FilterKeys = None,
+    mode: Mode = "hybrid",
+    store: flags.Store = None,
+    collection: flags.Collection = None,
+    tenant: flags.Tenant = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Have a language model answer from the documents, and list the passages that it cites."""
+    if not question.strip():
+        raise InvalidInputError("the question is blank")
+    settings, how = load(store, collection, tenant), _how(where, filter_key, mode)
+    from ragward.cli.answering import answer_question
+    from ragward.credentials import EnvironmentCredentials
+    from ragward.tools import OpenAIChat, search_tool
+
+    keys: dict[str, Any] = {"credentials": EnvironmentCredentials(), "provider_id": provider_id}
+    if no_api_key:
+        keys = {"require_api_key": False}
+    with OpenAIChat(model, base_url=base_url, **keys) as chat, _searching(settings) as rag:
+        search = search_tool(rag, settings.collection, principals=principal or [TENANT], **how)
+        answer_question(chat, search, question, as_json)
+
+
+def mcp(
+    principal: Principals = None,
+    where: flags.Where = None,
+    filter_key: FilterKeys = None,
+    mode: Mode = "hybrid",
+    store: flags.Store = None,
+    collection: flags.Collection = None,
+    tenant: flags.Tenant = None,
+) -> None:
+    """Serve search and reading to an MCP client over stdio, as this tenant and these principals."""
+    settings, how = load(store, collection, tenant), _how(where, filter_key, mode)
+    principals = check_caller(principal or [TENANT], settings.options.max_principals)
+    import asyncio
+
+    from ragward.integrations.mcp import Caller, mcp_server, serve_stdio
+    from ragward.model.context import current_context
+
+    with _searching(settings) as rag:
+        caller = Caller(principals=principals, **vars(current_context()))
+        asyncio.run(serve_stdio(mcp_server(rag, settings.collection, caller, **how)))
+
+
+def _how(where: list[str] | None, filter_keys: list[str] | None, mode: str) -> dict[str, Any]:
+    return {"where": flags.where_of(where), "filter_keys": filter_keys or [], "mode": mode}
+
+
+@contextmanager
+def _searching(settings: Settings) -> Iterator["Rag"]:
+    """A configured embedder is for new collections. This one is searched with its own."""
+    from ragward.cli.session import open_collection
+
+    device = {key: value for key, value in settings.model.items() if key == "device"}
+    with open_collection(replace(settings, model=device)) as rag:
+        yield rag

@@ -1,0 +1,114 @@
+"""Search, and reading around a hit, over the Model Context Protocol."""
+
+import json
+import logging
+from collections.abc import Awaitable, Callable, Collection
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from typing import TYPE_CHECKING, Any
+
+from ragward.model.context import context
+from ragward.model.errors import RagError
+from ragward.model.extras import needs_extra
+from ragward.tools.chat import ChatOptions, ToolCall
+from ragward.tools.errors import ToolError
+from ragward.tools.invocation import Attempt, Invocation, unknown_tool
+from ragward.tools.reading import read_tool, ref_of
+from ragward.tools.retrieval import FilterKeys, search_tool
+from ragward.tools.running import awaited
+
+with needs_extra("mcp"):
+    from mcp import types
+    from mcp.server.context import ServerRequestContext
+    from mcp.server.lowlevel import Server
+    from mcp.server.stdio import stdio_server
+
+if TYPE_CHECKING:
+    from ragward.service.rag import Rag, Where
+    from ragward.service.searching import Mode
+
+__all__ = ["Caller", "mcp_server", "serve_stdio"]
+
+_log = logging.getLogger(__name__)
+_READ_ONLY = types.ToolAnnotations(read_only_hint=True, open_world_hint=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Caller:
+    """Whom a request acts for. Passage numbers go on rising over the requests that share one of these."""
+
+    tenant: str
+    principals: Collection[str]
+    region: str | None = None
+    environment: str = "production"
+    _state: dict[Any, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
+
+
+def mcp_server(
+    rag: "Rag",
+    collection: str,
+    caller: Caller | Callable[[ServerRequestContext[Any, Any]], Caller | Awaitable[Caller]],
+    *,
+    where: "Where | None" = None,
+    filter_keys: FilterKeys = (),
+    mode: "Mode" = "hybrid",
+) -> Server[Any]:
+    """A server with the tools `search` and `read`, for any of the SDK's transports.
+
+    A function as `caller` is asked on every request. It refuses one by raising the SDK's `MCPError`.
+    """
+
+    def principals(invocation: Invocation) -> Collection[str]:
+        held: Collection[str] = invocation.options.properties["principals"]
+        return held
+
+    scope: dict[str, Any] = {"principals": principals, "where": where}
+    search = search_tool(rag, collection, **scope, filter_keys=filter_keys, mode=mode, ref_of=ref_of)
+    tools = {each.name: each for each in (search, read_tool(rag, collection, **scope))}
+    listed = [
+        types.Tool(
+            name=each.name,
+            description=each.description,
+            input_schema=dict(each.schema),
+            annotations=_READ_ONLY,
+        )
+        for each in tools.values()
+    ]
+
+    async def caller_of(request: ServerRequestContext[Any, Any]) -> Caller:
+        return caller if isinstance(caller, Caller) else await awaited(caller(request))
+
+    async def list_tools(request: ServerRequestContext[Any, Any], _: object) -> types.ListToolsResult:
+        await caller_of(request)
+        return types.ListToolsResult(tools=listed)
+
+    async def call_tool(
+        request: ServerRequestContext[Any, Any], asked: types.CallToolRequestParams
+    ) -> types.CallToolResult:
+        who = await caller_of(request)
+        call = ToolCall(str(request.request_id), asked.name, json.dumps(asked.arguments or {}))
+        if call.name not in tools:
+            return _result(unknown_tool(call).content, is_error=True)
+        options = ChatOptions(properties={"principals": who.principals})
+        attempt = Attempt(Invocation(tool=tools[call.name], call=call, options=options, state=who._state))
+        with context(who.tenant, who.region, who.environment):
+            await attempt.arun()
+        error = attempt.answer.error
+        if error and not isinstance(error, ToolError):  # only our own messages are known to hold no secret
+            _log.warning(
+                "%s failed: %s", call.name, error if isinstance(error, RagError) else type(error).__name__
+            )
+        return _result(attempt.answer.content, is_error=error is not None)
+
+    return Server("ragward", version=version("ragward"), on_list_tools=list_tools, on_call_tool=call_tool)
+
+
+async def serve_stdio(server: Server[Any]) -> None:
+    """Returns when standard input ends."""
+    async with stdio_server() as (incoming, outgoing):
+        await server.run(incoming, outgoing, server.create_initialization_options())
+
+
+def _result(text: str, *, is_error: bool) -> types.CallToolResult:
+    """Text alone: a client may show structured content to its model, and that would lack the frame."""
+    return types.CallToolResult(content=[types.TextContent(type="text", text=text)], is_error=is_error)

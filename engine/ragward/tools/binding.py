@@ -1,0 +1,118 @@
+"""Decides where each parameter of a function gets its value: from the host, or else from the model."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from inspect import Parameter
+from types import NoneType, UnionType
+from typing import Annotated, Any, Union, get_args, get_origin
+
+from pydantic import Field, PydanticUserError, ValidationError, create_model
+from pydantic.json_schema import GenerateJsonSchema
+
+from ragward.model.context import CancellationToken
+from ragward.model.errors import InvalidInputError
+from ragward.tools.base import ServiceProvider, ToolArguments
+from ragward.tools.errors import ToolError, faults
+from ragward.tools.running import current_cancellation
+
+Binder = Callable[[ToolArguments], Any]
+BindParameter = Callable[[Parameter], Binder | None]
+
+
+@dataclass(frozen=True)
+class Inject:
+    """`Annotated[Database, Inject()]` takes a parameter from the services, by its type or by `key`."""
+
+    key: Any = None
+
+
+class Bindings:
+    """A parameter with a binder is in neither the schema nor the validator, so no model can fill it."""
+
+    def __init__(
+        self, parameters: Iterable[Parameter], hook: BindParameter | None, descriptions: Mapping[str, str]
+    ) -> None:
+        self._binders: dict[str, Binder] = {}
+        self._names: dict[str, str] = {}  # by field: pydantic reserves names such as `schema` and `_id`
+        fields: dict[str, Any] = {}
+        for position, parameter in enumerate(parameters):
+            if binder := _binder(parameter, hook):
+                self._binders[parameter.name] = binder
+                continue
+            self._names[field := f"parameter_{position}"] = parameter.name
+            labels = Field(alias=parameter.name)
+            default = ... if parameter.default is Parameter.empty else parameter.default
+            fields[field] = Annotated[parameter.annotation, labels], default
+        try:
+            self._model = create_model("arguments", **fields)
+            self.schema = self._model.model_json_schema(schema_generator=_Untitled)
+        except PydanticUserError as error:
+            raise InvalidInputError(
+                f"one of the parameters {', '.join(self._names.values())} has a type that JSON cannot hold; "
+                "supply it from the host, with Inject or bind_parameter"
+            ) from error
+        del self.schema["title"]
+        for name in self.schema["properties"].keys() & descriptions.keys():
+            self.schema["properties"][name].setdefault("description", descriptions[name])
+
+    def values(self, arguments: ToolArguments) -> dict[str, Any]:
+        """One for each parameter. Named arguments that are not in the schema are ignored."""
+        try:
+            stated = self._model.model_validate(arguments.values)
+        except ValidationError as error:
+            raise ToolError(f"the arguments are invalid: {faults(error)}") from error
+        supplied = {name: binder(arguments) for name, binder in self._binders.items()}
+        return {name: getattr(stated, field) for field, name in self._names.items()} | supplied
+
+
+class _Untitled(GenerateJsonSchema):
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+def _binder(parameter: Parameter, hook: BindParameter | None) -> Binder | None:
+    kind, marks = _unwrapped(parameter.annotation)
+    if kind is CancellationToken:
+        return lambda _: current_cancellation()
+    if hook and (binder := hook(parameter)) is not None:
+        if not callable(binder):
+            raise InvalidInputError(
+                f"for {parameter.name}, bind_parameter must return None or a function of the ToolArguments"
+            )
+        return binder
+    if mark := next(filter(_is_inject, marks), None):
+        return partial(_service, parameter, kind if mark.key is None else mark.key)
+    if _is_inject(parameter.default):
+        raise InvalidInputError(f"write `{parameter.name}: Annotated[..., Inject()]`; Inject is no default")
+    if kind is ToolArguments:
+        return lambda arguments: arguments
+    if ServiceProvider in getattr(kind, "__mro__", ()):
+        return lambda arguments: _or_default(parameter, arguments.services, "a service provider")
+    return None
+
+
+def _is_inject(mark: object) -> bool:
+    return mark is Inject or isinstance(mark, Inject)
+
+
+def _unwrapped(annotation: Any) -> tuple[Any, list[Any]]:
+    """The type without `Annotated` and `| None`, and the marks that were on it."""
+    if get_origin(annotation) is Annotated:
+        kind, marks = _unwrapped(annotation.__origin__)
+        return kind, [*marks, *annotation.__metadata__]
+    if get_origin(annotation) in (Union, UnionType):
+        members = [_unwrapped(member) for member in get_args(annotation) if member is not NoneType]
+        return members[0][0] if len(members) == 1 else annotation, [m for _, marks in members for m in marks]
+    return annotation, []
+
+
+def _service(parameter: Parameter, key: Any, arguments: ToolArguments) -> Any:
+    found = None if arguments.services is None else arguments.services.get(key)
+    return _or_default(parameter, found, f"the service {key!r}")
+
+
+def _or_default(parameter: Parameter, value: Any, what: str) -> Any:
+    if value is None and parameter.default is Parameter.empty:
+        raise InvalidInputError(f"the parameter {parameter.name} needs {what}; pass `services` that have it")
+    return parameter.default if value is None else value

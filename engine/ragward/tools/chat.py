@@ -1,0 +1,160 @@
+"""Messages, and the protocol of a client that exchanges them with a model."""
+
+import re
+from collections.abc import AsyncGenerator, Coroutine, Generator, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Literal, NamedTuple, Protocol
+
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+
+from ragward.model.checks import check_list, show
+from ragward.model.errors import InvalidInputError
+from ragward.tools.base import Tool
+from ragward.tools.errors import faults
+from ragward.tools.running import Captured, iterate_on_thread, on_thread
+
+TOOL_CHOICES = ("auto", "none", "required")
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    """`arguments` is as the model wrote it, and may not be JSON."""
+
+    id: str
+    name: str
+    arguments: str
+
+
+@dataclass(frozen=True)
+class Message:
+    """On a tool's message, `result` and `error` are what it returned or raised. They are never sent."""
+
+    __pydantic_config__ = ConfigDict(extra="forbid", arbitrary_types_allowed=True, defer_build=True)
+
+    role: Literal["system", "user", "assistant", "tool"]
+    content: str = ""
+    tool_calls: tuple[ToolCall, ...] = ()
+    tool_call_id: str | None = None
+    result: Any = field(default=None, repr=False, compare=False, kw_only=True)
+    error: Exception | None = field(default=None, repr=False, compare=False, kw_only=True)
+
+
+Messages = str | Sequence[Message | Mapping[str, Any]]
+_MESSAGES = TypeAdapter(list[Message])
+
+
+def check_messages(messages: Messages) -> list[Message]:
+    """A string is one message from the user. A mapping has the fields of `Message`."""
+    if isinstance(messages, str):
+        return [Message("user", messages)]
+    try:
+        return _MESSAGES.validate_python(check_list("messages", messages))
+    except ValidationError as error:
+        raise InvalidInputError(f"the messages are invalid: {faults(error)}") from None
+
+
+def check_tool_name(name: object) -> str:
+    if not (isinstance(name, str) and re.fullmatch(r"[\w-]{1,64}", name, re.ASCII)):
+        raise InvalidInputError(f"a tool's name is 1 to 64 of A-Z, a-z, 0-9, _ and -, not {show(name)}")
+    return name
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChatOptions:
+    """`parameters`, such as `temperature`, go into each request. `properties` are for tools, and never do.
+
+    `tool_choice` is `auto`, `none`, `required` or the name of a tool.
+    """
+
+    tools: Sequence[Tool] = ()
+    tool_choice: str = "auto"
+    parameters: Mapping[str, Any] = field(default_factory=dict)
+    properties: Mapping[str, Any] = field(default_factory=dict, repr=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "tools", tuple(check_list("tools", self.tools)))
+        names: set[str] = set()
+        for each in self.tools:
+            if not isinstance(each, Tool):
+                raise InvalidInputError(f"{show(each)} is not a Tool; make one with `tool(function)`")
+            if check_tool_name(getattr(each, "name", None)) in names:
+                raise InvalidInputError(f"two tools are named {each.name}; give one another name")
+            names.add(each.name)
+        if self.tool_choice not in (*TOOL_CHOICES, *names):
+            raise InvalidInputError(
+                f"tool_choice must be auto, none, required or a tool's name, not {show(self.tool_choice)}"
+            )
+
+
+class Usage(NamedTuple):
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChatUpdate:
+    """A step of a stream: more `text` to show, or `messages` that are now whole, with their `usage`."""
+
+    text: str = ""
+    messages: Sequence[Message] = ()
+    usage: Usage = field(default_factory=Usage)
+    finish_reason: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChatResponse:
+    """The new messages, to add to the conversation."""
+
+    messages: Sequence[Message]
+    usage: Usage = field(default_factory=Usage)
+    finish_reason: str | None = None
+
+    @property
+    def text(self) -> str:
+        """What the model said last."""
+        return next((each.content for each in reversed(self.messages) if each.role == "assistant"), "")
+
+    @staticmethod
+    def of(updates: Iterable[ChatUpdate]) -> "ChatResponse":
+        """Gathers a stream."""
+        messages: list[Message] = []
+        usage, finish_reason = Usage(), None
+        for update in updates:
+            messages += update.messages
+            usage = Usage(*map(sum, zip(usage, update.usage, strict=True)))
+            finish_reason = update.finish_reason or finish_reason
+        return ChatResponse(messages=messages, usage=usage, finish_reason=finish_reason)
+
+    def as_update(self, text: str = "") -> ChatUpdate:
+        return ChatUpdate(
+            text=text, messages=self.messages, usage=self.usage, finish_reason=self.finish_reason
+        )
+
+
+class ChatClient(Protocol):
+    """Derive from it and write `complete`; the rest follow from that, the async ones on a thread.
+
+    Each call uses the context in which it is written, wherever it is awaited or iterated.
+    """
+
+    def complete(self, messages: Messages, options: ChatOptions | None = None) -> ChatResponse: ...
+
+    def stream(
+        self, messages: Messages, options: ChatOptions | None = None
+    ) -> Generator[ChatUpdate, None, None]:
+        def whole() -> Generator[ChatUpdate, None, None]:
+            response = self.complete(messages, options)
+            yield response.as_update(response.text)
+
+        return Captured().iterate(whole())
+
+    def acomplete(
+        self, messages: Messages, options: ChatOptions | None = None
+    ) -> Coroutine[Any, Any, ChatResponse]:
+        return Captured().run(partial(on_thread, partial(self.complete, check_messages(messages), options)))
+
+    def astream(
+        self, messages: Messages, options: ChatOptions | None = None
+    ) -> AsyncGenerator[ChatUpdate, None]:
+        return Captured().aiterate(iterate_on_thread(partial(self.stream, check_messages(messages), options)))

@@ -1,0 +1,104 @@
+"""One call of one tool: what the tool can learn of it, and what the model is told of its outcome."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic_core import from_json, to_json
+
+from ragward.model.checks import show
+from ragward.tools.base import ServiceProvider, Tool, ToolArguments
+from ragward.tools.chat import ChatOptions, Message, ToolCall
+from ragward.tools.errors import ToolError
+from ragward.tools.running import current_cancellation
+
+
+@dataclass(kw_only=True, slots=True, eq=False)
+class Invocation:
+    """`messages` end with the one that made the `call`, which is at `index` among its `count` calls.
+
+    `iteration` and `index` start at 0. All calls of one run of the loop share `state`. Set `terminate` to
+    end the loop after this round, unless the tool goes on to fail.
+    """
+
+    tool: Tool
+    call: ToolCall
+    options: ChatOptions
+    messages: Sequence[Message] = ()
+    iteration: int = 0
+    index: int = 0
+    count: int = 1
+    streaming: bool = False
+    state: dict[Any, Any] = field(default_factory=dict)
+    terminate: bool = False
+
+
+_current: ContextVar[Invocation | None] = ContextVar("ragward.invocation", default=None)
+
+
+def current_invocation() -> Invocation | None:
+    """The call that is running here. None if no loop or server made it."""
+    return _current.get()
+
+
+def refusal(call: ToolCall, reason: str, error: Exception | None = None) -> Message:
+    return Message("tool", f"Error: {reason}", tool_call_id=call.id, error=error)
+
+
+def unknown_tool(call: ToolCall) -> Message:
+    return refusal(call, f"there is no tool named {show(call.name)}.")
+
+
+class Attempt:
+    """Runs an invocation. Whatever the tool raises becomes its `answer`."""
+
+    def __init__(
+        self, invocation: Invocation, services: ServiceProvider | None = None, detailed_errors: bool = False
+    ) -> None:
+        self.invocation, self._services, self._detailed_errors = invocation, services, detailed_errors
+        self.answer = refusal(invocation.call, "the call was not run, because the conversation ended first.")
+
+    def run(self) -> None:
+        with self._running():
+            self._succeed(self.invocation.tool.invoke(self._arguments()))
+
+    async def arun(self) -> None:
+        with self._running():
+            self._succeed(await self.invocation.tool.ainvoke(self._arguments()))
+
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        reset = _current.set(self.invocation)
+        try:
+            yield
+        except Exception as error:
+            self._fail(error)
+        finally:
+            _current.reset(reset)
+
+    def _arguments(self) -> ToolArguments:
+        current_cancellation().check()
+        try:
+            values = from_json(self.invocation.call.arguments.strip().encode() or b"{}", allow_inf_nan=False)
+        except ValueError as error:
+            raise ToolError(f"the arguments are not valid JSON: {error}") from error
+        if not isinstance(values, dict):
+            raise ToolError("the arguments must be a JSON object")
+        return ToolArguments(values, self._services)
+
+    def _succeed(self, result: Any) -> None:
+        if result is None:
+            content = "Success: the tool completed."
+        else:
+            content = str(result) if isinstance(result, str) else to_json(result).decode()
+        self.answer = Message("tool", content, tool_call_id=self.invocation.call.id, result=result)
+
+    def _fail(self, error: Exception) -> None:
+        self.invocation.terminate = False
+        if isinstance(error, ToolError):
+            reason = str(error)
+        else:
+            reason = f"the tool failed: {error}" if self._detailed_errors else "the tool failed."
+        self.answer = refusal(self.invocation.call, reason, error)

@@ -1,0 +1,208 @@
+"""Runs a model's tool calls until it answers.
+
+`_Run` makes every decision and does no I/O. `_updates` and `_aupdates` only carry them out, and a whole
+response is a gathered stream.
+"""
+
+import asyncio
+from collections.abc import AsyncGenerator, Coroutine, Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import Context, copy_context
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any
+
+from ragward.model.checks import check_integer
+from ragward.model.errors import InvalidInputError
+from ragward.tools.base import ServiceProvider
+from ragward.tools.chat import (
+    ChatClient,
+    ChatOptions,
+    ChatResponse,
+    ChatUpdate,
+    Message,
+    Messages,
+    check_messages,
+)
+from ragward.tools.errors import ToolLoopError
+from ragward.tools.invocation import Attempt, Invocation, refusal, unknown_tool
+from ragward.tools.running import Captured, current_cancellation
+
+
+@dataclass(frozen=True)
+class ToolLoop(ChatClient):
+    """A chat client that runs the tools for another. It keeps no state, so conversations may share it.
+
+    After `max_rounds` of calls the model is asked once more, without tools. One round more than
+    `max_consecutive_errors` in which a tool fails is a `ToolLoopError`.
+    """
+
+    client: ChatClient
+    _: KW_ONLY
+    services: ServiceProvider | None = None
+    max_rounds: int = 40
+    max_consecutive_errors: int = 3
+    max_concurrent_calls: int = 1
+    detailed_errors: bool = False
+
+    def __post_init__(self) -> None:
+        check_integer("max_rounds", self.max_rounds, 1, 2**31)
+        check_integer("max_consecutive_errors", self.max_consecutive_errors, 0, 2**31)
+        check_integer("max_concurrent_calls", self.max_concurrent_calls, 1, 2**31)
+
+    def complete(self, messages: Messages, options: ChatOptions | None = None) -> ChatResponse:
+        return ChatResponse.of(self._updates(_Run(self, messages, options, streaming=False)))
+
+    def stream(
+        self, messages: Messages, options: ChatOptions | None = None
+    ) -> Generator[ChatUpdate, None, None]:
+        return Captured().iterate(self._updates(_Run(self, messages, options, streaming=True)))
+
+    def acomplete(
+        self, messages: Messages, options: ChatOptions | None = None
+    ) -> Coroutine[Any, Any, ChatResponse]:
+        run = _Run(self, messages, options, streaming=False)
+
+        async def gathered() -> ChatResponse:
+            return ChatResponse.of([update async for update in self._aupdates(run)])
+
+        return Captured().run(gathered)
+
+    def astream(
+        self, messages: Messages, options: ChatOptions | None = None
+    ) -> AsyncGenerator[ChatUpdate, None]:
+        return Captured().aiterate(self._aupdates(_Run(self, messages, options, streaming=True)))
+
+    def _updates(self, run: "_Run") -> Generator[ChatUpdate, None, None]:
+        for request in run.requests():
+            if run.streaming:
+                for update in self.client.stream(*request):
+                    yield from run.hear(update)
+            else:
+                run.hear(self.client.complete(*request).as_update())
+            for attempts in run.batches():
+                if self.max_concurrent_calls == 1:
+                    copy_context().run(attempts[0].run)
+                    continue
+                with ThreadPoolExecutor(self.max_concurrent_calls) as pool:
+                    list(pool.map(Context.run, [copy_context() for _ in attempts], [a.run for a in attempts]))
+            yield run.end_round()
+
+    async def _aupdates(self, run: "_Run") -> AsyncGenerator[ChatUpdate, None]:
+        slots = asyncio.Semaphore(self.max_concurrent_calls)
+
+        async def in_turn(attempt: Attempt) -> None:
+            async with slots:
+                await attempt.arun()
+
+        for request in run.requests():
+            if run.streaming:
+                # asyncio closes a dropped stream. `aclosing` would race with it when the event loop ends.
+                async for update in self.client.astream(*request):
+                    for shown in run.hear(update):
+                        yield shown
+            else:
+                run.hear((await self.client.acomplete(*request)).as_update())
+            for attempts in run.batches():
+                async with asyncio.TaskGroup() as group:
+                    for attempt in attempts:
+                        group.create_task(in_turn(attempt))
+            yield run.end_round()
+
+
+class _Run:
+    """For each of its `requests`: `hear` the reply, run the `batches`, and `end_round`."""
+
+    def __init__(
+        self, loop: ToolLoop, messages: Messages, options: ChatOptions | None, *, streaming: bool
+    ) -> None:
+        if not isinstance(options, ChatOptions | None):
+            raise InvalidInputError(f"options must be a ChatOptions, not {type(options).__name__}")
+        self.streaming = streaming
+        self._loop, self._options = loop, options or ChatOptions()
+        self._messages = check_messages(messages)
+        self._state: dict[Any, Any] = {}
+        self._rounds: list[ChatUpdate] = []
+        self._heard: list[ChatUpdate] = []
+        self._answers: list[Attempt | Message] = []  # for the calls of this round, in their order
+        self._ended_by: str | None = None
+
+    def requests(self) -> Iterator[tuple[list[Message], ChatOptions]]:
+        options, failed_rounds = self._options, 0
+        current_cancellation().check()
+        while True:
+            yield list(self._messages), options
+            current_cancellation().check()
+            if not self._answers or self._ended_by:
+                return
+            errors = [each.error for each in self._rounds[-1].messages if each.error is not None]
+            failed_rounds = failed_rounds + 1 if errors else 0
+            if failed_rounds > self._loop.max_consecutive_errors:
+                raise self._too_many(errors)
+            if len(self._rounds) == self._loop.max_rounds:
+                options = replace(options, tools=(), tool_choice="auto")
+            elif options.tool_choice != "none":  # a forced call would be forced for ever
+                options = replace(options, tool_choice="auto")
+
+    def hear(self, update: ChatUpdate) -> list[ChatUpdate]:
+        """What to pass on now. A message with calls waits for their answers, so none is ever seen without."""
+        current_cancellation().check()
+        self._heard.append(update)
+        return [ChatUpdate(text=update.text)] if update.text else []
+
+    def batches(self) -> Iterator[list[Attempt]]:
+        """The calls to run together. One at a time, those after a call that ends the loop are not run."""
+        reply = ChatResponse.of(self._heard).messages
+        self._messages += reply
+        self._answers = self._plan(reply[-1]) if reply else []
+        attempts = [each for each in self._answers if isinstance(each, Attempt)]
+        if self._loop.max_concurrent_calls > 1:
+            yield attempts
+            return
+        for attempt in attempts:
+            yield [attempt]
+            if attempt.invocation.terminate:
+                return
+
+    def end_round(self) -> ChatUpdate:
+        reply, self._heard = ChatResponse.of(self._heard), []
+        answers = [each.answer if isinstance(each, Attempt) else each for each in self._answers]
+        self._messages += answers
+        if any(isinstance(each, Attempt) and each.invocation.terminate for each in self._answers):
+            self._ended_by = "terminated"
+        elif len(self._rounds) == self._loop.max_rounds:
+            self._ended_by = "max_rounds"
+        messages, reason = [*reply.messages, *answers], self._ended_by or reply.finish_reason
+        self._rounds.append(ChatUpdate(messages=messages, usage=reply.usage, finish_reason=reason))
+        return self._rounds[-1]
+
+    def _plan(self, reply: Message) -> list[Attempt | Message]:
+        if len(self._rounds) == self._loop.max_rounds or self._options.tool_choice == "none":
+            return [refusal(call, "no tool may be called now.") for call in reply.tool_calls]
+        tools, messages = {each.name: each for each in self._options.tools}, tuple(self._messages)
+        planned: list[Attempt | Message] = []
+        for index, call in enumerate(reply.tool_calls):
+            if call.name not in tools:
+                planned.append(unknown_tool(call))
+                continue
+            invocation = Invocation(
+                tool=tools[call.name],
+                call=call,
+                options=self._options,
+                messages=messages,
+                iteration=len(self._rounds),
+                index=index,
+                count=len(reply.tool_calls),
+                streaming=self.streaming,
+                state=self._state,
+            )
+            planned.append(Attempt(invocation, self._loop.services, self._loop.detailed_errors))
+        return planned
+
+    def _too_many(self, errors: list[Exception]) -> ToolLoopError:
+        error = ToolLoopError(
+            f"tools failed in more than {self._loop.max_consecutive_errors} rounds in a row, last with "
+            f"{type(errors[-1]).__name__}; see its cause, or raise max_consecutive_errors"
+        )
+        error.response = ChatResponse.of(self._rounds)
+        error.__cause__ = errors[0] if len(errors) == 1 else ExceptionGroup("the last round", errors)
+        return error
