@@ -3,7 +3,9 @@
 import os
 import re
 from pathlib import Path
+from typing import Literal
 
+from ragward.credentials.protocol import CredentialResolver
 from ragward.embedders.onnx import OnnxEmbedder
 from ragward.embedders.protocol import Embedder
 from ragward.model.checks import check_name, show
@@ -13,6 +15,10 @@ from ragward.service.rag import Rag
 from ragward.stores.embedded.store import EmbeddedStore
 from ragward.stores.memory import MemoryStore
 from ragward.stores.protocol import KnowledgeStore
+from ragward.stores.tantivy import Tantivy
+
+
+_URL = re.compile(r"\s*([a-zA-Z][\w+.:-]+)://")
 
 
 def connect(
@@ -20,28 +26,70 @@ def connect(
     *,
     embedder: Embedder | None = None,
     options: Options | None = None,
-    credentials: None = None,
-    lexical: None = None,
+    credentials: CredentialResolver | None = None,
+    lexical: Literal["tantivy"] | Tantivy | None = None,
 ) -> Rag:
-    """Opens the store in a folder, which the first write creates, or with `":memory:"` a passing one.
+    """Opens a folder, which the first write creates; `":memory:"`; or a Qdrant or PostgreSQL address.
 
     With no embedder, a collection uses the local model that it records, and a new one the default.
-    `credentials` and `lexical` are for remote back ends; neither of these stores takes them.
+    `credentials` serves a remote store, and a hosted embedder that has no resolver of its own.
     """
-    if credentials is not None or lexical is not None:
-        raise InvalidInputError("a folder or ':memory:' takes neither `credentials` nor `lexical`")
     if embedder is not None and not hasattr(embedder, "embed"):
         raise InvalidInputError(f"embedder must be an object such as OnnxEmbedder(...), not {show(embedder)}")
-    return Rag(_store(target), _local_model if embedder is None else embedder, options)
+    if credentials is not None and (bind := getattr(embedder, "with_default_credentials", None)):
+        embedder = bind(credentials)
+    store = open_store(target, credentials, lexical)
+    return Rag(store, _local_model if embedder is None else embedder, options)
 
 
-def _store(target: object) -> KnowledgeStore:
-    if target == ":memory:":
-        return MemoryStore()
+def open_store(target: object, credentials: CredentialResolver | None, lexical: object) -> KnowledgeStore:
+    if credentials is not None and not hasattr(credentials, "resolve"):  # it may be a secret: do not quote it
+        raise InvalidInputError("credentials must be a resolver, such as EnvironmentCredentials()")
+    if not (lexical in (None, "tantivy") or isinstance(lexical, Tantivy)):
+        raise InvalidInputError(f'lexical must be "tantivy" or Tantivy(...), not {show(lexical)}')
+    folder = folder_of(target)
+    store: KnowledgeStore
+    if folder:
+        store = EmbeddedStore(folder)
+    else:
+        store = MemoryStore() if target == ":memory:" else _remote_store(str(target), credentials)
+    if lexical is None:
+        return store
+
+    from ragward.stores.tantivy import TantivyStore
+
+    settings = lexical if isinstance(lexical, Tantivy) else Tantivy()
+    index = settings.folder or (folder and folder / "tantivy")
+    if not index and target != ":memory:":
+        raise InvalidInputError(
+            "in front of a remote store, tantivy needs a place for its copy of the terms; "
+            "give lexical=Tantivy(folder=...), or on the command line the setting tantivy_folder"
+        )
+    return TantivyStore(store, index, phrases=settings.phrases, language=settings.language)
+
+
+def folder_of(target: object) -> Path | None:
+    """The folder of an embedded store; None for any other."""
+    if isinstance(target, str) and (target == ":memory:" or _URL.match(target)):
+        return None
     path = check_name("the store's path", os.fspath(target) if isinstance(target, os.PathLike) else target)
-    if url := re.match(r"\s*([a-zA-Z][\w+.:-]+)://", path):  # the rest may hold a password
-        raise InvalidInputError(f"there is no store for {url[1]}:// addresses; give a folder or ':memory:'")
-    return EmbeddedStore(Path(os.path.expanduser(path)).absolute())  # noqa: PTH111 (no error without a home)
+    return Path(os.path.expanduser(path)).absolute()  # noqa: PTH111 (no error without a home)
+
+
+def _remote_store(url: str, credentials: CredentialResolver | None) -> KnowledgeStore:
+    scheme = url.partition("://")[0]  # the rest may hold a password
+    if scheme in ("qdrant+https", "qdrant+http"):
+        from ragward.stores.qdrant import QdrantStore
+
+        return QdrantStore.from_url(url, credentials)
+    if scheme in ("postgresql", "postgres"):
+        from ragward.stores.postgres import PostgresStore
+
+        return PostgresStore.from_url(url, credentials)
+    raise InvalidInputError(
+        f"there is no store for {scheme}:// addresses; "
+        "give a folder, ':memory:', qdrant+https://... or postgresql://..."
+    )
 
 
 def _local_model(recipe: dict[str, str] | None) -> Embedder:

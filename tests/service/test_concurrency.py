@@ -8,7 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import ragward as rw
-from ragward.service.rag import store_of
 from tests.service.support import ALL, MODES, Scripted, content, doc, found, hits, stored
 
 PATIENCE = 60
@@ -89,13 +88,13 @@ def test_a_change_made_during_embedding_is_not_undone(connect, meanwhile):
 def test_access_stated_for_one_text_does_not_land_on_another_writers(connect, monkeypatch):
     rag, other = connect(), connect()
     rag.index("kb", [doc("a", "harmless", ["ann"])])
-    update = store_of(rag).update
+    update = rag._store.update
 
     def overtaken(request):
         other.index("kb", [doc("a", "secret", ["boss"])])
         return update(request)
 
-    monkeypatch.setattr(store_of(rag), "update", overtaken)
+    monkeypatch.setattr(rag._store, "update", overtaken)
     rag.index("kb", [doc("a", "harmless", ALL)])
     assert (content(rag, "a"), content(rag, "a", ["boss"])) == (None, "secret")
 

@@ -13,7 +13,7 @@ from ragward.model.errors import InvalidInputError
 
 Scalar = str | int | float | bool
 
-Store = Annotated[str | None, Option("--store", metavar="FOLDER", help="The store. Default: ./.ragward")]
+Store = Annotated[str | None, Option("--store", metavar="FOLDER_OR_URL", help="Default: ./.ragward")]
 Collection = Annotated[str | None, Option("--collection", metavar="NAME", help="Default: default")]
 Tenant = Annotated[str | None, Option("--tenant", metavar="NAME", help="Default: default")]
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]

@@ -9,28 +9,30 @@ from pathlib import Path
 from typing import Any
 
 from ragward.cli.settings import Settings
+from ragward.credentials import CredentialResolver, EnvironmentCredentials, VaultCredentials
 from ragward.embedders.onnx import OnnxEmbedder
 from ragward.embedders.onnx_files import locate
 from ragward.embedders.protocol import Embedder
-from ragward.factory import connect
+from ragward.factory import folder_of, open_store
 from ragward.model.checks import show
 from ragward.model.context import CancellationToken, context, current_context
 from ragward.model.errors import CollectionNotFoundError, InvalidInputError
-from ragward.service.rag import Rag, store_of
+from ragward.service.rag import Rag
 from ragward.stores.embedded.format import CATALOG_FILE
 from ragward.stores.protocol import KnowledgeStore, Scope
+from ragward.stores.tantivy import Tantivy
 
 
 @dataclass(frozen=True)
 class Session:
     settings: Settings
-    folder: Path
+    folder: Path | None  # of an embedded store
     store: KnowledgeStore
     rag: Rag
 
     @property
     def has_store(self) -> bool:
-        return (self.folder / CATALOG_FILE).exists()
+        return self.folder is None or (self.folder / CATALOG_FILE).exists()
 
     def require_store(self) -> None:
         if not self.has_store:
@@ -57,10 +59,22 @@ def open_session(settings: Settings) -> Iterator[Session]:
     """Creates nothing: only a write does."""
     if settings.store == ":memory:":
         raise InvalidInputError("a store in memory would be lost when the command ends; name a folder")
-    folder = Path(os.path.expanduser(settings.store)).absolute()  # noqa: PTH111 (no error without a home)
-    store = store_of(connect(settings.store))
-    with rag_over(store, settings) as rag, context(tenant=settings.tenant):
-        yield Session(settings, folder, store, rag)
+    phrases = settings.lexical == "tantivy+phrases"
+    lexical = Tantivy(folder=settings.tantivy_folder, phrases=phrases) if settings.lexical else None
+    store = open_store(settings.store, credentials_of(settings), lexical)
+    with rag_over(store, settings) as rag, context(settings.tenant, settings.region, settings.environment):
+        yield Session(settings, folder_of(settings.store), store, rag)
+
+
+def credentials_of(settings: Settings) -> CredentialResolver:
+    """Vault if it is named, else the environment. Vault's token is never a setting, which a file could hold."""
+    if settings.vault_url is None:
+        return EnvironmentCredentials()
+    if not (token := os.environ.get("RAGWARD_VAULT_TOKEN")):
+        raise InvalidInputError("vault_url is set, so the variable RAGWARD_VAULT_TOKEN must hold a token")
+    return VaultCredentials(
+        settings.vault_url, token=token, mount=settings.vault_mount, prefix=settings.vault_prefix
+    )
 
 
 @contextmanager

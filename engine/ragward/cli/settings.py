@@ -26,10 +26,12 @@ MODEL_SETTINGS = {
 _OPTIONS = {option.name: option.type for option in fields(Options)}
 _TYPES = {
     **dict.fromkeys(["store", "collection", "tenant", "encoding", *MODEL_SETTINGS], str),
+    **dict.fromkeys(["region", "environment", "vault_url", "vault_mount", "vault_prefix"], str),
+    **dict.fromkeys(["lexical", "tantivy_folder"], str),
     "max_tokens": int,
     **_OPTIONS,
 }
-_CHOICES = {"pooling": ("mean", "cls"), "device": ("cpu", "cuda")}
+_CHOICES = {"pooling": ("mean", "cls"), "device": ("cpu", "cuda"), "lexical": ("tantivy", "tantivy+phrases")}
 _MAY_BE_BLANK = {"query_prefix", "document_prefix", *_OPTIONS}
 
 
@@ -38,6 +40,13 @@ class Settings:
     store: str = ".ragward"
     collection: str = "default"
     tenant: str = "default"
+    region: str | None = None
+    environment: str | None = None
+    vault_url: str | None = None
+    vault_mount: str = "secret"
+    vault_prefix: str = "ragward"
+    lexical: str | None = None
+    tantivy_folder: str | None = None
     encoding: str = "utf-8"
     model: dict[str, Any] = field(default_factory=dict)  # only the arguments that were given
     options: Options = field(default_factory=Options)
@@ -57,6 +66,8 @@ def load(store: str | None, collection: str | None, tenant: str | None, **others
             values[name] = _checked(name, int(text) if is_number else text, variable)
         elif name in in_file:
             values[name] = _checked(name, in_file[name], f"{name} in {FILE}")
+    if "://" in values.get("store", "") and "tenant" not in values:
+        raise InvalidInputError("a remote store is shared, so it has no default tenant; give --tenant")
     model = {argument: values.pop(name) for name, argument in MODEL_SETTINGS.items() if name in values}
     options = Options(**{name: values.pop(name) for name in _OPTIONS if name in values})
     return Settings(**values, model=model, options=options)

@@ -25,7 +25,7 @@ def sync(session: Session, paths: list[str], given: Given, prune: bool) -> tuple
     if given.principals is not None:
         check_principals(given.principals, settings.options.max_principals)
     check_metadata(given.metadata or {}, settings.options.max_metadata_characters)
-    listing = list_files(paths, resolve(session.folder))
+    listing = list_files(paths, session.folder and resolve(session.folder))
     if not (listing.files or listing.failures or (prune and session.store.collection(settings.collection))):
         raise InvalidInputError(f"there is no file of {KINDS} in {', '.join(paths)}")
     if listing.others:

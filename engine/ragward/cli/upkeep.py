@@ -31,7 +31,7 @@ def info(
     with open_session(settings) as session:
         names = sorted({*session.rag.collections(), settings.collection})
         collections = [found for name in names if (found := session.store.collection(name))]
-        folder, exists = str(session.folder), session.has_store
+        folder, exists = str(session.folder or settings.store), session.has_store
     runtimes = packages_distributions().get("onnxruntime", [])  # onnxruntime-gpu may stand in for it
     versions = {name: version(name) for name in (*_PACKAGES, *runtimes)} | {
         "python": platform.python_version()

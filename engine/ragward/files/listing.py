@@ -29,7 +29,7 @@ def resolve(path: str | os.PathLike[str]) -> Path:
     return Path(os.path.realpath(os.path.expanduser(path)))  # noqa: PTH111 (no error without a home)
 
 
-def list_files(paths: Iterable[str], store: Path) -> Listing:
+def list_files(paths: Iterable[str], store: Path | None) -> Listing:
     """In the order of the paths, then by name. Raises if a path is not there."""
     listing = Listing()
     for path in paths:
@@ -58,7 +58,7 @@ def is_gone(path: Path) -> bool:
         return error.errno in _LEADS_NOWHERE
 
 
-def _walk(listing: Listing, root: Path, store: Path) -> None:
+def _walk(listing: Listing, root: Path, store: Path | None) -> None:
     visited = {root, *root.parents, store}  # a link upwards is a loop too
     pending = [(root, root)]  # each folder as it was met, and resolved
     while pending:

@@ -45,6 +45,8 @@ class Rag:
     def __init__(
         self, store: KnowledgeStore, embedder: Embedder | EmbedderLoader, options: Options | None = None
     ) -> None:
+        if not hasattr(store, "ensure_collection"):
+            raise InvalidInputError("store must be a KnowledgeStore; `connect` opens a folder or an address")
         if not isinstance(options, Options | None):
             raise InvalidInputError(f"options must be an Options, not {type(options).__name__}")
         self.options = options or Options()
@@ -256,20 +258,6 @@ class Rag:
         scope, embedder = Scope(context, settings, _cancellation()), embedders.of(settings)
         collect = on_error == "collect"
         return scope, Indexer(self._store, scope, embedder, self.options, collect=collect, progress=progress)
-
-
-def store_of(rag: Rag) -> KnowledgeStore:
-    """For the faces in this package. It is no part of the public interface."""
-    return rag._store
-
-
-@contextmanager
-def _nothing_done() -> Iterator[None]:
-    try:
-        yield
-    except RagError as error:
-        error.report = IndexReport()
-        raise
 
 
 def _cancellation() -> CancellationToken:
