@@ -17,7 +17,6 @@ from ragward.stores.memory import MemoryStore
 from ragward.stores.protocol import KnowledgeStore
 from ragward.stores.tantivy import Tantivy
 
-
 _URL = re.compile(r"\s*([a-zA-Z][\w+.:-]+)://")
 
 

@@ -67,7 +67,7 @@ def open_session(settings: Settings) -> Iterator[Session]:
 
 
 def credentials_of(settings: Settings) -> CredentialResolver:
-    """Vault if it is named, else the environment. Vault's token is never a setting, which a file could hold."""
+    """Vault if it is named, else the environment. Its token is no setting, so that no file holds it."""
     if settings.vault_url is None:
         return EnvironmentCredentials()
     if not (token := os.environ.get("RAGWARD_VAULT_TOKEN")):

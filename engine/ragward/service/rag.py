@@ -260,6 +260,15 @@ class Rag:
         return scope, Indexer(self._store, scope, embedder, self.options, collect=collect, progress=progress)
 
 
+@contextmanager
+def _nothing_done() -> Iterator[None]:
+    try:
+        yield
+    except RagError as error:
+        error.report = IndexReport()
+        raise
+
+
 def _cancellation() -> CancellationToken:
     return ambient_cancellation.get() or _NEVER_CANCELLED
 
