@@ -46,7 +46,7 @@ class VaultCredentials:
         self._verify = True if ca_file is None else os.fspath(ca_file)
         self._sessions: dict[int, Any] = {}  # by process: a child must not share its parent's sockets
         with needs_extra("vault"):
-            import hvac  # noqa: F401
+            import hvac  # type: ignore[import-untyped]  # noqa: F401
 
     def __repr__(self) -> str:
         return f"VaultCredentials({self._url!r}, mount={self._mount!r}, prefix={self._prefix!r})"
@@ -94,8 +94,8 @@ class VaultCredentials:
     def _engine(self) -> Any:
         """Built from hvac's parts, since `hvac.Client` fills what it is not given from the environment."""
         import requests
-        from hvac.adapters import JSONAdapter
-        from hvac.api.secrets_engines import KvV2
+        from hvac.adapters import JSONAdapter  # type: ignore[import-untyped]
+        from hvac.api.secrets_engines import KvV2  # type: ignore[import-untyped]
 
         if (session := self._sessions.get(os.getpid())) is None:
             session = requests.Session()

@@ -25,6 +25,7 @@ class CheckedEmbedder:
         self.dimensions = dimensions
         self.max_tokens = _declared_limit(embedder, "max_tokens")
         self.max_batch_size = _declared_limit(embedder, "max_batch_size")
+        self.max_concurrency = _declared_limit(embedder, "max_concurrency") or 1
         if self.max_tokens and not hasattr(embedder, "count_tokens"):
             raise InvalidInputError("an embedder with max_tokens must also have count_tokens(texts, purpose)")
 

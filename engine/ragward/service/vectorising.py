@@ -1,10 +1,12 @@
 """Finds a vector for every chunk of a batch, embedding only the texts that have none yet."""
 
 from collections.abc import Callable, Iterator
+from contextlib import closing
 
 import numpy as np
 import pyarrow as pa
 
+from ragward.embedders.overlapping import overlapped
 from ragward.kernels.arrays import Matrix, MatrixOut, Table
 from ragward.model.identity import key_of
 from ragward.stores.protocol import KnowledgeStore, ReusesVectors, Scope, VectorsRequest
@@ -30,8 +32,15 @@ class Vectoriser:
         scope: Scope,
         embed: Callable[[list[str], MatrixOut], int],
         batch_size: int,
+        concurrency: int = 1,
     ) -> Iterator[int]:
         """After each call of the embedder, yields how many of the first rows are done."""
+
+        def embed_batch(texts: list[str]) -> tuple[Matrix, int]:
+            scope.cancellation.check()
+            unit = np.empty((len(texts), self.vectors.shape[1]), np.float32)
+            return unit, embed(texts, unit) if texts else 0
+
         first_row_of: dict[bytes, int] = {}
         for start in range(0, len(self._chunks), _ROWS_AT_A_TIME):
             stop = min(start + _ROWS_AT_A_TIME, len(self._chunks))
@@ -48,19 +57,19 @@ class Vectoriser:
             self.embedded[start:stop] = is_new
 
             new = rows[is_new]
-            scratch = np.empty((min(batch_size, len(new)), self.vectors.shape[1]), np.float32)
+            firsts = range(0, len(new) or 1, batch_size)
+            batches = [[texts[row] for row in (new[at : at + batch_size] - start).tolist()] for at in firsts]
             copied = 0
-            for at in range(0, len(new) or 1, batch_size):
-                scope.cancellation.check()
-                if len(chosen := new[at : at + batch_size]):
-                    unit = scratch[: len(chosen)]
-                    if embed([texts[row] for row in (chosen - start).tolist()], unit):
+            with closing(overlapped(embed_batch, batches, concurrency)) as answers:
+                for at, (unit, unusable) in zip(firsts, answers, strict=True):
+                    chosen = new[at : at + batch_size]
+                    self.vectors[chosen] = unit
+                    if unusable:
                         self.unusable[chosen] = ~unit.any(axis=1)
                         self.any_unusable = True
-                    self.vectors[chosen] = unit
-                done = int(new[at + batch_size]) if at + batch_size < len(new) else stop
-                if copied < len(repeats) and repeats[copied] < done:
-                    ready = slice(copied, copied := int(np.searchsorted(repeats, done)))
-                    self.vectors[repeats[ready]] = self.vectors[origins[ready]]
-                    self.unusable[repeats[ready]] = self.unusable[origins[ready]]
-                yield done
+                    done = int(new[at + batch_size]) if at + batch_size < len(new) else stop
+                    if copied < len(repeats) and repeats[copied] < done:
+                        ready = slice(copied, copied := int(np.searchsorted(repeats, done)))
+                        self.vectors[repeats[ready]] = self.vectors[origins[ready]]
+                        self.unusable[repeats[ready]] = self.unusable[origins[ready]]
+                    yield done
