@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from ragward.stores.qdrant import QdrantStore, connection
@@ -8,7 +10,8 @@ from tests.qdrant.support import Site
 
 @pytest.fixture(scope="package")
 def front():
-    with qdrant_front() as front:
+    # Each index of each collection syncs files, which on a disk is most of the time.
+    with qdrant_front(under="/dev/shm" if os.access("/dev/shm", os.W_OK) else None) as front:
         yield front
 
 

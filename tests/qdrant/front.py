@@ -183,8 +183,12 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def qdrant_front(keys=(KEY,), max_request_bytes=32 * 2**20):
-    with tempfile.TemporaryDirectory() as folder, ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
+def qdrant_front(keys=(KEY,), max_request_bytes=32 * 2**20, under=None):
+    """The data is in a temporary folder `under` another."""
+    with (
+        tempfile.TemporaryDirectory(dir=under) as folder,
+        ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server,
+    ):
         server.front = front = Front(Path(folder), keys, max_request_bytes)
         server.sockets = set()
         front.url = f"qdrant+http://127.0.0.1:{server.server_port}"

@@ -1,9 +1,14 @@
+import json
 from contextlib import contextmanager
 from uuid import uuid4
+
+from qdrant_client import QdrantClient
+from qdrant_client.http.exceptions import UnexpectedResponse
 
 import ragward as rw
 from ragward.testing import FakeEmbedder
 from tests.qdrant.edge import Refusal
+from tests.qdrant.front import KEY
 
 OPTIONS = rw.Options(max_chunk_characters=40, chunk_overlap_characters=0)
 MODES = ("vector", "lexical", "hybrid")
@@ -39,20 +44,21 @@ class Site:
 
     def view(self):
         """What each role finds."""
-        return {role: self.texts(role) for role in ROLES}
+        return {
+            role: sorted(hit.text for hit in self.hits(role, mode="vector", exact=True)) for role in ROLES
+        }
 
     def state(self):
         return self.view(), self.documents()
 
+    def on_the_server(self):
+        """The collection itself, past the store and the front's hooks."""
+        return self.front.collections[self.store._catalog.qdrant_name(self.name)]
+
     def points(self):
-        """The payloads of all the tenant's points, read past the store."""
+        """The payloads of all the tenant's points."""
         mine = {"must": [{"key": "tenant", "match": {"value": self.tenant}}]}
-        return [
-            point["payload"]
-            for collection in self.front.collections.values()
-            if "tenant" in collection.indexes
-            for point in collection.scroll(10**6, True, False, mine)["points"]
-        ]
+        return [point["payload"] for point in self.on_the_server().scroll(10**4, True, False, mine)["points"]]
 
     def is_tidy(self):
         """Whether every point is a settled head, or belongs to the write that a head names."""
@@ -64,9 +70,25 @@ class Site:
         )
 
 
+def direct_client(front):
+    """Qdrant's client with the front in the place of HTTP, for tests that make thousands of requests."""
+
+    def request(*, type_, method, url, path_params=None, content="{}", **_):
+        path = url.format(**path_params or {}).split("/")[1:] if url != "/" else []
+        try:
+            result = front.handle(method, path, json.loads(content), KEY, wait=True)
+        except Refusal as refusal:
+            raise UnexpectedResponse(refusal.status, "", str(refusal).encode(), {}) from refusal
+        return type_.model_validate({"result": result} if path else result)
+
+    client = QdrantClient(front.url.removeprefix("qdrant+"), check_compatibility=False, cloud_inference=True)
+    client.http.client.request = request
+    return client
+
+
 @contextmanager
 def at_step(front, number, action):
-    """Runs `action` just before the server's step of this number. Yields a list that then holds its result."""
+    """Runs `action` just before the server's step of this number. Yields a list, empty unless it ran."""
     done, steps = [], iter(range(number))
 
     def before(step):

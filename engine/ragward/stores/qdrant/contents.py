@@ -14,7 +14,7 @@ from ragward.model.errors import CorruptStoreError, StoreError
 from ragward.stores.qdrant.layout import CHUNK, DENSE, PIECE, SPARSE, Head, Payload, Write, access_fields
 from ragward.stores.qdrant.part import Part, dense_vector
 from ragward.stores.qdrant.sparse import chunk_vectors
-from ragward.stores.records import Batch
+from ragward.stores.records import Batch, Tombstone
 from ragward.text.analyzer import Analyzer
 from ragward.text.column import buffers, from_strings, slices
 
@@ -89,8 +89,8 @@ def read_content(part: Part, head: Head, *conditions: models.Condition) -> tuple
     raise _restless(head)
 
 
-def read_batches(part: Part, heads: list[Head]) -> Iterator[Batch]:
-    """These documents, each whole. One that is replaced meanwhile comes in its newer version."""
+def read_batches(part: Part, heads: list[Head]) -> Iterator[Batch | list[Tombstone]]:
+    """These documents, each whole. One that changes meanwhile comes as it is then."""
     if batch := _batch(part, heads):
         yield batch
         return
@@ -100,6 +100,8 @@ def read_batches(part: Part, heads: list[Head]) -> Iterator[Batch]:
                 yield batch
                 break
             if not (head := _newer(part, head)).write:
+                if head.tombstone:
+                    yield [head.tombstone]
                 break
         else:
             raise _restless(head)

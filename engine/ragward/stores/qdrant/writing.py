@@ -203,7 +203,7 @@ def _swap(part: Part, proposals: Iterable[Head]) -> None:
 
 def _incomplete(part: Part, heads: list[Head]) -> list[Head]:
     expected = sum(head.write.chunks + head.write.pieces for head in heads if head.write)
-    if not expected or part.count(among("write", _write_names(heads))) == expected:
+    if not expected or part.count(among("write", _write_names(heads))) >= expected:
         return []
     half = len(heads) // 2
     return _incomplete(part, heads[:half]) + _incomplete(part, heads[half:]) if half else heads
