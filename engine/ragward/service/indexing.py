@@ -21,7 +21,7 @@ from ragward.model.results import IndexFailure, IndexProgress, IndexReport
 from ragward.service.embedding import UNUSABLE_VECTOR, CheckedEmbedder
 from ragward.service.intake import Group, gather
 from ragward.service.vectorising import Vectoriser
-from ragward.stores.ordering import AccessChange, Outcome, resolve_write
+from ragward.stores.ordering import Outcome, change_to, resolve_write
 from ragward.stores.protocol import KnowledgeStore, LookupRequest, ReplaceRequest, Scope, UpdateRequest
 from ragward.stores.records import Batch, Entry, Record
 from ragward.text import fitting
@@ -51,7 +51,7 @@ class Indexer:
         self._store, self._scope, self._embedder, self._options = store, scope, embedder, options
         self._collect, self._progress = collect, progress
         self._cut = options.max_chunk_characters, options.chunk_overlap_characters
-        self._chunking = f"{self._cut[0]}/{self._cut[1]}/{embedder.max_tokens or 0}"
+        self.chunking = f"{self._cut[0]}/{self._cut[1]}/{embedder.max_tokens or 0}"
         self._counts = Counter[str]()
         self._failures: list[IndexFailure] = []
         self._settled = 0  # documents
@@ -96,7 +96,7 @@ class Indexer:
         digests = [sha256(text[a:b]).hexdigest()[: 2 * KEY_BYTES] for a, b in pairwise(offsets.tolist())]
         titles = list({title for _, _, title, _, _, _ in group.drafts})
         headings = fitting.headings(titles, self._embedder.max_tokens, self._count)
-        heading_of, chunking, entries = dict(zip(titles, headings, strict=True)), self._chunking, []
+        heading_of, chunking, entries = dict(zip(titles, headings, strict=True)), self.chunking, []
         for draft, digest, access in zip(group.drafts, digests, group.accesses, strict=True):
             id, version, title, source, pages, sequence = draft
             version = version or default_version(digest, title)
@@ -125,7 +125,7 @@ class Indexer:
                     break
             elif outcome.new_access and outcome.entry:
                 only_for = outcome.entry.record if entry.access.sequence is None else None
-                changes.append(AccessChange(entry.key, *entry.access, only_for))
+                changes.append(change_to(entry, only_for))
                 stale_content.append(outcome.stale)
             else:
                 settled.append(outcome)

@@ -1,7 +1,7 @@
 """Validates documents, from objects or from Arrow, and gathers them into bounded groups."""
 
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields
 from itertools import pairwise
 from operator import attrgetter
@@ -23,6 +23,7 @@ from ragward.model.errors import InvalidInputError
 from ragward.model.options import Options
 from ragward.model.results import IndexFailure
 from ragward.service.arrow_input import Utf8, arrow_rows
+from ragward.stores.ordering import KeepsBoth, KeepsMetadata, KeepsPrincipals
 from ragward.text.cleaning import cleaned_offsets
 
 MAX_PAGES = 100_000
@@ -37,6 +38,21 @@ _FIELDS = [each.name for each in fields(Document)]
 _values_of = attrgetter(*_FIELDS)
 
 Draft = tuple[str, str | None, str, str, tuple[int, ...] | None, int | None]
+
+
+class PrincipalsIfNew(list[str]):
+    """Principals that apply only if the store, as it commits, does not hold the document. Not public."""
+
+
+class MetadataIfNew(dict[str, Any]):
+    """Likewise for metadata."""
+
+
+_KEEPING: dict[tuple[type, type], type[Access]] = {
+    (PrincipalsIfNew, dict): KeepsPrincipals,
+    (list, MetadataIfNew): KeepsMetadata,
+    (PrincipalsIfNew, MetadataIfNew): KeepsBoth,
+}
 
 
 @dataclass
@@ -86,6 +102,12 @@ def gather(documents: object, options: Options, stop_at_failure: bool) -> Iterat
     yield group
 
 
+def checker(options: Options) -> Callable[[Document], tuple[Draft, object, Access]]:
+    """Validates one document at a time, as `gather` does."""
+    check = _Checker(options).check
+    return lambda document: check(_values_of(document))
+
+
 def _rows(documents: Any) -> Iterator[Any]:
     """Each document's fields in order, or the error that stands in their place."""
     if hasattr(documents, "__arrow_c_stream__"):
@@ -131,7 +153,7 @@ class _Checker:
         encoded = self._content(content)
         access = self._access(principals, metadata)
         if access_sequence is not None:
-            access = Access(*access[:2], check_sequence("access_sequence", access_sequence))
+            access = type(access)(*access[:2], check_sequence("access_sequence", access_sequence))
         if version is not None:
             check_name("version", version)
         if pages is not None:
@@ -154,7 +176,7 @@ class _Checker:
             f"content is over the limit of {limit:,} bytes; split it, or raise max_document_bytes"
         )
 
-    def _access(self, principals: object, metadata: object) -> Access:
+    def _access(self, principals: Any, metadata: Any) -> Access:
         """Many documents state the same access, so each distinct statement is checked once."""
         statement = None
         if type(principals) is list and type(metadata) is dict:
@@ -167,6 +189,8 @@ class _Checker:
                     self._accesses.clear()
             except TypeError:  # a list among the values
                 statement = None
+        elif type(principals) is PrincipalsIfNew or type(metadata) is MetadataIfNew:
+            return _KEEPING[type(principals), type(metadata)](*self._access(list(principals), dict(metadata)))
         if isinstance(metadata, InvalidInputError):
             raise metadata
         access = Access(

@@ -260,6 +260,14 @@ class Rag:
         return scope, Indexer(self._store, scope, embedder, self.options, collect=collect, progress=progress)
 
 
+def destination(rag: Rag, collection: str) -> tuple[KnowledgeStore, Scope, str]:
+    """For our own indexers: the store, the scope, and the `chunking` that `index` would record."""
+    context = rag._context()
+    language = rag._scope(context, collection).collection.language
+    scope, indexer = rag._indexer(context, collection, language, rag._embedders, "raise", None)
+    return rag._store, scope, indexer.chunking
+
+
 @contextmanager
 def _nothing_done() -> Iterator[None]:
     try:

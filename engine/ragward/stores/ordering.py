@@ -8,6 +8,22 @@ from ragward.stores.records import Entry, Record, Tombstone
 Stored = Entry | Tombstone | None
 
 
+class KeepsPrincipals(Access):
+    """Stated access whose principals are only for a new document: a stored one keeps its own."""
+
+    __slots__ = ()
+
+
+class KeepsMetadata(Access):
+    """Likewise for the metadata."""
+
+    __slots__ = ()
+
+
+class KeepsBoth(KeepsPrincipals, KeepsMetadata):
+    __slots__ = ()
+
+
 class AccessChange(NamedTuple):
     """New principals, new metadata or both; None keeps what is stored."""
 
@@ -38,6 +54,8 @@ def resolve_write(stored: Stored, stated: Entry) -> Outcome:
         old_access = Access((NOBODY,), "{}", stored.access_sequence)
     else:
         old_sequence, old_record, old_access = stored.record.sequence, stored.record, stored.access
+        if type(access) is not Access:
+            access = _applied(change_to(stated), old_access)
 
     stale_content = _is_below(record.sequence, old_sequence)
     if stale_content and old_record is not None:
@@ -58,9 +76,15 @@ def resolve_change(stored: Stored, change: AccessChange) -> Outcome:
         return Outcome(None)
     if change.only_for not in (None, stored.record):
         return Outcome(stored)
-    principals = stored.access.principals if change.principals is None else change.principals
-    metadata = stored.access.metadata if change.metadata is None else change.metadata
-    return resolve_write(stored, stored._replace(access=Access(principals, metadata, change.sequence)))
+    return resolve_write(stored, stored._replace(access=_applied(change, stored.access)))
+
+
+def change_to(stated: Entry, only_for: Record | None = None) -> AccessChange:
+    """What a stated entry asks of the access of a stored document."""
+    key, _, access = stated
+    principals = None if isinstance(access, KeepsPrincipals) else access.principals
+    metadata = None if isinstance(access, KeepsMetadata) else access.metadata
+    return AccessChange(key, principals, metadata, access.sequence, only_for)
 
 
 def resolve_deletion(stored: Stored, deletion: Tombstone) -> tuple[bool, Tombstone | None]:
@@ -76,6 +100,12 @@ def resolve_deletion(stored: Stored, deletion: Tombstone) -> tuple[bool, Tombsto
     if access_sequence is not None and not _is_below(access_sequence, deletion.access_sequence):
         deletion = deletion._replace(access_sequence=access_sequence)
     return isinstance(stored, Entry), None if deletion.sequence is None or deletion == stored else deletion
+
+
+def _applied(change: AccessChange, stored: Access) -> Access:
+    principals = stored.principals if change.principals is None else change.principals
+    metadata = stored.metadata if change.metadata is None else change.metadata
+    return Access(principals, metadata, change.sequence)
 
 
 def _is_below(number: int | None, stored: int | None) -> bool:
