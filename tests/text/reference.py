@@ -141,7 +141,26 @@ def term(word, language="english"):
     word = unicodedata.normalize("NFKD", word).casefold()
     word = word.translate(str.maketrans("łøđðħŧı", "loddhti"))
     word = word.replace("æ", "ae").replace("œ", "oe").replace("þ", "th")
-    word = unicodedata.normalize("NFC", re.sub("([a-z])[\u0300-\u036f]+", r"\1", word))
+    word = re.sub("([a-zα-ω])[\u0300-\u036f]+", r"\1", word.replace("ی", "ي").replace("ک", "ك"))
+    word = "".join(
+        mark
+        for before, mark in zip(" " + word, word, strict=False)
+        if not (
+            (mark == "\u0301" and before in "аеиоуыэюя")
+            or (mark == "\u0308" and before == "е")
+            or (mark == "\u0654" and before not in "\u0648\u064a\u06c1\u06d2\u06d5")
+            or re.match("[\u0591-\u05c7\u0640\u064b-\u0653\u0655\u0670]", mark)
+        )
+    )
+    word = unicodedata.normalize("NFC", word)
+    for letters, *languages in (
+        ("а-џ", "russian", "serbian"),
+        ("α-ω", "greek"),
+        ("ء-ي", "arabic", "persian"),
+    ):
+        if language not in languages and (first := re.search(f"[{letters}]", word)):
+            head, tail = word[: first.start()], word[first.start() :]
+            word = head + (Stemmer.Stemmer(languages[0]).stemWord(tail) or tail)
     stem = Stemmer.Stemmer(language).stemWord(re.sub("[-_]", "", word))
     return int.from_bytes(xxhash.xxh64_digest(stem.encode()), signed=True)
 

@@ -34,6 +34,16 @@ def test_stored_terms_never_change():
         ("strasse", "Straße"),
         ("lodz oresund dong", "Łódź, Øresund, Đồng"),
         ("cafe", "cafe\u0301"),
+        ("zazolc", "ZAŻÓŁĆ"),
+        ("istanbul isik", "İSTANBUL ışık"),
+        ("книга елка замок", "Книгами, Ёлки, за\u0301мок"),
+        ("ΟΔΟΣ ανθρωπος", "οδός ανθρώπων"),
+        ("كتاب احمد", "الكِتَـــاب أحمد"),
+        ("كتاب فارسي", "کتاب فارسی"),
+        ("שלום", "שָׁלוֹם"),
+        ("किताब", "यह किताब है।"),
+        ("தமிழ்", "இது தமிழ் நூல்"),
+        ("servers сервер", "Server и серверы"),
         ("finance", "ﬁn\xadance"),
         ("xk", "ＸＫ"),
         ("ガス", "ｶﾞｽ"),
@@ -53,7 +63,17 @@ def test_a_text_holds_all_terms_of_another_spelling(query, text):
 
 
 @pytest.mark.parametrize(
-    ("one", "other"), [("天气", "出差需要提交发票"), ("й", "и"), ("が", "か"), ("3.14", "314")]
+    ("one", "other"),
+    [
+        ("天气", "出差需要提交发票"),
+        ("й", "и"),
+        ("ї", "і"),
+        ("ѓ", "г"),
+        ("が", "か"),
+        ("दिन", "दान"),
+        ("क", "किताब"),
+        ("3.14", "314"),
+    ],
 )
 def test_other_words_share_no_term(one, other):
     assert terms(one).isdisjoint(terms(other))
@@ -71,6 +91,12 @@ def test_the_language_selects_the_stemmer():
     assert terms("Häuser") != terms("Haus")
     with pytest.raises(InvalidInputError, match="english"):
         Analyzer("klingon")
+
+
+@pytest.mark.parametrize("language", ["english", "russian", "serbian", "greek", "arabic", "hindi"])
+def test_each_script_is_stemmed_once_whatever_the_language(language):
+    text = "Running книгами Ёлки ѓавол ανθρώπων والكتابات مسؤول किताबें wi-fi_сети"
+    assert terms(text, language) == set(reference.terms(text, language))
 
 
 def test_frequencies_stop_at_255_but_lengths_do_not():

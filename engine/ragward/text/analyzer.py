@@ -2,6 +2,9 @@
 
 A kernel finds the words. Each distinct one is then folded and stemmed once, and its term is the XXH64
 of the result. Terms are stored, so that mapping must not change.
+
+The collection's language picks the stemmer. Cyrillic, Greek and Arabic words, which a stemmer of another
+script would leave alone, get the stemmer of that script's most used language.
 """
 
 import re
@@ -28,8 +31,18 @@ _REMEMBERED_STEMS = 2**19
 _CACHED_WORDS, _CACHED_WORD_BYTES = 2**16, 64
 
 _INVISIBLE = re.compile("[\u00ad\u034f\u200c\u200d\u2060\ufe00-\ufe0f\U000e0100-\U000e01ef]")
-_LATIN_ACCENTS = re.compile("[\u0300-\u036f](?<=[a-z].)[\u0300-\u036f]*")  # a leading set scans fastest
-_PLAIN_LETTERS = dict(zip("łøđðħŧıæœþ", [*"loddhti", "ae", "oe", "th"], strict=True))  # these don't decompose
+# Marks that writers leave out at will. A leading set scans fastest.
+_ACCENTS = re.compile("[\u0300-\u036f](?<=[a-zα-ω].)[\u0300-\u036f]*")
+_POINTS = re.compile(
+    "[\u0301\u0308\u0591-\u05c7\u0640\u064b-\u0655\u0670]"
+    "(?<!(?<![аеиоуыэюя])\u0301)"  # Cyrillic stress, but not the stroke of ѓ
+    "(?<!(?<!е)\u0308)"  # the dots of ё, but not of ї
+    "(?<![\u0648\u064a\u06c1\u06d2\u06d5]\u0654)"  # hamza on alef alone
+)
+_PLAIN_LETTERS = dict(zip("łøđðħŧıæœþیک", [*"loddhti", "ae", "oe", "th", *"يك"], strict=True))  # no marks
+
+# A script's letters, and the Snowball languages that are written in it, the default first.
+_SCRIPTS = {"а-џ": ("russian", "serbian"), "α-ω": ("greek",), "\u0621-\u064a": ("arabic", "persian")}
 
 
 class Postings(NamedTuple):
@@ -50,6 +63,17 @@ class _Words(NamedTuple):
 class _ThreadStemmer(threading.local):
     def __init__(self, language: str) -> None:
         self.stem = Stemmer.Stemmer(language, 0).stemWords
+        self._others = [
+            (re.compile(f"[{letters}].*"), Stemmer.Stemmer(languages[0], 0).stemWord)
+            for letters, languages in _SCRIPTS.items()
+            if language not in languages
+        ]
+
+    def stem_other_scripts(self, lines: str) -> str:
+        """Stems each word from its first letter of such a script on."""
+        for words, stem in self._others:
+            lines = words.sub(lambda word: stem(word[0]) or word[0], lines)  # noqa: B023 (called at once)
+        return lines
 
 
 class Analyzer:
@@ -130,7 +154,10 @@ class Analyzer:
 
     def _terms(self, lines: bytes) -> Int64s:
         """The term of the word on each line."""
-        folded = lines.lower() if lines.isascii() else _fold(lines.decode()).encode()
+        if lines.isascii():
+            folded = lines.lower()
+        else:
+            folded = self._stemmer.stem_other_scripts(_fold(lines.decode())).encode()
         stems = self._stemmer.stem(folded.translate(None, b"-_").split(b"\n"))
         terms = np.empty(len(stems), np.int64)
         hash_lines(np.frombuffer(b"\n".join(stems), np.uint8), 0, terms)
@@ -144,11 +171,11 @@ def _stem_table(language: str) -> Table:
 
 
 def _fold(text: str) -> str:
-    """Removes differences of case and width, invisible marks, and the accents of Latin letters."""
+    """Removes differences of case and width, invisible marks, accents, and optional vowel points."""
     text = normalise("NFKD", _INVISIBLE.sub("", text)).casefold()
     for letter, plain in _PLAIN_LETTERS.items():
         text = text.replace(letter, plain)
-    return unicodedata.normalize("NFC", _LATIN_ACCENTS.sub("", text))
+    return unicodedata.normalize("NFC", _POINTS.sub("", _ACCENTS.sub("", text)))
 
 
 def _tokenize(data: Bytes, starts: Int64s, stops: Int64s, size: int) -> _Words:
