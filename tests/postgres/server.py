@@ -59,18 +59,34 @@ class Server:
             cursor = [connection.execute(statement) for statement in statements][-1]
             return cursor.fetchall() if cursor.description else None
 
+    @contextmanager
+    def configured(self, **settings):
+        """Server parameters that hold for the connections made inside."""
+        self._reload(*(f"ALTER SYSTEM SET {name} = '{value}'" for name, value in settings.items()))
+        try:
+            yield
+        finally:
+            self._reload("ALTER SYSTEM RESET ALL")
+
+    def _reload(self, *statements):
+        before = self.administer("SELECT pg_conf_load_time()")
+        self.administer(*statements, "SELECT pg_reload_conf()")
+        while self.administer("SELECT pg_conf_load_time()") == before:
+            time.sleep(0.01)
+
 
 @contextmanager
-def postgres_server(*, durable=False, settings=None, files=None):
+def postgres_server(*, durable=False):
     """Starts a server, as `nobody` if we are root, and removes it afterwards.
 
-    `durable` syncs commits to disk, as a benchmark should. `settings` are server parameters, and `files`
-    are put into its data folder by name.
+    `durable` syncs commits to disk, as a benchmark should.
     """
     with tempfile.TemporaryDirectory(prefix="ragward-pg-", dir="/tmp") as name:  # a socket's path is short
         folder, data = Path(name), Path(name, "data")
         account = _account(folder)
-        binaries = _reachable(_installation(), folder) if "user" in account else _installation()
+        binaries = _installation()
+        if "user" in account and not all(each.stat().st_mode & stat.S_IXOTH for each in binaries.parents):
+            raise RuntimeError(f"the user nobody cannot reach {binaries}; install it in a public folder")
         initdb = [
             binaries / "initdb",
             data,
@@ -81,14 +97,9 @@ def postgres_server(*, durable=False, settings=None, files=None):
         ]
         initdb += ["--auth-local=trust", "--auth-host=scram-sha-256"]
         subprocess.run(initdb, stdout=subprocess.DEVNULL, check=True, **account)
-        for file, content in (files or {}).items():
-            (data / file).write_bytes(content)
-            (data / file).chmod(0o600)
-            os.chown(data / file, account.get("user", -1), account.get("group", -1))
-
         server = Server(_free_port(), folder)
         parameters = {"port": server.port, "listen_addresses": "127.0.0.1", "unix_socket_directories": folder}
-        parameters |= {"fsync": "on" if durable else "off", "max_connections": 200, **(settings or {})}
+        parameters |= {"fsync": "on" if durable else "off", "max_connections": 200}
         options = [f"--{parameter}={value}" for parameter, value in parameters.items()]
         with (folder / "log").open("wb") as log:
             process = subprocess.Popen([binaries / "postgres", "-D", data, *options], stderr=log, **account)
@@ -124,18 +135,6 @@ def _installation():
                 if Path(shared, "extension", "vector.control").exists():
                     return binaries
     return None
-
-
-def _reachable(binaries, folder):
-    """The programs, or a copy if they lie where only root may look, as in its home folder."""
-    if all(parent.stat().st_mode & stat.S_IXOTH for parent in binaries.parents):
-        return binaries
-    for name in ("lib", "share"):
-        shutil.copytree(binaries.parent / name, folder / name, symlinks=True)
-    (folder / "bin").mkdir()
-    for name in ("initdb", "postgres"):
-        shutil.copy(binaries / name, folder / "bin")
-    return folder / "bin"
 
 
 def _free_port():

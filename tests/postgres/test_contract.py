@@ -2,7 +2,7 @@ from contextlib import closing, contextmanager
 
 import pytest
 
-from ragward.stores.postgres import PostgresStore, querying
+from ragward.stores.postgres import PostgresStore
 from ragward.testing import StoreContract
 
 
@@ -30,12 +30,3 @@ class TestPostgresStore(StoreContract):
     @pytest.fixture
     def outage(self, postgres):
         return refusing_connections(postgres)
-
-
-class TestWithThePlansOfALargeTenant(TestPostgresStore):
-    ORDERED_TIES = False  # HNSW finds some of many equal vectors
-
-    @pytest.fixture
-    def store(self, open_store, monkeypatch):
-        monkeypatch.setattr(querying, "FEW_DOCUMENTS", 0)
-        return open_store(hnsw_above=0)

@@ -4,6 +4,7 @@ libpq fills in whatever it is not told from the environment, a service file and 
 that decides where a connection goes, how it is protected and who logs in is stated here.
 """
 
+import re
 import ssl
 from collections.abc import Mapping
 
@@ -50,7 +51,7 @@ def parse_address(url: str, *, require_api_key: bool) -> dict[str, str]:
     hosts = given.get("host", "").split(",")
     if not all(hosts) or not given.get("dbname"):
         raise InvalidInputError("the URL must name a host and a database: postgresql://HOST/DATABASE")
-    if "@" in given["dbname"] or not given.get("port", "").replace(",", "0").zfill(1).isdecimal():
+    if "@" in given["dbname"] or not re.fullmatch("[0-9,]*", given.get("port", "")):
         raise InvalidInputError("the PostgreSQL URL is malformed; note that it may not hold a password")
 
     places = [*hosts, *filter(None, given.get("hostaddr", "").split(","))]
@@ -85,6 +86,9 @@ def _parameters(url: str) -> dict[str, str]:
         raise InvalidInputError("a PostgreSQL URL starts with postgresql://")
     try:
         return {name: str(value) for name, value in conninfo_to_dict(check_name("the URL", url)).items()}
-    except (psycopg.ProgrammingError, UnicodeError):
-        pass  # its message may quote a password, so it must not become the context of ours
+    except (psycopg.ProgrammingError, UnicodeError) as error:
+        # Its message may quote a password, so it must not become the context of ours.
+        unknown = None if "@" in url else re.match(r'invalid URI query parameter: "(\w+)"', str(error))
+    if unknown:
+        raise InvalidInputError(f"a PostgreSQL URL may not give {show(unknown[1])}")
     raise InvalidInputError("the PostgreSQL URL is malformed, or has a parameter that is not known")

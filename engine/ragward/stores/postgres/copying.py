@@ -60,12 +60,9 @@ def vector_rows(part: bytes, batch: Batch, graphed: bool) -> Iterator[Bytes]:
     places = _places(part, batch, columns=6)
     for rows in _pieces(len(places), 128 + 4 * dimensions):
         count = rows.stop - rows.start
+        text_keys = [_repeated(part, count), _encoded(batch.text_keys[rows], "=i8")]
         vectors = [_repeated(dimensions.to_bytes(2) + bytes(2), count), _encoded(batch.vectors[rows], ">f4")]
-        fields = [
-            _encoded(batch.text_keys[rows], "=i8"),
-            _repeated(bytes([graphed]), count),
-            np.hstack(vectors),
-        ]
+        fields = [np.hstack(text_keys), _repeated(bytes([graphed]), count), np.hstack(vectors)]
         yield np.hstack([places[rows], *map(_field, fields)]).ravel()
 
 

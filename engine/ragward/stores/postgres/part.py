@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from psycopg import sql
 
 from ragward.kernels.arrays import Matrix
+from ragward.kernels.chunking import CHUNK_COLUMNS
 from ragward.model.access import Access, AnyOf, metadata_terms, required_terms
 from ragward.model.identity import KEY_BYTES, key_of
 from ragward.stores.ordering import Stored
@@ -92,9 +93,8 @@ class Part:
 
     def fill_vectors(self, request: VectorsRequest) -> NDArray[np.bool_]:
         rows = self.run(
-            """SELECT at - 1, vector FROM unnest(%(keys)b::bytea[]) WITH ORDINALITY AS wanted (text_key, at),
-            LATERAL (SELECT vector FROM {vectors} WHERE text_key = wanted.text_key AND part = %(part)s
-                     ORDER BY text_key LIMIT 1) AS found""",
+            """SELECT at - 1, vector FROM unnest(%(keys)b::bytea[]) WITH ORDINALITY AS wanted (suffix, at),
+            LATERAL (SELECT vector FROM {vectors} WHERE text_key = %(part)s || suffix LIMIT 1) AS found""",
             keys=np.frombuffer(request.text_keys.tobytes(), f"V{KEY_BYTES}").tolist(),
         ).fetchall()
         found = np.zeros(len(request.text_keys), bool)
@@ -140,8 +140,10 @@ class Part:
         return Batch(
             [entries[key] for key in keys],
             pa.array(self.contents(keys), pa.large_binary()).cast(pa.large_string()),
-            np.array([(owner_of[key], *position) for key, *position in chunks], np.int64).reshape(-1, 7),
-            np.frombuffer(b"".join(text_keys), np.int64).reshape(-1, 2),
+            np.array([(owner_of[key], *position) for key, *position in chunks], np.int64).reshape(
+                -1, CHUNK_COLUMNS
+            ),
+            np.frombuffer(b"".join(text_keys), np.int64).reshape(-1, 4)[:, 2:].copy(),
             to_matrix(vectors) if rows else np.empty((0, self.scope.collection.dimensions), np.float32),
         )
 

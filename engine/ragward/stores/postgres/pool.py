@@ -56,7 +56,9 @@ class Pool:
                 connection.execute(begin)
             except BaseException as error:
                 connection.close()
-                if not (idle and isinstance(error, psycopg.Error)):  # the server may drop an idle one
+                if not (
+                    idle and isinstance(error, psycopg.OperationalError)
+                ):  # the server may drop an idle one
                     raise
             else:
                 return connection

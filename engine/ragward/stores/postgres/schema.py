@@ -9,7 +9,7 @@ from hashlib import sha256
 
 from psycopg import sql
 
-from ragward.model.errors import InvalidInputError, StoreError
+from ragward.model.errors import CredentialError, InvalidInputError, StoreError
 from ragward.model.identity import KEY_BYTES, framed, key_of
 from ragward.stores.postgres.pool import Connection
 from ragward.stores.records import Collection
@@ -31,7 +31,7 @@ CREATE TABLE documents (
     principals text[] NOT NULL, metadata text NOT NULL, access_sequence bigint,
     PRIMARY KEY (part, key)
 );
-CREATE INDEX ON documents USING gin (access);
+CREATE INDEX ON documents USING gin (access) WITH (fastupdate = off);
 CREATE TABLE contents (part bytea, key bytea, content bytea NOT NULL, PRIMARY KEY (part, key));
 ALTER TABLE contents ALTER content SET STORAGE EXTERNAL;  -- uncompressed, so a chunk is read without the rest
 CREATE TABLE chunks (
@@ -40,7 +40,7 @@ CREATE TABLE chunks (
     length integer NOT NULL, terms bigint[] NOT NULL, frequencies bytea NOT NULL,
     PRIMARY KEY (part, key, chunk)
 ) WITH (toast_tuple_target = 8160);
-CREATE INDEX ON chunks USING gin (terms);
+CREATE INDEX ON chunks USING gin (terms) WITH (gin_pending_list_limit = 1024);  -- each search reads that list
 CREATE TABLE graphed_parts (part bytea PRIMARY KEY);
 CREATE TABLE tombstones (
     part bytea, key bytea, sequence bigint NOT NULL, access_sequence bigint, PRIMARY KEY (part, key)
@@ -49,11 +49,12 @@ CREATE TABLE notes (part bytea, key bytea, note bytea NOT NULL, PRIMARY KEY (par
 """
 _VECTORS = """
 CREATE TABLE {vectors} (
-    part bytea, key bytea, chunk integer, text_key bytea NOT NULL, graphed boolean NOT NULL,
-    vector vector({dimensions}) NOT NULL,
+    part bytea, key bytea, chunk integer,
+    text_key bytea NOT NULL,  -- the part, then the key of what the embedder saw
+    graphed boolean NOT NULL, vector vector({dimensions}) NOT NULL,
     PRIMARY KEY (part, key, chunk)
 ) WITH (toast_tuple_target = 8160);
-CREATE INDEX ON {vectors} (text_key, part);
+CREATE INDEX ON {vectors} (text_key);
 """
 _GRAPH = "CREATE INDEX ON {vectors} USING hnsw ((vector::{type}) {operators}) WHERE graphed"
 PART_TABLES = ("documents", "contents", "chunks", "graphed_parts", "tombstones", "notes")
@@ -145,3 +146,5 @@ def _act_as_owner(connection: Connection, schema: str) -> None:
         THEN set_config('role', pg_get_userbyid(nspowner), true) END FROM pg_namespace WHERE nspname = %s"""
     if not connection.execute(owned, [schema]).rowcount:
         connection.execute(sql.SQL("CREATE SCHEMA {}").format(sql.Identifier(schema)))
+    if not connection.execute("SELECT WHERE current_schema() = %s", [schema]).rowcount:
+        raise CredentialError(f"permission denied for schema {schema}; grant it to the tenant's role")

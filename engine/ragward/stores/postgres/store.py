@@ -32,10 +32,16 @@ _TEXT_OPTIONS = ("provider_id", "credential_name", "schema")
 _NUMBER_OPTIONS = ("pool_size", "timeout", "hnsw_above", "ef_search")
 
 # Every setting ends with the transaction, so nothing follows a connection to its next user.
-_BEGIN = """BEGIN ISOLATION LEVEL {mode};
-SET LOCAL statement_timeout = {milliseconds}; SET LOCAL jit = off; SET LOCAL enable_nestloop = {nested_loops};
-SELECT set_config('search_path', concat_ws(', ', quote_ident({schema}),
-    (SELECT extnamespace::regnamespace FROM pg_extension WHERE extname = 'vector')), true)"""
+# A reader keeps one snapshot. A writer must see what was committed while it waited for its lock, and
+# must not keep that lock if its process hangs.
+_BEGIN_READING = """BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
+SET LOCAL statement_timeout = {timeout}; SET LOCAL enable_nestloop = off; SET LOCAL work_mem = '32MB';"""
+_BEGIN_WRITING = """BEGIN ISOLATION LEVEL READ COMMITTED;
+SET LOCAL statement_timeout = 0; SET LOCAL idle_in_transaction_session_timeout = {timeout};"""
+_SETTINGS = """SET LOCAL jit = off; SELECT set_config('search_path', concat_ws(', ', quote_ident({schema}),
+    (SELECT extnamespace::regnamespace FROM pg_extension WHERE extname = 'vector')), true);"""
+# The search path skips a schema that is missing or closed to the role, and would find another's tables.
+_NEED_TABLES = "SELECT FROM {schema_version}"
 
 # libpq gives no SQLSTATE for a failure to connect.
 _REFUSED_LOGIN = re.compile(
@@ -111,16 +117,16 @@ class PostgresStore:
 
     def collection(self, name: str) -> Collection | None:
         if name not in self._collections:
-            with self._transaction(current_context(), writes=False) as connection:
+            with self._transaction(current_context(), _BEGIN_READING) as connection:
                 self._read_collections(connection)
         return self._collections.get(name)
 
     def ensure_collection(self, collection: Collection) -> Collection:
-        with self._transaction(current_context(), writes=True) as connection:
+        with self._transaction(current_context(), _BEGIN_WRITING) as connection:
             return tables.add_collection(connection, self._schema, collection)
 
     def collections(self, context: Context) -> list[str]:
-        with self._transaction(context, writes=False) as connection:
+        with self._transaction(context, _BEGIN_READING) as connection:
             name_of = {
                 tables.part_key(context.tenant, name): name for name in self._read_collections(connection)
             }
@@ -204,25 +210,23 @@ class PostgresStore:
 
     @contextmanager
     def _reading(self, scope: protocol.Scope) -> Iterator[Part]:
-        with self._transaction(scope.context, writes=False) as connection:
+        with self._transaction(scope.context, _BEGIN_READING, _NEED_TABLES) as connection:
             yield Part(connection, scope)
 
     @contextmanager
     def _writing(self, scope: protocol.Scope) -> Iterator[Part]:
         """A part's writers take turns. Each holds one lock and touches no other part: none can deadlock."""
-        with self._transaction(scope.context, writes=True) as connection:
+        with self._transaction(scope.context, _BEGIN_WRITING, _NEED_TABLES) as connection:
             part = Part(connection, scope)
             tables.lock(connection, self._schema, part.key)
             yield part
 
     @contextmanager
-    def _transaction(self, context: Context, *, writes: bool) -> Iterator[Connection]:
-        """A reader keeps one snapshot. A writer must see what was committed while it waited for its lock."""
-        begin = sql.SQL(_BEGIN).format(
-            mode=sql.SQL("READ COMMITTED" if writes else "REPEATABLE READ READ ONLY"),
-            milliseconds=0 if writes else 1000 * self._timeout,
-            nested_loops=writes,
+    def _transaction(self, context: Context, opening: str, check: str = "") -> Iterator[Connection]:
+        begin = sql.SQL(opening + _SETTINGS + check).format(
+            timeout=1000 * self._timeout,
             schema=self._schema,
+            schema_version=sql.Identifier(self._schema, "schema_version"),
         )
         with self._pools.lease(context) as pool:
             try:

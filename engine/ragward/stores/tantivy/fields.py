@@ -21,11 +21,11 @@ from ragward.text.column import buffers, from_strings, offsets_of
 
 FORMAT = 1
 
-_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
-_WORD = rf"[{_UNSPACED}]|[\p{{L}}\p{{N}}\p{{M}}--[{_UNSPACED}]]+"
-_WORDS = (
-    tantivy.TextAnalyzerBuilder(tantivy.Tokenizer.regex(_WORD)).filter(tantivy.Filter.ascii_fold()).build()
+# Thai and Lao, Myanmar, Khmer, kana and Han: in a phrase, each character is a word.
+_UNSPACED = re.compile(
+    "([\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\U00020000-\U0003ffff])"
 )
+_WORDS = tantivy.TextAnalyzerBuilder(tantivy.Tokenizer.simple()).filter(tantivy.Filter.ascii_fold()).build()
 _QUOTED = re.compile('"([^"]*)"|“([^“”]*)”')
 
 
@@ -138,4 +138,6 @@ def _hashes(names: Iterable[str]) -> list[str]:
 
 
 def _folded(text: str) -> str:
-    return (text if text.isascii() else normalise("NFKC", text)).casefold()
+    if text.isascii():
+        return text.lower()
+    return " ".join(_UNSPACED.split(normalise("NFC", normalise("NFKD", text).casefold())))

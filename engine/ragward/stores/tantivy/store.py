@@ -25,7 +25,7 @@ from ragward.text.analyzer import Analyzer
 
 Result = TypeVar("Result")
 
-OPEN_PARTS = 256
+OPEN_PARTS = 128  # each has a thread of tantivy's, which watches its folder
 
 _FORWARDED = {
     protocol.ReusesVectors: ("stored_vectors",),
