@@ -113,7 +113,7 @@ def check(data: bytes) -> None:
         (checksums, checksum_bytes),
         (flags, flag_bytes),
         tuple(live.page_addresses),
-        (live.pages[0].address, len(_PAGE) - 16),
+        live.pages[0].extent,
         *((body + start, stop - start) for start, stop in live.segment.file.spans.values()),
     ]
     for use in (_search, _look_up, _merge):

@@ -123,9 +123,12 @@ def test_a_folder_that_cannot_be_read_is_an_error_and_not_an_empty_store(public)
 _FRESH_PROCESS = """
 import pathlib, sys
 import numba, ragward as rw
-from tests.store.support import drop_privileges, found, open_rag, READER
+from ragward.kernels.characters import character_table
+from ragward.kernels.scan import chosen_scan
+from tests.store.support import READER, drop_privileges, open_rag
 
-numba.njit(lambda: 0)()  # for numba's lazy imports: the interpreter may be in a folder that only root reads
+# What loads lazily loads now: the interpreter and the package may be in folders that only root reads.
+numba.njit(lambda: 0)(), rw.Rag, rw.context, character_table(), chosen_scan()
 drop_privileges()
 with open_rag(pathlib.Path(sys.argv[1])) as rag, rw.context(tenant="acme"):
     print(rag.search("kb", "common", principals=READER).hits[0].document_id)

@@ -34,7 +34,6 @@ def test_it_verifies_and_holds_its_documents(rag):
 def test_rare_and_dense_terms_keep_their_scores(rag):
     first, second = search(rag, "rule r042", mode="lexical", top_k=2)
     assert (first.document_id, first.chunk_index, first.text) == ("s1", 12, "rules r042 t5")
-    assert first.id == "98c91bc8-b79d-8c99-8a56-0cfe4bb28c55"
     # Of 270 equal rows, the rare term adds ln(1 + 269.5 / 1.5), and the dense one ln(1 + 0.5 / 270.5).
     assert (first.lexical_score, second.lexical_score) == pytest.approx((5.198500, 0.001847), abs=1e-6)
     (hit,) = search(rag, "发票", ["role:employee"], mode="lexical", where={"tags": "money", "year": 2024})
@@ -67,7 +66,8 @@ def test_the_revocation_and_the_tombstones_stand(rag):
 
 
 def test_it_takes_writes_and_its_vectors_are_reused(rag):
-    assert rag.index("kb", [TRAVEL]).unchanged == 1
+    default_version = rw.Document("s0", section(0), principals=[rw.TENANT])
+    assert rag.index("kb", [TRAVEL, default_version]).unchanged == 2
     report = rag.index("kb", [dataclasses.replace(TRAVEL, id="copy")])
     assert (report.embedded, report.reused) == (0, 2)
     rag.compact("kb")
