@@ -12,6 +12,7 @@ from typing import NamedTuple
 from zlib import crc32
 
 import numpy as np
+from pydantic_core import to_json
 
 # From the providers' documentation, not from the profiles under test.
 CAPS = {
@@ -113,7 +114,7 @@ class _Handler(BaseHTTPRequestHandler):
         if status is None:
             self.close_connection = True
             return
-        body = reply if isinstance(reply, bytes) else json.dumps(reply).encode()
+        body = reply if isinstance(reply, bytes) else to_json(reply)
         with suppress(ConnectionError):  # the client timed out
             self.send_response(status)
             for name, value in {

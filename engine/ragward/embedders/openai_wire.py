@@ -12,6 +12,10 @@ from numpy.typing import NDArray
 from ragward.embedders.openai_profiles import Profile
 from ragward.model.checks import show
 from ragward.model.errors import EmbeddingError, InvalidInputError
+from ragward.model.extras import needs_extra
+
+with needs_extra("openai"):
+    from pydantic_core import from_json
 
 _ADDED_TOKENS = 4  # opening and closing marks, and SentencePiece's leading space
 _ENVELOPE_BYTES = 2**15  # all of a request but its texts
@@ -60,9 +64,9 @@ def pack(texts: list[str], tokens: Sequence[int], profile: Profile) -> list[list
 def read_vectors(body: bytes, count: int, dimensions: int) -> NDArray[np.float32]:
     """The reply's vectors in the order of the request. Errors quote nothing of it."""
     try:
-        items = json.loads(body)["data"]
+        items = from_json(body)["data"]  # several times as fast as `json` on decimals
         by_index = {item["index"]: _vector(item["embedding"]) for item in items}
-    except (ValueError, LookupError, TypeError, RecursionError) as error:
+    except (ValueError, LookupError, TypeError) as error:
         raise EmbeddingError(
             f"the reply is not a list of embeddings ({type(error).__name__}); check base_url"
         ) from None
