@@ -16,6 +16,7 @@ from ragward.embedders.onnx_files import DEFAULT_MODEL, ModelFiles, find_files, 
 from ragward.embedders.protocol import Purpose
 from ragward.model.checks import check_choice, check_integer, check_label, check_name, show
 from ragward.model.errors import EmbeddingError, InvalidInputError, RagError
+from ragward.text.scripts import scripts_of_vocabulary
 
 _PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
 _RECIPE_KEYS = {"model", "file", "pooling", "query_prefix", "document_prefix", "max_tokens"}
@@ -62,6 +63,7 @@ class OnnxEmbedder:
         self._device = device
         self._files: ModelFiles | None = None
         self._dimensions: int | None = None
+        self._scripts: frozenset[str] | None = None
         self._start_afresh()
         _embedders.add(self)
 
@@ -105,6 +107,13 @@ class OnnxEmbedder:
             with self._failing_to("run"):
                 self._dimensions = len(self._run(self._load_tokenizer().encode("a").ids))
         return self._dimensions
+
+    @property
+    def scripts(self) -> frozenset[str]:
+        if self._scripts is None:
+            with self._failing_to("tokenise for"):
+                self._scripts = scripts_of_vocabulary(self._load_tokenizer())
+        return self._scripts
 
     def count_tokens(self, texts: list[str], purpose: Purpose) -> list[int]:
         with self._failing_to("tokenise for"):

@@ -1,6 +1,6 @@
-"""What the engine asks of an embedding model."""
+"""What the engine asks of an embedding model, and of a reranker."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Literal, Protocol
 
 import numpy as np
@@ -17,7 +17,9 @@ class Embedder(Protocol):
     - `max_batch_size: int`, the most texts that one call takes;
     - `max_tokens: int` and `count_tokens(texts, purpose) -> Sequence[int]`, which counts all that the
       model would see, prefix and special tokens included. No input is then over the limit;
-    - `recipe: dict[str, str]`, the arguments with which `OnnxEmbedder` loads it again.
+    - `scripts: Collection[str]`, those that it reads beside Latin, such as "cyrillic" or "cjk". Hybrid search
+      then leans on the lexical leg for a query in any other;
+    - `recipe: dict[str, str]`, the arguments with which `connect` loads a local model again.
     """
 
     @property
@@ -33,3 +35,10 @@ class Embedder(Protocol):
 
 EmbedderLoader = Callable[[dict[str, str] | None], Embedder]
 """Gives the local model of a recipe, or with None the default one."""
+
+
+class Reranker(Protocol):
+    """Reads a query beside each candidate. It may be called from several threads."""
+
+    def score(self, query: str, texts: list[str]) -> Sequence[float]:
+        """One finite number for each text, higher for a better answer."""

@@ -11,7 +11,7 @@ RRF_K = 60
 
 @brief_kernel
 def fuse(
-    scores: Scores, ranks: Table, by_rank: bool, top_k: int, fused: Float64sOut, order: Int64sOut
+    scores: Scores, ranks: Table, by_rank: bool, readable: float, top_k: int, fused: Float64sOut, order: Int64sOut
 ) -> int:
     """Fuses by reciprocal rank, or by the sum of each leg's standard scores among the candidates.
 

@@ -1,5 +1,7 @@
 """Chooses a collection's embedder, and holds it to its contract."""
 
+import logging
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,12 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ragward.embedders.protocol import Embedder, EmbedderLoader, Purpose
-from ragward.kernels.arrays import Float32s, Matrix, MatrixOut
+from ragward.kernels.arrays import Bytes, Float32s, Matrix, MatrixOut
 from ragward.kernels.vectors import MAX_DIMENSIONS, normalise
 from ragward.model.checks import check_integer, check_name, show
 from ragward.model.errors import EmbedderMismatchError, EmbeddingError, InvalidInputError, RagError
 from ragward.stores.records import Collection
 from ragward.text.fitting import cut_to_tokens
+from ragward.text.scripts import LATIN, letters_by_script, sample_letters
+
+logger = logging.getLogger("ragward")
 
 UNUSABLE_VECTOR = "the embedder returned a vector that is zero, infinite or NaN"
 
@@ -26,6 +31,7 @@ class CheckedEmbedder:
         self.max_tokens = _declared_limit(embedder, "max_tokens")
         self.max_batch_size = _declared_limit(embedder, "max_batch_size")
         self.max_concurrency = _declared_limit(embedder, "max_concurrency") or 1
+        self._letters: Counter[str] | None = Counter()  # of all that was indexed, until the warning
         if self.max_tokens and not hasattr(embedder, "count_tokens"):
             raise InvalidInputError("an embedder with max_tokens must also have count_tokens(texts, purpose)")
 
@@ -65,6 +71,31 @@ class CheckedEmbedder:
             raise EmbeddingError(f"{UNUSABLE_VECTOR} for the query")
         vector: Float32s = unit[0]
         return vector
+
+    def readable_share(self, query: str) -> float:
+        """How much of the query is in scripts that the model reads; all, if it does not name them."""
+        letters = letters_by_script(query)
+        return 1 - self._unread(letters).total() / max(letters.total(), 1)
+
+    def warn_if_unreadable(self, collection: str, text: Bytes) -> None:
+        """Counts new text, and warns the first time that most of it is beyond the model."""
+        if (letters := self._letters) is None:
+            return
+        self._letters = letters = letters + sample_letters(text)
+        if 2 * (unread := self._unread(letters)).total() > letters.total():
+            self._letters = None
+            logger.warning(
+                "Most of the text for collection %s is in a script that its model cannot read (%s), so only "
+                "matching words will find it. To search by meaning, index it with a multilingual model.",
+                show(collection),
+                unread.most_common(1)[0][0],
+            )
+
+    def _unread(self, letters: Counter[str]) -> Counter[str]:
+        scripts = _declared(self._embedder, "scripts") if letters.keys() - {LATIN} else None
+        if scripts is None:
+            return Counter()
+        return Counter({script: letters[script] for script in letters.keys() - {LATIN, *scripts}})
 
 
 def _as_float32(vectors: NDArray[Any]) -> Matrix:

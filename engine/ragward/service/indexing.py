@@ -137,6 +137,8 @@ class Indexer:
         return wanted
 
     def _write(self, entries: list[Entry], content: pa.Array) -> None:
+        data, offsets = buffers(content)
+        self._embedder.warn_if_unreadable(self._scope.collection.name, data[offsets[0] : offsets[-1]])
         headings = from_strings([entry.record.heading for entry in entries])
         chunks = split(content, *self._cut)
         if limit := self._embedder.max_tokens:

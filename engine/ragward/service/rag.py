@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Literal, Protocol, Self
 
-from ragward.embedders.protocol import Embedder, EmbedderLoader
+from ragward.embedders.protocol import Embedder, EmbedderLoader, Reranker
 from ragward.model.access import Filter, check_caller, check_metadata, check_principals, check_where
 from ragward.model.checks import check_choice, check_list, check_name, check_sequence, show
 from ragward.model.context import CancellationToken, Context, ambient_cancellation, current_context
@@ -28,6 +28,7 @@ from ragward.stores import protocol
 from ragward.stores.ordering import AccessChange
 from ragward.stores.protocol import KnowledgeStore, Request, Scope
 from ragward.stores.records import Tombstone
+from ragward.text.analyzer import check_language
 
 Where = Mapping[str, MetadataValue | Collection[str | int | float | bool]]
 
@@ -59,6 +60,7 @@ class Rag:
         collection: str,
         documents: Iterable[Document] | ArrowStream,
         *,
+        language: str | None = None,
         on_error: Literal["raise", "collect"] = "raise",
         progress: Callable[[IndexProgress], object] | None = None,
     ) -> IndexReport:
@@ -66,11 +68,12 @@ class Rag:
 
         Atomic for each document, not for the call: a raised error carries the `report` so far. With
         `on_error="collect"` a document's own fault goes into the report, and the call goes on.
+        `language` names the Snowball stemmer of a new collection, by default "english".
         """
         with _nothing_done():
             context = self._context()
             _, indexer = self._indexer(
-                context, collection, _DEFAULT_LANGUAGE, self._embedders, on_error, progress
+                context, collection, language, _DEFAULT_LANGUAGE, self._embedders, on_error, progress
             )
         return indexer.run(documents)
 
@@ -86,11 +89,29 @@ class Rag:
         fusion: searching.Fusion = "auto",
         min_similarity: float | None = None,
         exact: bool = False,
+        max_per_document: int | None = None,
+        neighbours: int = 0,
+        reranker: Reranker | None = None,
     ) -> SearchResult:
-        """The best chunks among those that share a principal with the caller and match `where`."""
+        """The best chunks among those that share a principal with the caller and match `where`.
+
+        `max_per_document` and `reranker` act before the cut at `top_k`. After it, `neighbours` widens each
+        hit by that many chunks on either side, and hits that then meet become one.
+        """
         context = self._context()
         checked = searching.check_query(
-            self.options, query, principals, where, top_k, mode, fusion, min_similarity, exact
+            self.options,
+            query,
+            principals,
+            where,
+            top_k,
+            mode,
+            fusion,
+            min_similarity,
+            exact,
+            max_per_document,
+            neighbours,
+            reranker,
         )
         return searching.search(
             self._store, self._scope(context, collection), self._embedders, self.options, checked
@@ -187,6 +208,7 @@ class Rag:
         target: str,
         *,
         embedder: Embedder | None = None,
+        language: str | None = None,
         on_error: Literal["raise", "collect"] = "raise",
         progress: Callable[[IndexProgress], object] | None = None,
     ) -> IndexReport:
@@ -204,7 +226,7 @@ class Rag:
             embedders = self._embedders if embedder is None else Embedders(embedder)
             pieces = transfer.dump(self._store, source)
             scope, indexer = self._indexer(
-                context, target, source.collection.language, embedders, on_error, progress
+                context, target, language, source.collection.language, embedders, on_error, progress
             )
         return indexer.run(transfer.restated(pieces, self._store, scope))
 
@@ -244,7 +266,8 @@ class Rag:
         self,
         context: Context,
         collection: str,
-        language: str,
+        language: str | None,
+        default_language: str,
         embedders: Embedders,
         on_error: str,
         progress: Callable[[IndexProgress], object] | None,
@@ -252,9 +275,18 @@ class Rag:
         check_choice("on_error", on_error, ("raise", "collect"))
         if progress is not None and not callable(progress):
             raise InvalidInputError(f"progress must be callable, not {type(progress).__name__}")
+        if language is not None:
+            check_language(language)
         settings = self._store.collection(check_name("collection", collection))
         if settings is None:
-            settings = self._store.ensure_collection(embedders.describe(collection, language))
+            settings = self._store.ensure_collection(
+                embedders.describe(collection, language or default_language)
+            )
+        if language not in (None, settings.language):
+            raise InvalidInputError(
+                f"collection {show(collection)} stems {settings.language}, not {language}; "
+                "reindex it into a new collection with that language"
+            )
         scope, embedder = Scope(context, settings, _cancellation()), embedders.of(settings)
         collect = on_error == "collect"
         return scope, Indexer(self._store, scope, embedder, self.options, collect=collect, progress=progress)
@@ -264,7 +296,7 @@ def destination(rag: Rag, collection: str) -> tuple[KnowledgeStore, Scope, str]:
     """For our own indexers: the store, the scope, and the `chunking` that `index` would record."""
     context = rag._context()
     language = rag._scope(context, collection).collection.language
-    scope, indexer = rag._indexer(context, collection, language, rag._embedders, "raise", None)
+    scope, indexer = rag._indexer(context, collection, None, language, rag._embedders, "raise", None)
     return rag._store, scope, indexer.chunking
 
 

@@ -1,4 +1,4 @@
-"""The search pipeline: validate, embed, ask the store, fuse, and make hits and their context."""
+"""The search pipeline: validate, embed, ask the store, fuse, refine, and make hits and their context."""
 
 import json
 from bisect import bisect_right
@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
 
+from ragward.embedders.protocol import Reranker
 from ragward.kernels.fusion import LEXICAL, VECTOR, fuse
 from ragward.model.access import Filter, check_caller, check_where
 from ragward.model.checks import check_choice, check_integer, show
@@ -17,6 +18,7 @@ from ragward.model.options import Options
 from ragward.model.packing import pack
 from ragward.model.results import Hit, SearchResult
 from ragward.service.embedding import Embedders
+from ragward.service.refining import Found, best_first, reranked, spread, widened
 from ragward.stores.protocol import KnowledgeStore, Scope, SearchRequest
 from ragward.stores.records import Candidates, Passage
 from ragward.text.analyzer import Analyzer
@@ -30,6 +32,8 @@ Fusion = Literal["auto", "rrf"]
 Frozen = TypeVar("Frozen")
 
 _MIN_DEPTH = 20
+_DEEPER = 4
+_MAX_NEIGHBOURS = 100
 _parse_json = json.JSONDecoder().raw_decode
 
 
@@ -41,6 +45,9 @@ class Query(NamedTuple):
     fusion: Fusion
     min_similarity: float | None
     exact: bool
+    max_per_document: int | None
+    neighbours: int
+    reranker: Reranker | None
 
 
 def check_query(
@@ -53,6 +60,9 @@ def check_query(
     fusion: Fusion,
     min_similarity: float | None,
     exact: bool,
+    max_per_document: int | None,
+    neighbours: int,
+    reranker: Reranker | None,
 ) -> Query:
     if not isinstance(text, str):
         raise InvalidInputError(f"the query must be a string, not {type(text).__name__}")
@@ -76,6 +86,12 @@ def check_query(
                 f"min_similarity must be a number from -1 to 1, not {show(min_similarity)}"
             )
         min_similarity = float(min_similarity)
+    if max_per_document is not None:
+        max_per_document = check_integer("max_per_document", max_per_document, 1, 2**31 - 1)
+    if neighbours != 0:
+        neighbours = check_integer("neighbours", neighbours, 0, _MAX_NEIGHBOURS)
+    if reranker is not None and not hasattr(reranker, "score"):
+        raise InvalidInputError(f"reranker must have score(query, texts), unlike {show(reranker)}")
     return Query(
         text,
         Filter(
@@ -87,6 +103,9 @@ def check_query(
         fusion,
         min_similarity,
         bool(exact),
+        max_per_document,
+        neighbours,
+        reranker,
     )
 
 
@@ -94,64 +113,84 @@ def search(
     store: KnowledgeStore, scope: Scope, embedders: Embedders, options: Options, query: Query
 ) -> SearchResult:
     started = perf_counter()
-    text, filter, top_k, mode, fusion, min_similarity, exact = query
+    text, filter, top_k, mode, fusion, min_similarity, exact, max_per_document, neighbours, reranker = query
     if mode == "lexical" and not store.lexical:
         raise InvalidInputError('this store has no lexical index; use mode="hybrid" or mode="vector"')
-    vector = None
+    vector, readable = None, 1.0
     if mode != "lexical" or min_similarity is not None:
-        vector = embedders.of(scope.collection).embed_query(text)
+        embedder = embedders.of(scope.collection)
+        vector = embedder.embed_query(text)
+        if mode == "hybrid" and not text.isascii():
+            readable = embedder.readable_share(text)
     elif embedders.is_given:
         embedders.of(scope.collection)  # another embedder is refused in every mode
     scope.cancellation.check()
     embedded = perf_counter()
 
-    depth = top_k
-    if mode == "hybrid":
-        # Ranks say nothing of a chunk that a leg did not find, so RRF needs deep legs; scores do not.
-        wanted = max(2 * top_k, _MIN_DEPTH) if fusion == "auto" and store.lexical else options.max_candidates
-        depth = max(top_k, min(wanted, options.max_candidates))
+    depth = wanted = top_k
+    if mode == "hybrid" or reranker is not None:
+        depth = max(top_k, min(max(2 * top_k, _MIN_DEPTH), options.max_candidates))
+        if reranker is not None:
+            wanted = depth
+        if mode == "hybrid" and (fusion == "rrf" or not store.lexical):
+            # Ranks say nothing of a chunk that a leg did not find, so RRF needs deep legs; scores do not.
+            depth = max(top_k, options.max_candidates)
     lexical = text if mode != "vector" and store.lexical else None
-    candidates = store.search(
-        SearchRequest(scope, filter, depth, vector, mode != "lexical", lexical, min_similarity, exact)
-    )
+    request = SearchRequest(scope, filter, depth, vector, mode != "lexical", lexical, min_similarity, exact)
+    candidates = store.search(request)
     searched = perf_counter()
 
-    if mode == "hybrid" and len(candidates.scores):
-        if not store.lexical:
-            candidates, fusion = (
-                _with_lexical_leg(candidates, Analyzer(scope.collection.language), text),
-                "rrf",
-            )
-        fused, order = np.empty(len(candidates.scores)), np.empty(len(candidates.scores), np.int64)
-        kept = order[: fuse(candidates.scores, candidates.ranks, fusion == "rrf", top_k, fused, order)]
-        chosen, scores, legs = kept.tolist(), fused[kept].tolist(), candidates.scores[kept].tolist()
+    if max_per_document is None:
+        found = _best(candidates, request, query, readable, wanted)
     else:
-        legs = candidates.scores.tolist()
-        chosen, scores = (
-            list(range(len(legs))),
-            [leg[VECTOR if mode == "vector" else LEXICAL] for leg in legs],
-        )
+        while True:  # deeper, until enough documents have had their turn or the legs run dry
+            count = len(candidates.scores)
+            found = spread(_best(candidates, request, query, readable, count), max_per_document)[:wanted]
+            if len(found) == wanted or count < request.depth:
+                break
+            scope.cancellation.check()
+            candidates = store.search(request := request._replace(depth=_DEEPER * request.depth))
     ranked = perf_counter()
+    timings = {"embed": embedded - started, "search": searched - embedded, "fuse": ranked - searched}
 
+    if reranker is not None:
+        scope.cancellation.check()
+        found = reranked(found, reranker, text)[:top_k]
+        timings["rerank"] = perf_counter() - ranked
+        ranked += timings["rerank"]
+    if neighbours:
+        found = widened(found, neighbours, store, scope, filter, embedders)
     prefix = framed(scope.context.tenant, scope.collection.name)
     hits = [
         _hit(prefix, passage, score, None if vector is None else cosine, None if mode == "vector" else match)
-        for passage, score, (cosine, match) in zip(candidates.passages(chosen), scores, legs, strict=True)
+        for passage, score, (cosine, match) in found
     ]
-    if len(set(scores)) < len(scores):
-        hits.sort(key=lambda hit: (-hit.score, hit.document_id, hit.chunk_index))
-    del hits[top_k:]
     context, truncated = pack(hits, options.context_notice, options.max_context_characters)
     finished = perf_counter()
-
-    timings = {
-        "embed": embedded - started,
-        "search": searched - embedded,
-        "fuse": ranked - searched,
-        "pack": finished - ranked,
-        "total": finished - started,
-    }
+    timings["pack"], timings["total"] = finished - ranked, finished - started
     return SearchResult(hits=hits, context=context, truncated=truncated, timings=timings)
+
+
+def _best(
+    candidates: Candidates, request: SearchRequest, query: Query, readable: float, count: int
+) -> list[Found]:
+    """The best `count` in their order. `readable` is the share of the query that the model can read."""
+    if query.mode == "hybrid" and len(candidates.scores):
+        by_rank = query.fusion == "rrf"
+        if request.text is None:
+            analyzer = Analyzer(request.scope.collection.language)
+            candidates, by_rank = _with_lexical_leg(candidates, analyzer, query.text), True
+        fused, order = np.empty(len(candidates.scores)), np.empty(len(candidates.scores), np.int64)
+        kept = order[: fuse(candidates.scores, candidates.ranks, by_rank, readable, count, fused, order)]
+        chosen, scores, legs = kept.tolist(), fused[kept].tolist(), candidates.scores[kept].tolist()
+    else:
+        legs, column = candidates.scores.tolist(), VECTOR if query.mode == "vector" else LEXICAL
+        chosen, scores = list(range(len(legs))), [leg[column] for leg in legs]
+    found = list(zip(candidates.passages(chosen), scores, legs, strict=True))
+    if len(set(scores)) < len(scores):
+        found.sort(key=best_first)
+    del found[count:]
+    return found
 
 
 def _with_lexical_leg(candidates: Candidates, analyzer: Analyzer, text: str) -> Candidates:

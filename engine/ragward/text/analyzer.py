@@ -76,11 +76,15 @@ class _ThreadStemmer(threading.local):
         return lines
 
 
+def check_language(language: object) -> None:
+    check_choice("language", language, tuple(Stemmer.algorithms()))
+
+
 class Analyzer:
     """The terms of documents and queries in one Snowball language. Thread-safe."""
 
     def __init__(self, language: str = "english") -> None:
-        check_choice("language", language, tuple(Stemmer.algorithms()))
+        check_language(language)
         self.language = language
         self._stemmer = _ThreadStemmer(language)
         self._known: dict[bytes, int] = {}
