@@ -8,8 +8,11 @@ import traceback
 from collections import Counter
 
 import ragward as rw
+from ragward.model.context import CancellationToken, Context
+from ragward.model.identity import key_of
 from ragward.stores.embedded.disk import Disk
 from ragward.stores.embedded.store import EmbeddedStore
+from ragward.stores.protocol import LookupRequest, Scope
 from ragward.testing import FakeEmbedder
 
 OPTIONS = rw.Options(max_chunk_characters=60, chunk_overlap_characters=0, max_top_k=500)
@@ -30,6 +33,14 @@ def found(rag, query="common", principals=READER, **options):
     """The ids of all documents that hold a word."""
     hits = rag.search("kb", query, principals=principals, mode="lexical", top_k=500, **options).hits
     return {hit.document_id for hit in hits}
+
+
+def stored(store, ids, tenant="acme"):
+    """Each id's entry or tombstone. Tombstones show through no public call."""
+    if (collection := store.collection("kb")) is None:
+        return [None] * len(ids)
+    scope = Scope(Context(tenant=tenant), collection, CancellationToken())
+    return store.lookup(LookupRequest(scope, [key_of(id) for id in ids]))
 
 
 def segment_files(folder):

@@ -13,14 +13,11 @@ from typing import NamedTuple
 import pytest
 
 import ragward as rw
-from ragward.model.context import CancellationToken, Context
-from ragward.model.identity import key_of
 from ragward.stores.embedded.store import EmbeddedStore
 from ragward.stores.memory import MemoryStore
-from ragward.stores.protocol import LookupRequest, Scope
 from ragward.testing import FakeEmbedder
 from tests.store.simulated import SimulatedDisk, restore
-from tests.store.support import OPTIONS, READER, document, found, in_child, open_rag, segment_files
+from tests.store.support import OPTIONS, READER, document, found, in_child, open_rag, segment_files, stored
 
 STORE = "deep/store"  # so that a parent has to be made too
 IDS = ["a", "b", "c", "d", "e", "f"]
@@ -52,10 +49,9 @@ def state_of(store):
     collection, rag = store.collection("kb"), rag_over(store)
     if collection is None:
         return [None] * len(IDS), [None] * len(IDS), []
-    scope = Scope(Context(tenant="acme"), collection, CancellationToken())
     hits = rag.search("kb", "common", principals=READER, top_k=500).hits
     return (
-        store.lookup(LookupRequest(scope, [key_of(id) for id in IDS])),
+        stored(store, IDS),
         [rag.get("kb", id, principals=[*READER, "other"]) for id in IDS],
         sorted((hit.id, hit.text) for hit in hits),
     )
@@ -186,8 +182,8 @@ class Crash(BaseException):
 @pytest.mark.parametrize("name", SCENARIO)
 def test_a_writer_that_follows_a_crash_syncs_what_the_other_left_unsynced(bench, name):
     def without_e(state):
-        stored, documents, _ = state
-        return [each for id, *each in zip(IDS, stored, documents, strict=True) if id != "e"]
+        entries, documents, _ = state
+        return [each for id, *each in zip(IDS, entries, documents, strict=True) if id != "e"]
 
     stage = bench.stages[name]
     for disk, raised in bench.disks_that_raise(name, lambda _: Crash()):

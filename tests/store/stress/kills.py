@@ -9,7 +9,7 @@ from itertools import count, islice
 import ragward as rw
 from ragward.stores.memory import MemoryStore
 from ragward.testing import FakeEmbedder
-from tests.store.support import OPTIONS, READER, Child, Signal, document, open_rag, segment_files
+from tests.store.support import OPTIONS, READER, Child, Signal, document, open_rag, segment_files, stored
 
 TENANTS = ("acme", "globex")
 _IDS = [f"doc-{number}" for number in range(16)]
@@ -41,7 +41,7 @@ def kill_writers(folder, kills, seed=0):
             state = _state(rag)
             if state != _state(oracle):
                 _apply(oracle, *cut_short)
-                assert state == _state(oracle), f"kill {number} left neither the old state nor the new"
+                assert state == _state(oracle), f"kill {number}, in {cut_short}, left {state}"
                 figures["committed but unacknowledged"] += 1
             for each in (rag, oracle):  # which would wait for ever if a lock were left
                 _apply(each, cut_short[0], "index", [document("after", f"common {plan}")])
@@ -89,6 +89,7 @@ def _apply(rag, tenant, method, argument=None, keywords=None):
 def _state(rag):
     state = []
     for tenant in TENANTS:
+        state.append(stored(rag._store, _IDS, tenant))
         with rw.context(tenant=tenant):
             if rag.collections():
                 documents = [rag.get("kb", id, principals=[*READER, "other"]) for id in (*_IDS, "after")]
