@@ -34,10 +34,14 @@ from ragward.model.results import (
 # These need NumPy, Arrow or numba, which take a while to import, so they load on first use.
 _HOMES = {
     "AsyncRag": "service.async_rag",
+    "CrossEncoderReranker": "embedders.transformer",
     "Embedder": "embedders.protocol",
     "KnowledgeStore": "stores.protocol",
     "OnnxEmbedder": "embedders.onnx",
     "Rag": "service.rag",
+    "Reranker": "embedders.protocol",
+    "SentenceTransformerEmbedder": "embedders.transformer",
+    "StaticEmbedder": "embedders.static",
     "chunk": "text.chunking",
     "clean": "text.cleaning",
     "connect": "factory",
@@ -45,7 +49,9 @@ _HOMES = {
 
 if TYPE_CHECKING:
     from ragward.embedders.onnx import OnnxEmbedder
-    from ragward.embedders.protocol import Embedder
+    from ragward.embedders.protocol import Embedder, Reranker
+    from ragward.embedders.static import StaticEmbedder
+    from ragward.embedders.transformer import CrossEncoderReranker, SentenceTransformerEmbedder
     from ragward.factory import connect
     from ragward.service.async_rag import AsyncRag
     from ragward.service.rag import Rag
@@ -72,6 +78,7 @@ __all__ = [
     "CollectionNotFoundError",
     "CorruptStoreError",
     "CredentialError",
+    "CrossEncoderReranker",
     "Document",
     "DocumentInfo",
     "Embedder",
@@ -89,7 +96,10 @@ __all__ = [
     "Options",
     "Rag",
     "RagError",
+    "Reranker",
     "SearchResult",
+    "SentenceTransformerEmbedder",
+    "StaticEmbedder",
     "StoreError",
     "UpdateReport",
     "VerifyReport",

@@ -2,11 +2,12 @@
 
 import os
 import re
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
 from ragward.credentials.protocol import CredentialResolver
-from ragward.embedders.onnx import OnnxEmbedder
+from ragward.embedders.choosing import local_embedder
 from ragward.embedders.protocol import Embedder
 from ragward.model.checks import check_name, show
 from ragward.model.errors import InvalidInputError
@@ -38,7 +39,7 @@ def connect(
     if credentials is not None and (bind := getattr(embedder, "with_default_credentials", None)):
         embedder = bind(credentials)
     store = open_store(target, credentials, lexical)
-    return Rag(store, _local_model if embedder is None else embedder, options)
+    return Rag(store, partial(local_embedder, {}) if embedder is None else embedder, options)
 
 
 def open_store(target: object, credentials: CredentialResolver | None, lexical: object) -> KnowledgeStore:
@@ -89,7 +90,3 @@ def _remote_store(url: str, credentials: CredentialResolver | None) -> Knowledge
         f"there is no store for {scheme}:// addresses; "
         "give a folder, ':memory:', qdrant+https://... or postgresql://..."
     )
-
-
-def _local_model(recipe: dict[str, str] | None) -> Embedder:
-    return OnnxEmbedder() if recipe is None else OnnxEmbedder.from_recipe(recipe)

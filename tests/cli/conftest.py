@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import pytest
 
-from ragward.cli import main, session
+from ragward.cli import main
+from ragward.embedders import choosing
 from ragward.testing import FakeEmbedder
 
 
@@ -16,10 +17,6 @@ class FakeModel(FakeEmbedder):
         super().__init__(max_tokens=max_tokens)
         self.recipe = {"model": model, **settings, "max_tokens": str(max_tokens)}
         self.identity = " ".join([model, *settings.values()])
-
-    @classmethod
-    def from_recipe(cls, recipe):
-        return cls(**recipe | {"max_tokens": int(recipe["max_tokens"])})
 
 
 class Ending(NamedTuple):
@@ -72,5 +69,5 @@ def folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def ragward(capsys, monkeypatch):
-    monkeypatch.setattr(session, "OnnxEmbedder", FakeModel)
+    monkeypatch.setattr(choosing, "OnnxEmbedder", FakeModel)
     return Shell(capsys)

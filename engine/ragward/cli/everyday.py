@@ -32,6 +32,7 @@ def index(
     encoding: Annotated[
         str | None, Option(metavar="NAME", help="Of files without a byte-order mark. Default: utf-8")
     ] = None,
+    language: flags.Language = None,
     embedder: flags.Embedder = None,
     embedder_file: flags.EmbedderFile = None,
     pooling: flags.Pooling = None,
@@ -50,6 +51,7 @@ def index(
         collection,
         tenant,
         encoding=encoding,
+        language=language,
         embedder=embedder,
         embedder_file=embedder_file,
         pooling=pooling,
@@ -81,6 +83,14 @@ def search(
     fusion: Annotated[str, Option(metavar="auto|rrf", help="How they are joined.")] = "auto",
     min_similarity: Annotated[float | None, Option(metavar="COSINE", help="Drop hits below this.")] = None,
     exact: Annotated[bool, Option("--exact", help="Score every readable vector.")] = False,
+    max_per_document: Annotated[
+        int | None, Option(metavar="N", help="The most hits from one document.")
+    ] = None,
+    neighbours: Annotated[int, Option(metavar="N", help="Widen each hit by N chunks on either side.")] = 0,
+    reranker: flags.Reranker = None,
+    embedder: Annotated[
+        str | None, Option(metavar="PROVIDER:MODEL", help="The collection's hosted model.")
+    ] = None,
     context: Annotated[bool, Option("--context", help="Print the context for a language model.")] = False,
     store: flags.Store = None,
     collection: flags.Collection = None,
@@ -88,16 +98,19 @@ def search(
     as_json: flags.Json = False,
 ) -> None:
     """Find the best passages that the caller may read."""
-    settings = load(store, collection, tenant)
-    # A configured model is for new collections. This one is searched with its own.
-    settings = replace(
-        settings, model={key: value for key, value in settings.model.items() if key == "device"}
-    )
+    settings = load(store, collection, tenant, embedder=embedder)
+    device = {key: value for key, value in settings.model.items() if key == "device"}
+    if embedder is None:  # a configured model is for new collections: this one is searched with its own
+        settings = replace(settings, model=device)
     principals = principal or [TENANT]
     how: dict[str, Any] = {"mode": mode, "fusion": fusion, "min_similarity": min_similarity, "exact": exact}
+    how |= {"max_per_document": max_per_document, "neighbours": neighbours}
     conditions = flags.where_of(where)
     from ragward.cli.session import open_session
+    from ragward.embedders.transformer import CrossEncoderReranker
 
+    if reranker is not None:
+        how["reranker"] = CrossEncoderReranker(reranker, **device)
     with open_session(settings) as session:
         language = session.scope().collection.language
         result = session.rag.search(

@@ -27,8 +27,17 @@ Embedder = Annotated[
     Option(
         "--embedder",
         metavar="NAME_OR_FOLDER",
-        help="An ONNX model, on the Hugging Face hub or in a folder. A collection remembers its own.",
+        help="An ONNX model, on the Hugging Face hub or in a folder; or one behind a prefix: "
+        "sentence-transformers:, static:, openai: and others. A collection remembers a local one.",
     ),
+]
+Language = Annotated[
+    str | None,
+    Option("--language", metavar="NAME", help="The Snowball stemmer of a new collection. Default: english"),
+]
+Reranker = Annotated[
+    str | None,
+    Option("--reranker", metavar="NAME_OR_FOLDER", help="A cross-encoder that orders the candidates."),
 ]
 EmbedderFile = Annotated[
     str | None, Option("--embedder-file", metavar="FILE", help="The weights, such as onnx/model.onnx.")

@@ -6,12 +6,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from ragward.cli.settings import Settings
 from ragward.credentials import CredentialResolver, EnvironmentCredentials, VaultCredentials
-from ragward.embedders.onnx import OnnxEmbedder
-from ragward.embedders.onnx_files import locate
+from ragward.embedders.choosing import hosted_embedder, local_embedder
 from ragward.embedders.protocol import Embedder
 from ragward.factory import folder_of, open_store
 from ragward.model.checks import show
@@ -86,16 +84,15 @@ def open_collection(settings: Settings) -> Iterator[Rag]:
 
 
 def rag_over(store: KnowledgeStore, settings: Settings) -> Rag:
-    return Rag(store, partial(load_model, settings.model), settings.options)
+    return Rag(
+        store, hosted_model(store, settings) or partial(local_embedder, settings.model), settings.options
+    )
 
 
-def load_model(given: dict[str, Any], recipe: dict[str, str] | None) -> Embedder:
-    """The collection's own model with the given arguments laid over it, unless those name another.
-
-    The service refuses the result if its vectors would differ from the collection's.
-    """
-    if recipe is None or locate(given.get("model", recipe.get("model", ""))) != recipe.get("model"):
-        return OnnxEmbedder(**given)
-    remembered = OnnxEmbedder.from_recipe(recipe)  # which refuses any other kind of recipe
-    arguments: dict[str, Any] = {**recipe, "max_tokens": int(recipe["max_tokens"]), **given}
-    return OnnxEmbedder(**arguments) if given else remembered
+def hosted_model(store: KnowledgeStore, settings: Settings) -> Embedder | None:
+    """The hosted model that the settings name, unless the collection is to be searched with its local one."""
+    if not settings.hosted:
+        return None
+    if "model" not in settings.model and (stored := store.collection(settings.collection)) and stored.recipe:
+        return None
+    return hosted_embedder(settings.hosted, credentials_of(settings))

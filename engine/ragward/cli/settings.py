@@ -7,6 +7,7 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
+from ragward.embedders.openai_profiles import PROFILES
 from ragward.model.checks import check_choice, check_integer, check_label, check_name, show
 from ragward.model.errors import InvalidInputError
 from ragward.model.options import Options
@@ -22,13 +23,17 @@ MODEL_SETTINGS = {
     "document_prefix": "document_prefix",
     "max_tokens": "max_tokens",
     "device": "device",
+    "embedder_url": "base_url",
+    "embedder_dimensions": "dimensions",
 }
 _OPTIONS = {option.name: option.type for option in fields(Options)}
 _TYPES = {
     **dict.fromkeys(["store", "collection", "tenant", "encoding", *MODEL_SETTINGS], str),
     **dict.fromkeys(["region", "environment", "vault_url", "vault_mount", "vault_prefix"], str),
     **dict.fromkeys(["lexical", "tantivy_folder"], str),
+    "language": str,
     "max_tokens": int,
+    "embedder_dimensions": int,
     **_OPTIONS,
 }
 _CHOICES = {"pooling": ("mean", "cls"), "device": ("cpu", "cuda"), "lexical": ("tantivy", "tantivy+phrases")}
@@ -49,6 +54,8 @@ class Settings:
     tantivy_folder: str | None = None
     encoding: str = "utf-8"
     model: dict[str, Any] = field(default_factory=dict)  # only the arguments that were given
+    hosted: dict[str, Any] = field(default_factory=dict)  # the same, if they name a hosted model
+    language: str | None = None
     options: Options = field(default_factory=Options)
 
 
@@ -69,8 +76,9 @@ def load(store: str | None, collection: str | None, tenant: str | None, **others
     if "://" in values.get("store", "") and "tenant" not in values:
         raise InvalidInputError("a remote store is shared, so it has no default tenant; give --tenant")
     model = {argument: values.pop(name) for name, argument in MODEL_SETTINGS.items() if name in values}
+    is_hosted = model.get("model", "").startswith(tuple(f"{profile}:" for profile in PROFILES))
     options = Options(**{name: values.pop(name) for name in _OPTIONS if name in values})
-    return Settings(**values, model=model, options=options)
+    return Settings(**values, model=model, hosted=model if is_hosted else {}, options=options)
 
 
 def _read_file() -> dict[str, Any]:

@@ -62,7 +62,7 @@ def _index(session: Session, listing: Listing, given: Given, encoding: str, tota
     )
     store = cast(KnowledgeStore, KeepsAccess(session.store))
     with rag_over(store, replace(settings, options=options)) as rag:
-        rag.index(settings.collection, [])  # creates the collection, or refuses the model
+        rag.index(settings.collection, [], language=settings.language)  # creates it, or refuses the model
         roots = Roots(session.store, session.scope())
         roots.remember(listing.roots, given)  # first, for the run that takes up an interrupted one
         with progress_bar("Indexing", total) as advance:

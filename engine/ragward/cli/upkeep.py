@@ -109,6 +109,7 @@ def import_(
 
 def reindex(
     target: Annotated[str, Argument(metavar="TARGET", help="The collection to fill.")],
+    language: flags.Language = None,
     embedder: flags.Embedder = None,
     embedder_file: flags.EmbedderFile = None,
     pooling: flags.Pooling = None,
@@ -126,6 +127,7 @@ def reindex(
         store,
         collection,
         tenant,
+        language=language,
         embedder=embedder,
         embedder_file=embedder_file,
         pooling=pooling,
@@ -144,6 +146,7 @@ def reindex(
             report = session.rag.reindex(
                 settings.collection,
                 target,
+                language=settings.language,
                 on_error="collect",
                 progress=lambda event: advance(event.documents, event.report.embedded),
             )
@@ -197,17 +200,20 @@ def warmup(
     from pkgutil import iter_modules
 
     from ragward import kernels
-    from ragward.cli.session import load_model, open_session
+    from ragward.cli.session import hosted_model, open_session
+    from ragward.embedders.choosing import local_embedder
     from ragward.kernels.jit import entry_points
 
     with open_session(settings) as session:
         stored = session.store.collection(settings.collection)
+        hosted = hosted_model(session.store, settings)
     for module in iter_modules(kernels.__path__):
         if not module.name.startswith("_"):  # the C library
             import_module(f"{kernels.__name__}.{module.name}")
     for kernel in entry_points:
         kernel.prepare()
-    model = load_model(settings.model, stored.recipe if stored else None)
-    model.embed(["ready"], "query")
+    model = hosted or local_embedder(settings.model, stored.recipe if stored else None)
+    if not hosted:
+        model.embed(["ready"], "query")
     result = {"kernels": len(entry_points), "embedder": model.identity}
     answer(as_json, result, f"Ready: {counted(len(entry_points), 'kernel')}, and {model.identity}.")

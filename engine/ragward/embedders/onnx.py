@@ -5,17 +5,18 @@ import threading
 import weakref
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import PurePath
 from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ragward.embedders.onnx_files import DEFAULT_MODEL, ModelFiles, find_files, locate
+from ragward.embedders.hub import failing_to, locate
+from ragward.embedders.onnx_files import DEFAULT_MODEL, ModelFiles, find_files
 from ragward.embedders.protocol import Purpose
 from ragward.model.checks import check_choice, check_integer, check_label, check_name, show
-from ragward.model.errors import EmbeddingError, InvalidInputError, RagError
+from ragward.model.errors import EmbeddingError, InvalidInputError
 from ragward.text.scripts import scripts_of_vocabulary
 
 _PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
@@ -185,18 +186,8 @@ class OnnxEmbedder:
                 self._session = _open_session(self._find(), _PROVIDERS[self._device])
             return self._session
 
-    @contextmanager
-    def _failing_to(self, action: str) -> Iterator[None]:
-        try:
-            yield
-        except RagError:
-            raise
-        except Exception as error:  # onnxruntime and tokenizers have no narrower base class
-            reason = str(error).strip().partition("\n")[0]
-            raise EmbeddingError(
-                f"Could not {action} the model {show(self._model)}: {reason}. Check the input, and that "
-                "this is a hub name or a folder with whole ONNX weights and a tokenizer.json"
-            ) from error
+    def _failing_to(self, action: str) -> AbstractContextManager[None]:
+        return failing_to(action, self._model, "whole ONNX weights and a tokenizer.json")
 
 
 def _open_session(files: ModelFiles, provider: str) -> Any:
