@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import typer
 
-from ragward.cli import assistants, everyday, upkeep
+from ragward.cli import assistants, evaluating, everyday, upkeep
 from ragward.cli.output import notices_on_stderr, tell
 from ragward.model.errors import CollectionNotFoundError, EmbedderMismatchError, InvalidInputError, RagError
 
@@ -30,6 +30,7 @@ app.command("delete")(everyday.delete)
 app.command("list")(everyday.list_)
 app.command("info")(upkeep.info)
 app.command("verify")(upkeep.verify)
+app.command("eval")(evaluating.eval_)
 app.command("export")(upkeep.export)
 app.command("import")(upkeep.import_)
 app.command("reindex")(upkeep.reindex)

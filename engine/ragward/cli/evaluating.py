@@ -1,0 +1,88 @@
+"""The command that measures retrieval."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Exit, Option
+
+from ragward.cli import flags
+from ragward.cli.output import answer, progress_bar, tell
+from ragward.cli.settings import load
+from ragward.model.checks import check_choice, check_integer
+from ragward.model.errors import InvalidInputError
+
+
+def eval_(
+    folder: Annotated[
+        str, Argument(metavar="FOLDER", help="corpus.jsonl, queries.jsonl and qrels, plain or .gz.")
+    ],
+    mode: Annotated[
+        list[str] | None, Option(metavar="hybrid|vector|lexical", help="May be repeated. Default: all three")
+    ] = None,
+    run: Annotated[str | None, Option(metavar="FILE", help="Write the first mode's TREC run.")] = None,
+    worst: Annotated[int, Option(metavar="N", help="List the first mode's N worst queries.")] = 0,
+    fail_below: Annotated[
+        float | None, Option(metavar="NDCG", help="Exit with 1 if the first mode's nDCG@10 is lower.")
+    ] = None,
+    split: Annotated[str, Option(metavar="NAME", help="Which file in qrels/.")] = "test",
+    max_queries: Annotated[int | None, Option(metavar="N", help="Use only the first N.")] = None,
+    top_k: Annotated[int, Option(metavar="N", help="How many documents to rank.")] = 10,
+    fusion: Annotated[str, Option(metavar="auto|rrf", help="How the legs are joined.")] = "auto",
+    reranker: flags.Reranker = None,
+    language: flags.Language = None,
+    embedder: flags.Embedder = None,
+    query_prefix: flags.QueryPrefix = None,
+    document_prefix: flags.DocumentPrefix = None,
+    store: flags.Store = None,
+    collection: flags.Collection = None,
+    tenant: flags.Tenant = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Measure retrieval on a labelled set in the BEIR layout."""
+    prefixes = {"query_prefix": query_prefix, "document_prefix": document_prefix}
+    settings = load(store, collection, tenant, language=language, embedder=embedder, **prefixes)
+    check_integer("--worst", worst, 0, 2**31)
+    check_integer("--top-k", top_k, 1, settings.options.max_top_k)
+    check_choice("--fusion", fusion, ("auto", "rrf"))
+    if fail_below is not None and not 0 <= fail_below <= 1:
+        raise InvalidInputError(f"--fail-below must be from 0 to 1, not {fail_below}")
+    if run is not None and (Path(run).is_dir() or not Path(run).parent.is_dir()):
+        raise InvalidInputError(f"--run must name a file in a folder that exists, not {run}")
+    from ragward.cli.session import open_session
+    from ragward.embedders.transformer import CrossEncoderReranker
+    from ragward.evaluation import evaluate
+
+    how: dict[str, Any] = {"split": split, "max_queries": max_queries, "top_k": top_k, "fusion": fusion}
+    if mode:
+        how["modes"] = mode
+    if reranker is not None:
+        how["reranker"] = CrossEncoderReranker(reranker, device=settings.model.get("device", "cpu"))
+    with open_session(settings) as session, progress_bar("Evaluating", None) as advance:
+        results = evaluate(
+            session.rag,
+            settings.collection,
+            folder,
+            language=settings.language,
+            progress=lambda event: advance(event.documents, event.report.embedded),
+            **how,
+        )
+
+    name, first = next(iter(results.items()))
+    if run is not None:
+        first.write_run(run)
+    summary: dict[str, dict[str, Any]] = {each: dict(result.metrics) for each, result in results.items()}
+    lines = ["mode     nDCG@10  recall@10    MRR  median ms  p95 ms"]
+    lines += [
+        "{:8} {:7.3f} {:10.3f} {:6.3f} {:10.2f} {:7.2f}".format(each, *row.values())
+        for each, row in summary.items()
+    ]
+    if ids := first.worst(worst):
+        summary[name]["worst"] = [
+            {"id": id, "text": first.queries[id], "ndcg@10": first.ndcg[id]} for id in ids
+        ]
+        lines += ["", f"Worst queries in {name} mode:"]
+        lines += [f"{first.ndcg[id]:.3f}  {id}  {first.queries[id]}" for id in ids]
+    answer(as_json, summary, *lines)
+    if fail_below is not None and (score := first.metrics["ndcg@10"]) < fail_below:
+        tell(f"failed: nDCG@10 in {name} mode is {score:.4f}, below {fail_below}")
+        raise Exit(1)

@@ -1,0 +1,131 @@
+"""Indexes a labelled set through the ordinary pipeline, searches it, and scores the rankings."""
+
+import logging
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ragward.evaluation.beir import LabelledSet, read_rows, read_set
+from ragward.model.checks import check_choice, check_integer, check_list, check_name, show
+from ragward.model.document import Document
+from ragward.model.errors import InvalidInputError
+from ragward.model.extras import needs_extra
+from ragward.model.results import IndexProgress
+from ragward.service.rag import Rag
+from ragward.service.searching import Mode
+
+with needs_extra("eval"):
+    import ir_measures
+
+logger = logging.getLogger("ragward")
+
+MODES: tuple[Mode, ...] = ("hybrid", "vector", "lexical")
+_CUT = 10
+_MEASURES = {ir_measures.nDCG @ _CUT: "ndcg@10", ir_measures.R @ _CUT: "recall@10", ir_measures.RR: "mrr"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evaluation:
+    """How one mode did. The last three fields are keyed by query id."""
+
+    metrics: dict[str, float]  # "ndcg@10", "recall@10", "mrr", "median_ms" and "p95_ms"
+    queries: dict[str, str]
+    rankings: dict[str, list[str]]  # document ids, best first
+    ndcg: dict[str, float]
+
+    def worst(self, count: int) -> list[str]:
+        """The ids of the queries with the lowest nDCG@10."""
+        return sorted(self.ndcg, key=self.ndcg.__getitem__)[: check_integer("count", count, 0, 2**31)]
+
+    def write_run(self, path: str | os.PathLike[str]) -> None:
+        """Writes a TREC run. Its scores count down by rank, so that no tool reorders ties."""
+        lines = []
+        for query, ranking in self.rankings.items():
+            for rank, document in enumerate(ranking, 1):
+                lines.append(f"{query} Q0 {document} {rank} {len(ranking) + 1 - rank} ragward\n")
+                if len(lines[-1].split()) != 6:
+                    raise InvalidInputError(f"a TREC run cannot hold an id with a space: {show(lines[-1])}")
+        Path(path).write_text("".join(lines), "utf-8")
+
+
+def evaluate(
+    rag: Rag,
+    collection: str,
+    folder: str | os.PathLike[str],
+    *,
+    modes: Sequence[Mode] = MODES,
+    split: str = "test",
+    max_queries: int | None = None,
+    language: str | None = None,
+    progress: Callable[[IndexProgress], object] | None = None,
+    **search: Any,
+) -> dict[str, Evaluation]:
+    """Scores each mode on a BEIR folder, ranking a document by its best chunk.
+
+    The corpus stays in the collection, so a second call embeds nothing. It has ids and a principal of its
+    own, so it and the collection's other documents never meet. `search` takes further arguments of
+    `Rag.search`, such as `fusion`, `reranker` or a `top_k` other than 10.
+    """
+    for mode in check_list("modes", modes):
+        check_choice("mode", mode, MODES)
+    path = Path(folder).expanduser()
+    labelled = read_set(path, check_name("split", split))
+    if max_queries is not None:
+        first = islice(labelled.queries.items(), check_integer("max_queries", max_queries, 1, 2**31))
+        labelled = labelled._replace(queries=dict(first))
+    tag = f"eval:{path.resolve().name}:"
+    _index(rag, collection, labelled, tag, language, progress)
+    how = {"top_k": _CUT, **search, "principals": [tag], "max_per_document": 1}
+    return {mode: _measure(rag, collection, labelled, tag, how | {"mode": mode}) for mode in modes}
+
+
+def _index(
+    rag: Rag,
+    collection: str,
+    labelled: LabelledSet,
+    tag: str,
+    language: str | None,
+    progress: Callable[[IndexProgress], object] | None,
+) -> None:
+    """Makes the documents with this tag those of the corpus, no more."""
+    ids = set()
+
+    def documents() -> Iterator[Document]:
+        for id, text, title in read_rows(labelled.corpus):
+            ids.add(id)
+            yield Document(tag + id, text, title=title, principals=[tag], metadata={"eval": tag})
+
+    rag.index(collection, documents(), language=language, progress=progress)
+    stored = [info.id for info in rag.documents(collection, where={"eval": tag})]
+    if gone := [id for id in stored if id.startswith(tag) and id.removeprefix(tag) not in ids]:
+        rag.delete(collection, gone)
+    if missing := set().union(*labelled.labels.values()) - ids:
+        logger.warning(
+            "The corpus lacks %d labelled documents, such as %s.", len(missing), show(min(missing))
+        )
+
+
+def _measure(rag: Rag, collection: str, labelled: LabelledSet, tag: str, how: dict[str, Any]) -> Evaluation:
+    rag.search(collection, "warm up", **how)
+    rankings, seconds = {}, []
+    for id, text in labelled.queries.items():
+        try:
+            result = rag.search(collection, text, **how)
+        except InvalidInputError as error:
+            raise InvalidInputError(f"query {show(id)}: {error}") from error
+        rankings[id] = [hit.document_id.removeprefix(tag) for hit in result.hits]
+        seconds.append(result.timings["total"])
+
+    labels = {id: labelled.labels[id] for id in rankings}
+    run = {id: {each: -float(rank) for rank, each in enumerate(ranking)} for id, ranking in rankings.items()}
+    values = {name: dict.fromkeys(rankings, 0.0) for name in _MEASURES.values()}
+    for metric in ir_measures.iter_calc(list(_MEASURES), labels, run):
+        values[_MEASURES[metric.measure]][metric.query_id] = metric.value
+    metrics = {name: sum(by_query.values()) / len(by_query) for name, by_query in values.items()}
+    metrics["median_ms"], metrics["p95_ms"] = (1000 * np.percentile(seconds, [50, 95])).tolist()
+    return Evaluation(metrics=metrics, queries=labelled.queries, rankings=rankings, ndcg=values["ndcg@10"])
