@@ -123,6 +123,30 @@ def test_a_search_finds_one_whole_version_wherever_a_write_falls(front, new_site
     assert step >= 3
 
 
+def test_a_search_that_is_overtaken_again_and_again_still_finds_the_document(front, new_site):
+    site, words = new_site("alpha"), ["third", "second", "first"]
+
+    def write_before_the_heads_are_read(step):
+        if step.name == "scroll" and words:
+            with front.hooked():
+                site.index([version(words.pop(), "other")])
+
+    with front.hooked(write_before_the_heads_are_read):
+        assert site.texts("other") == version("third").content.split("\n\n")
+
+
+def test_a_match_that_is_replaced_before_it_has_a_cosine_is_looked_for_again(front, new_site):
+    site = new_site()
+    site.index(
+        [rw.Document(f"d{n}", "alpha" if n else "alpha alpha", principals=["other"]) for n in range(20)]
+    )
+    site.index([version("alpha", "other", chunks=1)])
+    query = {"query": "alpha " * 9 + "budget", "top_k": 1, "mode": "lexical", "min_similarity": -1}
+    assert site.hits("other", **query)[0].document_id == "doc"
+    with at_step(front, 2, lambda: site.index([version("alpha", "other", chunks=1, version="2")])):
+        assert [hit.version for hit in site.hits("other", **query)] == ["2"]
+
+
 def test_a_search_that_filtered_a_staged_version_out_notices_its_commit(front, new_site):
     """The writer waits before its commit, and goes on at each step of the search in turn."""
     either = [expected("alpha")[0]["other"], expected("beta")[0]["other"]]
@@ -167,11 +191,13 @@ def test_content_is_read_whole_wherever_a_write_falls(front, new_site, tmp_path,
     assert seen == {version("alpha").content, version("beta", chunks=2).content}
 
 
-def test_chunks_that_outlive_a_failed_clean_up_open_nothing(front, site, new_site):
+@pytest.mark.parametrize("failing", [["delete"], ["delete", "set_payload"]])
+def test_chunks_that_outlive_a_failed_clean_up_open_nothing(front, site, new_site, failing):
     after(site, "alpha")
-    with front.failing(when=lambda step: step.name == "delete"), pytest.raises(rw.StoreError):
+    with front.failing(when=lambda step: step.name in failing), pytest.raises(rw.StoreError):
         after(site, "beta")
-    assert any("alpha" in point.get("text", "") for point in site.points())
+    old = [point for point in site.points() if point["kind"] == "chunk" and "alpha" in point["text"]]
+    assert [bool(point["readers"]) for point in old] == ["set_payload" in failing] * 3
     for mode in ("vector", "lexical", "hybrid"):
         assert site.hits("old", mode=mode) == []
         assert site.texts("other", mode) == site.texts("new", mode) == expected("beta")[0]["new"]
@@ -209,7 +235,7 @@ def test_a_b_a_survives_all_of_its_requests_arriving_again(front, new_site):
     collection = site.on_the_server()
     for step in [*sent, *reversed(sent)]:
         getattr(collection, step.name)(**step.body)
-    assert site.state() == want
+        assert site.state() == want
     assert not site.is_tidy()
     site.compact()
     assert site.is_tidy()

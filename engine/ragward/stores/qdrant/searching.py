@@ -104,7 +104,8 @@ class Search:
         cosines = scores[VECTOR]
         cosines.update({id: min(max(cosine, -1.0), 1.0) for id, cosine in cosines.items()})
         if (least := request.min_similarity) is not None:
-            payloads = {id: payload for id, payload in payloads.items() if cosines.get(id, -2) >= least}
+            # A chunk with no cosine was deleted just now. It stays, so that `_confirm` sees the race.
+            payloads = {id: payload for id, payload in payloads.items() if cosines.get(id, least) >= least}
         if not request.by_vector:
             legs.pop(VECTOR, None)
         return _Found(legs, payloads, scores)
@@ -117,7 +118,8 @@ class Search:
             queries[VECTOR] = self._dense([with_ids(ids)], len(ids), True)
         if ids := [id for id in legs[VECTOR].ids if id not in scores[LEXICAL]]:
             queries[LEXICAL] = self._sparse([with_ids(ids)], scope, len(ids))
-        bare = [query.model_copy(update={"with_payload": False}) for query in queries.values()]
+        only_scores = {"with_payload": False, "score_threshold": None}
+        bare = [query.model_copy(update=only_scores) for query in queries.values()]
         for number, points in zip(queries, self._part.query(bare), strict=True):
             scores[number].update(_scores(points))
 

@@ -224,13 +224,16 @@ def _restating(part: Part, heads: list[Head]) -> Iterator[models.UpdateOperation
 
 
 def _sweeping(part: Part, heads: list[Head]) -> Iterator[models.UpdateOperation]:
+    """Old chunks are closed first, so that any that outlive the deletion pass nobody's filter."""
     for stamp, same in _by(lambda head: head.stamp, heads):
-        yield part.deleting(
-            among("kind", [CHUNK, PIECE]),
+        outdated = (
             among("document", [head.key.hex() for head in same]),
             at_most("stamp", stamp),
             outside(among("write", _write_names(same))),
         )
+        if stamp > 1:
+            yield part.setting({"readers": []}, equals("kind", CHUNK), *outdated)
+        yield part.deleting(among("kind", [CHUNK, PIECE]), *outdated)
 
 
 def _marking(part: Part, heads: list[Head]) -> Iterator[models.UpdateOperation]:
