@@ -158,8 +158,10 @@ class Search:
         terms, repeats = analyzer.query(text)
         if not len(terms):
             return []
-        rows = self._readable("chunks", "terms && %(terms)b::bigint[]")
-        pairs = (_EACH_QUERY_TERM if len(terms) <= FEW_TERMS else _EACH_CHUNK_TERM).format(rows=rows)
+        if len(terms) <= FEW_TERMS:
+            pairs = _EACH_QUERY_TERM.format(rows=self._readable("chunks", "terms && %(terms)b::bigint[]"))
+        else:  # `&&` compares every pair of terms, while `= ANY` looks each up in a hash table
+            pairs = _EACH_CHUNK_TERM.format(rows=self._readable("chunks", "true"))
         bound = self._request.min_similarity
         return self._run(
             _MATCHES.format(terms=pairs, eligible="scores" if bound is None else _NEAR_ENOUGH),

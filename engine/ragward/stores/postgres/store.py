@@ -45,7 +45,7 @@ _NEED_TABLES = "SELECT FROM {schema_version}"
 
 # libpq gives no SQLSTATE for a failure to connect.
 _REFUSED_LOGIN = re.compile(
-    r"authentication|no password supplied|pg_hba\.conf|permission denied|FATAL: +role "
+    r"authentication (failed|method)|no password supplied|pg_hba\.conf|permission denied|FATAL: +role "
 )
 _LASTING_FAULT = re.compile(r"certificate|does not exist|does not support SSL|invalid ")
 
