@@ -4,8 +4,6 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextvars import copy_context
-from hashlib import sha256
-from itertools import pairwise
 from operator import itemgetter
 
 import numpy as np
@@ -15,15 +13,15 @@ from ragward.kernels.arrays import MatrixOut, Table
 from ragward.kernels.chunking import BYTE_END, BYTE_START, OWNER
 from ragward.model.checks import show
 from ragward.model.errors import EmbeddingError, RagError, VersionConflictError
-from ragward.model.identity import KEY_BYTES, default_version, key_of
+from ragward.model.identity import default_version, key_of
 from ragward.model.options import Options
 from ragward.model.results import IndexFailure, IndexProgress, IndexReport
 from ragward.service.embedding import UNUSABLE_VECTOR, CheckedEmbedder
 from ragward.service.intake import Group, gather
-from ragward.service.vectorising import Vectoriser
-from ragward.stores.ordering import Outcome, change_to, resolve_write
+from ragward.service.vectorising import Vectoriser, keys_of_texts
+from ragward.stores.ordering import AllNew, Outcome, change_to, resolve_write
 from ragward.stores.protocol import KnowledgeStore, LookupRequest, ReplaceRequest, Scope, UpdateRequest
-from ragward.stores.records import Batch, Entry, Record
+from ragward.stores.records import Batch, Entries, Entry, Record
 from ragward.text import fitting
 from ragward.text.chunking import split
 from ragward.text.cleaning import clean_column
@@ -31,8 +29,6 @@ from ragward.text.column import buffers, from_buffers, from_strings, offsets_of,
 
 COMMIT_SECONDS = 5.0  # the most embedding work that a crash may cost, beyond one document
 _MAX_VECTOR_BYTES = 2**27  # held at a time, unless one document needs more
-
-_new = tuple.__new__  # three times as fast as a named tuple's own constructor
 
 
 class Indexer:
@@ -85,29 +81,29 @@ class Indexer:
             if len(wanted) < len(entries):
                 data, offsets = buffers(content)
                 content = slices(data, offsets[:-1][wanted], offsets[1:][wanted])
-                entries = [entries[position] for position in wanted]
+                entries = entries.take(wanted)
             if entries:
                 self._write(entries, content)
         self._announce(0)
 
-    def _entries(self, group: Group, content: pa.Array) -> list[Entry]:
-        data, offsets = buffers(content)
-        text = memoryview(data)  # type: ignore[arg-type]
-        digests = [sha256(text[a:b]).hexdigest()[: 2 * KEY_BYTES] for a, b in pairwise(offsets.tolist())]
+    def _entries(self, group: Group, content: pa.Array) -> Entries:
+        digests = [key.hex() for key in keys_of_texts(content)]
         titles = list({title for _, _, title, _, _, _ in group.drafts})
         headings = fitting.headings(titles, self._embedder.max_tokens, self._count)
-        heading_of, chunking, entries = dict(zip(titles, headings, strict=True)), self.chunking, []
-        for draft, digest, access in zip(group.drafts, digests, group.accesses, strict=True):
-            id, version, title, source, pages, sequence = draft
+        heading_of, chunking = dict(zip(titles, headings, strict=True)), self.chunking
+        keys, records = [], []
+        for (id, version, title, source, pages, sequence), digest in zip(group.drafts, digests, strict=True):
             version = version or default_version(digest, title)
-            record = id, version, title, source, heading_of[title], digest, chunking, pages, sequence
-            entries.append(_new(Entry, (key_of(id), _new(Record, record), access)))
-        return entries
+            keys.append(key_of(id))
+            records.append((id, version, title, source, heading_of[title], digest, chunking, pages, sequence))
+        return Entries(keys, records, group.accesses)
 
-    def _settle_without_writing(self, entries: list[Entry]) -> list[int]:
+    def _settle_without_writing(self, entries: Entries) -> Sequence[int]:
         """Deals with documents whose content stays as it is. Returns the positions of the others."""
         wanted, changes, settled, stale_content = [], [], [], []
-        states = self._store.lookup(LookupRequest(self._scope, [entry.key for entry in entries]))
+        states = self._store.lookup(LookupRequest(self._scope, entries.keys))
+        if not any(states):
+            return range(len(entries))
         for position, (stored, entry) in enumerate(zip(states, entries, strict=True)):
             if stored is None:
                 wanted.append(position)
@@ -136,10 +132,10 @@ class Indexer:
             self._tally([outcome._replace(stale=outcome.stale or stale) for outcome, stale in pairs])
         return wanted
 
-    def _write(self, entries: list[Entry], content: pa.Array) -> None:
+    def _write(self, entries: Entries, content: pa.Array) -> None:
         data, offsets = buffers(content)
         self._embedder.warn_if_unreadable(self._scope.collection.name, data[offsets[0] : offsets[-1]])
-        headings = from_strings([entry.record.heading for entry in entries])
+        headings = from_strings(entries.field("heading"))
         chunks = split(content, *self._cut)
         if limit := self._embedder.max_tokens:
             chunks = fitting.fit(content, chunks, headings, *self._cut, limit, self._count)
@@ -158,10 +154,10 @@ class Indexer:
             start = stop
 
     def _embed_and_commit(
-        self, entries: list[Entry], content: pa.Array, chunks: Table, headings: pa.Array
+        self, entries: Entries, content: pa.Array, chunks: Table, headings: pa.Array
     ) -> bool:
         """Commits whole documents as their vectors arrive, also when it fails. False means stop."""
-        work = Vectoriser(content, chunks, headings, self._embedder.dimensions)
+        work = Vectoriser(content, entries.field("digest"), chunks, headings, self._embedder.dimensions)
         relative = chunks.copy()
         relative[:, BYTE_START : BYTE_END + 1] -= buffers(content)[1][chunks[:, OWNER], np.newaxis]
         batch = Batch(entries, content, relative, work.text_keys, work.vectors)
@@ -201,7 +197,7 @@ class Indexer:
         outcomes = self._store.replace(ReplaceRequest(self._scope, batch.select(documents)))
         self._tally(outcomes)
         written = np.zeros(len(batch.entries), bool)
-        written[np.asarray(documents)] = [outcome.new_content for outcome in outcomes]
+        written[documents] = isinstance(outcomes, AllNew) or [outcome.new_content for outcome in outcomes]
         chunks, embedded = int(written[owners].sum()), int((written[owners] & work.embedded).sum())
         self._counts.update(chunks=chunks, embedded=embedded, reused=chunks - embedded)
 
@@ -217,7 +213,7 @@ class Indexer:
         self._failures.append(IndexFailure(id=entry.record.id, error=error))
         self._settled += 1
 
-    def _tally(self, outcomes: list[Outcome]) -> None:
+    def _tally(self, outcomes: Sequence[Outcome]) -> None:
         self._counts.update(count_outcomes(outcomes))
         self._settled += len(outcomes)
 
@@ -229,9 +225,11 @@ class Indexer:
         return IndexReport(**self._counts, failures=list(self._failures))
 
 
-def count_outcomes(outcomes: list[Outcome]) -> dict[str, int]:
+def count_outcomes(outcomes: Sequence[Outcome]) -> dict[str, int]:
     """The document counts of an `IndexReport`."""
     counts = dict.fromkeys(("indexed", "unchanged", "stale"), 0)
+    if isinstance(outcomes, AllNew):
+        return counts | {"indexed": len(outcomes)}
     for (new_content, new_access, stale), count in Counter(map(itemgetter(1, 2, 3), outcomes)).items():
         counts["indexed"] += count * (new_content or new_access)
         counts["stale"] += count * stale

@@ -2,25 +2,39 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import closing
+from hashlib import sha256
+from itertools import count, pairwise
 
 import numpy as np
 import pyarrow as pa
 
 from ragward.embedders.overlapping import overlapped
-from ragward.kernels.arrays import Matrix, MatrixOut, Table
-from ragward.model.identity import key_of
+from ragward.kernels.arrays import Int64s, Matrix, MatrixOut, Table
+from ragward.kernels.chunking import BYTE_END, BYTE_START, OWNER
+from ragward.model.identity import KEY_BYTES
 from ragward.stores.protocol import KnowledgeStore, ReusesVectors, Scope, VectorsRequest
+from ragward.text.column import buffers
 from ragward.text.fitting import model_inputs
 
-_ROWS_AT_A_TIME = 2**15  # bounds the Python strings of a huge document
+_ROWS_AT_A_TIME = 2**12  # bounds the copies of a huge document's text
+_KEYS_A_REQUEST = 2**15
+
+
+def keys_of_texts(texts: pa.Array) -> list[bytes]:
+    """`key_of` each text in a column."""
+    data, offsets = buffers(texts)
+    text = data.data
+    return [sha256(text[start:stop]).digest()[:KEY_BYTES] for start, stop in pairwise(offsets.tolist())]
 
 
 class Vectoriser:
     """Fills `text_keys`, `vectors`, `embedded` and `unusable` for its chunks, in their order."""
 
-    def __init__(self, content: pa.Array, chunks: Table, headings: pa.Array, dimensions: int) -> None:
+    def __init__(
+        self, content: pa.Array, digests: list[str], chunks: Table, headings: pa.Array, dimensions: int
+    ) -> None:
         self._content, self._chunks, self._headings = content, chunks, headings
-        self.text_keys = np.zeros((len(chunks), 2), np.int64)
+        self.text_keys = self._text_keys(digests)
         self.vectors: Matrix = np.empty((len(chunks), dimensions), np.float32)
         self.embedded = np.zeros(len(chunks), bool)
         self.unusable = np.zeros(len(chunks), bool)
@@ -39,37 +53,61 @@ class Vectoriser:
         def embed_batch(texts: list[str]) -> tuple[Matrix, int]:
             scope.cancellation.check()
             unit = np.empty((len(texts), self.vectors.shape[1]), np.float32)
-            return unit, embed(texts, unit) if texts else 0
+            return unit, embed(texts, unit)
 
-        first_row_of: dict[bytes, int] = {}
-        for start in range(0, len(self._chunks), _ROWS_AT_A_TIME):
-            stop = min(start + _ROWS_AT_A_TIME, len(self._chunks))
-            texts = model_inputs(self._content, self._chunks[start:stop], self._headings).to_pylist()
-            keys = list(map(key_of, texts))
-            self.text_keys[start:stop] = np.frombuffer(b"".join(keys), np.int64).reshape(-1, 2)
-            rows = np.arange(start, stop)
-            origins = np.fromiter(map(first_row_of.setdefault, keys, range(start, stop)), np.int64)
-            is_new = origins == rows
-            repeats, origins = rows[~is_new], origins[~is_new]
-            if isinstance(store, ReusesVectors):
-                request = VectorsRequest(scope, self.text_keys[start:stop], self.vectors[start:stop])
-                is_new &= ~store.stored_vectors(request)
-            self.embedded[start:stop] = is_new
+        origins = _first_rows(self.text_keys)
+        self.embedded = origins == np.arange(len(origins))
+        repeats = np.flatnonzero(~self.embedded)
+        if isinstance(store, ReusesVectors):
+            for start in range(0, len(origins), _KEYS_A_REQUEST):
+                part = slice(start, start + _KEYS_A_REQUEST)
+                request = VectorsRequest(scope, self.text_keys[part], self.vectors[part])
+                self.embedded[part] &= ~store.stored_vectors(request)
+        new = np.flatnonzero(self.embedded)
 
-            new = rows[is_new]
-            firsts = range(0, len(new) or 1, batch_size)
-            batches = [[texts[row] for row in (new[at : at + batch_size] - start).tolist()] for at in firsts]
-            copied = 0
+        copied = 0
+
+        def done_before(position: int) -> int:
+            """Completes the rows before `new[position]`, whose texts all have a vector by now."""
+            nonlocal copied
+            done = int(new[position]) if position < len(new) else len(origins)
+            if copied < len(repeats) and repeats[copied] < done:
+                ready = repeats[copied : (copied := int(np.searchsorted(repeats, done)))]
+                self.vectors[ready] = self.vectors[origins[ready]]
+                self.unusable[ready] = self.unusable[origins[ready]]
+            return done
+
+        step = batch_size * max(_ROWS_AT_A_TIME // batch_size, concurrency)
+        for start in range(0, len(new), step):
+            texts = self._inputs(new[start : start + step]).to_pylist()
+            batches = [texts[at : at + batch_size] for at in range(0, len(texts), batch_size)]
             with closing(overlapped(embed_batch, batches, concurrency)) as answers:
-                for at, (unit, unusable) in zip(firsts, answers, strict=True):
-                    chosen = new[at : at + batch_size]
-                    self.vectors[chosen] = unit
+                for at, (unit, unusable) in zip(count(start, batch_size), answers):
+                    rows = new[at : at + batch_size]
+                    self.vectors[rows] = unit
                     if unusable:
-                        self.unusable[chosen] = ~unit.any(axis=1)
+                        self.unusable[rows] = ~unit.any(axis=1)
                         self.any_unusable = True
-                    done = int(new[at + batch_size]) if at + batch_size < len(new) else stop
-                    if copied < len(repeats) and repeats[copied] < done:
-                        ready = slice(copied, copied := int(np.searchsorted(repeats, done)))
-                        self.vectors[repeats[ready]] = self.vectors[origins[ready]]
-                        self.unusable[repeats[ready]] = self.unusable[origins[ready]]
-                    yield done
+                    yield done_before(at + batch_size)
+        if not len(new):
+            yield done_before(0)
+
+    def _text_keys(self, digests: list[str]) -> Table:
+        """A chunk that is the whole of an untitled document has that document's digest as its key."""
+        owners = self._chunks[:, OWNER]
+        keys = np.frombuffer(bytes.fromhex("".join(digests)), np.int64).reshape(-1, 2)[owners]
+        sizes = np.diff(buffers(self._content)[1]) + np.diff(buffers(self._headings)[1])
+        others = np.flatnonzero(self._chunks[:, BYTE_END] - self._chunks[:, BYTE_START] != sizes[owners])
+        for start in range(0, len(others), _ROWS_AT_A_TIME):
+            rows = others[start : start + _ROWS_AT_A_TIME]
+            keys[rows] = np.frombuffer(b"".join(keys_of_texts(self._inputs(rows))), np.int64).reshape(-1, 2)
+        return keys
+
+    def _inputs(self, rows: Int64s) -> pa.Array:
+        return model_inputs(self._content, self._chunks[rows], self._headings)
+
+
+def _first_rows(keys: Table) -> Int64s:
+    """For each row, the first that has its key."""
+    _, firsts, groups = np.unique(keys[:, 0], return_index=True, return_inverse=True)
+    return np.where(keys[firsts[groups], 1] == keys[:, 1], firsts[groups], np.arange(len(keys)))

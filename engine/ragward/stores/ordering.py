@@ -1,6 +1,7 @@
 """How a write meets what is stored. Every store decides with these, inside its transaction."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from ragward.model.access import NOBODY, Access
 from ragward.stores.records import Entry, Record, Tombstone
@@ -41,10 +42,23 @@ class Outcome(NamedTuple):
     stale: bool = False  # a half was skipped for its sequence
 
 
+class AllNew(Sequence[Outcome]):
+    """The outcomes of writing entries of which nothing was stored, made only if they are asked for."""
+
+    def __init__(self, entries: Sequence[Entry]) -> None:
+        self._entries = entries
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def __getitem__(self, at: Any) -> Any:
+        return AllNew(self._entries[at]) if isinstance(at, slice) else resolve_write(None, self._entries[at])
+
+
 def resolve_write(stored: Stored, stated: Entry) -> Outcome:
     """Each half applies unless its number is below the stored one. Without a number it keeps that one."""
     if stored is None:
-        return tuple.__new__(Outcome, (stated, True, True, False))  # the bulk of a bulk load
+        return Outcome(stated, True, True)
     key, record, access = stated
     if isinstance(stored, Tombstone):
         if record.sequence is not None and stored.sequence is not None and record.sequence <= stored.sequence:

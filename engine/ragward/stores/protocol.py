@@ -5,7 +5,7 @@ nothing else. Requests may gain fields, so read them by name. A store is thread-
 when it fails, and raises on a filter condition that it does not know.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
@@ -98,7 +98,7 @@ class KnowledgeStore(Protocol):
     def lookup(self, request: LookupRequest) -> list[Stored]:
         """For each key its document, else its tombstone, else None."""
 
-    def replace(self, request: ReplaceRequest) -> list[Outcome]:
+    def replace(self, request: ReplaceRequest) -> Sequence[Outcome]:
         """Writes each document whole, as `resolve_write` decides."""
 
     def update(self, request: UpdateRequest) -> list[Outcome]:

@@ -3,7 +3,8 @@
 import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from operator import itemgetter
+from typing import Any, NamedTuple, overload
 
 import numpy as np
 import pyarrow as pa
@@ -66,6 +67,43 @@ class Entry(NamedTuple):
         return Document(content=content, pages=pages, **vars(self.to_info()))
 
 
+class Entries(Sequence[Entry]):
+    """Entries kept as columns, each record a plain tuple of `Record`'s fields.
+
+    The garbage collector never lets go of a named tuple. Two for each document set off so many full
+    collections that they took a sixth of a bulk load.
+    """
+
+    def __init__(self, keys: list[bytes], records: list[Any], accesses: list[Access]) -> None:
+        self.keys, self.records, self.accesses = keys, records, accesses
+
+    @staticmethod
+    def of(entries: Sequence[Entry]) -> "Entries":
+        if isinstance(entries, Entries):
+            return entries
+        return Entries(*([entry[column] for entry in entries] for column in range(3)))  # type: ignore[arg-type]
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    @overload
+    def __getitem__(self, at: int) -> Entry: ...
+    @overload
+    def __getitem__(self, at: slice) -> "Entries": ...
+    def __getitem__(self, at: int | slice) -> "Entry | Entries":
+        if isinstance(at, slice):
+            return Entries(self.keys[at], self.records[at], self.accesses[at])
+        return Entry(self.keys[at], Record._make(self.records[at]), self.accesses[at])
+
+    def take(self, positions: Sequence[int]) -> "Entries":
+        columns: tuple[list[Any], ...] = self.keys, self.records, self.accesses
+        return Entries(*([column[at] for at in positions] for column in columns))
+
+    def field(self, name: str) -> list[Any]:
+        """One field of every record."""
+        return list(map(itemgetter(Record._fields.index(name)), self.records))
+
+
 class Tombstone(NamedTuple):
     """A deletion. One with a sequence is kept for good, so that older writes stay dead."""
 
@@ -105,7 +143,7 @@ NO_CANDIDATES = Candidates(np.empty((0, 2)), np.empty((0, 2), np.int64), lambda 
 class Batch:
     """Whole documents with distinct ids, and their chunks in the same order."""
 
-    entries: list[Entry]
+    entries: Sequence[Entry]
     content: pa.Array  # cleaned
     chunks: Table  # the columns of `kernels.chunking`; bytes count from the start of the document
     text_keys: Table  # for each chunk, the key of what the embedder saw, as two int64
@@ -121,7 +159,7 @@ class Batch:
         return origins + self.chunks[:, BYTE_START], origins + self.chunks[:, BYTE_END]
 
     def postings(self, analyzer: Analyzer) -> Postings:
-        headings = from_strings([entry.record.heading for entry in self.entries])
+        headings = from_strings(Entries.of(self.entries).field("heading"))
         owners = np.ascontiguousarray(self.chunks[:, OWNER])
         return analyzer.postings(buffers(self.content)[0], *self.spans(), headings, owners)
 

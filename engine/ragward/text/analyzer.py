@@ -186,7 +186,7 @@ def _tokenize(data: Bytes, starts: Int64s, stops: Int64s, size: int) -> _Words:
     """`size` is the number of bytes in the spans. Memory that the kernel never writes costs nothing."""
     spellings, tokens = np.empty(5 * size, np.uint8), np.empty(size, np.int32)
     offsets = np.empty(len(starts) + 1, np.int64)
-    bits = max(min(size, 2**15), size // 32, 1).bit_length()
+    bits = max(min(size, 2**15), min(size // 32, 2**20), 1).bit_length()
     while True:
         slots = np.zeros((1 << bits, 2), np.int64)
         words, spelled = tokenize(

@@ -10,7 +10,7 @@ from ragward.kernels.arrays import Matrix, Table
 from ragward.kernels.intrinsics import LANES
 from ragward.kernels.tokens import FREQUENCY_BITS, MAX_FREQUENCY
 from ragward.kernels.vectors import encode, rotation_for
-from ragward.stores.records import Batch, Record
+from ragward.stores.records import Batch, Entries, Record
 from ragward.text.analyzer import Analyzer, Postings
 from ragward.text.column import buffers, offsets_of
 
@@ -32,14 +32,15 @@ def build_sections(batch: Batch, analyzer: Analyzer) -> Sections:
 def _text_sections(batch: Batch, analyzer: Analyzer) -> Sections:
     data, offsets = buffers(batch.content)
     first_rows, postings = batch.first_rows(), batch.postings(analyzer)
-    records = [encode_record(entry.record).encode() for entry in batch.entries]
+    entries = Entries.of(batch.entries)
+    records = [encode_record(record).encode() for record in entries.records]
     return {
         "shape": np.array([len(records), *batch.vectors.shape]),
         "first_rows": first_rows,
         "record_offsets": offsets_of(np.fromiter(map(len, records), np.int64, len(records))),
         "content_offsets": offsets - offsets[0],
         "token_offsets": offsets_of(postings.lengths.astype(np.int64))[first_rows],
-        "document_keys": key_directory(key_table([entry.key for entry in batch.entries])),
+        "document_keys": key_directory(key_table(entries.keys)),
         "text_keys": key_directory(batch.text_keys),
         "chunks": batch.chunks,
         "records": np.frombuffer(b"".join(records), np.uint8),

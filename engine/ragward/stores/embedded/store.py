@@ -3,7 +3,7 @@
 import errno
 import json
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, lru_cache, partial, wraps
 from itertools import chain
 from pathlib import Path
@@ -95,7 +95,7 @@ class EmbeddedStore:
         return [location.entry if location else tombstones.get(key) for key, location in located]
 
     @_typed_errors
-    def replace(self, request: protocol.ReplaceRequest) -> list[Outcome]:
+    def replace(self, request: protocol.ReplaceRequest) -> Sequence[Outcome]:
         return self._writer(request.scope).replace(request.batch)
 
     @_typed_errors

@@ -18,8 +18,15 @@ from ragward.stores.embedded.manifest import Listing, Manifest, Tombstones
 from ragward.stores.embedded.merging import next_compaction, next_merge
 from ragward.stores.embedded.part import Part, files_in
 from ragward.stores.embedded.snapshot import Location
-from ragward.stores.ordering import AccessChange, Outcome, resolve_change, resolve_deletion, resolve_write
-from ragward.stores.records import Batch, Tombstone
+from ragward.stores.ordering import (
+    AccessChange,
+    AllNew,
+    Outcome,
+    resolve_change,
+    resolve_deletion,
+    resolve_write,
+)
+from ragward.stores.records import Batch, Entries, Tombstone
 from ragward.text.analyzer import Analyzer
 
 Arguments = ParamSpec("Arguments")
@@ -44,9 +51,13 @@ class Writer:
         self._disk, self._part, self._analyzer, self._cancellation = disk, part, analyzer, cancellation
 
     @_locked
-    def replace(self, batch: Batch) -> list[Outcome]:
+    def replace(self, batch: Batch) -> Sequence[Outcome]:
         outcomes, written, entries = [], [], []
-        with self._committing([entry.key for entry in batch.entries]) as (commit, locations, tombstones):
+        keys = Entries.of(batch.entries).keys
+        with self._committing(keys) as (commit, locations, tombstones):
+            if keys and not any(locations) and not any(map(tombstones.get, keys)):
+                self._add(commit, batch)
+                return AllNew(batch.entries)
             for position, (entry, location) in enumerate(zip(batch.entries, locations, strict=True)):
                 outcome = resolve_write(location.entry if location else tombstones.get(entry.key), entry)
                 outcomes.append(outcome)
@@ -149,7 +160,7 @@ class Writer:
         return manifest
 
     def _add(self, commit: Commit, batch: Batch) -> None:
-        commit.add(build_sections(batch, self._analyzer), [entry.access for entry in batch.entries])
+        commit.add(build_sections(batch, self._analyzer), Entries.of(batch.entries).accesses)
 
     def _sweep(self, manifest: Manifest) -> None:
         """Removes unlisted files. Safe under the lock, which no other writer's file outlives unlisted."""
