@@ -15,6 +15,7 @@ class Embedder(Protocol):
     An embedder may also have:
 
     - `max_batch_size: int`, the most texts that one call takes;
+    - `max_concurrency: int`, how many calls `index` keeps in flight, each in the caller's context;
     - `max_tokens: int` and `count_tokens(texts, purpose) -> Sequence[int]`, which counts all that the
       model would see, prefix and special tokens included. No input is then over the limit;
     - `scripts: Collection[str]`, those that it reads beside Latin, such as "cyrillic" or "cjk". Hybrid search

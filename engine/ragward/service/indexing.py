@@ -165,7 +165,9 @@ class Indexer:
         committed = complete = 0
         deadline = time.monotonic() + COMMIT_SECONDS
         try:
-            for rows in work.run(self._store, self._scope, self._embed, batch_size):
+            for rows in work.run(
+                self._store, self._scope, self._embed, batch_size, self._embedder.max_concurrency
+            ):
                 complete = int(chunks[rows, OWNER]) if rows < len(chunks) else len(entries)
                 if not self._collect and work.any_unusable:
                     break
