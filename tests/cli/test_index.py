@@ -1,4 +1,5 @@
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -80,16 +81,17 @@ def test_a_revocation_during_a_run_is_not_undone(ragward, folder, monkeypatch):
     assert ragward.found("words", "--principal boss") == ["travel.md"]
 
 
-def test_a_rows_own_access_wins_and_an_empty_one_is_an_error(ragward):
+def test_a_rows_own_access_wins_and_a_missing_or_empty_one_is_an_error(ragward):
     own = {"id": "own", "principals": ["boss"], "metadata": {"a": 1}}
-    write_rows("rows.jsonl", own, {"id": "open"}, {"id": "null", "principals": None})
-    (failure,) = ragward.json("index rows.jsonl --principal staff --meta a=0 --meta b=x", status=1)[
-        "failures"
-    ]
-    assert (failure["id"], "rows.jsonl, line 3" in failure["error"]) == ("null", True)
+    write_rows("own.jsonl", {"id": "missing"}, own, {"id": "null", "principals": None})
+    write_rows("open.jsonl", {"id": "open"})
+    result = ragward.json("index own.jsonl open.jsonl --principal staff --meta a=0 --meta b=x", status=1)
+    assert [each["id"] for each in result["failures"]] == ["missing", "null"]
+    assert "own.jsonl, line 3" in result["failures"][1]["error"]
     assert ragward.stored("metadata") == {"own": {"a": 1, "b": "x"}, "open": {"a": 0, "b": "x"}}
-    write_rows("rows.jsonl", own, {"id": "open"}, {"id": "new"})
-    assert ragward.json("index rows.jsonl")["unchanged"] == 2
+    write_rows("own.jsonl", own)
+    write_rows("open.jsonl", {"id": "open"}, {"id": "new"})
+    assert ragward.json("index own.jsonl open.jsonl")["unchanged"] == 2
     assert ragward.stored("principals") == {"own": ["boss"], "open": ["staff"], "new": ["staff"]}
 
 
@@ -175,4 +177,5 @@ def test_progress_goes_to_stderr(ragward, monkeypatch):
     monkeypatch.setenv("FORCE_COLOR", "1")
     monkeypatch.setenv("TERM", "xterm")
     _, out, err = ragward("index docs")
-    assert ("Indexing" in err, "2/2" in err, "\x1b" in out) == (True, True, False)
+    assert re.search(r"Indexing.*2 documents \([\d,.]+/s\), 2 chunks embedded.*0:00:00.*left", err)
+    assert "\x1b" not in out

@@ -8,7 +8,9 @@ from ragward.files.listing import list_files
 
 @pytest.fixture
 def root(tmp_path):
-    names = "a.md B.TXT c.png sub/d.rst.txt .git/e.md ._a.md store/f.txt ../outside.md ../linked/g.md"
+    names = (
+        "a.md B.TXT c.png sub/d.rst.txt .git/e.md ._a.md ~$a.docx store/f.txt ../outside.md ../linked/g.md"
+    )
     (tmp_path / "docs").mkdir()
     for name in names.split():
         (path := tmp_path / "docs" / name).parent.mkdir(exist_ok=True)
@@ -16,10 +18,10 @@ def root(tmp_path):
     return (tmp_path / "docs").resolve()
 
 
-def sources(root, *paths):
-    listing = list_files(map(str, paths or [root]), root / "store")
+def sources(root, *paths, **patterns):
+    listing = list_files(map(str, paths or [root]), skipped=[root / "store"], **patterns)
     assert not listing.failures
-    return {file.source: file.path for _, file in listing.files.values()}
+    return {file.source: file.path for file in listing.files.values()}
 
 
 def test_hidden_names_the_store_and_other_kinds_are_skipped(root):
@@ -45,5 +47,26 @@ def test_every_spelling_of_a_path_gives_the_same_files(root, monkeypatch):
 def test_a_missing_path_is_refused_and_a_named_file_of_another_kind_fails(root):
     with pytest.raises(rw.InvalidInputError, match=r"typo.*No such file"):
         sources(root, root / "typo")
-    (failure,) = list_files([str(root / "c.png")], root / "store").failures
+    (failure,) = list_files([str(root / "c.png")]).failures
     assert failure.id == str(root / "c.png")
+
+
+@pytest.mark.parametrize(
+    ("patterns", "found"),
+    [
+        ({"include": ["*.txt"]}, "B.TXT sub/d.rst.txt"),
+        ({"include": ["**/*.md", "sub"]}, "a.md sub/d.rst.txt"),
+        ({"include": ["*.txt"], "exclude": ["sub/"]}, "B.TXT"),
+        ({"exclude": ["d.*"]}, "B.TXT a.md"),
+        ({"exclude": ["sub/**/*.txt", "./a.md"]}, "B.TXT"),
+        ({"exclude": ["/d.*", "ub"]}, "B.TXT a.md sub/d.rst.txt"),
+    ],
+)
+def test_patterns_choose_files_by_name_or_by_path(root, patterns, found):
+    assert list(sources(root, **patterns)) == found.split()
+
+
+def test_a_link_does_not_bring_back_what_is_excluded(root):
+    (root / "alias").symlink_to("sub")
+    (root / "alias.txt").symlink_to("sub/d.rst.txt")
+    assert list(sources(root, exclude=["sub"])) == ["B.TXT", "a.md"]

@@ -5,20 +5,10 @@ from pathlib import Path
 import pytest
 
 import ragward as rw
-from ragward.files import readers
+from ragward.files import read_documents
 from ragward.files.titles import markdown_title, rest_title
 
 TEXT = "# Zażółć\n\nCafé “menu” 发票\n"
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read(name, data, encoding="utf-8", **options):
-        (path := tmp_path / name).write_bytes(data.encode() if isinstance(data, str) else data)
-        file = readers.File(path, name, readers.kind_of(name))
-        return list(readers.read(file, encoding, rw.Options(**options)))
-
-    return read
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
@@ -28,9 +18,9 @@ def test_a_byte_order_mark_settles_the_encoding(read, encoding, newline):
         return ("\ufeff" + text.replace("\n", newline)).encode(encoding)
 
     (item,) = read("a.MD", saved(TEXT), "cp1252")
-    assert (item.document.content, item.document.title) == (TEXT, "Zażółć")
+    assert (item.content, item.title) == (TEXT, "Zażółć")
     items = read("a.jsonl", saved('{"id": "a", "content": "发票"}\n\n{"id": "b", "content": "é"}'), "cp1252")
-    assert [item.document.content for item in items] == ["发票", "é"]
+    assert [item.content for item in items] == ["发票", "é"]
 
 
 @pytest.mark.parametrize(
@@ -40,7 +30,7 @@ def test_another_encoding_is_refused_until_it_is_named(read, text, encoding):
     (failure,) = read("a.txt", text.encode(encoding))
     assert "a.txt" in str(failure.error)
     assert "--encoding" in str(failure.error)
-    assert read("a.txt", text.encode(encoding), encoding)[0].document.content == text
+    assert read("a.txt", text.encode(encoding), encoding)[0].content == text
 
 
 @pytest.mark.parametrize(
@@ -61,16 +51,16 @@ def test_garbled_text_is_refused_by_its_cause(read, data, encoding, cause):
 def test_text_that_was_saved_garbled_is_read_with_a_warning(read, caplog, text):
     read("sound.txt", "café “menu”")
     assert not caplog.text
-    assert read("a.txt", text)[0].document.content == text
+    assert read("a.txt", text)[0].content == text
     assert "a.txt" in caplog.text
 
 
 def test_colour_codes_do_not_join_words(read):
-    assert read("log.txt", "\x1b[1;32mpassed\x1b[0m")[0].document.content == "passed"
+    assert read("log.txt", "\x1b[1;32mpassed\x1b[0m")[0].content == "passed"
 
 
 def test_an_oversize_file_is_refused_unread(read, monkeypatch):
-    monkeypatch.delattr(readers.decoding, "open_text")
+    monkeypatch.delattr(Path, "read_bytes")
     assert "11 bytes" in str(read("a.txt", "x" * 11, max_document_bytes=10)[0].error)
 
 
@@ -93,16 +83,16 @@ def test_the_title_is_the_first_heading(title_of, text, title):
 
 
 def test_a_file_without_a_heading_is_titled_by_its_name(read):
-    document = read("Q1 plan.RST.txt", "words")[0].document
+    document = read("Q1 plan.RST.txt", "words")[0]
     assert (document.title, Path(document.id).name) == ("Q1 plan", "Q1 plan.RST.txt")
 
 
 def test_a_row_has_the_fields_of_a_document(read):
     row = {"id": "007", "content": "x\u2028y", "principals": ["a"], "metadata": {"n": 1}, "pages": [0]}
-    loose = '{"id": 7, "content": "", "title": null, "sequence": 3.0}'
+    loose = '{"ID": 7, "content": "", "title": null, "sequence": 3.0, "Principals": "b"}'
     first, second = read("a.ndjson", json.dumps(row, ensure_ascii=False) + "\n" + loose)
-    assert first == (rw.Document(**row), True, True)
-    assert second == (rw.Document("7", "", principals=[rw.NOBODY], sequence=3), False, False)
+    assert first == rw.Document(**row)
+    assert second == rw.Document("7", "", principals=["b"], sequence=3)
 
 
 @pytest.mark.parametrize(
@@ -112,20 +102,20 @@ def test_a_row_has_the_fields_of_a_document(read):
         (b"[" * 100_000, "not JSON"),
         (b"[1]", "not an object"),
         (b'{"id": "x"}', "no 'content'"),
-        (b'{"id": "x", "content": 5}', "content must be a string"),
+        (b'{"id": "x", "content": 5, "principals": ["a"]}', "content must be a string"),
         (b'{"id": "x", "content": "caf\xe9"}', "--encoding"),
-        (b'{"id": "x", "content": "\\ud800"}', "surrogate"),
+        (b'{"id": "x", "content": "\\ud800", "principals": ["a"]}', "surrogate"),
         (b'{"id": "x", "content": "", "principals": []}', "principals is empty"),
         (b'{"id": "x", "content": "", "principals": null}', "principals must be a list"),
-        (b'{"id": "x", "content": "", "principals": ""}', "principals must be a list"),
-        (b'{"id": "x", "content": "", "Principals": ["a"]}', "'Principals' is unknown"),
+        (b'{"id": "x", "content": "", "principals": ""}', "principals is empty"),
+        (b'{"id": "x", "content": ""}', "no principals, though other rows have"),
         (b'{"id": "x", "content": "", "principals": ["a"], "principals": ["b"]}', "twice"),
         (b'{"id": "x", "content": "' + b"x" * 2**21 + b'"}', "max_document_bytes"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_bad_line_fails_alone_with_its_number(read, line, cause):
-    good = b'{"id": "a", "content": "x"}\n'
+    good = b'{"id": "a", "content": "x", "principals": ["a"]}\n'
     first, failure, last = read("a.jsonl", good + b"\n" + line + b"\n" + good, max_document_bytes=100)
     assert first == last
     assert "a.jsonl, line 3: " in str(failure.error)
@@ -135,3 +125,15 @@ def test_a_bad_line_fails_alone_with_its_number(read, line, cause):
 def test_a_json_array_fails_once(read):
     (failure,) = read("a.jsonl", json.dumps([{"id": "a", "content": "x"}], indent=1))
     assert "one whole object on each line" in str(failure.error)
+
+
+def test_source_code_is_titled_by_its_name_and_not_by_a_comment(read):
+    assert read("Tool.PY", "# Licence\nprint(1)\n")[0].title == "Tool.PY"
+
+
+def test_no_access_is_implied_and_a_failure_raises_by_default(tmp_path):
+    (tmp_path / "a.md").write_text("words")
+    with pytest.raises(rw.InvalidInputError, match=r"a\.md.*give principals"):
+        list(read_documents(tmp_path))
+    with pytest.raises(rw.InvalidInputError, match="bare str"):
+        read_documents(tmp_path, principals="staff")

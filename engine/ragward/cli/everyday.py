@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from ragward.cli import flags
-from ragward.cli.output import answer, answer_report, counted, safe_text, tell, write
+from ragward.cli.output import answer, counted, safe_text, tell, write
 from ragward.cli.settings import Settings, load
 from ragward.model.access import TENANT, to_json
 from ragward.model.checks import check_name, show
@@ -15,7 +15,7 @@ from ragward.model.identity import key_of
 
 
 def index(
-    paths: Annotated[list[str], Argument(metavar="PATH", help="Folders and files.")],
+    paths: Annotated[list[str] | None, Argument(metavar="PATH...", help="Folders and files.")] = None,
     principal: Annotated[
         list[str] | None,
         Option(
@@ -28,7 +28,34 @@ def index(
         list[str] | None, Option(metavar="K=V", help="Their metadata. Without it, as for --principal.")
     ] = None,
     clear_meta: Annotated[bool, Option("--clear-meta", help="Give them no metadata.")] = False,
-    prune: Annotated[bool, Option("--prune", help="Remove the documents of files that are gone.")] = False,
+    prune: Annotated[bool, Option("--prune", help="Remove what is gone: files, and rows.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Show what would change, and write nothing.")] = False,
+    include: Annotated[
+        list[str] | None, Option(metavar="GLOB", help="Read only these, such as '*.pdf'.")
+    ] = None,
+    exclude: Annotated[list[str] | None, Option(metavar="GLOB", help="Skip these files or folders.")] = None,
+    failures: Annotated[
+        str | None, Option(metavar="FILE", help="List what failed here, as JSON Lines.")
+    ] = None,
+    retry: Annotated[
+        str | None, Option(metavar="FILE", help="Index the files of such a list, in place of PATH.")
+    ] = None,
+    id_column: Annotated[str | None, Option(metavar="NAME", help="Of a table. Default: id")] = None,
+    content_column: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Several are joined. Default: content")
+    ] = None,
+    title_column: Annotated[str | None, Option(metavar="NAME", help="Default: title")] = None,
+    source_column: Annotated[
+        str | None, Option(metavar="NAME", help="What citations name. Default: source")
+    ] = None,
+    principals_column: Annotated[str | None, Option(metavar="NAME", help="Default: principals")] = None,
+    principals_separator: Annotated[
+        str | None, Option(metavar="TEXT", help="Between the principals of one cell.")
+    ] = None,
+    meta_column: Annotated[list[str] | None, Option(metavar="NAME", help="Keep it as metadata.")] = None,
+    ray: Annotated[
+        bool, Option("--ray", help="Use Ray workers: those of RAY_ADDRESS, else local ones.")
+    ] = False,
     encoding: Annotated[
         str | None, Option(metavar="NAME", help="Of files without a byte-order mark. Default: utf-8")
     ] = None,
@@ -45,7 +72,7 @@ def index(
     tenant: flags.Tenant = None,
     as_json: flags.Json = False,
 ) -> None:
-    """Index text, Markdown, reST and JSON Lines files."""
+    """Index files (text, code, HTML, PDF, DOCX) and tables (JSON, CSV, Parquet)."""
     settings = load(
         store,
         collection,
@@ -61,13 +88,34 @@ def index(
         device=device,
     )
     metadata = flags.metadata_of(meta or []) if meta or clear_meta else None
-    from ragward.cli.access import Given
+    from ragward.cli import sync
     from ragward.cli.session import open_session
-    from ragward.cli.sync import sync
+    from ragward.files.access import Given
+    from ragward.files.columns import Columns
 
+    columns = Columns(
+        id=id_column,
+        content=content_column or (),
+        title=title_column,
+        source=source_column,
+        principals=principals_column,
+        metadata=meta_column or (),
+        principals_separator=principals_separator,
+    )
+    run = sync.Run(
+        paths=paths or [],
+        given=Given(principal or None, metadata),
+        include=include or [],
+        exclude=exclude or [],
+        columns=columns,
+        prune=prune,
+        dry_run=dry_run,
+        failures=failures,
+        retry=retry,
+        ray=ray,
+    )
     with open_session(settings) as session:
-        report, pruned = sync(session, paths, Given(principal or None, metadata), prune)
-    answer_report(as_json, report, pruned=pruned)
+        sync.index(session, run, as_json)
 
 
 def search(

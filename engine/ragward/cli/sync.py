@@ -1,90 +1,211 @@
-"""One run of `ragward index`: list, read, index, and prune."""
+"""One run of `ragward index`: list, index or plan, prune, and report."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import cast
 
-from ragward.cli.access import MARKS, Given, KeepsAccess, Roots, with_access
-from ragward.cli.output import counted, progress_bar, tell
-from ragward.cli.session import Session, rag_over
-from ragward.files import readers
+import typer
+
+from ragward.cli.output import answer, answer_report, counted, tell
+from ragward.cli.session import Session, open_session
+from ragward.cli.settings import Settings
+from ragward.files import failures, planning, sync
+from ragward.files.access import Given, Roots
+from ragward.files.columns import Columns
 from ragward.files.decoding import check_encoding
-from ragward.files.listing import KINDS, Listing, is_gone, list_files, resolve
+from ragward.files.kinds import KINDS, File
+from ragward.files.listing import Listing, is_gone, list_files, resolve
 from ragward.model.access import check_metadata, check_principals
-from ragward.model.document import Document
 from ragward.model.errors import InvalidInputError
-from ragward.model.results import IndexFailure, IndexReport
-from ragward.stores.protocol import KnowledgeStore
+from ragward.service.rag import destination
 
 
-def sync(session: Session, paths: list[str], given: Given, prune: bool) -> tuple[IndexReport, int]:
-    """The report, and how many documents were pruned. Bad arguments are refused before any write."""
-    settings = session.settings
+@dataclass(frozen=True, kw_only=True)
+class Run:
+    """What the flags of `index` ask for."""
+
+    paths: list[str]
+    given: Given
+    include: list[str]
+    exclude: list[str]
+    columns: Columns
+    prune: bool
+    dry_run: bool
+    failures: str | None
+    retry: str | None
+    ray: bool
+
+
+def index(session: Session, run: Run, as_json: bool) -> None:
+    """Bad arguments are refused before any write."""
+    settings, name = session.settings, session.settings.collection
     encoding = check_encoding(settings.encoding)
+    _check(run, settings)
+    listing, retried = _list(session, run)
+    if listing.others and not run.retry:
+        tell(f"Skipping {counted(listing.others, 'file')} of other kinds than {KINDS}.")
+    if listing.files and not run.dry_run:
+        session.rag.index(name, [], language=settings.language)  # creates it, or refuses the model
+    exists = session.store.collection(name) is not None
+    roots = Roots(session.store, session.scope()) if exists else None
+    if roots and not (run.dry_run or run.retry):  # first, for the run that takes up an interrupted one
+        whole = {path for path, file in listing.files.items() if not file.is_table}
+        roots.remember([root for root in listing.roots if root not in whole], run.given)
+
+    def if_new(file: File) -> Given:
+        last_given = roots.last_given([file.met, file.path]) if roots else Given()
+        return Given(**retried.stated | last_given.stated)
+
+    files = [(file, if_new(file)) for file in listing.files.values()]
+    job = sync.Job(
+        collection=name,
+        files=files,
+        given=run.given,
+        encoding=encoding,
+        columns=run.columns,
+        tracks_rows=run.prune,
+    )
+    plan, result = planning.Plan(), sync.Result()
+    if run.dry_run:
+        target = sync.Target(*destination(session.rag, name)) if exists else None
+        plan, result = planning.plan(job, target, settings.options)
+    elif files:
+        with _progress_bar(sum(file.size for file, _ in files)) as advance:
+            result = _on_ray(session, job, advance) if run.ray else sync.run(session.rag, job, advance)
+    result.failures[:0] = listing.failures
+
+    gone = _gone(session, listing, result) if run.prune and exists else []
+    if run.failures:
+        failures.write_list(resolve(run.failures), result.failures, retried.stated | run.given.stated)
+    report = replace(result.report, failures=[each.public for each in result.failures])
+    if run.dry_run:
+        _show_plan(as_json, plan, gone, result.failures)
+    else:
+        answer_report(as_json, report, pruned=session.rag.delete(name, gone) if gone else 0)
+
+
+def _check(run: Run, settings: Settings) -> None:
+    _check_access(run.given, settings)
+    if bool(run.paths) == bool(run.retry):
+        raise InvalidInputError("give either the PATH of a folder or file, or --retry")
+    if run.retry and run.prune:
+        raise InvalidInputError("--retry reads only some files, so it cannot --prune")
+    if run.failures is not None and ((path := resolve(run.failures)).is_dir() or not path.parent.is_dir()):
+        raise InvalidInputError(f"--failures must name a file in a folder that exists, not {path}")
+    if run.failures and resolve(run.failures) in map(resolve, run.paths):
+        raise InvalidInputError("--failures would overwrite a file that is to be indexed")
+
+
+def _check_access(given: Given, settings: Settings) -> Given:
     if given.principals is not None:
         check_principals(given.principals, settings.options.max_principals)
     check_metadata(given.metadata or {}, settings.options.max_metadata_characters)
-    listing = list_files(paths, session.folder and resolve(session.folder))
-    if not (listing.files or listing.failures or (prune and session.store.collection(settings.collection))):
-        raise InvalidInputError(f"there is no file of {KINDS} in {', '.join(paths)}")
-    if listing.others:
-        tell(f"Skipping {counted(listing.others, 'file')} of other kinds than {KINDS}.")
+    return given
 
-    has_rows = any(file.kind in readers.ROW_KINDS for _, file in listing.files.values())
-    report = _index(session, listing, given, encoding, None if has_rows else len(listing.files))
-    if not prune:
-        return report, 0
-    if report.failures:
+
+def _list(session: Session, run: Run) -> tuple[Listing, Given]:
+    """The files, and for a retry the access that the failed run stated."""
+    ours = [resolve(path) for path in (session.folder, session.settings.tantivy_folder) if path]
+    ours += [resolve(path) for path in (run.failures, run.retry) if path]
+    if not run.retry:
+        listing = list_files(run.paths, run.include, run.exclude, ours)
+        may_prune = run.prune and session.store.collection(session.settings.collection)
+        if not (listing.files or listing.failures or may_prune):
+            matching = " that the patterns admit" if run.include or run.exclude else ""
+            raise InvalidInputError(f"there is no file of {KINDS} in {', '.join(run.paths)}{matching}")
+        return listing, Given()
+
+    lines = failures.read_list(resolve(run.retry))
+    stated = [Given(line.get("principals"), line.get("metadata")) for line in lines] or [Given()]
+    if stated.count(stated[0]) < len(stated):
+        raise InvalidInputError(f"{run.retry} joins the failures of runs with different access; split it")
+    wanted = {Path(line["path"]) for line in lines}
+    roots = [root for root in dict.fromkeys(line["root"] for line in lines) if Path(root).exists()]
+    listing = list_files(roots, run.include, run.exclude, ours)
+
+    def is_wanted(path: Path) -> bool:
+        return not wanted.isdisjoint([path, *path.parents])
+
+    listing.files = {path: file for path, file in listing.files.items() if is_wanted(file.met)}
+    listing.failures = [each for each in listing.failures if is_wanted(each.path)]
+    for path in sorted(wanted):
+        if is_gone(path) and not path.is_dir():
+            tell(f"{path} is gone, so it is not retried.")
+    return listing, _check_access(stated[0], session.settings)
+
+
+def _on_ray(session: Session, job: sync.Job, advance: Callable[[sync.Progress], object]) -> sync.Result:
+    from ragward.integrations import ray_tasks
+
+    settings = session.settings
+    if session.folder:
+        settings = replace(settings, store=str(session.folder))
+    results, done = [], sync.Progress(0, 0, 0)
+    with ray_tasks.cluster() as workers:
+        parts = sync.split(job, workers)
+        for position, result in ray_tasks.run_all(partial(open_session, settings), _run_part, parts):
+            results.append(result)
+            report, part = result.report, parts[position]
+            size = sum(file.size for file, _ in part.files) // part.shard[1]
+            documents = done.documents + report.indexed + report.unchanged
+            advance(done := sync.Progress(done.position + size, documents, done.embedded + report.embedded))
+    return sync.merge(results)
+
+
+def _run_part(session: Session, job: sync.Job) -> sync.Result:
+    session.scope()  # on a machine that does not share the store's folder, this fails
+    return sync.run(session.rag, job)
+
+
+def _gone(session: Session, listing: Listing, result: sync.Result) -> list[str]:
+    if result.failures:
         tell("Nothing is pruned after a failure.")
-        return report, 0
-    if has_rows:
-        tell("--prune follows files only; to remove rows of JSON Lines, use `ragward delete`.")
-    return report, _prune(session, listing)
+        return []
+    if result.versioned_rows:
+        tell("--prune does not follow rows that state their own version; use `ragward delete` for those.")
+    return planning.gone(session.store, session.scope(), listing, result)
 
 
-def _index(session: Session, listing: Listing, given: Given, encoding: str, total: int | None) -> IndexReport:
-    settings, failures = session.settings, list(listing.failures)
-    if not listing.files:
-        return IndexReport(failures=failures)
-
-    def documents(roots: Roots) -> Iterator[Document]:
-        for met, file in listing.files.values():
-            last_given = roots.last_given([met, file.path])
-            for item in readers.read(file, encoding, settings.options):
-                if isinstance(item, IndexFailure):
-                    failures.append(item)
-                else:
-                    yield with_access(item, given, last_given)
-
-    options = replace(
-        settings.options, max_principals=min(settings.options.max_principals + len(MARKS), 2**31 - 1)
+def _show_plan(as_json: bool, plan: planning.Plan, gone: list[str], failed: list[failures.Failure]) -> None:
+    for each in failed:
+        tell(f"would fail: {each.error}")
+    actions = {"add": plan.add, "update": plan.update, "prune": gone}
+    counts = [f"{action} {len(ids):,}" for action, ids in actions.items()]
+    answer(
+        as_json,
+        {**actions, "unchanged": plan.unchanged, "failures": [each.public for each in failed]},
+        *(f"{action:6}  {id}" for action, ids in actions.items() for id in ids),
+        f"Would {', '.join(counts)}; {plan.unchanged:,} unchanged, {len(failed):,} failed.",
     )
-    store = cast(KnowledgeStore, KeepsAccess(session.store))
-    with rag_over(store, replace(settings, options=options)) as rag:
-        rag.index(settings.collection, [], language=settings.language)  # creates it, or refuses the model
-        roots = Roots(session.store, session.scope())
-        roots.remember(listing.roots, given)  # first, for the run that takes up an interrupted one
-        with progress_bar("Indexing", total) as advance:
-            report = rag.index(
-                settings.collection,
-                documents(roots),
-                on_error="collect",
-                progress=lambda event: advance(event.documents + len(failures), event.report.embedded),
-            )
-    return replace(report, failures=failures + report.failures)
+    if failed:
+        raise typer.Exit(1)
 
 
-def _prune(session: Session, listing: Listing) -> int:
-    """A document came from a file if its id is a path that ends with its source."""
-    roots, collection = set(listing.roots), session.settings.collection
-    gone = [
-        info.id
-        for info in session.rag.documents(collection)
-        if info.id.endswith(f"/{info.source}")
-        and info.source
-        and not roots.isdisjoint(Path(info.id).parents)
-        and (path := Path(info.id)) not in listing.files
-        and (is_gone(path) or resolve(path) != path)  # a link in its place leads to another id
+@contextmanager
+def _progress_bar(size: int) -> Iterator[Callable[[sync.Progress], None]]:
+    """On a terminal only. It counts bytes, since a table's rows are not known ahead."""
+    from rich import progress
+    from rich.console import Console
+
+    console, start = Console(stderr=True, markup=False, highlight=False, emoji=False), time.monotonic()
+    columns = [
+        progress.TextColumn("Indexing"),
+        progress.BarColumn(),
+        progress.TextColumn("{task.fields[counts]}", markup=False),
+        progress.TimeRemainingColumn(),
+        progress.TextColumn("left"),
     ]
-    return session.rag.delete(collection, gone) if gone else 0
+    with progress.Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task("", total=size, counts="")
+
+        def advance(done: sync.Progress) -> None:
+            rate = done.documents / (time.monotonic() - start)
+            counts = (
+                f"{counted(done.documents, 'document')} ({rate:,.1f}/s), {done.embedded:,} chunks embedded,"
+            )
+            bar.update(task, completed=done.position, counts=counts)
+
+        yield advance

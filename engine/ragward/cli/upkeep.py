@@ -136,8 +136,8 @@ def reindex(
         max_tokens=max_tokens,
         device=device,
     )
-    from ragward.cli.access import Roots
     from ragward.cli.session import open_session
+    from ragward.files.access import Roots
 
     with open_session(settings) as session:
         source = Roots(session.store, session.scope())

@@ -4,7 +4,9 @@ import codecs
 import io
 import logging
 import re
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import BinaryIO, TextIO
 
 from ragward.model.checks import show
 from ragward.model.errors import InvalidInputError
@@ -34,15 +36,33 @@ def check_encoding(name: str) -> str:
     return codecs.lookup(name).name
 
 
-def open_text(path: Path, encoding: str) -> io.TextIOWrapper:
-    """A byte-order mark overrules `encoding`. Bytes that do not decode are left for `check_text` to find."""
-    stream = path.open("rb")
-    start = stream.peek(4)
+@contextmanager
+def open_text(stream: BinaryIO, encoding: str) -> Iterator[TextIO]:
+    """From the start, leaving `stream` open. A byte-order mark overrules `encoding`.
+
+    Bytes that do not decode are left for `check_text` to find, so that a table loses only their row.
+    """
+    stream.seek(0)
+    start = stream.read(4)
+    stream.seek(0)
     encoding = next((name for mark, name in _MARKS.items() if start.startswith(mark)), encoding)
-    return io.TextIOWrapper(stream, encoding, "surrogateescape")
+    text = io.TextIOWrapper(stream, encoding, "surrogateescape")
+    try:
+        yield text
+    except UnicodeError as error:
+        raise _undecodable(encoding) from error
+    finally:
+        text.detach()
 
 
-def undecodable(encoding: str, place: str = "") -> InvalidInputError:
+def decode(data: bytes, encoding: str) -> str:
+    with open_text(io.BytesIO(data), encoding) as stream:
+        text = stream.read()
+        check_text(text, stream.encoding)
+    return text.lstrip("\ufeff")
+
+
+def _undecodable(encoding: str, place: str = "") -> InvalidInputError:
     return InvalidInputError(f"it is not {encoding.removesuffix('-sig').upper()} text{place}; {_ADVICE}")
 
 
@@ -56,10 +76,11 @@ def check_text(text: str, encoding: str) -> None:
         if undecoded := _UNDECODED.search(text):
             line = text.count("\n", 0, undecoded.start()) + 1
             byte = f"byte {ord(undecoded[0]) & 0xFF:#x}"
-            raise undecodable(encoding, f" ({byte} in line {line:,})" if line > 1 else f" ({byte})")
+            raise _undecodable(encoding, f" ({byte} in line {line:,})" if line > 1 else f" ({byte})")
         if not encoding.startswith("utf") and _is_utf8_read_as(text, encoding):
             raise InvalidInputError(
-                f"it is UTF-8, which {encoding} would garble; index it without --encoding"
+                f"it is UTF-8, which {encoding} would garble; "
+                "index it without --encoding, or correct the charset that it declares"
             )
     sample = text[:_SAMPLE_CHARACTERS]
     if len(_CONTROL.findall(sample)) > max(len(sample) // 20, _FEW_CONTROLS):

@@ -2,25 +2,28 @@
 
 import errno
 import os
+import re
 import stat
-from collections.abc import Iterable
+import unicodedata
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
+from fnmatch import translate
 from pathlib import Path
 
-from ragward.files.readers import READERS, File, failure, kind_of
-from ragward.model.checks import check_name, show
+from ragward.files.failures import Failure, failure
+from ragward.files.kinds import KINDS, File, kind_of
+from ragward.model.checks import check_list, check_name, show
 from ragward.model.errors import InvalidInputError
-from ragward.model.results import IndexFailure
 
 _LEADS_NOWHERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
-KINDS = ", ".join(sorted(READERS))
+_HIDDEN = (".", "~$")  # the second begins the lock files of Word
 
 
 @dataclass
 class Listing:
     roots: list[Path] = field(default_factory=list)  # resolved
-    files: dict[Path, tuple[Path, File]] = field(default_factory=dict)  # each once, with where it was met
-    failures: list[IndexFailure] = field(default_factory=list)
+    files: dict[Path, File] = field(default_factory=dict)  # by resolved path, so each once
+    failures: list[Failure] = field(default_factory=list)
     others: int = 0  # files of a kind that has no reader
 
 
@@ -29,9 +32,18 @@ def resolve(path: str | os.PathLike[str]) -> Path:
     return Path(os.path.realpath(os.path.expanduser(path)))  # noqa: PTH111 (no error without a home)
 
 
-def list_files(paths: Iterable[str], store: Path | None) -> Listing:
-    """In the order of the paths, then by name. Raises if a path is not there."""
-    listing = Listing()
+def list_files(
+    paths: Iterable[str],
+    include: Collection[str] = (),
+    exclude: Collection[str] = (),
+    skipped: Collection[Path] = (),
+) -> Listing:
+    """In the order of the paths, then by name. Raises if a path is not there.
+
+    The patterns, and the resolved paths in `skipped`, apply to what is found inside a folder.
+    """
+    listing, is_excluded = Listing(), _matcher("exclude", exclude)
+    is_included = _matcher("include", include or ["*"])
     for path in paths:
         root = resolve(check_name("a path", path))
         try:
@@ -42,11 +54,11 @@ def list_files(paths: Iterable[str], store: Path | None) -> Listing:
         listing.roots.append(root)
         kind = kind_of(path) or kind_of(root.name)
         if stat.S_ISDIR(status.st_mode):
-            _walk(listing, root, store)
+            _walk(listing, root, is_included, is_excluded, skipped)
         elif kind and stat.S_ISREG(status.st_mode):
-            listing.files.setdefault(root, (root, File(root, root.name, kind)))
+            listing.files.setdefault(root, File(root, root, root, root.name, kind, status.st_size))
         else:
-            listing.failures.append(failure(root, InvalidInputError(f"it is not a file of {KINDS}")))
+            listing.failures.append(failure(root, root, InvalidInputError(f"it is not a file of {KINDS}")))
     return listing
 
 
@@ -58,33 +70,61 @@ def is_gone(path: Path) -> bool:
         return error.errno in _LEADS_NOWHERE
 
 
-def _walk(listing: Listing, root: Path, store: Path | None) -> None:
-    visited = {root, *root.parents, store}  # a link upwards is a loop too
-    pending = [(root, root)]  # each folder as it was met, and resolved
+def _matcher(what: str, patterns: Collection[str]) -> Callable[[str], object]:
+    """Of a path below a root. A pattern with a slash starts at the root; a folder stands for its files."""
+    globs = []
+    for pattern in check_list(what, patterns):
+        glob = unicodedata.normalize("NFC", check_name(f"a pattern to {what}", pattern)).rstrip("/")
+        glob = glob.removeprefix(".").lstrip("/") if glob.startswith(("./", "/")) else _floating(glob)
+        for start in {glob, glob.replace("**/", "")}:
+            globs += [start, f"{start}/*"]
+    expression = re.compile("|".join(map(translate, globs)) or "(?!)", re.IGNORECASE)
+    return lambda relative: expression.match(unicodedata.normalize("NFC", relative))
+
+
+def _floating(glob: str) -> str:
+    return glob if "/" in glob else f"**/{glob}"
+
+
+def _walk(
+    listing: Listing,
+    root: Path,
+    is_included: Callable[[str], object],
+    is_excluded: Callable[[str], object],
+    skipped: Collection[Path],
+) -> None:
+    visited = {root, *root.parents, *skipped}  # a link upwards is a loop too
+    pending = [(root, root, "")]  # each folder as it was met, resolved, and below the root
     while pending:
-        folder, resolved = pending.pop()
+        folder, resolved, prefix = pending.pop()
         try:
-            names = sorted(child.name for child in resolved.iterdir() if not child.name.startswith("."))
+            names = sorted(child.name for child in resolved.iterdir() if not child.name.startswith(_HIDDEN))
         except OSError as error:
-            listing.failures.append(failure(folder, error))
+            listing.failures.append(failure(folder, root, error))
             continue
         inner = []
         for name in names:
-            met, path = folder / name, resolved / name
+            met, path, relative = folder / name, resolved / name, prefix + name
+            if is_excluded(relative):
+                continue
             try:
                 if stat.S_ISLNK((status := path.lstat()).st_mode):
                     status, path = path.stat(), resolve(path)
             except OSError as error:
                 if error.errno not in _LEADS_NOWHERE:
-                    listing.failures.append(failure(met, error))
+                    listing.failures.append(failure(met, root, error))
+                continue
+            source = path.relative_to(root).as_posix() if path != met and root in path.parents else relative
+            if path in visited or (source != relative and is_excluded(source)):
                 continue
             if stat.S_ISDIR(status.st_mode):
-                if path not in visited and path not in resolved.parents:
+                if path not in resolved.parents:
                     visited.add(path)
-                    inner.append((met, path))
+                    inner.append((met, path, f"{relative}/"))
+            elif not (is_included(relative) or is_included(source)):
+                continue
             elif stat.S_ISREG(status.st_mode) and (kind := kind_of(name)):
-                source = (path if path.is_relative_to(root) else met).relative_to(root)
-                listing.files.setdefault(path, (met, File(path, source.as_posix(), kind)))
+                listing.files.setdefault(path, File(path, met, root, source, kind, status.st_size))
             else:
                 listing.others += 1
         pending += reversed(inner)

@@ -2,7 +2,9 @@
 
 import re
 
-_HEAD_CHARACTERS, _MAX_TITLE_CHARACTERS = 2**14, 300
+from ragward.files.extracted import MAX_TITLE_CHARACTERS
+
+_HEAD_CHARACTERS = 2**14
 
 _FRONT_MATTER = re.compile(
     r"\s*(---|\+\+\+)[ \t]*\n(\w[\w-]*[ \t]*[:=].*?\n)\1[ \t]*$", re.DOTALL | re.MULTILINE
@@ -38,5 +40,5 @@ def rest_title(text: str) -> str:
 
 
 def _plain(heading: str) -> str:
-    heading = _LINK.sub(lambda link: "" if link[1] else link[2], heading[: 4 * _MAX_TITLE_CHARACTERS])
-    return " ".join(_CODE.sub(r"\1", heading).split())[:_MAX_TITLE_CHARACTERS]
+    heading = _LINK.sub(lambda link: "" if link[1] else link[2], heading[: 4 * MAX_TITLE_CHARACTERS])
+    return " ".join(_CODE.sub(r"\1", heading).split())[:MAX_TITLE_CHARACTERS]

@@ -21,7 +21,7 @@ class KeepsMetadata(Access):
     __slots__ = ()
 
 
-class KeepsBoth(KeepsPrincipals, KeepsMetadata):
+class KeepsBoth(Access):
     __slots__ = ()
 
 
@@ -96,8 +96,8 @@ def resolve_change(stored: Stored, change: AccessChange) -> Outcome:
 def change_to(stated: Entry, only_for: Record | None = None) -> AccessChange:
     """What a stated entry asks of the access of a stored document."""
     key, _, access = stated
-    principals = None if isinstance(access, KeepsPrincipals) else access.principals
-    metadata = None if isinstance(access, KeepsMetadata) else access.metadata
+    principals = None if isinstance(access, (KeepsPrincipals, KeepsBoth)) else access.principals
+    metadata = None if isinstance(access, (KeepsMetadata, KeepsBoth)) else access.metadata
     return AccessChange(key, principals, metadata, access.sequence, only_for)
 
 

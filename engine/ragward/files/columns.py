@@ -1,0 +1,196 @@
+"""Which columns of a table make a document, and how their values become its fields."""
+
+import datetime
+import decimal
+import json
+import re
+import unicodedata
+import uuid
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, NamedTuple
+
+from ragward.model.access import NOBODY
+from ragward.model.checks import check_list, check_name, check_string, show
+from ragward.model.document import Document
+from ragward.model.errors import InvalidInputError
+
+_FIELDS = [field.name for field in fields(Document)]
+_LOOKS_LIKE_SEVERAL = re.compile(r"[,;|\n]")
+_WHOLE_NUMBER = re.compile(r"\s*(-?\d{1,19})(?:\.0)?\s*")
+_ROUNDED = re.compile(r"\d(?:[.,]\d+)?E\+\d\d")  # what a spreadsheet makes of a long number
+
+
+@dataclass(frozen=True, kw_only=True)
+class Columns:
+    """Names match in any case. A field that is left out comes from the column of its own name, if any.
+
+    Several `content` columns are joined as paragraphs. Each `metadata` column becomes a key.
+    `principals_separator` splits a text cell into several principals.
+    """
+
+    id: str | None = None
+    content: Sequence[str] = ()
+    title: str | None = None
+    source: str | None = None
+    principals: str | None = None
+    metadata: Sequence[str] = ()
+    principals_separator: str | None = None
+
+    def __post_init__(self) -> None:
+        for _, name in _named(self):
+            check_name("a column's name", name)
+        separator = self.principals_separator
+        if separator is not None and not check_string("the separator of principals", separator, 16):
+            raise InvalidInputError("the separator of principals must not be empty")
+
+
+class Item(NamedTuple):
+    """A document, and how much of its access the file states. Unstated principals are NOBODY."""
+
+    document: Document
+    states_principals: bool = False
+    states_metadata: bool = False
+
+
+class MissingColumnError(InvalidInputError):
+    """The options do not fit the table, or this row of it."""
+
+
+def fold(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).strip().strip("\ufeff").casefold()
+
+
+def required(columns: Columns) -> set[str]:
+    """Folded names by which a header is known."""
+    return set(map(fold, [columns.id or "id", *(columns.content or ["content"])]))
+
+
+class Layout:
+    """The options, fitted to one list of column names. With `all_text`, values have no types of their own."""
+
+    def __init__(self, columns: Columns, names: Iterable[str], all_text: bool) -> None:
+        self._separator, self._all_text, self._names = columns.principals_separator, all_text, list(names)
+        self._flags = {field: f"--{field}-column" for field in _FIELDS} | {"metadata": "--meta-column"}
+        taken = {fold(name) for _, name in _named(columns)}
+        self._fields = {
+            field: found
+            for field in _FIELDS
+            # A column of principals counts even if it is also wanted as something else.
+            if (field in ("id", "title", "principals") or field not in taken) and (found := self._find(field))
+        }
+        for field in ("id", "title", "source", "principals"):
+            if name := getattr(columns, field):
+                found = self._find(name) if field in ("title", "source") else self._need(field, name)
+                self._fields[field] = found or name
+        self._fields["id"] = self._need("id", columns.id or "id")
+        self._fields.pop("content", None)
+        self._content = [self._need("content", name) for name in columns.content or ["content"]]
+        self._keys = {key: self._find(key) or key for key in columns.metadata}
+        self.used = {*self._fields.values(), *self._content, *self._keys.values()}
+        self.unused = [name for name in self._names if name not in self.used and name.strip()]
+        self.absent = [(field, name) for field, name in _named(columns) if not self._find(name)]
+        self.has_principals = "principals" in self._fields
+
+    def missing(self, field: str, name: str) -> MissingColumnError:
+        return MissingColumnError(
+            f"it has no {show(name)}, only {show(self._names)}; name the column with {self._flags[field]}"
+        )
+
+    def id_of(self, row: Mapping[str, Any]) -> str | None:
+        id = _as_text(row.get(self._fields["id"]))
+        return (id.strip() if self._all_text else id) if isinstance(id, str) else None
+
+    def item(self, row: Mapping[str, Any]) -> Item:
+        values = {field: row.get(name) for field, name in self._fields.items()}
+        stated = {field: value for field, value in values.items() if value is not None and value != ""}
+        stated["id"] = self.id_of(row) or values["id"]
+        if self._all_text and _ROUNDED.fullmatch(stated["id"]):
+            raise InvalidInputError(
+                f"the id {show(stated['id'])} was rounded by a spreadsheet; export that column as text"
+            )
+        for field in stated.keys() & {"title", "source", "version"}:
+            stated[field] = _as_text(stated[field])
+        for field in stated.keys() & {"sequence", "access_sequence"}:
+            stated[field] = _as_integer(stated[field])
+        for field in stated.keys() & {"pages", "metadata"}:
+            if isinstance(stated[field], str):
+                stated[field] = _from_json(field, stated[field])
+        stated["principals"] = self._principals(values["principals"]) if self.has_principals else [NOBODY]
+        if states_metadata := bool(self._keys) or "metadata" in stated:
+            stated["metadata"] = self._metadata(stated.get("metadata", {}), row)
+        return Item(Document(content=self._text(row), **stated), self.has_principals, states_metadata)
+
+    def _find(self, name: str) -> str | None:
+        found = [each for each in self._names if fold(each) == fold(name)]
+        if len(found) > 1:
+            raise InvalidInputError(f"it has the column {show(name)} twice; keep one")
+        return found[0] if found else None
+
+    def _need(self, field: str, name: str) -> str:
+        if (found := self._find(name)) is None:
+            raise self.missing(field, name)
+        return found
+
+    def _text(self, row: Mapping[str, Any]) -> Any:
+        parts = [_as_text(row[name]) for name in self._content if row[name] is not None]
+        if len(self._content) == 1 or not parts:
+            return row[self._content[0]]
+        faulty = [part for part in parts if not isinstance(part, str)]
+        return faulty[0] if faulty else "\n\n".join(filter(None, parts))
+
+    def _principals(self, value: Any) -> Any:
+        if not isinstance(value, str):
+            return value
+        if (value := value.strip()).startswith("["):
+            return _from_json("principals", value)
+        if self._separator is None and (mark := _LOOKS_LIKE_SEVERAL.search(value)):
+            raise InvalidInputError(
+                f"{show(value)} may be one principal or several; "
+                f"give --principals-separator {mark[0]!r}, or write the cell as a JSON list"
+            )
+        names = value.split(self._separator) if self._separator else [value]
+        return [name.strip() for name in names if name.strip()]
+
+    def _metadata(self, own: Any, row: Mapping[str, Any]) -> Any:
+        if not isinstance(own, dict):
+            return own
+        keys = {key: row.get(name) for key, name in self._keys.items() if row.get(name) != ""}
+        return {
+            key: _as_text(value) if isinstance(value, _SPELLED) else value
+            for key, value in (own | keys).items()
+            if value is not None and value == value  # data frames write NaN for nothing
+        }
+
+
+_SPELLED = (datetime.date, datetime.time, decimal.Decimal, uuid.UUID)
+
+
+def _named(columns: Columns) -> list[tuple[str, str]]:
+    named = [(field, getattr(columns, field)) for field in ("id", "title", "source", "principals")]
+    for field in ("content", "metadata"):
+        named += [(field, name) for name in check_list(field, getattr(columns, field))]
+    return [(field, name) for field, name in named if name is not None]
+
+
+def _as_text(value: Any) -> Any:
+    """Values with one plain spelling. Others stay as they are, to be refused by name."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    value = _as_integer(value)
+    return str(value) if type(value) is int or isinstance(value, _SPELLED) else value
+
+
+def _as_integer(value: Any) -> Any:
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
+        return int(value)  # data frames write 7.0 in a column with gaps
+    return int(match[1]) if isinstance(value, str) and (match := _WHOLE_NUMBER.fullmatch(value)) else value
+
+
+def _from_json(field: str, text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InvalidInputError(f"{field} is {show(text)}, which is not JSON") from error

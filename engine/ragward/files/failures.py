@@ -1,0 +1,57 @@
+"""What failed, and the JSON Lines list from which a later run retries it."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ragward.files.decoding import decode
+from ragward.model.checks import check_name
+from ragward.model.errors import InvalidInputError
+from ragward.model.results import IndexFailure
+
+
+class Failure(NamedTuple):
+    """Of a folder, a file, or a row of a file."""
+
+    path: Path  # as it was met
+    root: Path
+    id: str | None
+    error: Exception
+
+    @property
+    def public(self) -> IndexFailure:
+        return IndexFailure(id=self.id, error=self.error)
+
+
+def failure(path: Path, root: Path, cause: Exception) -> Failure:
+    return Failure(path, root, str(path), located(str(path), cause))
+
+
+def located(place: str, cause: Exception) -> InvalidInputError:
+    """A new error, since the frames of `cause` would keep a file's content alive."""
+    error = InvalidInputError(f"{place}: {getattr(cause, 'strerror', None) or cause}")
+    if isinstance(cause, OSError):
+        error.__cause__ = cause.with_traceback(None)
+    return error
+
+
+def write_list(path: Path, failures: Iterable[Failure], access: dict[str, Any]) -> None:
+    """`access` is what the run's flags stated."""
+    with path.open("w", encoding="ascii") as stream:
+        for each in failures:
+            line = {"path": str(each.path), "root": str(each.root), "id": each.id, "error": str(each.error)}
+            print(json.dumps(line | access), file=stream)
+
+
+def read_list(path: Path) -> list[dict[str, Any]]:
+    try:
+        lines = [json.loads(line) for line in decode(path.read_bytes(), "utf-8").split("\n") if line.strip()]
+        for line in lines:
+            check_name("root", line["root"])
+            Path(line["path"])
+    except (OSError, InvalidInputError) as error:
+        raise located(f"cannot retry from {path}", error) from error
+    except (ValueError, TypeError, KeyError, RecursionError) as error:
+        raise InvalidInputError(f"{path} is not a list that --failures wrote") from error
+    return lines

@@ -1,0 +1,240 @@
+"""Streams the rows of a table, in each format.
+
+Parquet comes in Arrow batches. Text is parsed a row at a time: Arrow's own readers fail a whole block for
+one bad row, and infer types. A row's fault is yielded in its place, and a fault of the file is raised.
+"""
+
+import csv
+import json
+import re
+from collections.abc import Callable, Generator
+from itertools import chain, count, islice
+from typing import Any, BinaryIO, NamedTuple, TextIO
+
+import pyarrow as pa
+
+from ragward.files import decoding
+from ragward.files.columns import fold
+from ragward.model.checks import show
+from ragward.model.errors import InvalidInputError
+
+Rows = Generator[tuple[int, dict[str, Any] | InvalidInputError]]  # each with its line or number
+
+_PIECE_CHARACTERS = 2**20
+_BATCH_ROWS, _BATCH_BYTES = 256, 2**22
+_DELIMITERS, _HEADER_WITHIN_LINES = ",;\t|", 50
+_BLANK = re.compile(r"[\s\ufeff]*")
+
+
+class Table(NamedTuple):
+    stream: BinaryIO
+    encoding: str
+    limit: int  # characters in a row
+    required: set[str]  # the folded names that the header must have
+    choose: Callable[[list[str]], set[str]]  # told the header, if there is one; returns the columns to read
+
+
+def json_lines(table: Table) -> Rows:
+    with decoding.open_text(table.stream, table.encoding) as text:
+        for number, line in enumerate(iter(lambda: text.readline(table.limit), ""), 1):
+            if number == 1 and "\0" in line:
+                decoding.check_text(line, text.encoding)
+            if number == 1 and line.strip() == "[":
+                raise InvalidInputError(
+                    "it is a JSON array; name it .json, or write one whole object on each line"
+                )
+            try:
+                if len(line) == table.limit and not line.endswith("\n"):
+                    while (piece := text.readline(_PIECE_CHARACTERS)) and piece[-1] != "\n":
+                        pass
+                    raise _too_long(table.limit)
+                decoding.check_text(line, text.encoding)
+                if line := line.lstrip("\ufeff").strip():  # joined files keep their marks
+                    yield number, _as_row(_DECODER.decode(line))
+            except InvalidInputError as error:
+                yield number, error
+            except (ValueError, RecursionError) as error:
+                yield number, InvalidInputError(f"{_not_json(error)}; write one whole object on each line")
+
+
+def json_values(table: Table) -> Rows:
+    """An array of objects, objects one after another, or an object that wraps one such array."""
+    with decoding.open_text(table.stream, table.encoding) as text:
+        window, numbers = _Window(text, table.limit), count(1)
+        is_array = window.take("[")
+        more = not (is_array and window.take("]"))
+        while more and (is_array or not window.at_end()):
+            value = window.value()
+            for each in [value] if is_array else _unwrapped(value, table.required):
+                yield next(numbers), _as_row(each)
+            if is_array and not window.take(",") and (more := not window.take("]")):
+                raise InvalidInputError(f"it is cut short, or lacks a comma, after row {next(numbers) - 1:,}")
+        if not window.at_end():
+            raise InvalidInputError("it is not JSON (something follows the array)")
+
+
+def delimited(table: Table) -> Rows:
+    """The header is the first line that has the required columns, which settles the delimiter too."""
+    csv.field_size_limit(max(csv.field_size_limit(), table.limit))
+    with decoding.open_text(table.stream, table.encoding) as text:
+        lines = iter(lambda: text.readline(table.limit), "")
+        head = list(islice(lines, _HEADER_WITHIN_LINES))
+        above, delimiter = _find_header(head, table, text.encoding)
+        reader = csv.reader(
+            chain(head[above:], lines), delimiter=delimiter, skipinitialspace=True, strict=True
+        )
+        number = above + 1
+        try:
+            header = [name.strip() for name in next(reader)]
+            decoding.check_text("".join(header), text.encoding)
+            used = table.choose(header)
+            needed = 1 + max(at for at, name in enumerate(header) if name in used)
+            number = above + reader.line_num + 1
+            for cells in reader:
+                if (joined := "".join(cells)).strip() and not _repeats(header, cells):
+                    try:
+                        decoding.check_text(joined, text.encoding)
+                        if len(cells) < needed or "".join(cells[len(header) :]).strip():
+                            raise InvalidInputError(
+                                f"it has {len(cells)} cells, and the header {len(header)}; "
+                                f"quote any cell that holds {delimiter!r} or a line end"
+                            )
+                        yield number, dict(zip(header, chain(cells, [""] * len(header)), strict=False))
+                    except InvalidInputError as error:
+                        yield number, error
+                number = above + reader.line_num + 1
+        except csv.Error as error:
+            raise InvalidInputError(
+                f"its quotes do not match from line {number:,} on ({error}); double any quote inside a cell"
+            ) from error
+
+
+def parquet(table: Table) -> Rows:
+    import pyarrow.parquet as pq  # slow to import
+
+    try:
+        # By default, whole row groups are read ahead.
+        file = pq.ParquetFile(
+            table.stream, buffer_size=2**20, pre_buffer=False, page_checksum_verification=True
+        )
+        names = file.schema_arrow.names
+        columns, numbers = sorted(table.choose(names).intersection(names)), count(1)
+        for group in range(file.num_row_groups):
+            sizes = file.metadata.row_group(group)
+            rows = min(max(_BATCH_BYTES * sizes.num_rows // (sizes.total_byte_size + 1), 1), _BATCH_ROWS)
+            for batch in file.iter_batches(rows, [group], columns, use_threads=False):
+                yield from ((next(numbers), row) for row in _rows_of(batch))
+    except (pa.ArrowException, UnicodeError) as error:
+        raise InvalidInputError(f"it is damaged, encrypted, or not Parquet: {error}") from error
+
+
+def _rows_of(batch: pa.RecordBatch) -> list[dict[str, Any] | InvalidInputError]:
+    try:
+        rows: list[dict[str, Any] | InvalidInputError] = batch.to_pylist(maps_as_pydicts="strict")
+    except (ValueError, KeyError, OverflowError) as error:  # such as text that is not UTF-8
+        if len(batch) == 1:
+            return [InvalidInputError(f"a value is unusable: {error}")]
+        return [row for at in range(len(batch)) for row in _rows_of(batch.slice(at, 1))]
+    return rows
+
+
+def _find_header(head: list[str], table: Table, encoding: str) -> tuple[int, str]:
+    """How many lines are above it, and the delimiter."""
+    likeliest: tuple[int, int, list[str]] = 0, 0, []
+    for above, line in enumerate(head):
+        for delimiter in _DELIMITERS:
+            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+            if (found := len(table.required.intersection(map(fold, cells)))) == len(table.required):
+                return above, delimiter
+            rank = found, min(sum(map(bool, cells)), 2)
+            likeliest = (*rank, cells) if rank > likeliest[:2] else likeliest
+    decoding.check_text("".join(head), encoding)
+    table.choose(likeliest[2])  # raises, naming the column that it lacks
+    raise InvalidInputError("it has no header")
+
+
+def _repeats(header: list[str], cells: list[str]) -> bool:
+    """Joined files and paged reports repeat their header."""
+    return cells[0].endswith(header[0]) and [cell.strip("\ufeff ") for cell in cells] == header
+
+
+class _Window:
+    """Parses one JSON value at a time, from a stream of any length."""
+
+    def __init__(self, text: TextIO, limit: int) -> None:
+        self._text, self._limit, self._held, self._at = text, limit, "", 0
+
+    def at_end(self) -> bool:
+        while True:
+            self._at = _BLANK.match(self._held, self._at).end()  # type: ignore[union-attr]
+            if self._at < len(self._held) or not self._extend():
+                return self._at == len(self._held)
+
+    def take(self, mark: str) -> bool:
+        found = not self.at_end() and self._held[self._at] == mark
+        self._at += found
+        return found
+
+    def value(self) -> Any:
+        self.at_end()
+        while True:
+            try:
+                value, self._at = _DECODER.raw_decode(self._held, self._at)
+            except (ValueError, RecursionError) as error:
+                if not (_may_be_cut(error) and self._extend()):
+                    raise InvalidInputError(_not_json(error)) from error
+            else:
+                return value
+
+    def _extend(self) -> bool:
+        if (rest := len(self._held) - self._at) > self._limit:
+            raise _too_long(self._limit)
+        if piece := self._text.read(max(rest, _PIECE_CHARACTERS)):
+            decoding.check_text(piece, self._text.encoding)
+            self._held, self._at = self._held[self._at :] + piece, 0
+        return bool(piece)
+
+
+def _may_be_cut(error: Exception) -> bool:
+    """Whether more text could mend it. No other token than a string is longer than this margin."""
+    return isinstance(error, json.JSONDecodeError) and (
+        error.msg.startswith("Unterminated string") or len(error.doc) - error.pos < 16
+    )
+
+
+class _RepeatedKey(dict[str, Any]):
+    """An object that has a key twice, or holds such an object."""
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    merged = dict(pairs)
+    is_faulty = len(merged) < len(pairs) or _RepeatedKey in map(type, merged.values())
+    return _RepeatedKey(merged) if is_faulty else merged
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_object)
+
+
+def _as_row(value: Any) -> dict[str, Any] | InvalidInputError:
+    if isinstance(value, _RepeatedKey):
+        return InvalidInputError("an object has the same key twice; keep one")
+    return value if isinstance(value, dict) else InvalidInputError(f"it is {show(value)}, not an object")
+
+
+def _unwrapped(value: Any, required: set[str]) -> list[Any]:
+    if type(value) is not dict or not required.isdisjoint(map(fold, value)):
+        return [value]
+    lists = [each for each in value.values() if isinstance(each, list)]
+    return lists[0] if len(lists) == 1 and all(isinstance(row, dict) for row in lists[0]) else [value]
+
+
+def _not_json(error: Exception) -> str:
+    if not isinstance(error, json.JSONDecodeError):
+        return f"it is not JSON ({error})"
+    return (
+        f"it is not JSON ({error.msg.removesuffix(' at')} at {show(error.doc[error.pos : error.pos + 40])})"
+    )
+
+
+def _too_long(limit: int) -> InvalidInputError:
+    return InvalidInputError(f"a row has over {limit:,} characters; raise max_document_bytes")
