@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from ragward.kernels.fusion import fuse
 
 candidates = st.lists(
-    st.tuples(st.integers(-8, 8), st.integers(0, 8), st.integers(0, 3), st.integers(0, 3)), min_size=1
+    st.tuples(st.integers(-10, 10), st.integers(0, 8), st.integers(0, 3), st.integers(0, 3)), min_size=1
 )
 
 
@@ -13,13 +13,13 @@ candidates = st.lists(
 def test_fusion_follows_its_formula_and_keeps_all_that_tie_at_the_cut(rows, by_rank, top_k):
     scores, ranks = np.array(rows)[:, :2] / 10, np.array(rows)[:, 2:].copy()
     fused, order = np.empty(len(rows)), np.empty(len(rows), np.int64)
-    kept = order[: fuse(scores, ranks, by_rank, 1.0, top_k, fused, order)]
+    kept = order[: fuse(scores, ranks, by_rank, 7.0, top_k, fused, order)]
 
     if by_rank:
         expected = np.where(ranks, 1 / (60 + ranks), 0).sum(axis=1)
     else:
-        varied = scores[:, np.ptp(scores, axis=0) > 0]
-        expected = ((varied - varied.mean(axis=0)) / varied.std(axis=0)).sum(axis=1)
+        cosines, matches = scores.T
+        expected = matches + 7 * (cosines - cosines.mean()) / max(1 - cosines.mean(), 0.05)
     np.testing.assert_allclose(fused, expected, atol=1e-9)
     best_first = np.argsort(-fused, kind="stable")
     assert kept.tolist() == [at for at in best_first if fused[at] >= fused[best_first[:top_k][-1]]]

@@ -2,7 +2,7 @@
 
 import math
 import random
-from statistics import fmean, pstdev
+from statistics import fmean
 
 import pytest
 
@@ -51,9 +51,9 @@ def rrf(*rankings):
     return {id: sum(1 / (61 + ranking.index(id)) for ranking in rankings if id in ranking) for id in ids}
 
 
-def standard(scores, ids):
-    values = [scores[id] for id in ids]
-    return {id: (scores[id] - fmean(values)) / (pstdev(values) or 1) for id in ids}
+def auto(query, near, matches, ids):
+    mean, weight = fmean(near[id] for id in ids), 2.5 * math.sqrt(len(query)) * 1.02
+    return {id: matches[id] + weight * (near[id] - mean) / (1 - mean) for id in ids}
 
 
 def assert_ranked(result, scores, above=-math.inf):
@@ -78,10 +78,8 @@ def test_each_mode_and_fusion_follows_its_formula(connect, query):
     legs = best(near, DEPTH), best(matches, DEPTH, above=0)
     assert_ranked(hits(rag, query, top_k=10, fusion="rrf"), rrf(*legs))
 
-    candidates = {*legs[0], *legs[1]}
-    by_vector, by_words = standard(near, candidates), standard(matches, candidates)
     fused = hits(rag, query, top_k=10)
-    assert_ranked(fused, {id: by_vector[id] + by_words[id] for id in candidates})
+    assert_ranked(fused, auto(query, near, matches, {*legs[0], *legs[1]}))
     for hit in fused:
         expected = near[hit.document_id], matches[hit.document_id]
         assert (hit.similarity, hit.lexical_score) == pytest.approx(expected, abs=1e-6)

@@ -18,8 +18,8 @@ class Embedder(Protocol):
     - `max_concurrency: int`, how many calls `index` keeps in flight, each in the caller's context;
     - `max_tokens: int` and `count_tokens(texts, purpose) -> Sequence[int]`, which counts all that the
       model would see, prefix and special tokens included. No input is then over the limit;
-    - `scripts: Collection[str]`, those that it reads beside Latin, such as "cyrillic" or "cjk". Hybrid search
-      then leans on the lexical leg for a query in any other;
+    - `scripts: Collection[str]`, those that it reads beside plain Latin, such as "accented", "cyrillic" or
+      "cjk". Hybrid search then leans on the lexical leg for a query in any other;
     - `recipe: dict[str, str]`, the arguments with which `connect` loads a local model again.
     """
 

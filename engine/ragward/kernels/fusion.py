@@ -8,33 +8,51 @@ from ragward.kernels.jit import brief_kernel
 VECTOR, LEXICAL = 0, 1
 RRF_K = 60
 
+_VECTOR_SCALE = 2.5  # results are level from 2 to 3: see docs/quality.md
+_LEAST_TRUST = 0.02  # a model that reads nothing of the query still orders what the words leave level
+_LEAST_DISTANCE = 0.05  # or slight differences between near copies of the query would decide all
+
+
+def vector_weight(query: str, readable: float) -> float:
+    """The BM25 points that a perfect cosine is worth, given the share of the query that the model reads.
+
+    Chance matches spread BM25 by the root of the query's length. The share counts twice, since the
+    passages that answer a query are about as readable as it is.
+    """
+    return _VECTOR_SCALE * math.sqrt(len(query.encode())) * (readable * readable + _LEAST_TRUST)
+
 
 @brief_kernel
 def fuse(
-    scores: Scores, ranks: Table, by_rank: bool, readable: float, top_k: int, fused: Float64sOut, order: Int64sOut
+    scores: Scores,
+    ranks: Table,
+    by_rank: bool,
+    weight: float,
+    top_k: int,
+    fused: Float64sOut,
+    order: Int64sOut,
 ) -> int:
-    """Fuses by reciprocal rank, or by the sum of each leg's standard scores among the candidates.
+    """Fuses by reciprocal rank, or adds `weight` times each candidate's closeness to its BM25 score.
 
-    Standard scores let a leg that singles a candidate out overrule one that finds them all alike. A rank
-    of 0 means that the leg did not find the candidate. `order` gets the best `top_k`, and all that tie
-    with the last of them, for the caller to settle; their number is returned.
+    Closeness is 0 at the candidates' mean cosine and 1 at a cosine of 1, so a model whose cosines crowd
+    together counts the same. Neither leg is stretched to a common spread: weak evidence stays weak.
+
+    A rank of 0 means that the leg did not find the candidate. `order` gets the best `top_k`, and all that
+    tie with the last of them, for the caller to settle; their number is returned.
     """
     count = len(fused)
+    total = 0.0
     for index in range(count):
-        fused[index] = 0
-    for leg in range(2):
-        # Measured from one of the scores, equal scores have no spread at all.
-        total = square = 0.0
-        for index in range(count):
-            total += scores[index, leg] - scores[0, leg]
-        mean = scores[0, leg] + total / count
-        for index in range(count):
-            square += (scores[index, leg] - mean) ** 2
-        for index in range(count):
-            if by_rank:
+        total += scores[index, VECTOR]
+    mean = total / count
+    slope = weight / max(1 - mean, _LEAST_DISTANCE)
+    for index in range(count):
+        if by_rank:
+            fused[index] = 0
+            for leg in range(2):
                 fused[index] += 1 / (RRF_K + ranks[index, leg]) if ranks[index, leg] else 0
-            elif square > 0:
-                fused[index] += (scores[index, leg] - mean) / math.sqrt(square / count)
+        else:
+            fused[index] = scores[index, LEXICAL] + slope * (scores[index, VECTOR] - mean)
 
     kept = 0
     for index in range(count):

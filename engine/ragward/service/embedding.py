@@ -15,7 +15,7 @@ from ragward.model.checks import check_integer, check_name, show
 from ragward.model.errors import EmbedderMismatchError, EmbeddingError, InvalidInputError, RagError
 from ragward.stores.records import Collection
 from ragward.text.fitting import cut_to_tokens
-from ragward.text.scripts import LATIN, letters_by_script, sample_letters
+from ragward.text.scripts import LATIN, readable_share, sample_letters
 
 logger = logging.getLogger("ragward")
 
@@ -74,8 +74,8 @@ class CheckedEmbedder:
 
     def readable_share(self, query: str) -> float:
         """How much of the query is in scripts that the model reads; all, if it does not name them."""
-        letters = letters_by_script(query)
-        return 1 - self._unread(letters).total() / max(letters.total(), 1)
+        scripts = _declared(self._embedder, "scripts")
+        return 1.0 if scripts is None else readable_share(query, scripts)
 
     def warn_if_unreadable(self, collection: str, text: Bytes) -> None:
         """Counts new text, and warns the first time that most of it is beyond the model."""

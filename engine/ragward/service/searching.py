@@ -1,7 +1,6 @@
 """The search pipeline: validate, embed, ask the store, fuse, refine, and make hits and their context."""
 
 import json
-from bisect import bisect_right
 from numbers import Real
 from time import perf_counter
 from typing import Literal, NamedTuple, TypeVar
@@ -9,13 +8,13 @@ from typing import Literal, NamedTuple, TypeVar
 import numpy as np
 
 from ragward.embedders.protocol import Reranker
-from ragward.kernels.fusion import LEXICAL, VECTOR, fuse
+from ragward.kernels.fusion import LEXICAL, VECTOR, fuse, vector_weight
 from ragward.model.access import Filter, check_caller, check_where
 from ragward.model.checks import check_choice, check_integer, show
 from ragward.model.errors import InvalidInputError
 from ragward.model.identity import chunk_id, framed
 from ragward.model.options import Options
-from ragward.model.packing import pack
+from ragward.model.packing import cite, pack
 from ragward.model.results import Hit, SearchResult
 from ragward.service.embedding import Embedders
 from ragward.service.refining import Found, best_first, reranked, spread, widened
@@ -181,7 +180,8 @@ def _best(
             analyzer = Analyzer(request.scope.collection.language)
             candidates, by_rank = _with_lexical_leg(candidates, analyzer, query.text), True
         fused, order = np.empty(len(candidates.scores)), np.empty(len(candidates.scores), np.int64)
-        kept = order[: fuse(candidates.scores, candidates.ranks, by_rank, readable, count, fused, order)]
+        weight = vector_weight(query.text, readable)
+        kept = order[: fuse(candidates.scores, candidates.ranks, by_rank, weight, count, fused, order)]
         chosen, scores, legs = kept.tolist(), fused[kept].tolist(), candidates.scores[kept].tolist()
     else:
         legs, column = candidates.scores.tolist(), VECTOR if query.mode == "vector" else LEXICAL
@@ -213,11 +213,6 @@ def _hit(
     prefix: bytes, passage: Passage, score: float, similarity: float | None, lexical_score: float | None
 ) -> Hit:
     record, metadata, chunk_index, text, start, end, first_line, last_line = passage
-    if record.pages:
-        first, last = (max(bisect_right(record.pages, at), 1) for at in (start, end - 1))
-        position = f"page {first}" if first == last else f"pages {first}-{last}"
-    else:
-        position = f"line {first_line}" if first_line == last_line else f"lines {first_line}-{last_line}"
     return _frozen(
         Hit,
         {
@@ -231,7 +226,7 @@ def _hit(
             "title": record.title,
             "source": record.source,
             "metadata": _parse_json(metadata)[0],
-            "citation": f"{record.source or record.id}, {position}",
+            "citation": cite(record.source or record.id, record.pages, start, end, (first_line, last_line)),
             "score": score,
             "similarity": similarity,
             "lexical_score": lexical_score,

@@ -1,22 +1,24 @@
 """Which scripts a text is written in, and which a model reads.
 
 A script is the first word of its letters' Unicode names, in lower case: "latin", "cyrillic", "thai", "cjk".
+Latin letters beyond ASCII are "accented": an English model strips or lacks them, with the words they spell.
 """
 
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Collection
 from functools import lru_cache
 from typing import Any
 
 from ragward.kernels.arrays import Bytes
 
-LATIN = "latin"
+LATIN, ACCENTED = "latin", "accented"
 
 # Fewer entries than this can only spell words letter by letter. Han needs an entry for each character.
 _FEWEST_ENTRIES, _FEWEST_HAN_ENTRIES = 300, 2000
 _SAMPLES, _SAMPLE_BYTES = 32, 128
-_LAST_LETTER = re.compile(r"([^\W\d_])[\W\d_]*$")
+_WORD = re.compile(r"\w+")
 
 
 def letters_by_script(text: str) -> Counter[str]:
@@ -25,6 +27,15 @@ def letters_by_script(text: str) -> Counter[str]:
         if script := _script_of(character):
             letters[script] += count
     return letters
+
+
+def readable_share(text: str, scripts: Collection[str]) -> float:
+    """How much of the text is in words that have no letter of another script than these and Latin."""
+    readable = {None, LATIN, *scripts}
+    unread = {character for character in set(text) if _script_of(character) not in readable}
+    if not unread or not (words := _WORD.findall(text)):
+        return 1.0
+    return sum(map(len, filter(unread.isdisjoint, words))) / sum(map(len, words))
 
 
 def sample_letters(text: Bytes) -> Counter[str]:
@@ -44,8 +55,7 @@ def scripts_of_vocabulary(tokenizer: Any) -> frozenset[str]:
     entries = [entry for entry in tokenizer.get_vocab() if not entry.isascii()]
     if tokenizer.decoder:  # an entry may stand for bytes
         entries = [tokenizer.decoder.decode([entry]) for entry in entries]
-    last_letters = map(_LAST_LETTER.search, entries)
-    counts = letters_by_script("".join(letter[1] for letter in last_letters if letter))
+    counts = Counter(script for entry in entries for script in set(map(_script_of, entry)) if script)
     return frozenset({LATIN}).union(
         script
         for script, count in counts.items()
@@ -56,7 +66,8 @@ def scripts_of_vocabulary(tokenizer: Any) -> frozenset[str]:
 @lru_cache(maxsize=2**14)
 def _script_of(character: str) -> str | None:
     """None for all but letters. Variants such as wide or bold letters count as their plain forms."""
-    plain = unicodedata.normalize("NFKD", character)[0]
+    plain = unicodedata.normalize("NFKC", character)[0]
     if unicodedata.category(plain) not in ("Ll", "Lu", "Lo"):
         return None
-    return unicodedata.name(plain, "unnamed").split()[0].lower()
+    script = unicodedata.name(plain, "unnamed").split()[0].lower()
+    return ACCENTED if script == LATIN and not plain.isascii() else script

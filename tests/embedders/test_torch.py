@@ -1,0 +1,113 @@
+"""The models of sentence-transformers and model2vec, against those libraries' own answers."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+import ragward as rw
+from ragward.cli import main
+from ragward.embedders.hub import fetch
+from tests.contract.page import run_page
+from tests.embedders.needs import need
+from tests.service.support import doc, found
+
+st, model2vec = need("sentence_transformers"), need("model2vec")
+
+E5 = "intfloat/e5-small-v2"
+MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+TEXTS = {"leave": "Everyone has 26 days of paid leave.", "laptop": "Report a lost laptop at once."}
+DOCUMENTS = [doc(*pair) for pair in TEXTS.items()]
+
+
+@pytest.fixture(autouse=True)
+def tenant(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with rw.context(tenant="default"):
+        yield
+
+
+def test_e5_gets_its_prefixes_and_no_text_is_cut():
+    ours, theirs, texts = rw.SentenceTransformerEmbedder(E5), st.SentenceTransformer(E5), list(TEXTS.values())
+    for purpose, prefix in (("query", "query: "), ("document", "passage: ")):
+        inputs = [prefix + text for text in texts]
+        np.testing.assert_allclose(ours.embed(texts, purpose), theirs.encode(inputs), atol=1e-5)
+        assert ours.count_tokens(texts, purpose) == list(map(len, theirs.tokenizer(inputs)["input_ids"]))
+    assert (ours.dimensions, ours.max_tokens, ours.scripts) == (384, 512, {"latin"})
+    assert rw.SentenceTransformerEmbedder(E5, query_prefix="").identity != ours.identity
+    with pytest.raises(rw.EmbeddingError, match="reads 512"):
+        ours.embed(["word " * 600], "document")
+
+
+def test_a_multilingual_model_crosses_languages_and_its_collection_remembers_it(capsys):
+    embedder = rw.SentenceTransformerEmbedder(MULTILINGUAL)
+    with rw.connect(".ragward", embedder=embedder) as rag:
+        rag.index("default", DOCUMENTS)
+    assert {"accented", "cjk", "thai", "cyrillic", "greek", "arabic", "devanagari"} < embedder.scripts
+    assert main(["search", "电脑丢了怎么办", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["hits"][0]["document_id"] == "laptop"
+
+
+def test_code_in_a_models_folder_never_runs(tmp_path):
+    (tmp_path / "modules.json").write_text(
+        json.dumps([{"idx": 0, "name": "0", "path": "", "type": "own.Model"}])
+    )
+    (tmp_path / "own.py").write_text("open('ran', 'w').close()\nclass Model: ...")
+    with pytest.raises(rw.EmbeddingError, match="not part of Sentence Transformers"):
+        rw.SentenceTransformerEmbedder(tmp_path).embed(["text"], "query")
+    assert not (tmp_path / "ran").exists()
+
+
+def test_the_cross_encoder_puts_the_answer_first():
+    with rw.connect(":memory:", embedder=rw.OnnxEmbedder()) as rag:
+        rag.index("kb", [doc("echo", "How many days of leave?"), *DOCUMENTS])
+        query, reranker = "How many days of paid leave does everyone get?", rw.CrossEncoderReranker()
+        assert found(rag, query, reranker=reranker) == ["leave", "echo", "laptop"]
+    assert len(reranker.score("word " * 600, ["word " * 600])) == 1
+
+
+@pytest.fixture(scope="module")
+def static(tmp_path_factory):
+    """Distilled from MiniLM, with all but the words of these tests left out to save a minute."""
+    from model2vec.distill import distill
+
+    words = "|".join(
+        ["[a-z]", *" ".join(TEXTS.values()).lower().replace(".", "").split(), "vacation", "computer"]
+    )
+    folder = tmp_path_factory.mktemp("static")
+    pattern = rf"^(?!(?:{words}|\[(?:UNK|PAD|CLS|SEP|MASK)\])$).*"
+    distill(
+        "sentence-transformers/all-MiniLM-L6-v2", token_remove_pattern=pattern, pca_dims=16
+    ).save_pretrained(folder)
+    return folder
+
+
+def test_a_static_model_reads_text_of_any_length_and_any_script(static):
+    ours, long = rw.StaticEmbedder(static), "leave " * 600 + "laptop " * 600
+    theirs = model2vec.StaticModel.from_pretrained(static).encode(["leave laptop"])
+    np.testing.assert_allclose(ours.embed([long], "document"), theirs, atol=2e-3)
+    with rw.connect("kb", embedder=ours) as rag:
+        rag.index("kb", [*DOCUMENTS, doc("thai", "การเสียภาษี")])
+    with rw.connect("kb") as rag:
+        assert found(rag, "computer", mode="vector")[0] == "laptop"
+        assert found(rag, "ภาษี")[0] == "thai"
+
+
+def test_a_copy_of_a_model_is_the_same_model(tmp_path):
+    copy = shutil.copytree(fetch(E5, "modules.json").parent, tmp_path / "e5")
+    prefixes = {"query_prefix": "query: ", "document_prefix": "passage: "}
+    assert (
+        rw.SentenceTransformerEmbedder(copy, **prefixes).identity
+        == rw.SentenceTransformerEmbedder(E5).identity
+    )
+    (copy / "1_Pooling/config.json").write_text("{}")
+    assert (
+        rw.SentenceTransformerEmbedder(copy, **prefixes).identity
+        != rw.SentenceTransformerEmbedder(E5).identity
+    )
+
+
+def test_the_page_on_models(capsys):
+    run_page("models.md")
+    assert capsys.readouterr().out == "Report a lost laptop to the help desk.\n"

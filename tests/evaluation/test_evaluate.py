@@ -1,0 +1,113 @@
+import gzip
+import json
+import math
+from pathlib import Path
+
+import pytest
+
+import ragward as rw
+from ragward.testing import FakeEmbedder
+from tests.cli.conftest import folder, ragward, write  # noqa: F401 (fixtures)
+from tests.embedders.needs import need
+from tests.service.support import doc
+
+ir_measures = need("ir_measures")
+from ragward.evaluation import evaluate  # noqa: E402
+
+SAMPLE = Path(__file__).parents[2] / "datasets/sample/evaluation"
+CORPUS = {"long": "tax tax tax\n\n" * 500, "a": "tax law", "b": "tax law and more", "c": "dog"}
+QUERIES = {"first": "dog", "third": "tax", "none": "zebra", "unlabelled": "law"}
+LABELS = "query-id\tcorpus-id\tscore\nfirst\tc\t1\nthird\tb\t2\nthird\tlong\t0\nnone\ta\t1\n"
+
+
+def lines(texts):
+    return "".join(json.dumps({"_id": id, "text": text}) + "\n" for id, text in texts.items())
+
+
+@pytest.fixture(autouse=True)
+def beir(folder):  # noqa: F811
+    write("set/corpus.jsonl.gz", gzip.compress(lines(CORPUS).encode()))
+    write("set/queries.jsonl", lines(QUERIES))
+    write("set/qrels/test.tsv", LABELS)
+
+
+@pytest.fixture
+def embedder():
+    return FakeEmbedder()
+
+
+@pytest.fixture
+def rag(embedder):
+    with rw.connect("kb", embedder=embedder) as rag, rw.context(tenant="acme"):
+        yield rag
+
+
+def test_a_document_ranks_by_its_best_chunk_and_a_query_without_hits_counts(rag):
+    result = evaluate(rag, "kb", "set", modes=["lexical"])["lexical"]
+    assert result.rankings == {"first": ["c"], "third": ["long", "a", "b"], "none": []}
+    expected = {"ndcg@10": (1 + 1 / math.log2(4)) / 3, "recall@10": 2 / 3, "mrr": (1 + 1 / 3) / 3}
+    assert {name: result.metrics[name] for name in expected} == pytest.approx(expected)
+    assert result.worst(2) == ["none", "third"]
+
+
+def test_a_second_run_embeds_nothing_and_follows_the_corpus(rag, embedder):
+    first = evaluate(rag, "kb", "set")
+    embedder.embedded.clear()
+    assert evaluate(rag, "kb", "set")["hybrid"].rankings == first["hybrid"].rankings
+    write("set/corpus.jsonl", lines({id: CORPUS[id] for id in "abc"}))
+    assert evaluate(rag, "kb", "set")["lexical"].rankings["third"] == ["a", "b"]
+    assert embedder.embedded == []
+
+
+def test_the_set_and_the_collections_own_documents_never_meet(rag):
+    rag.index("kb", [doc("c", "my dog")])
+    assert evaluate(rag, "kb", "set", max_queries=1)["lexical"].rankings == {"first": ["c"]}
+    assert [hit.text for hit in rag.search("kb", "dog", principals=[rw.TENANT]).hits] == ["my dog"]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("queries.jsonl", '{"_id": "first"}', "line 1 of set/queries.jsonl"),
+        ("queries.jsonl", lines({"first": "dog"}), "labels the query 'none'"),
+        ("queries.jsonl", lines(QUERIES | {"none": " "}), "query 'none'.*blank"),
+        ("corpus.jsonl", lines(CORPUS) * 2, "line 5 .* repeats"),
+        ("corpus.jsonl", "[1]", "line 1 of set/corpus.jsonl"),
+        ("corpus.jsonl.gz", gzip.compress(lines(CORPUS).encode())[:-9], "cannot read"),
+        ("qrels/test.tsv", LABELS + "first c 1\n", "line 6 .* tabs"),
+        ("qrels/test.tsv", "", "no label"),
+    ],
+    ids=range(8),
+)
+def test_a_faulty_set_is_refused_with_its_place(rag, name, text, cause):
+    write(f"set/{name}", text)
+    with pytest.raises(rw.InvalidInputError, match=cause):
+        evaluate(rag, "kb", "set")
+
+
+def test_the_command_reports_writes_a_run_and_gates(ragward):  # noqa: F811
+    assert list(ragward.json("eval set")) == ["hybrid", "vector", "lexical"]
+    (scores,) = ragward.json("eval set --mode lexical --run run.txt --worst 1 --fail-below 0.5").values()
+    assert scores["worst"] == [{"id": "none", "text": "zebra", "ndcg@10": 0}]
+    labels = {"first": {"c": 1}, "third": {"b": 2}, "none": {"a": 1}}
+    again = ir_measures.calc_aggregate([ir_measures.nDCG @ 10], labels, ir_measures.read_trec_run("run.txt"))
+    assert list(again.values()) == [pytest.approx(scores["ndcg@10"])]
+    status, out, err = ragward("eval set --mode lexical --fail-below 0.51")
+    assert (status, "0.500" in out, "below 0.51" in err) == (1, True, True)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    ["typo", "set --mode x", "set --split dev", "set --fail-below 70", "set --run no/run", "set --top-k 0"],
+)
+def test_the_command_refuses_bad_input_before_it_writes(ragward, flags):  # noqa: F811
+    status, out, err = ragward(f"eval {flags}")
+    assert (status, out, err.count("\n"), Path(".ragward").exists()) == (2, "", 1, False)
+
+
+def test_the_default_model_holds_its_scores_on_the_sample():
+    with rw.connect(":memory:") as rag, rw.context(tenant="acme"):
+        ndcg = {mode: result.metrics["ndcg@10"] for mode, result in evaluate(rag, "kb", SAMPLE).items()}
+    assert ndcg["lexical"] > 0.68
+    assert ndcg["vector"] > 0.92
+    assert ndcg["hybrid"] > max(0.92, ndcg["vector"] - 0.015)
