@@ -33,9 +33,10 @@ AnySpan = TypeVar("AnySpan", bound=Span)
 
 def cite(source: str, pages: Sequence[int] | None, start: int, end: int, lines: tuple[int, int]) -> str:
     """The source with the pages of a span, or without pages, with its first and last line."""
-    unit, (first, last) = "line", lines
     if pages:
-        unit, (first, last) = "page", (max(bisect_right(pages, at), 1) for at in (start, end - 1))
+        unit, first, last = "page", bisect_right(pages, start) or 1, bisect_right(pages, end - 1) or 1
+    else:
+        unit, (first, last) = "line", lines
     return f"{source}, {unit} {first}" if first == last else f"{source}, {unit}s {first}-{last}"
 
 
