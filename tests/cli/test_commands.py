@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 import ragward as rw
-from ragward.cli.hits import Highlighter
 from ragward.kernels.jit import entry_points
 from ragward.kernels.scan import chosen_scan
 from ragward.text.analyzer import Analyzer
+from ragward.text.highlighting import Highlighter
 from tests.cli.conftest import FakeModel, write, write_rows
 
 COMMAND = [sys.executable, "-m", "ragward.cli"]

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import typer
 
-from ragward.cli import assistants, evaluating, everyday, upkeep
+from ragward.cli import assistants, evaluating, everyday, serving, upkeep
 from ragward.cli.output import notices_on_stderr, tell
 from ragward.model.errors import CollectionNotFoundError, EmbedderMismatchError, InvalidInputError, RagError
 
@@ -26,6 +26,8 @@ app.command("index")(everyday.index)
 app.command("search")(everyday.search)
 app.command("ask")(assistants.ask)
 app.command("mcp")(assistants.mcp)
+app.command("serve")(serving.serve)
+app.command("token")(serving.token)
 app.command("delete")(everyday.delete)
 app.command("list")(everyday.list_)
 app.command("info")(upkeep.info)

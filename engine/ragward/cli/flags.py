@@ -51,11 +51,11 @@ MaxTokens = Annotated[int | None, Option("--max-tokens", help="The model's limit
 Device = Annotated[str | None, Option("--device", metavar="cpu|cuda", help="Where the model runs.")]
 
 
-def metadata_of(pairs: list[str]) -> Metadata:
+def metadata_of(pairs: list[str], flag: str = "--meta") -> Metadata:
     """A repeated key makes a list, which holds only text."""
     return {
         key: _typed(texts[0]) if len(texts) == 1 else list(map(_as_text, texts))
-        for key, texts in _grouped("--meta", pairs).items()
+        for key, texts in _grouped(flag, pairs).items()
     }
 
 

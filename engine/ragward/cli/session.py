@@ -55,13 +55,17 @@ class Session:
 @contextmanager
 def open_session(settings: Settings) -> Iterator[Session]:
     """Creates nothing: only a write does."""
+    store = store_of(settings)
+    with rag_over(store, settings) as rag, context(settings.tenant, settings.region, settings.environment):
+        yield Session(settings, folder_of(settings.store), store, rag)
+
+
+def store_of(settings: Settings) -> KnowledgeStore:
     if settings.store == ":memory:":
         raise InvalidInputError("a store in memory would be lost when the command ends; name a folder")
     phrases = settings.lexical == "tantivy+phrases"
     lexical = Tantivy(folder=settings.tantivy_folder, phrases=phrases) if settings.lexical else None
-    store = open_store(settings.store, credentials_of(settings), lexical)
-    with rag_over(store, settings) as rag, context(settings.tenant, settings.region, settings.environment):
-        yield Session(settings, folder_of(settings.store), store, rag)
+    return open_store(settings.store, credentials_of(settings), lexical)
 
 
 def credentials_of(settings: Settings) -> CredentialResolver:

@@ -1,7 +1,6 @@
 """The commands that look after a store and an installation."""
 
 import platform
-from importlib import import_module
 from typing import Annotated
 
 from typer import Argument, Exit, Option
@@ -197,23 +196,16 @@ def warmup(
 ) -> None:
     """Compile the kernels and fetch the model, as for a container."""
     settings = load(store, collection, tenant, embedder=embedder)
-    from pkgutil import iter_modules
-
-    from ragward import kernels
     from ragward.cli.session import hosted_model, open_session
     from ragward.embedders.choosing import local_embedder
-    from ragward.kernels.jit import entry_points
+    from ragward.kernels.warming import prepare_all
 
     with open_session(settings) as session:
         stored = session.store.collection(settings.collection)
         hosted = hosted_model(session.store, settings)
-    for module in iter_modules(kernels.__path__):
-        if not module.name.startswith("_"):  # the C library
-            import_module(f"{kernels.__name__}.{module.name}")
-    for kernel in entry_points:
-        kernel.prepare()
+    kernels = prepare_all()
     model = hosted or local_embedder(settings.model, stored.recipe if stored else None)
     if not hosted:
         model.embed(["ready"], "query")
-    result = {"kernels": len(entry_points), "embedder": model.identity}
-    answer(as_json, result, f"Ready: {counted(len(entry_points), 'kernel')}, and {model.identity}.")
+    result = {"kernels": kernels, "embedder": model.identity}
+    answer(as_json, result, f"Ready: {counted(kernels, 'kernel')}, and {model.identity}.")

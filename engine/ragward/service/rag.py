@@ -24,6 +24,7 @@ from ragward.model.results import (
 from ragward.service import searching
 from ragward.service.embedding import Embedders
 from ragward.service.indexing import Indexer
+from ragward.service.telemetry import observed
 from ragward.stores import protocol
 from ragward.stores.ordering import AccessChange
 from ragward.stores.protocol import KnowledgeStore, Request, Scope
@@ -55,6 +56,7 @@ class Rag:
         self._embedder, self._embedders = embedder, Embedders(embedder)
         self._closed = False
 
+    @observed
     def index(
         self,
         collection: str,
@@ -77,6 +79,7 @@ class Rag:
             )
         return indexer.run(documents)
 
+    @observed
     def search(
         self,
         collection: str,
@@ -117,6 +120,7 @@ class Rag:
             self._store, self._scope(context, collection), self._embedders, self.options, checked
         )
 
+    @observed
     def update(
         self,
         collection: str,
@@ -141,6 +145,7 @@ class Rag:
         stale = sum(outcome.stale for outcome in outcomes)
         return UpdateReport(updated=len(outcomes) - missing - stale, stale=stale, missing=missing)
 
+    @observed
     def get(self, collection: str, id: str, *, principals: Collection[str]) -> Document | None:
         """The document, cleaned. None if it is missing or unreadable: the two look alike."""
         context = self._context()
@@ -151,6 +156,7 @@ class Rag:
         found = self._store.get(protocol.GetRequest(self._scope(context, collection), key, filter))
         return found and found[0].to_document(found[1])
 
+    @observed
     def delete(self, collection: str, ids: Iterable[str], *, sequence: int | None = None) -> int:
         """Returns how many documents were removed. With a `sequence`, older writes of them stay dead."""
         context = self._context()
@@ -169,16 +175,19 @@ class Rag:
         """The collections in which the tenant has a document."""
         return sorted(self._store.collections(self._context()))
 
+    @observed
     def compact(self, collection: str) -> None:
         """Merges the tenant's data now, and wipes what was deleted or replaced."""
         scope = self._scope(self._context(), collection)
         if isinstance(self._store, protocol.Compacts):
             self._store.compact(Request(scope))
 
+    @observed
     def erase(self, collection: str) -> None:
         """Removes all of the tenant's part of the collection, tombstones included."""
         self._store.erase(Request(self._scope(self._context(), collection)))
 
+    @observed
     def export_parquet(self, collection: str, path: str | os.PathLike[str]) -> int:
         """Writes one snapshot of the tenant's part, vectors and tombstones included. Counts its documents.
 
@@ -188,6 +197,7 @@ class Rag:
 
         return transfer.export_parquet(self._store, self._scope(self._context(), collection), path)
 
+    @observed
     def import_parquet(self, collection: str, path: str | os.PathLike[str]) -> IndexReport:
         """Writes an export into the current tenant, without embedding, and creates the collection if new.
 
@@ -202,6 +212,7 @@ class Rag:
         importer = transfer.Importer(self._store, self.options, _cancellation())
         return importer.run(context, collection, path, identity)
 
+    @observed
     def reindex(
         self,
         collection: str,

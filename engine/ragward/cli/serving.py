@@ -1,0 +1,154 @@
+"""The commands of the HTTP service."""
+
+import atexit
+import os
+import time
+from dataclasses import fields, replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from ragward.cli import flags
+from ragward.cli.output import answer, tell
+from ragward.cli.settings import Settings, load
+from ragward.model.access import TENANT, check_caller
+from ragward.model.checks import check_choice, show
+from ragward.model.context import context
+from ragward.model.errors import InvalidInputError
+
+if TYPE_CHECKING:
+    from fastapi import FastAPI
+
+    from ragward.server import Limits
+
+# These are no settings or flags, so that no file or process list shows them.
+SECRET, PREVIOUS_SECRET = "RAGWARD_JWT_SECRET", "RAGWARD_JWT_PREVIOUS_SECRET"
+
+
+def _option(name: str, metavar: str, help: str, **more: Any) -> Any:
+    variable = f"RAGWARD_{name.upper().replace('-', '_')}"
+    return Option(f"--{name}", metavar=metavar, envvar=variable, help=help, **more)
+
+
+Audience = Annotated[str, _option("jwt-audience", "NAME", "The `aud` of a token.")]
+
+
+def serve(
+    collection: Annotated[
+        list[str] | None, Option("--collection", metavar="NAME", help="Each one to serve. Default: default")
+    ] = None,
+    host: Annotated[str, _option("host", "ADDRESS", "Where to listen.")] = "127.0.0.1",
+    port: Annotated[int, Option(metavar="N", min=0, max=65535, help="0 picks a free one.")] = 8000,
+    workers: Annotated[int, _option("workers", "N", "Processes.", min=1, max=256)] = 1,
+    dev: Annotated[bool, Option("--dev", help="Believe any token, or none. On loopback only.")] = False,
+    public_key: Annotated[
+        list[Path] | None, _option("jwt-public-key", "FILE", "A PEM key that verifies tokens.")
+    ] = None,
+    jwks_url: Annotated[str | None, _option("jwks-url", "URL", "Where the keys are published.")] = None,
+    audience: Audience = "ragward",
+    issuer: Annotated[str | None, _option("jwt-issuer", "NAME", "The `iss` that a token must have.")] = None,
+    tenant_claim: Annotated[str, _option("tenant-claim", "NAME", "Names the tenant.")] = "tenant",
+    principals_claim: Annotated[str, _option("principals-claim", "NAME", "Lists them.")] = "principals",
+    limit: Annotated[list[str] | None, _option("limit", "K=V", "Such as max_reads=128.")] = None,
+    reranker: flags.Reranker = None,
+    store: flags.Store = None,
+    tenant: Annotated[
+        str | None, Option(metavar="NAME", help="Whose credentials check the store. Tokens name their own.")
+    ] = None,
+) -> None:
+    """Serve search and indexing over HTTP. The variable RAGWARD_JWT_SECRET may hold the tokens' key."""
+    settings = load(store, None, tenant)
+    keys = {
+        "secret": [os.environ[name] for name in (SECRET, PREVIOUS_SECRET) if name in os.environ] or None,
+        "public_key": [path.read_text(errors="replace") for path in public_key or []] or None,
+        "jwks_url": jwks_url,
+    }
+    if dev == any(key is not None for key in keys.values()):
+        raise InvalidInputError(
+            f"--dev checks no key; leave it out, or remove {SECRET} and the other keys"
+            if dev
+            else f"there is no key to verify tokens with; set {SECRET}, or give --jwt-public-key or "
+            "--jwks-url. To try the server on this machine without one, give --dev"
+        )
+    claims = {"tenant_claim": tenant_claim, "principals_claim": principals_claim}
+    verifying: dict[str, Any] = {**keys, **claims, "audience": audience, "issuer": issuer}
+    from ragward.server import Tokens, running
+
+    if not dev:
+        Tokens(**verifying)  # refuses a bad key before any worker starts
+    limits, names = _limits(limit or []), collection or [settings.collection]
+    with running.bind(host, port, loopback_only=dev) as listener:
+        address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+        tell(f"Warming up to serve {', '.join(names)} at {address} (the inspector: {address}/inspector)")
+        if dev:
+            tell("In development: anyone on this machine can read and change every tenant's data.")
+        make_app = partial(_app, settings, names, None if dev else verifying, limits, reranker)
+        running.run(make_app, listener, workers, limits)
+
+
+def token(
+    principal: Annotated[
+        list[str] | None, Option("--principal", metavar="P", help=f"Each one to hold. Default: {TENANT}")
+    ] = None,
+    scope: Annotated[
+        list[str] | None, Option(metavar="read|write", help="Default: read. Write administers the tenant.")
+    ] = None,
+    expires_in: Annotated[int, Option(metavar="SECONDS", min=1, max=2**31, help="Its life.")] = 3600,
+    audience: Audience = "ragward",
+    dev: Annotated[bool, Option("--dev", help="Leave it unsigned, for `ragward serve --dev`.")] = False,
+    tenant: flags.Tenant = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Mint a token for development, signed with RAGWARD_JWT_SECRET."""
+    settings = load(None, None, tenant)
+    principals = sorted(check_caller(principal or [TENANT], settings.options.max_principals))
+    for name in scope or []:
+        check_choice("--scope", name, ("read", "write"))
+    if not dev and SECRET not in os.environ:
+        raise InvalidInputError(f"set {SECRET} to the server's secret, or give --dev for an unsigned token")
+    from ragward.server.tokens import Identity, mint
+
+    scopes = frozenset(f"ragward:{name}" for name in scope or ["read"])
+    identity = Identity(settings.tenant, principals, scopes, int(time.time()) + expires_in)
+    minted = mint(identity, audience, None if dev else os.environ[SECRET])
+    answer(as_json, {"token": minted, "expires": identity.expires}, minted)
+
+
+def _limits(pairs: list[str]) -> "Limits":
+    from ragward.server import Limits
+
+    given: dict[str, Any] = flags.metadata_of(pairs, "--limit")
+    names = [field.name for field in fields(Limits)]
+    for name in given.keys() - names:
+        raise InvalidInputError(f"there is no limit {show(name)}; the limits are {', '.join(names)}")
+    return Limits(**given)
+
+
+def _app(
+    settings: Settings,
+    names: list[str],
+    verifying: dict[str, Any] | None,
+    limits: "Limits",
+    reranker: str | None,
+) -> "FastAPI":
+    from ragward.cli.session import rag_over, store_of
+    from ragward.embedders.transformer import CrossEncoderReranker
+    from ragward.server import Tokens, create_app
+
+    with context(settings.tenant, settings.region, settings.environment):
+        rag = rag_over(store_of(settings), replace(settings, collection=names[0]))
+    device = settings.model.get("device", "cpu")
+    atexit.register(rag.close)
+    return create_app(
+        rag,
+        names,
+        tokens=None if verifying is None else Tokens(**verifying),
+        dev=verifying is None,
+        limits=limits,
+        reranker=None if reranker is None else CrossEncoderReranker(reranker, device=device),
+        tenant=settings.tenant,
+        region=settings.region,
+        environment=settings.environment,
+    )

@@ -1,0 +1,10 @@
+"""Ragward as an HTTP service."""
+
+from ragward.model.extras import needs_extra
+
+with needs_extra("server"):
+    from ragward.server.app import create_app
+    from ragward.server.limits import Limits
+    from ragward.server.tokens import Tokens
+
+__all__ = ["Limits", "Tokens", "create_app"]

@@ -1,0 +1,151 @@
+"""Puts the routes together."""
+
+import re
+from base64 import b64encode
+from collections.abc import Collection
+from functools import cache
+from hashlib import sha256
+from html import escape
+from importlib.resources import files
+from typing import Any
+
+from fastapi import FastAPI, Request
+from starlette.exceptions import HTTPException
+from starlette.responses import HTMLResponse, JSONResponse, RedirectResponse, Response
+from starlette.routing import Route
+
+from ragward.embedders.protocol import Reranker
+from ragward.model.checks import check_list, check_name, show
+from ragward.model.context import context
+from ragward.model.errors import InvalidInputError
+from ragward.server import openapi, prometheus
+from ragward.server.endpoints import ON_ERROR, Endpoint, OperationEndpoint
+from ragward.server.errors import Refusal, refusal_of
+from ragward.server.gate import LocalOnly
+from ragward.server.limits import Limits
+from ragward.server.mcp import McpEndpoint
+from ragward.server.operations import API, INSPECT
+from ragward.server.service import Service
+from ragward.server.tokens import Tokens
+from ragward.service.rag import Rag
+
+
+def create_app(
+    rag: Rag,
+    collections: Collection[str],
+    *,
+    tokens: Tokens | None = None,
+    dev: bool = False,
+    limits: Limits | None = None,
+    reranker: Reranker | None = None,
+    tenant: str = "default",
+    region: str | None = None,
+    environment: str | None = None,
+) -> FastAPI:
+    """An ASGI app that serves these collections, to run or to mount. `rag` stays the caller's to close.
+
+    It needs `tokens`, or `dev=True`, which believes any token and answers only on loopback. `tenant` is whose
+    credentials warm it and check its store, and in development whom a request without a token acts for.
+    """
+    if not isinstance(rag, Rag) or not isinstance(limits, Limits | None):
+        raise InvalidInputError("rag must be a Rag, and limits a Limits")
+    if not ((isinstance(tokens, Tokens) and dev is False) or (tokens is None and dev is True)):
+        raise InvalidInputError("give either tokens=Tokens(...), or dev=True for development on loopback")
+    with context(tenant, region, environment) as home:
+        service = Service(rag, reranker, _checked_names(collections), tokens, limits or Limits(), home)
+    prometheus.start_recording()
+
+    app = FastAPI(
+        lifespan=service.lifespan,
+        docs_url=None,  # these two pages load scripts from elsewhere
+        redoc_url=None,
+        openapi_url=None,
+        redirect_slashes=False,
+        exception_handlers={HTTPException: _no_route, Refusal: _refused},
+        telemetry={
+            "logs": False,  # they quote errors
+            "metrics": False,
+            "operation_spans": False,
+            "exclude": lambda request: request.get("query_string", b"") not in ON_ERROR,  # a span shows it
+        },
+    )
+    app.state.service = service
+    app.openapi = cache(openapi.document)  # type: ignore[method-assign]
+    if dev:
+        app.add_middleware(LocalOnly)
+    endpoints: list[Endpoint] = [*(OperationEndpoint(service, each) for each in API), McpEndpoint(service)]
+    app.router.routes += [
+        *(Route(f"/v1/collections/{{collection}}/{each.name}", each, methods=["POST"]) for each in endpoints),
+        Route("/inspector/{collection}", OperationEndpoint(service, INSPECT), methods=["POST"]),
+    ]
+    _add_pages(app, service, dev)
+    return app
+
+
+def _add_pages(app: FastAPI, service: Service, dev: bool) -> None:
+    page, policy = _inspector(service, dev)
+
+    @app.get("/v1/collections")
+    async def collections(request: Request) -> Response:
+        await service.gate.admit(dict(request.scope["headers"]).get(b"authorization"), None)
+        return JSONResponse({"collections": service.collections})
+
+    @app.get("/healthz")
+    async def health() -> Response:
+        return JSONResponse({"status": "alive"})
+
+    @app.get("/readyz")
+    async def readiness() -> Response:
+        try:
+            await service.check_ready()
+        except Exception as error:
+            return Refusal(503, "not_ready", f"not ready: {refusal_of(error).code}").response()
+        return JSONResponse({"status": "ready"})
+
+    @app.get("/metrics")
+    def metrics() -> Response:
+        return Response(prometheus.exposition(), media_type=prometheus.MEDIA_TYPE)
+
+    @app.get("/openapi.json")
+    def description() -> Response:
+        return JSONResponse(app.openapi())
+
+    @app.get("/inspector")
+    async def inspector() -> Response:
+        return HTMLResponse(page, headers={"content-security-policy": policy})
+
+    @app.get("/")
+    async def home() -> Response:
+        return RedirectResponse("inspector")
+
+
+def _inspector(service: Service, dev: bool) -> tuple[str, str]:
+    """The page, and a policy under which only its own style and script run."""
+    page = files("ragward.server").joinpath("inspector.html").read_text("utf-8")
+    policy = "default-src 'none'; connect-src 'self'; img-src data:; form-action 'none'; base-uri 'none'; "
+    for tag, source in re.findall(r"<(style|script)>(.*?)</\1>", page, re.DOTALL):
+        policy += f"{tag}-src 'sha256-{b64encode(sha256(source.encode()).digest()).decode()}'; "
+    if dev:
+        page = page.replace("<body>", f'<body data-dev-tenant="{escape(service.home.tenant)}">')
+    return page, policy + "frame-ancestors 'none'"
+
+
+def _checked_names(collections: object) -> list[str]:
+    names = [check_name("a collection", name) for name in check_list("collections", collections)]
+    if not names:
+        raise InvalidInputError("name at least one collection to serve")
+    for name in names:
+        if "/" in name or name in (".", ".."):
+            raise InvalidInputError(f"collection {show(name)} cannot be one segment of a URL's path")
+    return list(dict.fromkeys(names))
+
+
+async def _no_route(_: Request, error: Any) -> Response:
+    code = "method_not_allowed" if error.status_code == 405 else "not_found"
+    response = Refusal(error.status_code, code, f"{error.detail}; /openapi.json lists the routes").response()
+    response.headers.update(error.headers or {})
+    return response
+
+
+async def _refused(_: Request, refusal: Refusal) -> Response:
+    return refusal.response()

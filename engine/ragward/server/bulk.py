@@ -1,0 +1,98 @@
+"""Documents from a streamed body, a bounded piece at a time."""
+
+import struct
+from collections.abc import Iterator
+from dataclasses import fields
+from io import BufferedReader
+from itertools import count
+
+import pyarrow as pa
+
+from ragward.model.checks import show
+from ragward.model.document import Document
+from ragward.server.errors import invalid, too_large
+from ragward.server.schemas import DocumentBody, Parser
+
+JSON_LINES = ("application/x-ndjson", "application/jsonl")
+ARROW = "application/vnd.apache.arrow.stream"
+
+_COLUMNS = [field.name for field in fields(Document)]
+_parse_line = Parser(DocumentBody)
+
+
+def json_lines(file: BufferedReader, limit: int) -> Iterator[Document]:
+    for number in count(1):
+        line = file.readline(limit + 1)
+        if not line:
+            return
+        if len(line) > limit:
+            raise too_large(f"line {number:,}", limit, "split the document")
+        if not line.isspace():
+            yield Document(**_parse_line(line, f"line {number:,}"))
+
+
+def arrow_batches(file: BufferedReader, limit: int) -> pa.RecordBatchReader:
+    """Refuses compression and dictionaries, with which a batch's size would not bound its memory."""
+    messages = _messages(_Bounded(file, limit))
+    first = next(messages, None)
+    if first is None or first.type != "schema":
+        raise invalid("the body is not an Arrow IPC stream: it does not start with a schema")
+    try:
+        schema = pa.ipc.read_schema(first)
+        unknown = [name for name in schema.names if name not in _COLUMNS]
+    except (pa.ArrowException, OSError, ValueError) as error:
+        raise invalid(f"the Arrow schema could not be read: {error}") from None
+    if unknown:
+        raise invalid(f"the Arrow data has the unknown column {show(unknown[0])}")
+    return pa.RecordBatchReader.from_batches(schema, (_batch(each, schema, limit) for each in messages))
+
+
+def _messages(file: "_Bounded") -> Iterator[pa.Message]:
+    try:
+        yield from pa.ipc.MessageReader.open_stream(pa.PythonFile(file, "r"))
+    except (pa.ArrowException, OSError) as error:
+        raise invalid(f"the body is not a whole Arrow IPC stream: {error}") from None
+
+
+def _batch(message: pa.Message, schema: pa.Schema, limit: int) -> pa.RecordBatch:
+    if message.type != "record batch" or _is_compressed(message.metadata.to_pybytes()):
+        raise invalid("send Arrow batches without compression or dictionary encoding")
+    try:
+        batch = pa.ipc.read_record_batch(message, schema)
+    except (pa.ArrowException, OSError) as error:
+        raise invalid(f"an Arrow batch could not be read: {error}") from None
+    if batch.num_rows > limit:
+        raise too_large("an Arrow batch", limit, "write smaller batches")
+    return batch
+
+
+def _is_compressed(metadata: bytes) -> bool:
+    """PyArrow has verified this flatbuffer, but does not show `Message.header.compression`."""
+
+    def read(form: str, at: int) -> int:
+        return int(struct.unpack_from(form, metadata, at)[0])
+
+    def field(table: int, number: int) -> int:
+        layout, slot = table - read("<i", table), 4 + 2 * number
+        offset = read("<H", layout + slot) if slot < read("<H", layout) else 0
+        return offset and table + offset
+
+    header = field(read("<I", 0), 2)
+    return bool(header and field(header + read("<I", header), 3))
+
+
+class _Bounded:
+    """Arrow reads each part of a message with one call, for as many bytes as the stream declares."""
+
+    closed = False
+
+    def __init__(self, file: BufferedReader, limit: int) -> None:
+        self._file, self._limit, self._reads = file, limit, 0
+
+    def read(self, size: int) -> bytes:
+        self._reads += 1
+        if not 0 <= size <= self._limit:
+            if self._reads <= 3:  # other bytes, taken for the length of the schema
+                raise invalid("the body is not an Arrow IPC stream; Arrow's file format is not one")
+            raise too_large("an Arrow batch", self._limit, "write smaller batches")
+        return self._file.read(size)

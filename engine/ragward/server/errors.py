@@ -1,0 +1,97 @@
+"""The one format in which every failure is answered."""
+
+import logging
+from pathlib import Path
+from traceback import walk_tb
+from typing import Any
+
+from pydantic_core import to_json
+from starlette.responses import Response
+
+from ragward.model import errors
+from ragward.model.results import IndexReport
+
+_log = logging.getLogger("ragward.server")
+
+_TRANSIENT = (408, 429, 503)
+_HEADERS = {
+    401: {"www-authenticate": "Bearer"},
+    408: {"connection": "close"},
+    429: {"retry-after": "1"},
+    503: {"retry-after": "1"},
+}
+_CALLERS_FAULTS: dict[type[Exception], tuple[int, str]] = {
+    errors.InvalidInputError: (422, "invalid_input"),
+    errors.VersionConflictError: (409, "version_conflict"),
+    errors.CollectionNotFoundError: (404, "collection_not_found"),
+}
+# Their own messages name our files, hosts and settings, which are not the caller's to see.
+_OUR_FAULTS: dict[type[Exception], tuple[str, str]] = {
+    errors.CorruptStoreError: ("corrupt_store", "stored data is damaged; `ragward verify` names it"),
+    errors.StoreError: ("store_error", "the store failed"),
+    errors.EmbeddingError: ("embedding_error", "the embedder failed"),
+    errors.EmbedderMismatchError: ("embedder_mismatch", "the collection was built with another embedder"),
+    errors.CredentialError: ("credential_error", "the server lacks a working credential for this tenant"),
+    Exception: ("internal_error", "the server failed"),
+}
+
+
+class Refusal(Exception):
+    """An answer other than 200. The message goes to the caller, and to no log."""
+
+    report: IndexReport | None = None
+
+    def __init__(self, status: int, code: str, message: str) -> None:
+        super().__init__(message)
+        self.status, self.code = status, code
+
+    def described(self) -> dict[str, Any]:
+        described = {"code": self.code, "message": str(self), "retryable": self.status in _TRANSIENT}
+        return described if self.report is None else described | {"report": plain_report(self.report)}
+
+    def response(self) -> Response:
+        body = to_json({"error": self.described()})
+        return Response(body, self.status, _HEADERS.get(self.status), "application/json")
+
+
+def invalid(message: str) -> Refusal:
+    return Refusal(422, "invalid_input", message)
+
+
+def too_large(what: str, limit: int, advice: str) -> Refusal:
+    return Refusal(413, "too_large", f"{what} is over the limit of {limit:,} bytes; {advice}")
+
+
+def refusal_of(error: Exception) -> Refusal:
+    if isinstance(error, Refusal):
+        return error
+    kind = next(kind for kind in type(error).__mro__ if kind in _CALLERS_FAULTS or kind in _OUR_FAULTS)
+    if kind in _CALLERS_FAULTS:
+        refusal = Refusal(*_CALLERS_FAULTS[kind], str(error))
+    else:
+        retryable = isinstance(error, errors.RagError) and error.retryable
+        refusal = Refusal(503 if retryable else 500, *_OUR_FAULTS[kind])
+        _log.error("%s: %s", refusal.code, _without_messages(error))
+    if isinstance(report := getattr(error, "report", None), IndexReport):
+        refusal.report = report
+    return refusal
+
+
+def plain_report(report: IndexReport) -> dict[str, Any]:
+    failures = [{"id": each.id, "error": refusal_of(each.error).described()} for each in report.failures]
+    return vars(report) | {"failures": failures}
+
+
+def _without_messages(error: BaseException) -> str:
+    """The error and its causes, each as its type and where it was raised."""
+    chain: list[str] = []
+    link: BaseException | None = error
+    while link is not None and len(chain) < 8:
+        frames = [
+            f"{'/'.join(Path(frame.f_code.co_filename).parts[-2:])}:{line}"
+            for frame, line in walk_tb(link.__traceback__)
+        ]
+        errno = f" (errno {link.errno})" if isinstance(link, OSError) and link.errno else ""
+        chain.append(f"{type(link).__name__}{errno} at {' < '.join(frames[:-4:-1]) or 'no line'}")
+        link = link.__cause__
+    return ", from ".join(chain)

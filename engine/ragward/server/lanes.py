@@ -1,0 +1,106 @@
+"""Bounded pools of threads. Each kind of work has its own, so that none waits behind another."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from contextvars import copy_context
+from queue import SimpleQueue
+from threading import Thread
+from typing import Any, Generic, TypeVar
+
+from ragward.model.context import CancellationToken, ambient_cancellation
+from ragward.server.errors import Refusal
+
+Result = TypeVar("Result")
+
+
+class _Job(CancellationToken, Generic[Result]):
+    """It wakes the loop directly. An executor's pair of chained futures costs a quarter of a search."""
+
+    started = False
+
+    def __init__(self, work: Callable[[], Result]) -> None:
+        self._work, self._context = work, copy_context()
+        self._context.run(ambient_cancellation.set, self)
+        self.loop = asyncio.get_running_loop()
+        self.future: asyncio.Future[Result] = self.loop.create_future()
+
+    def run(self) -> None:
+        self.started = True
+        if self.cancelled:
+            return
+        with suppress(RuntimeError):  # the loop has closed
+            try:
+                result = self._context.run(self._work)
+            except Exception as error:
+                self.loop.call_soon_threadsafe(self.settle, self.future.set_exception, error)
+            else:
+                self.loop.call_soon_threadsafe(self.settle, self.future.set_result, result)
+
+    def settle(self, setter: Callable[[Any], None], outcome: object) -> None:
+        if not self.future.done():
+            setter(outcome)
+
+
+class Lane:
+    """Use it from the event loop only. `patient` work has to start within `seconds`, not to end."""
+
+    def __init__(self, name: str, threads: int, capacity: int, seconds: float, patient: bool = False) -> None:
+        self.seconds = seconds
+        self._name, self._size, self._capacity, self._patient = name, threads, capacity, patient
+        self._queue = SimpleQueue[_Job[Any] | None]()
+        self._threads: list[Thread] = []
+        self._held: dict[str, int] = {}
+        self._total = 0
+
+    def enter(self, tenant: str) -> None:
+        """Takes a place, before the body is read. `leave` gives it back."""
+        held = self._held.get(tenant, 0)
+        if 2 * held >= self._capacity:
+            raise Refusal(429, "too_many_requests", f"this tenant has {held:,} {self._name} in progress")
+        if self._total >= self._capacity:
+            raise self._overloaded()
+        self._held[tenant] = held + 1
+        self._total += 1
+
+    def leave(self, tenant: str) -> None:
+        self._total -= 1
+        if (held := self._held.pop(tenant)) > 1:
+            self._held[tenant] = held - 1
+
+    async def run(self, work: Callable[[], Result]) -> Result:
+        if self._queue.qsize() >= self._capacity:  # jobs that timed out stay there while the threads hang
+            raise self._overloaded()
+        while len(self._threads) < self._size:
+            self._threads.append(Thread(target=_serve, args=[self._queue], name=self._name, daemon=True))
+            self._threads[-1].start()
+        job = _Job(work)
+        self._queue.put(job)
+        timer = job.loop.call_later(self.seconds, self._expire, job)
+        try:
+            return await job.future
+        finally:
+            timer.cancel()
+            job.cancel()  # work that is still going stops at its next step
+
+    def timed_out(self) -> Refusal:
+        return Refusal(503, "timeout", f"the work was not done in {self.seconds:g} seconds")
+
+    def close(self) -> None:
+        """Each thread ends after the work in hand."""
+        for _ in self._threads:
+            self._queue.put(None)
+        self._queue, self._threads = SimpleQueue(), []
+
+    def _expire(self, job: _Job[Any]) -> None:
+        if not (self._patient and job.started):
+            job.settle(job.future.set_exception, self.timed_out())
+
+    def _overloaded(self) -> Refusal:
+        return Refusal(503, "overloaded", f"the server has too many {self._name} in progress")
+
+
+def _serve(queue: SimpleQueue[_Job[Any] | None]) -> None:
+    while job := queue.get():
+        job.run()
+        del job  # an idle thread must not keep a body alive

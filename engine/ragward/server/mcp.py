@@ -1,0 +1,69 @@
+"""The MCP tools over streamable HTTP, behind the same tokens and limits as the other routes."""
+
+import asyncio
+import logging
+from typing import Any
+
+from mcp.server.context import ServerRequestContext
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from starlette.types import Message, Receive, Scope, Send
+
+from ragward.integrations.mcp import Caller, mcp_server
+from ragward.server.endpoints import Endpoint, Headers
+from ragward.server.service import Service
+from ragward.server.tokens import READ, Identity
+
+_CALLER = "ragward.caller"
+
+
+class McpEndpoint(Endpoint):
+    """Stateless: any worker can take any request, and no session outlives the token that opened it."""
+
+    def __init__(self, service: Service) -> None:
+        super().__init__(service, "mcp", READ, "reads")
+        logging.getLogger(mcp_server.__module__).addFilter(_only_types)
+        self._servers = {name: mcp_server(service.rag, name, _caller) for name in service.collections}
+
+    async def answer(
+        self, identity: Identity, request: Scope, headers: Headers, receive: Receive, send: Send
+    ) -> int:
+        limit, home = self.service.limits.max_body_bytes, self.service.home
+        unread = [{"type": "http.request", "body": await self.body(headers, receive, limit).whole()}]
+        answer: list[Message] = []
+
+        async def replay() -> Message:
+            return unread.pop() if unread else await receive()
+
+        async def keep(message: Message) -> None:  # so that a timeout can still be answered
+            answer.append(message)
+
+        caller = Caller(**vars(home) | {"tenant": identity.tenant, "principals": identity.principals})
+        # A manager holds nothing but a task group. One for each request works without a lifespan.
+        manager = StreamableHTTPSessionManager(
+            self._servers[request["path_params"]["collection"]],
+            json_response=True,
+            stateless=True,
+            max_request_body_size=limit,
+        )
+        try:
+            async with asyncio.timeout(self.lane.seconds), manager.run():
+                await manager.handle_request({**request, _CALLER: caller}, replay, keep)
+        except TimeoutError:
+            raise self.lane.timed_out() from None
+        for message in answer:
+            await send(message)
+        return int(answer[0]["status"]) if answer else 400  # the client has left
+
+
+def _only_types(record: logging.LogRecord) -> bool:
+    """A service's log is read by others than the caller, whose query an error's message may quote."""
+    record.args = tuple(
+        type(each).__name__ if isinstance(each, Exception) else each for each in record.args or ()
+    )
+    return True
+
+
+def _caller(asked: ServerRequestContext[Any, Any]) -> Caller:
+    request: Any = asked.request
+    caller: Caller = request.scope[_CALLER]
+    return caller

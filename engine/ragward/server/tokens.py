@@ -1,0 +1,214 @@
+"""Who is calling: the claims of a verified JSON Web Token."""
+
+import time
+from collections.abc import Sequence
+from ipaddress import ip_address
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+
+import jwt
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
+from cryptography.hazmat.primitives.serialization import load_pem_public_key
+
+from ragward.model.access import check_caller
+from ragward.model.checks import check_list, check_name
+from ragward.model.errors import InvalidInputError
+from ragward.server.errors import Refusal
+
+READ, WRITE = "ragward:read", "ragward:write"
+
+_MIN_SECRET_BYTES, _MIN_RSA_BITS = 32, 2048
+_CLOCK_SKEW_SECONDS = 30  # for `nbf` and `iat`; `exp` gets none
+_JWKS_SECONDS, _JWKS_TIMEOUT_SECONDS = 300, 5
+_MAX_PRINCIPALS = 2**16  # the search applies the limit of its own options
+_CURVES = {"secp256r1": "ES256", "secp384r1": "ES384", "secp521r1": "ES512"}
+_JWKS_ALGORITHMS = ("RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "EdDSA", *_CURVES.values())
+
+
+class Identity(NamedTuple):
+    tenant: str
+    principals: list[str]
+    scopes: frozenset[str]
+    expires: float
+
+
+class Tokens:
+    """Verifies tokens against exactly one of `secret`, `public_key` (PEM) and `jwks_url`.
+
+    The first two also take a list, for the time of a rotation. The key fixes the algorithm; a token never
+    chooses it.
+    """
+
+    def __init__(
+        self,
+        *,
+        secret: str | Sequence[str] | None = None,
+        public_key: str | Sequence[str] | None = None,
+        jwks_url: str | None = None,
+        audience: str = "ragward",
+        issuer: str | None = None,
+        tenant_claim: str = "tenant",
+        principals_claim: str = "principals",
+    ) -> None:
+        if sum(source is not None for source in (secret, public_key, jwks_url)) != 1:
+            raise InvalidInputError("give exactly one of a secret, a public key and a JWKS address")
+        self._keys = [
+            *((_checked_secret(each), "HS256") for each in _listed("secret", secret)),
+            *(_public_key(each) for each in _listed("public_key", public_key)),
+        ]
+        self._jwks = None if jwks_url is None else _jwks_client(jwks_url)
+        self._audience = check_name("audience", audience)
+        self._issuer = None if issuer is None else check_name("issuer", issuer)
+        self._names = (
+            check_name("tenant_claim", tenant_claim),
+            check_name("principals_claim", principals_claim),
+        )
+
+    def _verify(self, token: str) -> Identity:
+        """May block, to fetch keys."""
+        try:
+            claims = self._claims(token)
+        except jwt.PyJWTError as error:
+            raise unauthorised(_reason(error)) from None
+        identity = _identity(claims, *self._names)
+        if identity.expires <= time.time():
+            raise unauthorised("it has expired")
+        return identity
+
+    def _claims(self, token: str) -> dict[str, Any]:
+        for key, algorithm in self._candidates(jwt.get_unverified_header(token).get("kid")):
+            try:
+                return jwt.decode(
+                    token,
+                    key,
+                    [algorithm],
+                    {"require": ["exp", "aud"]},
+                    audience=self._audience,
+                    issuer=self._issuer,
+                    leeway=_CLOCK_SKEW_SECONDS,
+                )
+            except (jwt.InvalidSignatureError, jwt.InvalidAlgorithmError):
+                continue
+        raise unauthorised("it is not signed with a key and algorithm of this server")
+
+    def _candidates(self, key_id: str | None) -> list[tuple[Any, str]]:
+        if self._jwks is None or key_id is None:
+            return self._keys
+        try:
+            self._jwks.get_signing_keys()  # tells an unusable key set from an unknown key
+            try:
+                found = self._jwks.get_signing_key(key_id)
+            except jwt.PyJWKClientConnectionError:
+                raise
+            except jwt.PyJWKClientError:
+                return []
+        except (jwt.PyJWTError, OSError, ValueError):
+            raise Refusal(503, "keys_unavailable", "the signing keys could not be fetched") from None
+        return [(found.key, found.algorithm_name)] if found.algorithm_name in _JWKS_ALGORITHMS else []
+
+
+def unverified(token: str) -> Identity:
+    """For development: whatever the token claims."""
+    try:
+        claims = jwt.decode(token, options={"verify_signature": False})
+    except jwt.PyJWTError as error:
+        raise unauthorised(_reason(error)) from None
+    return _identity({"exp": float("inf")} | claims, "tenant", "principals")
+
+
+def mint(identity: Identity, audience: str, secret: str | None) -> str:
+    """With no secret the token is unsigned, and only a development server takes it."""
+    claims = {
+        "aud": check_name("audience", audience),
+        "exp": int(identity.expires),
+        "tenant": identity.tenant,
+        "principals": identity.principals,
+        "scope": " ".join(sorted(identity.scopes)),
+    }
+    return jwt.encode(claims, "", "none") if secret is None else jwt.encode(claims, _checked_secret(secret))
+
+
+def unauthorised(reason: str) -> Refusal:
+    return Refusal(401, "invalid_token", f"the token is refused: {reason}")
+
+
+def is_loopback(host: str | None) -> bool:
+    try:
+        return host == "localhost" or ip_address(host or "").is_loopback
+    except ValueError:
+        return False
+
+
+def _identity(claims: dict[str, Any], tenant_claim: str, principals_claim: str) -> Identity:
+    stated, expires = claims.get("scope", claims.get("scp", [])), claims["exp"]
+    try:
+        listed = stated.split() if isinstance(stated, str) else check_list("the claim 'scope'", stated)
+        scopes = frozenset(scope for scope in (READ, WRITE) if scope in listed)
+        tenant = check_name(f"the claim {tenant_claim!r}", claims.get(tenant_claim))
+        principals = []
+        if READ in scopes:
+            principals = check_list(f"the claim {principals_claim!r}", claims.get(principals_claim))
+            check_caller(principals, _MAX_PRINCIPALS)
+    except InvalidInputError as error:
+        raise unauthorised(str(error)) from None
+    if type(expires) not in (int, float):
+        raise unauthorised("the claim 'exp' must be a number")
+    return Identity(tenant, principals, scopes, expires)
+
+
+def _reason(error: jwt.PyJWTError) -> str:
+    if isinstance(error, jwt.MissingRequiredClaimError):
+        return f"it lacks the claim {error.claim!r}"
+    reasons: dict[type[Exception], str] = {
+        jwt.ExpiredSignatureError: "it has expired",
+        jwt.ImmatureSignatureError: "it is not valid yet",
+        jwt.InvalidAudienceError: "it is for another audience",
+        jwt.InvalidIssuerError: "it is from another issuer",
+    }
+    return reasons.get(type(error), "it is not a well-formed JWT")
+
+
+def _listed(what: str, keys: str | Sequence[str] | None) -> list[str]:
+    if keys is None:
+        return []
+    listed = [keys] if isinstance(keys, str) else check_list(what, keys)
+    if not listed or not all(isinstance(key, str) for key in listed):
+        raise InvalidInputError(f"{what} must be a string, or a list of at least one")
+    return listed
+
+
+def _checked_secret(secret: str) -> bytes:
+    encoded = secret.encode(errors="surrogateescape")
+    if len(encoded) < _MIN_SECRET_BYTES:
+        raise InvalidInputError(
+            f"a secret needs at least {_MIN_SECRET_BYTES} bytes; make one with `openssl rand -hex 32`"
+        )
+    try:
+        return jwt.get_algorithm_by_name("HS256").prepare_key(encoded)  # type: ignore[no-any-return]
+    except jwt.InvalidKeyError:
+        raise InvalidInputError("the secret is a public or private key; give it as a public key") from None
+
+
+def _public_key(pem: str) -> tuple[Any, str]:
+    try:
+        key = load_pem_public_key(pem.encode())
+    except (ValueError, UnsupportedAlgorithm):
+        raise InvalidInputError("a public key must be PEM that starts with BEGIN PUBLIC KEY") from None
+    if isinstance(key, rsa.RSAPublicKey) and key.key_size >= _MIN_RSA_BITS:
+        return key, "RS256"
+    if isinstance(key, ec.EllipticCurvePublicKey) and key.curve.name in _CURVES:
+        return key, _CURVES[key.curve.name]
+    if isinstance(key, ed25519.Ed25519PublicKey):
+        return key, "EdDSA"
+    raise InvalidInputError("a public key must be RSA of 2,048 bits or more, P-256, P-384, P-521 or Ed25519")
+
+
+def _jwks_client(url: str) -> jwt.PyJWKClient:
+    try:
+        parts = urlsplit(check_name("the JWKS address", url))
+    except ValueError:
+        raise InvalidInputError("the JWKS address is not a URL") from None
+    if not (parts.scheme == "https" or (parts.scheme == "http" and is_loopback(parts.hostname))):
+        raise InvalidInputError("the JWKS address must be https://, unless it is on loopback")
+    return jwt.PyJWKClient(url, lifespan=_JWKS_SECONDS, timeout=_JWKS_TIMEOUT_SECONDS)
