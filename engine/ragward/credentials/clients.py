@@ -131,8 +131,9 @@ class Clients(Generic[Client]):
     def _advice(self, key: CredentialKey) -> str:
         if self._credentials is None:
             return "pass `credentials`, or for a loopback address that takes none, require_api_key=False"
-        locate = getattr(self._credentials, "locate", None)
-        return f"set {locate(key)}" if locate else f"give the resolver its {' and '.join(self._fields)}"
+        if locate := getattr(self._credentials, "locate", None):
+            return f"set {locate(key, self._fields)}"
+        return f"give the resolver its {' and '.join(self._fields)}"
 
     def _hold(
         self, key: CredentialKey, fields: dict[str, str] | None

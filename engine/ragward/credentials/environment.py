@@ -28,9 +28,8 @@ class EnvironmentCredentials:
         stem = self.variable(key, "")
         return {field: value for field in _FIELDS if (value := os.environ.get(stem + field.upper()))} or None
 
-    def locate(self, key: CredentialKey) -> str:
-        where = f"the variable {self.variable(key)}"
-        return where if key.provider.startswith("AI:") else f"{where} (for PostgreSQL, __USER and __PASSWORD)"
+    def locate(self, key: CredentialKey, fields: tuple[str, ...]) -> str:
+        return " and ".join(f"the variable {self.variable(key, field)}" for field in fields)
 
 
 def _spell(part: str) -> str:

@@ -43,7 +43,7 @@ class CredentialKey:
 class CredentialResolver(Protocol):
     """Asked for every call, from any thread.
 
-    A resolver may also have `locate(key) -> str`: where it looks, for the error about a missing key.
+    A resolver may also have `locate(key, fields) -> str`: where they belong, for an error to name.
     """
 
     def resolve(self, key: CredentialKey) -> Mapping[str, str] | None:

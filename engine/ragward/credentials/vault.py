@@ -57,13 +57,13 @@ class VaultCredentials:
         segments = [_ESCAPED.sub(lambda byte: b"~%02x" % byte[0][0], part.encode()) for part in parts if part]
         return f"{self._prefix}/{b'/'.join(segments).decode()}"
 
-    def locate(self, key: CredentialKey) -> str:
-        return f"Vault's secret {self._mount}/{self.path(key)}"
+    def locate(self, key: CredentialKey, fields: tuple[str, ...]) -> str:
+        return f"{' and '.join(fields)} in Vault's secret {self._mount}/{self.path(key)}"
 
     def resolve(self, key: CredentialKey) -> Mapping[str, str] | None:
         from hvac import exceptions
 
-        failed = f"could not read {self.locate(key)} at {self._url}"
+        failed = f"could not read Vault's secret {self._mount}/{self.path(key)} at {self._url}"
         try:
             reply = self._engine().read_secret_version(
                 self.path(key), mount_point=self._mount, raise_on_deleted_version=True
