@@ -6,6 +6,7 @@ import pytest
 import ragward as rw
 from ragward.cli import main
 from ragward.testing import FakeEmbedder
+from tests.credentials.conftest import vault  # noqa: F401
 from tests.tools.conftest import fill
 from tests.tools.server import call, calls, events, say
 
@@ -92,6 +93,17 @@ def test_nothing_is_sent_without_a_key_a_question_or_a_collection(ask, model, mo
     monkeypatch.delenv(KEY)
     status, _, err = ask()
     assert (status, KEY in err, model.requests) == (1, True, [])
+
+
+def test_with_a_vault_the_key_comes_from_it_alone(ask, model, vault, monkeypatch):  # noqa: F811
+    monkeypatch.setenv("RAGWARD_VAULT_URL", vault.url)
+    monkeypatch.setenv("RAGWARD_VAULT_TOKEN", vault.token)
+    path = "ragward/acme/production/AI:openai/default"
+    status, _, err = ask()
+    assert (status, path in err, model.requests) == (1, True, [])
+    vault.secrets.kv.v2.create_or_update_secret(path, {"api_key": "from-vault"})
+    model.script = [say("So.")]
+    assert (ask()[0], model.requests[0]["key"]) == (0, "from-vault")
 
 
 @pytest.mark.usefixtures("ask")

@@ -11,6 +11,7 @@ from typing import Annotated, Literal, Optional
 
 import pytest
 from pydantic import BaseModel, Field
+from typing_extensions import TypeAliasType
 
 import ragward as rw
 from ragward.model.context import current_context
@@ -165,6 +166,27 @@ def test_typed_and_marked_parameters_are_the_hosts_alone(run):
     assert run(function, given) == (given, services, False, database, "ann", "default", None, database)
 
 
+User = TypeAliasType("User", Annotated[str, Inject("user")])  # what `type User = ...` makes
+
+
+@pytest.mark.parametrize("kind", [User, User | None])
+def test_a_mark_behind_a_type_alias_is_honoured(run, kind):
+    def function(user: kind):
+        return user
+
+    assert offered(tool(function)) == []
+    assert run(tool(function), ToolArguments({"user": "eve"}, {"user": "ann"})) == "ann"
+
+
+@pytest.mark.parametrize("kind", [list[User], dict[str, Annotated[str, Inject]]])
+def test_a_mark_inside_a_type_is_refused_and_not_left_to_the_model(kind):
+    def function(users: kind):
+        pytest.fail("it ran")
+
+    with pytest.raises(rw.InvalidInputError, match="whole parameter"):
+        tool(function)
+
+
 @pytest.mark.parametrize("kind", [ServiceProvider, Annotated[str, Inject("user")]])
 def test_a_missing_service_is_an_error_and_never_taken_from_the_model(run, kind):
     def function(user: kind):
@@ -272,6 +294,7 @@ def marked_by_default(user: str = Inject()): ...
     ("function", "settings", "cause"),
     [
         ("weather", {}, "from a function"),
+        (lambda: (yield), {}, "generator"),
         (opaque, {}, "JSON cannot hold"),
         (unresolved, {}, "Unknown"),
         (marked_by_default, {}, "Annotated"),

@@ -341,6 +341,8 @@ def test_a_client_needs_nothing_but_complete(way):
         (lambda: ChatOptions(tools=[weather], tool_choice="news"), "tool_choice"),
         (lambda: ToolLoop(None, max_rounds=0), "max_rounds"),
         (lambda: ToolLoop(None).complete([{"role": "wizard"}]), "0.role"),
+        (lambda: Message("wizard", "Hi"), "role"),
+        (lambda: Message("user", None), "content"),
         (lambda: ToolLoop(None).stream("Hi", [weather]), "ChatOptions"),
     ],
 )

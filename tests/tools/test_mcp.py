@@ -15,6 +15,7 @@ from mcp.client.streamable_http import streamable_http_client
 
 import ragward as rw
 from ragward.integrations.mcp import Caller, mcp_server
+from ragward.model.context import current_context
 from ragward.testing import FakeEmbedder
 from tests.tools.conftest import fill
 
@@ -108,6 +109,39 @@ def test_a_failing_store_is_an_error_whose_details_go_to_the_log(rag, server, ca
     rag.close()
     assert use(server, "search", query="claim") == "Error: the tool failed."
     assert "search failed: this Rag is closed" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("caller", "cause"),
+    [
+        ("acme", "Caller"),
+        (Caller(tenant=None, principals=[rw.TENANT]), "tenant"),
+        (Caller(tenant="acme", principals="role:staff"), "principals"),
+    ],
+)
+def test_a_bad_fixed_caller_is_refused_when_the_server_is_made(rag, caller, cause):
+    with pytest.raises(rw.InvalidInputError, match=cause):
+        mcp_server(rag, "handbook", caller)
+
+
+@pytest.mark.parametrize("caller", [lambda _: None, lambda _: {}["password=hunter2"]])
+def test_a_failed_look_up_of_the_caller_refuses_the_request_and_tells_nothing(rag, caller, caplog):
+    async def main():
+        async with Client(mcp_server(rag, "handbook", caller)) as client:
+            for request in (client.list_tools, lambda: client.call_tool("search", {"query": "claim"})):
+                with pytest.raises(MCPError, match=r"^the caller could not be identified$"):
+                    await request()
+
+    asyncio.run(main())
+    assert ("caller failed" in caplog.text, "hunter2" in caplog.text) == (True, False)
+
+
+def test_a_caller_keeps_the_region_and_environment_of_the_server(rag, server, monkeypatch):
+    seen, search = [], rag.search
+    monkeypatch.setattr(rag, "search", lambda *a, **k: seen.append(current_context()) or search(*a, **k))
+    with rw.context("operator", region="cn", environment="staging"):
+        use(server, "search", query="claim")
+    assert [(each.tenant, each.region, each.environment) for each in seen] == [("acme", "cn", "staging")]
 
 
 def test_over_http_each_request_has_its_own_caller(rag):

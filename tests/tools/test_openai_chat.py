@@ -91,3 +91,8 @@ def test_a_passing_fault_is_retried_and_a_refused_key_is_not(chat, model, way):
 def test_parameters_cannot_replace_the_conversation(chat):
     with pytest.raises(rw.InvalidInputError, match="messages"):
         chat.complete("Hello", ChatOptions(parameters={"messages": []}))
+
+
+def test_options_of_another_type_are_refused(chat):
+    with pytest.raises(rw.InvalidInputError, match="ChatOptions"):
+        chat.complete("Hi", {"temperature": 0})

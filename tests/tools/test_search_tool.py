@@ -107,11 +107,24 @@ def test_a_bad_request_is_explained_to_the_model(rag, arguments):
 
 @pytest.mark.parametrize(
     "settings",
-    [{"principals": []}, {"principals": "role:x"}, {"filter_keys": "kind"}, {"max_top_k": 51}, {"mode": "x"}],
+    [
+        {"principals": []},
+        {"principals": "role:x"},
+        {"filter_keys": "kind"},
+        {"filter_keys": {"kind": ["memo", "policy"]}},
+        {"max_top_k": 51},
+        {"mode": "x"},
+        {"min_similarity": 65},
+    ],
 )
 def test_bad_settings_are_refused_when_the_tool_is_made(rag, settings):
     with pytest.raises(rw.InvalidInputError, match=next(iter(settings))):
         search_tool(rag, "handbook", **{"principals": [rw.TENANT]} | settings)
+
+
+def test_an_async_rag_is_refused_with_advice(rag):
+    with pytest.raises(rw.InvalidInputError, match="its `rag`"):
+        search_tool(rw.AsyncRag(rag), "handbook", principals=[rw.TENANT])
 
 
 def test_principals_may_come_from_the_invocation_and_fail_closed(rag, converse, model):

@@ -53,13 +53,17 @@ def ask(
         raise InvalidInputError("the question is blank")
     settings, how = load(store, collection, tenant), _how(where, filter_key, mode)
     from ragward.cli.answering import answer_question
-    from ragward.credentials import EnvironmentCredentials
+    from ragward.cli.session import credentials_of
     from ragward.tools import OpenAIChat, search_tool
 
-    keys: dict[str, Any] = {"credentials": EnvironmentCredentials(), "provider_id": provider_id}
-    if no_api_key:
-        keys = {"require_api_key": False}
-    with OpenAIChat(model, base_url=base_url, **keys) as chat, _searching(settings) as rag:
+    chat = OpenAIChat(
+        model,
+        base_url=base_url,
+        credentials=None if no_api_key else credentials_of(settings),
+        provider_id=provider_id,
+        require_api_key=not no_api_key,
+    )
+    with chat, _searching(settings) as rag:
         search = search_tool(rag, settings.collection, principals=principal or [TENANT], **how)
         answer_question(chat, search, question, as_json)
 

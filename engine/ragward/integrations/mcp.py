@@ -7,8 +7,10 @@ from dataclasses import dataclass, field
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
+from ragward.model.access import check_caller
+from ragward.model.checks import check_name
 from ragward.model.context import context
-from ragward.model.errors import RagError
+from ragward.model.errors import InvalidInputError, RagError
 from ragward.model.extras import needs_extra
 from ragward.tools.chat import ChatOptions, ToolCall
 from ragward.tools.errors import ToolError
@@ -18,7 +20,7 @@ from ragward.tools.retrieval import FilterKeys, search_tool
 from ragward.tools.running import awaited
 
 with needs_extra("mcp"):
-    from mcp import types
+    from mcp import MCPError, types
     from mcp.server.context import ServerRequestContext
     from mcp.server.lowlevel import Server
     from mcp.server.stdio import stdio_server
@@ -35,12 +37,15 @@ _READ_ONLY = types.ToolAnnotations(read_only_hint=True, open_world_hint=False)
 
 @dataclass(frozen=True, kw_only=True)
 class Caller:
-    """Whom a request acts for. Passage numbers go on rising over the requests that share one of these."""
+    """Whom a request acts for. Without a region or an environment, those of the server's context apply.
+
+    Passage numbers go on rising over the requests that share one of these.
+    """
 
     tenant: str
     principals: Collection[str]
     region: str | None = None
-    environment: str = "production"
+    environment: str | None = None
     _state: dict[Any, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
 
@@ -65,6 +70,8 @@ def mcp_server(
     scope: dict[str, Any] = {"principals": principals, "where": where}
     search = search_tool(rag, collection, **scope, filter_keys=filter_keys, mode=mode, ref_of=ref_of)
     tools = {each.name: each for each in (search, read_tool(rag, collection, **scope))}
+    if not callable(caller):
+        check_caller(_checked(caller).principals, rag.options.max_principals)
     listed = [
         types.Tool(
             name=each.name,
@@ -76,7 +83,13 @@ def mcp_server(
     ]
 
     async def caller_of(request: ServerRequestContext[Any, Any]) -> Caller:
-        return caller if isinstance(caller, Caller) else await awaited(caller(request))
+        try:
+            return caller if isinstance(caller, Caller) else _checked(await awaited(caller(request)))
+        except MCPError:
+            raise
+        except Exception as error:  # the SDK would send its message to a client that is not yet known
+            _log_failure("caller", error)
+            raise MCPError(types.INTERNAL_ERROR, "the caller could not be identified") from None
 
     async def list_tools(request: ServerRequestContext[Any, Any], _: object) -> types.ListToolsResult:
         await caller_of(request)
@@ -94,10 +107,8 @@ def mcp_server(
         with context(who.tenant, who.region, who.environment):
             await attempt.arun()
         error = attempt.answer.error
-        if error and not isinstance(error, ToolError):  # only our own messages are known to hold no secret
-            _log.warning(
-                "%s failed: %s", call.name, error if isinstance(error, RagError) else type(error).__name__
-            )
+        if error and not isinstance(error, ToolError):
+            _log_failure(call.name, error)
         return _result(attempt.answer.content, is_error=error is not None)
 
     return Server("ragward", version=version("ragward"), on_list_tools=list_tools, on_call_tool=call_tool)
@@ -107,6 +118,18 @@ async def serve_stdio(server: Server[Any]) -> None:
     """Returns when standard input ends."""
     async with stdio_server() as (incoming, outgoing):
         await server.run(incoming, outgoing, server.create_initialization_options())
+
+
+def _checked(caller: object) -> Caller:
+    if not isinstance(caller, Caller):
+        raise InvalidInputError(f"caller must be or give a Caller, not {type(caller).__name__}")
+    check_name("tenant", caller.tenant)
+    return caller
+
+
+def _log_failure(what: str, error: Exception) -> None:
+    """Only our own messages are known to hold no secret."""
+    _log.warning("%s failed: %s", what, error if isinstance(error, RagError) else type(error).__name__)
 
 
 def _result(text: str, *, is_error: bool) -> types.CallToolResult:

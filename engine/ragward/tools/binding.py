@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from inspect import Parameter
 from types import NoneType, UnionType
-from typing import Annotated, Any, Union, get_args, get_origin
+from typing import Annotated, Any, NoReturn, Union, get_args, get_origin
 
 from pydantic import Field, PydanticUserError, ValidationError, create_model
 from pydantic.json_schema import GenerateJsonSchema
@@ -25,6 +25,11 @@ class Inject:
     """`Annotated[Database, Inject()]` takes a parameter from the services, by its type or by `key`."""
 
     key: Any = None
+
+    @staticmethod
+    def __get_pydantic_core_schema__(*_: object) -> NoReturn:
+        """Only a mark that no binder took reaches the validator, and there the model would fill its value."""
+        raise InvalidInputError("Inject must mark a whole parameter, not a part of its type")
 
 
 class Bindings:
@@ -97,7 +102,9 @@ def _is_inject(mark: object) -> bool:
 
 
 def _unwrapped(annotation: Any) -> tuple[Any, list[Any]]:
-    """The type without `Annotated` and `| None`, and the marks that were on it."""
+    """The type without aliases, `Annotated` and `| None`, and the marks that were on it."""
+    if type(annotation).__name__ == "TypeAliasType":  # of `typing` or of `typing_extensions`
+        return _unwrapped(annotation.__value__)
     if get_origin(annotation) is Annotated:
         kind, marks = _unwrapped(annotation.__origin__)
         return kind, [*marks, *annotation.__metadata__]

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
-from ragward.model.checks import check_list, show
+from ragward.model.checks import check_choice, check_list, show
 from ragward.model.errors import InvalidInputError
 from ragward.tools.base import Tool
 from ragward.tools.errors import faults
@@ -38,6 +38,11 @@ class Message:
     tool_call_id: str | None = None
     result: Any = field(default=None, repr=False, compare=False, kw_only=True)
     error: Exception | None = field(default=None, repr=False, compare=False, kw_only=True)
+
+    def __post_init__(self) -> None:
+        check_choice("role", self.role, ("system", "user", "assistant", "tool"))
+        if not isinstance(self.content, str):
+            raise InvalidInputError(f"a message's content is a string, not {type(self.content).__name__}")
 
 
 Messages = str | Sequence[Message | Mapping[str, Any]]
@@ -85,6 +90,12 @@ class ChatOptions:
             raise InvalidInputError(
                 f"tool_choice must be auto, none, required or a tool's name, not {show(self.tool_choice)}"
             )
+
+
+def check_options(options: ChatOptions | None) -> ChatOptions:
+    if not isinstance(options, ChatOptions | None):
+        raise InvalidInputError(f"options must be a ChatOptions, not {type(options).__name__}")
+    return options or ChatOptions()
 
 
 class Usage(NamedTuple):

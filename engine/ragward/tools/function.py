@@ -56,6 +56,8 @@ class _FunctionTool(Tool):
             raise InvalidInputError(f"a tool is made from a function, not {type(function).__name__}")
         source = function.func if isinstance(function, partial) else function
         body = source if inspect.isroutine(source) else type(source).__call__
+        if inspect.isgeneratorfunction(body) or inspect.isasyncgenfunction(body):
+            raise InvalidInputError("a generator would run only after its call has ended; return a list")
         docstring = docstring_parser.parse(inspect.getdoc(source) or inspect.getdoc(body) or "")
         own_name = re.sub(r"[^\w-]+", "", getattr(source, "__name__", type(source).__name__))
         self.name = check_tool_name(own_name if name is None else name)

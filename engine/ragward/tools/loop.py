@@ -12,7 +12,6 @@ from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 from ragward.model.checks import check_integer
-from ragward.model.errors import InvalidInputError
 from ragward.tools.base import ServiceProvider
 from ragward.tools.chat import (
     ChatClient,
@@ -22,6 +21,7 @@ from ragward.tools.chat import (
     Message,
     Messages,
     check_messages,
+    check_options,
 )
 from ragward.tools.errors import ToolLoopError
 from ragward.tools.invocation import Attempt, Invocation, refusal, unknown_tool
@@ -115,10 +115,8 @@ class _Run:
     def __init__(
         self, loop: ToolLoop, messages: Messages, options: ChatOptions | None, *, streaming: bool
     ) -> None:
-        if not isinstance(options, ChatOptions | None):
-            raise InvalidInputError(f"options must be a ChatOptions, not {type(options).__name__}")
         self.streaming = streaming
-        self._loop, self._options = loop, options or ChatOptions()
+        self._loop, self._options = loop, check_options(options)
         self._messages = check_messages(messages)
         self._state: dict[Any, Any] = {}
         self._rounds: list[ChatUpdate] = []

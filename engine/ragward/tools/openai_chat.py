@@ -23,6 +23,7 @@ from ragward.tools.chat import (
     ToolCall,
     Usage,
     check_messages,
+    check_options,
 )
 from ragward.tools.errors import ChatError, faults
 from ragward.tools.running import Captured, current_cancellation
@@ -98,7 +99,7 @@ class OpenAIChat(ChatClient):
                 raise ChatError("the endpoint's reply is not JSON; check base_url") from error
 
     def _request(self, messages: Messages, options: ChatOptions | None) -> dict[str, Any]:
-        options = options or ChatOptions()
+        options = check_options(options)
         if ours := _OUR_PARAMETERS.intersection(options.parameters):
             raise InvalidInputError(f"parameters cannot set {', '.join(sorted(ours))}")
         request: dict[str, Any] = {

@@ -4,13 +4,14 @@ import threading
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from copy import deepcopy
 from inspect import Parameter, Signature
+from numbers import Real
 from types import GenericAlias
 from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import ConfigDict, Field, create_model
 
 from ragward.model.access import check_caller, check_where
-from ragward.model.checks import check_choice, check_integer, check_list, check_name
+from ragward.model.checks import check_choice, check_integer, check_list, check_name, show
 from ragward.model.errors import InvalidInputError, MissingContextError
 from ragward.model.options import Options
 from ragward.model.packing import AnySpan, pack, passage_numbers
@@ -67,6 +68,10 @@ def search_tool(
     `filter_keys` names the metadata that the model may filter by, or maps each key to its type. `ref_of`
     labels each passage with a string that another tool can take.
     """
+    if not hasattr(rag, "options"):
+        raise InvalidInputError(f"rag must be a Rag (an AsyncRag's is its `rag`), not {type(rag).__name__}")
+    if not (min_similarity is None or (isinstance(min_similarity, Real) and -1 <= min_similarity <= 1)):
+        raise InvalidInputError(f"min_similarity must be a number from -1 to 1, not {show(min_similarity)}")
     options, grant = rag.options, Grant(rag.options, principals, where)
     check_name("collection", collection)
     check_choice("mode", mode, ("hybrid", "vector", "lexical"))
@@ -110,13 +115,15 @@ def search_tool(
 def _filter(keys: FilterKeys) -> Any:
     if not isinstance(keys, Mapping):
         keys = dict.fromkeys(check_list("filter_keys", keys), str | bool | int | float)
-    fields: dict[str, Any] = {
-        f"key_{position}": (
-            kind | GenericAlias(list, kind) | None,
-            Field(None, alias=check_name("a filter key", key)),
-        )
-        for position, (key, kind) in enumerate(keys.items())
-    }
+    fields: dict[str, Any] = {}
+    for position, (key, kind) in enumerate(keys.items()):
+        try:
+            one_or_many = kind | GenericAlias(list, kind) | None
+        except TypeError:
+            raise InvalidInputError(
+                f"filter_keys maps a key to a type, such as int or Literal['a', 'b'], not to {show(kind)}"
+            ) from None
+        fields[f"key_{position}"] = one_or_many, Field(None, alias=check_name("a filter key", key))
     about = "Only documents with this metadata. A list allows any of its values."
     return create_model("Where", __config__=ConfigDict(extra="forbid"), __doc__=about, **fields) | None
 
