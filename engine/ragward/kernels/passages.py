@@ -33,7 +33,7 @@ def read_passages(segments: Table, places: Int64s, positions: TableOut, text: By
     """
     size = 0
     for index in range(len(places)):
-        number, row = places[index] >> ROW_BITS, places[index] & ROW_MASK
+        number, row = int(places[index] >> ROW_BITS), places[index] & ROW_MASK
         segment = segments[number]
         first_rows = view(segment[FIRST_ROWS], segment[FIRST_ROWS + 1], np.int64)
         records = view(segment[RECORD_OFFSETS], segment[RECORD_OFFSETS + 1], np.int64)

@@ -28,6 +28,7 @@ COSINE_UNIT = 2**24
 FINE_STEP = 0.3352 * math.sqrt(2 / math.pi)  # times scale / sqrt(dimensions)
 
 _ROUNDS = 3
+_FLOAT32_ROUNDING = 2.0**-24  # the largest relative error
 
 
 @cache
@@ -50,7 +51,11 @@ def dot(left: Float32s, right: Float32s) -> float:
 
 @brief_kernel
 def normalise(vectors: Matrix, unit: MatrixOut) -> int:
-    """Scales rows to length 1. A row that is zero or not finite becomes zero. Returns how many did."""
+    """Scales rows to length 1. A row that is zero or not finite becomes zero. Returns how many did.
+
+    A row that rounding leaves short is lengthened by the most that it can have lost. Stores cap cosines
+    at 1, so a row's cosine with itself is exactly 1.
+    """
     unusable = 0
     for row in range(len(vectors)):
         source, target = vectors[row], unit[row]
@@ -59,6 +64,9 @@ def normalise(vectors: Matrix, unit: MatrixOut) -> int:
             factor = 1 / math.sqrt(square)
             for index in range(len(source)):
                 target[index] = np.float64(source[index]) * factor
+            if dot(target, target) < 1 - 0.25 / COSINE_UNIT:
+                for index in range(len(source)):
+                    target[index] = np.float64(source[index]) * factor * (1 + _FLOAT32_ROUNDING)
         else:
             for index in range(len(source)):
                 target[index] = 0

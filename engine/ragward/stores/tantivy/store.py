@@ -54,8 +54,7 @@ class TantivyStore:
     ) -> None:
         if not isinstance(phrases, bool):
             raise InvalidInputError(f"phrases must be True or False, not {show(phrases)}")
-        path = os.fspath(folder) if isinstance(folder, os.PathLike) else folder
-        self._folder = None if path is None else Path(check_name("the index's folder", path)).absolute()
+        self._folder = None if folder is None else _absolute(folder)
         self._inner, self._phrases, self._language = inner, phrases, language
         self._analyzer = cache(Analyzer)
         if language is not None:
@@ -180,6 +179,11 @@ class TantivyStore:
             FolderHome(self._folder / name) if self._folder else self._memory.setdefault(name, MemoryHome())
         )
         return Part(home, self._inner, self._analyzer(language))
+
+
+def _absolute(folder: object) -> Path:
+    path = check_name("the index's folder", os.fspath(folder) if isinstance(folder, os.PathLike) else folder)
+    return Path(os.path.expanduser(path)).absolute()  # noqa: PTH111 (no error without a home)
 
 
 def _restated(outcomes: list[Outcome]) -> list[Entry]:
