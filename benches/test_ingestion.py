@@ -1,6 +1,4 @@
-"""One large document, 20 MB at full size, through each stage of indexing and then through all of them."""
-
-import itertools
+"""One large document, 20 MB at full size, through each stage of indexing and then into each store."""
 
 import numpy as np
 import pyarrow as pa
@@ -20,9 +18,13 @@ SIZE, OVERLAP = 1200, 120
 TITLE = pa.array(["Manuals"], pa.large_string())
 
 
+def document_of(run):
+    return "\n\n".join(run.recipe.manuals())[: DOCUMENT_BYTES_A_PASSAGE * run.recipe.passages]
+
+
 @pytest.fixture(scope="module")
 def text(run):
-    return "\n\n".join(run.recipe.manuals())[: DOCUMENT_BYTES_A_PASSAGE * run.recipe.passages]
+    return document_of(run)
 
 
 @pytest.fixture(scope="module")
@@ -62,11 +64,12 @@ def test_postings(timed, content):
     assert np.count_nonzero(postings.lengths) == len(chunks)
 
 
-def test_index(timed, text, content, tmp_path):
-    embedder, stores = CheapEmbedder(), (tmp_path / str(number) for number in itertools.count())
+def test_index(timed, benchmark, backend):
+    text, embedder = document_of(backend.run), CheapEmbedder()
+    benchmark.extra_info["characters"] = len(text)
 
     def index():
-        with rw.connect(next(stores), embedder=embedder) as rag, rw.context(tenant="acme"):
+        with backend.connect(embedder) as rag, rw.context(tenant="acme"):
             return rag.index("manuals", [rw.Document("all", text, principals=[rw.TENANT])])
 
-    assert timed(index).chunks == len(split(content, SIZE, OVERLAP))
+    assert timed(index).chunks == len(rw.chunk([text]))

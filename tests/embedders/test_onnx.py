@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from huggingface_hub import hf_hub_download
 
+from ragward.embedders.choosing import local_embedder
 from ragward.embedders.onnx import OnnxEmbedder
 from ragward.embedders.onnx_files import DEFAULT_MODEL
 from ragward.model.errors import EmbeddingError
@@ -110,7 +111,7 @@ def test_a_recipe_loads_the_same_embedder_from_anywhere(folder, monkeypatch):
     monkeypatch.chdir(folder.parent)
     first = OnnxEmbedder(folder.name, pooling="cls", query_prefix="q: ", max_tokens=99)
     monkeypatch.chdir(folder)
-    second = OnnxEmbedder.from_recipe(json.loads(json.dumps(first.recipe)))
+    second = local_embedder({}, json.loads(json.dumps(first.recipe)))
     assert (second.identity, second.max_tokens, second.recipe["model"]) == (first.identity, 99, str(folder))
 
 
@@ -120,7 +121,7 @@ def test_a_recipe_loads_the_same_embedder_from_anywhere(folder, monkeypatch):
 )
 def test_a_strange_recipe_is_refused(embedder, change):
     with pytest.raises(EmbeddingError):
-        OnnxEmbedder.from_recipe(embedder.recipe | change)
+        local_embedder({}, embedder.recipe | change)
 
 
 @pytest.mark.parametrize("name", ["model.onnx", "tokenizer.json"])
@@ -173,7 +174,7 @@ def test_constructing_it_imports_nothing_heavy():
 def test_a_cached_model_needs_no_network(embedder, monkeypatch):
     identity = embedder.identity
     monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_: pytest.fail("went online"))
-    assert OnnxEmbedder().identity == OnnxEmbedder.from_recipe(embedder.recipe).identity == identity
+    assert OnnxEmbedder().identity == local_embedder({}, embedder.recipe).identity == identity
 
 
 def test_offline_with_an_empty_cache_says_what_to_do(tmp_path):

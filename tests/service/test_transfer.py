@@ -263,7 +263,7 @@ def test_a_recipe_that_asks_for_code_is_never_followed(backup):
     restate(backup, recipe={"class": "os.system", "trust_remote_code": "true"})
     rag = rw.connect(":memory:")
     rag.import_parquet("kb", backup)
-    with pytest.raises(rw.EmbeddingError, match="not the recipe of an ONNX model"):
+    with pytest.raises(rw.EmbeddingError, match="not the recipe of a local model"):
         rag.search("kb", "travel", principals=EVERYONE)
 
 

@@ -1,10 +1,13 @@
 """One run of `ragward index`: list, index or plan, prune, and report."""
 
+import logging
+import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
+from logging.handlers import BufferingHandler
 from pathlib import Path
 
 import typer
@@ -144,10 +147,14 @@ def _on_ray(session: Session, job: sync.Job, advance: Callable[[sync.Progress], 
     if session.folder:
         settings = replace(settings, store=str(session.folder))
     results, done = [], sync.Progress(0, 0, 0)
-    with ray_tasks.cluster() as workers:
-        parts = sync.split(job, workers)
-        for position, result in ray_tasks.run_all(partial(open_session, settings), _run_part, parts):
+    tell_once = cache(tell)  # every worker reads every table
+    with ExitStack() as stack:
+        parts = sync.split(job, stack.enter_context(ray_tasks.cluster()))
+        ended = ray_tasks.run_all(partial(open_session, settings), _run_part, parts)
+        for position, (result, warnings) in stack.enter_context(closing(ended)):
             results.append(result)
+            for warning in warnings:
+                tell_once(warning)
             report, part = result.report, parts[position]
             size = sum(file.size for file, _ in part.files) // part.shard[1]
             documents = done.documents + report.indexed + report.unchanged
@@ -155,9 +162,16 @@ def _on_ray(session: Session, job: sync.Job, advance: Callable[[sync.Progress], 
     return sync.merge(results)
 
 
-def _run_part(session: Session, job: sync.Job) -> sync.Result:
+def _run_part(session: Session, job: sync.Job) -> tuple[sync.Result, list[str]]:
+    """On a worker. Also returns the warnings, which nobody would see there."""
     session.scope()  # on a machine that does not share the store's folder, this fails
-    return sync.run(session.rag, job)
+    logger, kept = logging.getLogger("ragward"), BufferingHandler(sys.maxsize)
+    kept.setLevel(logging.WARNING)
+    logger.addHandler(kept)
+    try:
+        return sync.run(session.rag, job), [record.getMessage() for record in kept.buffer]
+    finally:
+        logger.removeHandler(kept)
 
 
 def _gone(session: Session, listing: Listing, result: sync.Result) -> list[str]:

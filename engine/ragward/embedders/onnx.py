@@ -3,11 +3,11 @@
 import os
 import threading
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import PurePath
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +20,6 @@ from ragward.model.errors import EmbeddingError, InvalidInputError
 from ragward.text.scripts import scripts_of_vocabulary
 
 _PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
-_RECIPE_KEYS = {"model", "file", "pooling", "query_prefix", "document_prefix", "max_tokens"}
 
 
 class OnnxEmbedder:
@@ -73,14 +72,6 @@ class OnnxEmbedder:
         self._pool: ThreadPoolExecutor | None = None
         self._tokenizer: Any = None
         self._session: Any = None
-
-    @classmethod
-    def from_recipe(cls, recipe: Mapping[str, str]) -> Self:
-        """The embedder that gave this `recipe`. A recipe names weights and settings, never code."""
-        if set(recipe) != _RECIPE_KEYS or not str(recipe["max_tokens"]).isdecimal():
-            raise EmbeddingError(f"{show(recipe)} is not the recipe of an ONNX model; pass an embedder")
-        arguments: dict[str, Any] = {**recipe, "max_tokens": int(recipe["max_tokens"])}
-        return cls(**arguments)
 
     @property
     def recipe(self) -> dict[str, str]:

@@ -41,9 +41,7 @@ class StaticEmbedder:
         if not texts:
             return np.empty((0, self.dimensions), np.float32)
         with self._failing_to("run"):
-            vectors = np.asarray(
-                self._model.encode(texts, max_length=None, use_multiprocessing=False), np.float32
-            )
+            vectors = np.asarray(self._model.encode(texts, max_length=None), np.float32)
         vectors[~vectors.any(axis=1), -1] = 1  # a text with no known token must still be stored
         return vectors
 
@@ -58,9 +56,7 @@ class StaticEmbedder:
             from model2vec import StaticModel
 
         with self._failing_to("load"):
-            model = StaticModel.from_pretrained(self._files[0].parent, quantize_to="float32")
-        model.tokenizer.no_truncation()
-        return model
+            return StaticModel.from_pretrained(self._files[0].parent, quantize_to="float32")
 
     def _failing_to(self, action: str) -> AbstractContextManager[None]:
         return hub.failing_to(action, self._name, _KIND)

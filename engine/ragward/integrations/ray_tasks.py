@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import secrets
 import site
 import tempfile
 import time
@@ -21,6 +22,7 @@ Result = TypeVar("Result")
 
 _PAUSES_SECONDS = (0.5, 2, 8)
 _QUIET: dict[str, Any] = {"logging_level": "error", "log_to_driver": False}
+_TOKEN = secrets.token_hex(32)  # one for the process, since Ray keeps the first that it reads
 _held: dict[str, tuple[ExitStack, Context, Any]] = {}  # what this worker has open, for its latest job
 
 
@@ -101,23 +103,31 @@ def cluster(**local_options: Any) -> Iterator[int]:
         if not ray.is_initialized():
             if is_local and ray_constants.ENABLE_RAY_CLUSTER:
                 raise RagError("Ray was imported too early to be bound to loopback; call ray.init yourself")
-            stack.callback(ray.shutdown)
             if is_local:
-                _start_local(stack.enter_context(tempfile.TemporaryDirectory()), local_options)
+                stack.enter_context(_local_ray(local_options))
             else:
+                stack.callback(ray.shutdown)
                 ray.init(**_QUIET)
         yield max(int(ray.cluster_resources().get("CPU", 1)), 1)
 
 
-def _start_local(folder: str, options: dict[str, Any]) -> None:
+@contextmanager
+def _local_ray(options: dict[str, Any]) -> Iterator[None]:
     import ray
 
     # Even with reporting off, Ray asks the metadata addresses of three clouds where it runs, unless its
-    # home holds this file. The workers get the real home back.
-    Path(folder, "ray_bootstrap_config.yaml").write_text("{}")
+    # home holds a cluster configuration. The workers get the real home back, so they would not find a
+    # token that Ray left in this one. With TPUs it would ask too.
     runtime = {**options.pop("runtime_env", {}), "env_vars": {"HOME": os.path.expanduser("~")}}  # noqa: PTH111
-    with _variables({"PYTHONUSERBASE": site.getuserbase(), "HOME": folder}):
-        ray.init("local", include_dashboard=False, runtime_env=runtime, **_QUIET | options)
+    options = {**_QUIET, "include_dashboard": False, "resources": {"TPU": 0}, **options}
+    with tempfile.TemporaryDirectory() as home, _variables({"RAY_AUTH_TOKEN": _TOKEN}):
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+        try:
+            with _variables({"PYTHONUSERBASE": site.getuserbase(), "HOME": home}):
+                ray.init("local", runtime_env=runtime, **options)
+            yield
+        finally:
+            ray.shutdown(wait_for_processes=True)
 
 
 @contextmanager

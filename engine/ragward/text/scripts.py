@@ -11,7 +11,8 @@ from collections.abc import Collection
 from functools import lru_cache
 from typing import Any
 
-from ragward.kernels.arrays import Bytes
+import numpy as np
+from numpy.typing import NDArray
 
 LATIN, ACCENTED = "latin", "accented"
 
@@ -38,7 +39,7 @@ def readable_share(text: str, scripts: Collection[str]) -> float:
     return sum(map(len, filter(unread.isdisjoint, words))) / sum(map(len, words))
 
 
-def sample_letters(text: Bytes) -> Counter[str]:
+def sample_letters(text: NDArray[np.uint8]) -> Counter[str]:
     """Estimates `letters_by_script` of UTF-8 text of any size, from windows spread over it."""
     stride = max(len(text) // _SAMPLES, _SAMPLE_BYTES)
     sample = b" ".join(text[at : at + _SAMPLE_BYTES].tobytes() for at in range(0, len(text), stride))
