@@ -20,9 +20,9 @@ SIGNATURES = {
     rw.connect: "target, *, embedder=None, options=None, credentials=None, lexical=None",
     rw.Rag: "store, embedder, options=None",
     rw.chunk: "texts, options=None",
-    rw.Rag.index: "self, collection, documents, *, on_error='raise', progress=None",
+    rw.Rag.index: "self, collection, documents, *, language=None, on_error='raise', progress=None",
     rw.Rag.search: "self, collection, query, *, principals, where=None, top_k=None, mode='hybrid', "
-    "fusion='auto', min_similarity=None, exact=False",
+    "fusion='auto', min_similarity=None, exact=False, max_per_document=None, neighbours=0, reranker=None",
     rw.Rag.update: "self, collection, ids, *, principals=None, metadata=None, access_sequence=None",
     rw.Rag.get: "self, collection, id, *, principals",
     rw.Rag.delete: "self, collection, ids, *, sequence=None",
@@ -126,7 +126,7 @@ def test_each_collection_uses_the_local_model_that_it_records():
         ({"embedder": "a-model-name"}, "embedder must be"),
         ({"options": {"max_top_k": 5}}, "options must be"),
         ({"credentials": "token"}, "credentials"),
-        ({"lexical": "tantivy"}, "lexical"),
+        ({"lexical": "lucene"}, "lexical"),
     ],
 )
 def test_connect_refuses_bad_arguments(arguments, cause):
