@@ -119,6 +119,8 @@ def _rows(documents: Any) -> Iterator[Any]:
     return (
         _values_of(each)
         if isinstance(each, Document)
+        else each  # from a reader of ours, for a row that it could not parse
+        if isinstance(each, InvalidInputError)
         else InvalidInputError(f"expected a Document, not {type(each).__name__}")
         for each in documents
     )
