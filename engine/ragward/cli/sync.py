@@ -4,7 +4,7 @@ import logging
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, redirect_stdout
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from logging.handlers import BufferingHandler
@@ -148,7 +148,7 @@ def _on_ray(session: Session, job: sync.Job, advance: Callable[[sync.Progress], 
         settings = replace(settings, store=str(session.folder))
     results, done = [], sync.Progress(0, 0, 0)
     tell_once = cache(tell)  # every worker reads every table
-    with ExitStack() as stack:
+    with redirect_stdout(sys.stderr), ExitStack() as stack:  # Ray prints its notices among our results
         parts = sync.split(job, stack.enter_context(ray_tasks.cluster()))
         ended = ray_tasks.run_all(partial(open_session, settings), _run_part, parts)
         for position, (result, warnings) in stack.enter_context(closing(ended)):
