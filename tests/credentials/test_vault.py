@@ -32,7 +32,9 @@ def test_a_rotated_or_deleted_key_takes_effect_on_the_next_call(vault, credentia
             write(vault, path, api_key=secret)
             embedder.embed(["a"], "query")
         vault.secrets.kv.v2.delete_latest_version_of_secret(path)
-        with pytest.raises(rw.CredentialError, match=f"is missing; set Vault's secret secret/{path}"):
+        with pytest.raises(
+            rw.CredentialError, match=f"is missing; set api_key in Vault's secret secret/{path}"
+        ):
             embedder.embed(["a"], "query")
     assert [each.headers["authorization"] for each in server.received] == ["Bearer first", "Bearer second"]
 
