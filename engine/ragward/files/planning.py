@@ -37,7 +37,7 @@ def plan(job: sync.Job, target: sync.Target | None, options: Options) -> tuple[P
             if isinstance(stored, Entry):  # the heading follows from the title and the chunking
                 entry = entry._replace(record=entry.record._replace(heading=stored.record.heading))
             outcome = resolve_write(stored, entry)
-            if outcome.new_content or outcome.new_access:
+            if outcome.new_content or outcome.new_access or outcome.conflict:
                 (planned.update if isinstance(stored, Entry) else planned.add).append(entry.record.id)
             else:
                 planned.unchanged += 1

@@ -21,7 +21,7 @@ from ragward.service.intake import Group, gather
 from ragward.service.vectorising import Vectoriser, keys_of_texts
 from ragward.stores.ordering import AllNew, Outcome, change_to, resolve_write
 from ragward.stores.protocol import KnowledgeStore, LookupRequest, ReplaceRequest, Scope, UpdateRequest
-from ragward.stores.records import Batch, Entries, Entry, Record
+from ragward.stores.records import Batch, Entries, Entry
 from ragward.text import fitting
 from ragward.text.chunking import split
 from ragward.text.cleaning import clean_column
@@ -110,13 +110,9 @@ class Indexer:
                 continue
             outcome = resolve_write(stored, entry)
             if outcome.new_content:
-                if not (isinstance(stored, Entry) and _conflicts(stored.record, entry.record)):
-                    wanted.append(position)
-                    continue
-                message = (
-                    f"version {show(entry.record.version)} is stored with other content; give a new version"
-                )
-                self._fail(entry, VersionConflictError, message)
+                wanted.append(position)
+            elif outcome.conflict:
+                self._fail_conflict(entry)
                 if not self._collect:
                     break
             elif outcome.new_access and outcome.entry:
@@ -197,7 +193,13 @@ class Indexer:
         if not documents:
             return
         outcomes = self._store.replace(ReplaceRequest(self._scope, batch.select(documents)))
-        self._tally(outcomes)
+        if isinstance(outcomes, AllNew):
+            self._tally(outcomes)
+        else:  # another writer may have taken a version since the look-up
+            self._tally([outcome for outcome in outcomes if not outcome.conflict])
+            for outcome in outcomes:
+                if outcome.conflict and outcome.entry:
+                    self._fail_conflict(outcome.entry)
         written = np.zeros(len(batch.entries), bool)
         written[documents] = isinstance(outcomes, AllNew) or [outcome.new_content for outcome in outcomes]
         chunks, embedded = int(written[owners].sum()), int((written[owners] & work.embedded).sum())
@@ -214,6 +216,10 @@ class Indexer:
         error = kind(f"document {show(entry.record.id)}: {message}")
         self._failures.append(IndexFailure(id=entry.record.id, error=error))
         self._settled += 1
+
+    def _fail_conflict(self, entry: Entry) -> None:
+        message = f"version {show(entry.record.version)} is stored with other content; give a new version"
+        self._fail(entry, VersionConflictError, message)
 
     def _tally(self, outcomes: Sequence[Outcome]) -> None:
         self._counts.update(count_outcomes(outcomes))
@@ -244,7 +250,3 @@ def _cleaned(contents: list[bytes | memoryview]) -> pa.Array:
     data = np.frombuffer(contents[0] if len(contents) == 1 else b"".join(contents), np.uint8)
     contents.clear()
     return clean_column(from_buffers(data, offsets))
-
-
-def _conflicts(stored: Record, stated: Record) -> bool:
-    return stored.version == stated.version and stored.digest != stated.digest

@@ -26,17 +26,8 @@ from ragward.model.results import IndexReport
 from ragward.service.indexing import count_outcomes
 from ragward.service.transfer_checks import checked_documents, checked_tombstones
 from ragward.service.transfer_format import MAX_GROUP_ROWS, row_groups, schema_for, settings_of
-from ragward.stores.ordering import resolve_write
-from ragward.stores.protocol import (
-    DeleteRequest,
-    Dumps,
-    KnowledgeStore,
-    LookupRequest,
-    ReplaceRequest,
-    Request,
-    Scope,
-)
-from ragward.stores.records import Batch, Collection, Entry, Tombstone
+from ragward.stores.protocol import DeleteRequest, Dumps, KnowledgeStore, ReplaceRequest, Request, Scope
+from ragward.stores.records import Batch, Collection, Tombstone
 
 Pieces = Iterator[Batch | list[Tombstone]]
 
@@ -112,17 +103,17 @@ class Importer:
 
     def _write(self, scope: Scope, batch: Batch, tombstones: list[Tombstone]) -> None:
         if batch.entries:
-            states = self._store.lookup(LookupRequest(scope, [entry.key for entry in batch.entries]))
-            for stored, entry in zip(states, batch.entries, strict=True):
-                if isinstance(stored, Entry) and _conflicts(stored, entry):
-                    raise VersionConflictError(
-                        f"document {show(entry.record.id)}: version {show(entry.record.version)} is stored "
-                        "with other content; delete it, or import into another collection"
-                    )
             outcomes = self._store.replace(ReplaceRequest(scope, batch))
             rows = batch.first_rows()
             chunks = int((rows[1:] - rows[:-1])[[outcome.new_content for outcome in outcomes]].sum())
-            self._counts.update(count_outcomes(outcomes), chunks=chunks, reused=chunks)
+            settled = [outcome for outcome in outcomes if not outcome.conflict]
+            self._counts.update(count_outcomes(settled), chunks=chunks, reused=chunks)
+            for (_, record, _), outcome in zip(batch.entries, outcomes, strict=True):
+                if outcome.conflict:
+                    raise VersionConflictError(
+                        f"document {show(record.id)}: version {show(record.version)} is stored "
+                        "with other content; delete it, or import into another collection"
+                    )
         if tombstones:
             self._store.delete(DeleteRequest(scope, tombstones))
 
@@ -138,13 +129,6 @@ def restated(pieces: Pieces, store: KnowledgeStore, target: Scope) -> Iterator[D
                 yield entry.to_document(content.as_py())
         else:
             store.delete(DeleteRequest(target, piece))
-
-
-def _conflicts(stored: Entry, stated: Entry) -> bool:
-    old, new = stored.record, stated.record
-    return (
-        old.version == new.version and old.digest != new.digest and resolve_write(stored, stated).new_content
-    )
 
 
 def _check_embedder(stated: Collection, collection: Collection) -> None:

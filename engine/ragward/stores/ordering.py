@@ -40,6 +40,7 @@ class Outcome(NamedTuple):
     new_content: bool = False
     new_access: bool = False
     stale: bool = False  # a half was skipped for its sequence
+    conflict: bool = False  # nothing was written: the stated version is stored with other content
 
 
 class AllNew(Sequence[Outcome]):
@@ -74,6 +75,8 @@ def resolve_write(stored: Stored, stated: Entry) -> Outcome:
     stale_content = _is_below(record.sequence, old_sequence)
     if stale_content and old_record is not None:
         record = old_record
+    elif old_record and old_record.version == record.version and old_record.digest != record.digest:
+        return Outcome(Entry(key, old_record, old_access), conflict=True)
     elif record.sequence is None and old_sequence is not None:
         record = record._replace(sequence=old_sequence)
     stale_access = _is_below(access.sequence, old_access.sequence)

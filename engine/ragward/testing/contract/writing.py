@@ -3,6 +3,8 @@
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
+from unittest.mock import patch
 
 import pytest
 
@@ -42,6 +44,23 @@ class Writing(Base):
             subject.index(document("a", "other content", version="1"))
         assert len(before) == 3
         assert subject.hits("handbook") == before
+
+    def test_a_version_that_a_rival_takes_first_is_a_conflict(self, subject: Subject) -> None:
+        rival, embed = Subject(subject.store, subject.name), subject.embedder.embed
+
+        def overtaken(*arguments: Any) -> Any:
+            rival.index(document("a", "budget first", version="1"))
+            return embed(*arguments)
+
+        with (
+            patch.object(subject.embedder, "embed", overtaken),
+            pytest.raises(VersionConflictError) as caught,
+        ):
+            subject.index(document("b", "budget other"), document("a", "budget late", "user:1", version="1"))
+        assert (report := caught.value.report)
+        assert (report.indexed, report.unchanged, report.chunks) == (1, 0, 1)
+        assert subject.texts("budget") == ["budget first", "budget other"]
+        assert subject.texts("budget", "user:1") == []
 
     def test_indexing_again_at_another_chunk_size_leaves_no_old_chunk(self, subject: Subject) -> None:
         stated = document("a", paragraphs("same", 4), version="1")
