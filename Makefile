@@ -32,5 +32,5 @@ stress: .venv/has-dev
 	$(PYTHON) -m venv .venv
 
 .venv/has-%: pyproject.toml constraints.txt CMakeLists.txt $(wildcard engine/native/*) | .venv/bin/pip
-	.venv/bin/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[dev,$*]'
+	.venv/bin/pip install --quiet --disable-pip-version-check --no-compile -c constraints.txt -e '.[dev,$*]'
 	@touch $@

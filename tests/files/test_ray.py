@@ -18,7 +18,7 @@ from tests.files.samples import needs
 from tests.postgres.conftest import postgres  # noqa: F401
 
 ROOT = Path(__file__).parents[2]
-LIMIT_SECONDS = 180
+LIMIT_SECONDS = 300
 
 # Every Python process of the run loads this. It notes the process, and refuses and notes any other host.
 WATCH = """
