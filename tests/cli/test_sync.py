@@ -73,6 +73,82 @@ def test_other_flags_are_never_skipped(ragward, flags):
     assert ragward.json(f"index one --encoding cp1252 {flags}")["indexed"] == 1
 
 
+def test_an_unchanged_file_keeps_the_encoding_that_was_named_for_it(ragward, parsed):
+    write("docs/hr/old.txt", "Zażółć".encode("cp1250"))
+    ragward("index docs/hr/old.txt --encoding cp1250")
+    assert ragward.json("index docs --principal a")["indexed"] == 3
+    assert (ragward.found("zażółć", "--principal a"), len(parsed())) == (["old.txt"], 4)
+    assert (ragward.json("index docs")["unchanged"], parsed()) == (3, [])
+    write("docs/hr/old.txt", "café".encode("cp1252"))
+    assert "--encoding" in ragward.json("index docs", status=1)["failures"][0]["error"]
+
+
+def test_skipped_files_are_counted_by_kind(ragward):
+    for name in ("a.XLSX", "b.xlsx", "README"):
+        write(f"docs/{name}", "")
+    assert "3 files of other kinds: 2 .xlsx, 1 without a suffix" in ragward("index docs").err
+
+
+def test_a_table_cannot_take_the_ids_of_another_even_in_a_retry(ragward):
+    write("docs/a.csv", "id,content,principals\n1,menu,all\n")
+    write("docs/b.csv", "id,content\n1,salaries\n2,bonus\n")
+    for line in ("index docs", "index docs", "index --retry failed"):
+        result = ragward.json(f"{line} --failures failed", status=1)
+        assert (result["failures"][1]["id"], "a.csv" in result["failures"][1]["error"]) == ("1", True)
+        assert (ragward.found("salaries", "--principal all"), ragward.found("bonus")) == ([], ["2"])
+    assert (result["indexed"], ragward.found("menu", "--principal all")) == (0, ["1"])
+
+
+def test_a_repeated_id_is_noted_unless_a_sequence_orders_it(ragward):
+    write("t.csv", "id,content\n1,old\n1,new\n")
+    assert "t.csv repeats ids" in ragward("index t.csv").err
+    write("log/a.csv", "id,content,sequence\n2,old,1\n2,new,3\n")
+    write("log/b.csv", "id,content,sequence\n2,old,2\n")
+    assert ragward("index log")[::2] == (0, "")
+    assert (ragward.found("new"), ragward.found("old")) == (["1", "2"], [])
+
+
+@pytest.mark.parametrize("first", ["", "--principal staff"])
+@pytest.mark.parametrize(
+    ("name", "before", "flag", "after"),
+    [
+        ("t.csv", "id,body,acl\n1,x,a", "--principals-column acl", "id,body,acl\n2,x,a"),
+        ("t.csv", "id,body,principals\n1,x,a", "", "id,body\n2,x"),
+        ("t.jsonl", '{"id": 1, "body": "x", "principals": "a"}', "", '{"id": 2, "body": "x"}'),
+    ],
+)
+def test_rows_get_no_default_when_their_access_column_is_lost(ragward, first, name, before, flag, after):
+    write(f"rows/{name}", before)
+    ragward(f"index rows --content-column body {flag} {first}")
+    write(f"rows/{name}", after)
+    (failure,) = ragward.json("index rows --content-column body", status=1)["failures"]
+    assert ("--principals-column" in failure["error"], ragward.stored("principals")) == (True, {"1": ["a"]})
+    ragward("index rows --content-column body --principal b")
+    assert ragward.json("index rows --content-column body")["unchanged"] == 1
+
+
+def test_a_retry_reads_the_columns_of_the_failed_run(ragward):
+    write("t.csv", "nr,content,acl\n1,x,\n2,y,\n")
+    ragward("index t.csv --id-column nr --principals-column acl --principal staff --failures failed")
+    write("t.csv", "nr,content,acl\n1,x,\n2,y,a b\n")
+    status, _, err = ragward("index --retry failed --principals-separator", " ")
+    assert (status, "keep their access" in err, ragward.stored("principals")) == (1, True, {"2": ["a", "b"]})
+
+
+@pytest.mark.parametrize("fault", ["failure", "interrupt"])
+def test_a_named_file_that_was_not_stored_still_gets_the_access_given_for_it(ragward, monkeypatch, fault):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    write("docs/pay.txt", b"\xff" if fault == "failure" else "pay")
+    with monkeypatch.context() as patch:
+        patch.setattr(FakeModel, "embed", interrupt)
+        assert ragward("index docs/pay.txt --principal boss").status == (1 if fault == "failure" else 130)
+    write("docs/pay.txt", "pay")
+    ragward("index docs")
+    assert ragward.stored("principals")["pay.txt"] == ["boss"]
+
+
 def test_other_chunk_options_are_never_skipped(ragward, monkeypatch):
     ragward("index docs")
     monkeypatch.setenv("RAGWARD_MAX_CHUNK_CHARACTERS", "500")

@@ -11,7 +11,8 @@ from tests.files.samples import needs, pdf, word
 
 PAGE = """<!doctype html><html><head><title> Travel &amp;
  more </title><style>p {}</style></head><body class="nav"><header><a>Home</a></header><nav>Menu</nav>
-<div class="navheader">Prev</div><h1>Claims<a class="headerlink">¶</a></h1><!-- note --><script>f("<p>")</script>
+<div class="navheader">Prev</div><h1>Claims<a class="headerlink">¶</a></h1>
+<!-- note --><script>f("<p>")</script>
 <p>Keep <b>every</b>
   re<i>cei</i>pt.<br>Always.<span hidden>no</span></p><ul><li><p>one</p><li>two</ul><pre>
 a  b
@@ -45,6 +46,8 @@ def test_a_page_gives_its_content_without_scripts_and_navigation(read):
         ("<main></main><p>Outside", "Outside"),
         ("<div id='navigation'><h2>Navigation</h2>By the stars</div>", "## Navigation\n\nBy the stars"),
         ("<?xml version='1.0' encoding='UTF-8'?><html><script src='a'/><p><a id='x'/>ż</p></html>", "ż"),
+        ("<div id=banner>Buy</div><div class=banner>Outdated</div><div id=footer>Imprint</div>", "Outdated"),
+        ("<p>系\n  统 and\nmore", "系统 and more"),
         ("<div>" * 500 + "deep", "deep"),
     ],
     ids=lambda value: value[:20],
@@ -75,6 +78,24 @@ def test_a_hit_in_a_pdf_cites_its_page(read, caplog):
         rag.index("kb", [manual])
         hits = rag.search("kb", "receipt", principals=["given"], mode="lexical").hits
     assert [hit.citation for hit in hits] == ["a.PDF, page 3"]
+
+
+def test_a_chinese_word_that_a_line_end_broke_is_joined(read, monkeypatch):
+    needs("pypdfium2")
+    text = "标题\r\n" + "文" * 40 + "系\r\n统"
+    monkeypatch.setattr("pypdfium2.PdfTextPage.get_text_range", lambda *_, **__: text)
+    assert read("a.pdf", pdf("x"))[0].content == "标题\n" + "文" * 40 + "系统"
+
+
+def test_a_formula_in_a_word_document_keeps_its_text(read):
+    def fill(document):
+        from docx.oxml import parse_xml
+        from docx.oxml.ns import nsdecls
+
+        formula = parse_xml(f"<m:oMath {nsdecls('m')}><m:r><m:t>n=12</m:t></m:r></m:oMath>")
+        document.add_paragraph("Take ")._p.append(formula)
+
+    assert read("a.docx", word(fill))[0].content == "Take n=12"
 
 
 def test_a_word_document_is_read_in_order_with_its_tables_and_accepted_changes(read):

@@ -38,6 +38,9 @@ def test_another_encoding_is_refused_until_it_is_named(read, text, encoding):
     [
         (b"ok\ncaf\xe9", "utf-8", "0xe9 in line 2"),
         (b"\x89PNG\r\n\x1a\n\0\0", "latin-1", "binary"),
+        (bytes(100), "utf-8", "binary"),
+        ("abc".encode("utf-32-le"), "utf-8", "binary"),
+        ("“quoted”".encode(), "cp1252", "it is UTF-8"),
         (bytes(range(1, 32)) * 4, "utf-8", "binary"),
         ("café".encode(), "cp1252", "it is UTF-8"),
         (codecs.BOM_UTF16_LE + b"a\0b", "utf-8", "not UTF-16"),
@@ -47,9 +50,9 @@ def test_garbled_text_is_refused_by_its_cause(read, data, encoding, cause):
     assert cause in str(read("a.txt", data, encoding)[0].error)
 
 
-@pytest.mark.parametrize("text", ["cafÃ© menu", "caf\ufffd menu"])
+@pytest.mark.parametrize("text", ["cafÃ© menu", "caf\ufffd menu", "Zürich cafÃ©", "发票 itâ€™s"])
 def test_text_that_was_saved_garbled_is_read_with_a_warning(read, caplog, text):
-    read("sound.txt", "café “menu”")
+    read("sound.txt", "café “menu” “AMANHÃ” IRMÃ…")
     assert not caplog.text
     assert read("a.txt", text)[0].content == text
     assert "a.txt" in caplog.text
@@ -57,6 +60,16 @@ def test_text_that_was_saved_garbled_is_read_with_a_warning(read, caplog, text):
 
 def test_colour_codes_do_not_join_words(read):
     assert read("log.txt", "\x1b[1;32mpassed\x1b[0m")[0].content == "passed"
+
+
+def test_padding_with_nul_is_not_taken_for_binary_data(read):
+    assert rw.clean(read("a.txt", "north" + "\0" * 12_000 + "south")[0].content).split() == ["north", "south"]
+
+
+def test_an_empty_page_is_read_with_a_warning_and_empty_code_without(read, caplog):
+    assert (read("__init__.py", "")[0].content, caplog.text) == ("", "")
+    assert read("a.md", "")[0].content == ""
+    assert "a.md is indexed, but it is empty" in caplog.text
 
 
 def test_an_oversize_file_is_refused_unread(read, monkeypatch):

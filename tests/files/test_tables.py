@@ -47,6 +47,20 @@ def test_a_table_in_another_encoding_is_refused_until_it_is_named(read):
     assert read("a.csv", COMMAS.encode("gb18030"), "gb18030") == DOCUMENTS
 
 
+def test_an_encoding_is_judged_by_the_whole_table(read):
+    table = "id,content\n1,一\n2,发票\n"  # the bytes of the first row are also UTF-8
+    assert [each.content for each in read("a.csv", table.encode("gb18030"), "gb18030")] == ["一", "发票"]
+    (failure,) = read("a.csv", table, "gb18030")
+    assert "it is UTF-8" in str(failure.error)
+
+
+def test_padding_and_colour_codes_are_no_part_of_a_value(read):
+    table = "id,title,content,team,source\n7\xa0,\x1b[32mCafé\x1b[0m\0,\x1b[1mbold,red ,a.md \n"
+    assert read("a.csv", table, columns={"metadata": ["team"]}) == [
+        rw.Document("7", "bold", title="Café", source="a.md", principals=["given"], metadata={"team": "red"})
+    ]
+
+
 def test_options_say_which_columns_are_what(read):
     columns = {"id": "nr", "content": ["q", "a"], "title": "Q", "principals": "acl", "metadata": ["Zip"]}
     table = "Nr,Q,A,ACL,zip,other\n1,Why?,So.,x; y,0150,z\n2,How?,,x,,z\n"
@@ -68,9 +82,10 @@ def test_parquet_keeps_its_types_and_spells_dates(read):
     [
         ("2,x,", "principals is empty"),
         ("2,x,[]", "principals is empty"),
-        ("2,x", "2 cells"),
-        ("2,x,y,a", "4 cells"),
+        ("2,x", "3 cells, and this row 2"),
+        ("2,x,y,a", "3 cells, and this row 4"),
         ('2,x,"CN=a,OU=b"', "--principals-separator ','"),
+        ("2,x,['a']", "double quotes"),
         (",x,a", "id must not be blank"),
         ("1.23457E+15,x,a", "rounded by a spreadsheet"),
     ],
@@ -99,6 +114,7 @@ def test_a_null_or_missing_access_cell_is_never_given_the_default(read):
         ("a.csv", "id,content,ID\n1,x,2", {}, "twice"),
         ("a.csv", 'id,content\n1,"x\n2,y\n', {}, "quotes do not match from line 2"),
         ("a.csv", "id,content\n", {}, "no rows"),
+        ("a.csv", "", {}, "no rows"),
         ("a.csv", "id,content\n1,x".encode("utf-16-le"), {}, "--encoding"),
         ("a.jsonl", '{"key": 1}\n' * 500, {}, "--id-column"),
         ("a.jsonl", '{"id": 1, "content": ""}', {"title": "name"}, "no row has the column 'name'"),

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from logging.handlers import BufferingHandler
 from pathlib import Path
+from typing import Any
 
 import typer
 
@@ -16,7 +17,7 @@ from ragward.cli.output import answer, answer_report, counted, tell
 from ragward.cli.session import Session, open_session
 from ragward.cli.settings import Settings
 from ragward.files import failures, planning, sync
-from ragward.files.access import Given, Roots
+from ragward.files.access import ROWS_DECIDE, Given, Roots
 from ragward.files.columns import Columns
 from ragward.files.decoding import check_encoding
 from ragward.files.kinds import KINDS, File
@@ -24,6 +25,7 @@ from ragward.files.listing import Listing, is_gone, list_files, resolve
 from ragward.model.access import check_metadata, check_principals
 from ragward.model.errors import InvalidInputError
 from ragward.service.rag import destination
+from ragward.stores.records import Entry
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,15 +49,19 @@ def index(session: Session, run: Run, as_json: bool) -> None:
     settings, name = session.settings, session.settings.collection
     encoding = check_encoding(settings.encoding)
     _check(run, settings)
-    listing, retried = _list(session, run)
-    if listing.others and not run.retry:
-        tell(f"Skipping {counted(listing.others, 'file')} of other kinds than {KINDS}.")
+    ours = [session.folder, settings.tantivy_folder, run.failures, run.retry]
+    skipped = [resolve(path) for path in ours if path]
+    if run.retry:
+        listing, retried, columns = _list_again(run, resolve(run.retry), skipped)
+        _check_access(retried, settings)
+    else:
+        listing, retried, columns = _list(session, run, skipped), Given(), run.columns
     if listing.files and not run.dry_run:
         session.rag.index(name, [], language=settings.language)  # creates it, or refuses the model
     exists = session.store.collection(name) is not None
     roots = Roots(session.store, session.scope()) if exists else None
+    whole = {path for path, file in listing.files.items() if not file.is_table}
     if roots and not (run.dry_run or run.retry):  # first, for the run that takes up an interrupted one
-        whole = {path for path, file in listing.files.items() if not file.is_table}
         roots.remember([root for root in listing.roots if root not in whole], run.given)
 
     def if_new(file: File) -> Given:
@@ -68,21 +74,26 @@ def index(session: Session, run: Run, as_json: bool) -> None:
         files=files,
         given=run.given,
         encoding=encoding,
-        columns=run.columns,
+        columns=columns,
         tracks_rows=run.prune,
     )
     plan, result = planning.Plan(), sync.Result()
     if run.dry_run:
         target = sync.Target(*destination(session.rag, name)) if exists else None
         plan, result = planning.plan(job, target, settings.options)
-    elif files:
-        with _progress_bar(sum(file.size for file, _ in files)) as advance:
-            result = _on_ray(session, job, advance) if run.ray else sync.run(session.rag, job, advance)
+    elif roots and files:
+        try:
+            with _progress_bar(sum(file.size for file, _ in files)) as advance:
+                result = _on_ray(session, job, advance) if run.ray else sync.run(session.rag, job, advance)
+        finally:
+            _remember_unstored(session, roots, [root for root in listing.roots if root in whole], run.given)
+        roots.remember(sorted(result.tables_with_principals), ROWS_DECIDE)
     result.failures[:0] = listing.failures
 
     gone = _gone(session, listing, result) if run.prune and exists else []
     if run.failures:
-        failures.write_list(resolve(run.failures), result.failures, retried.stated | run.given.stated)
+        stated = retried.stated | run.given.stated | {"columns": _stated(columns)}
+        failures.write_list(resolve(run.failures), result.failures, stated)
     report = replace(result.report, failures=[each.public for each in result.failures])
     if run.dry_run:
         _show_plan(as_json, plan, gone, result.failures)
@@ -102,32 +113,42 @@ def _check(run: Run, settings: Settings) -> None:
         raise InvalidInputError("--failures would overwrite a file that is to be indexed")
 
 
-def _check_access(given: Given, settings: Settings) -> Given:
+def _check_access(given: Given, settings: Settings) -> None:
     if given.principals is not None:
         check_principals(given.principals, settings.options.max_principals)
     check_metadata(given.metadata or {}, settings.options.max_metadata_characters)
-    return given
 
 
-def _list(session: Session, run: Run) -> tuple[Listing, Given]:
-    """The files, and for a retry the access that the failed run stated."""
-    ours = [resolve(path) for path in (session.folder, session.settings.tantivy_folder) if path]
-    ours += [resolve(path) for path in (run.failures, run.retry) if path]
-    if not run.retry:
-        listing = list_files(run.paths, run.include, run.exclude, ours)
-        may_prune = run.prune and session.store.collection(session.settings.collection)
-        if not (listing.files or listing.failures or may_prune):
-            matching = " that the patterns admit" if run.include or run.exclude else ""
-            raise InvalidInputError(f"there is no file of {KINDS} in {', '.join(run.paths)}{matching}")
-        return listing, Given()
+def _list(session: Session, run: Run, skipped: list[Path]) -> Listing:
+    listing = list_files(run.paths, run.include, run.exclude, skipped)
+    may_prune = run.prune and session.store.collection(session.settings.collection)
+    if not (listing.files or listing.failures or may_prune):
+        matching = " that the patterns admit" if run.include or run.exclude else ""
+        raise InvalidInputError(f"there is no file of {KINDS} in {', '.join(run.paths)}{matching}")
+    if others := listing.others:
+        kinds = ", ".join(
+            f"{count:,} {suffix or 'without a suffix'}" for suffix, count in others.most_common(8)
+        )
+        tell(
+            f"Skipping {counted(others.total(), 'file')} of other kinds: {kinds}{', ...' * (len(others) > 8)}"
+        )
+    return listing
 
-    lines = failures.read_list(resolve(run.retry))
-    stated = [Given(line.get("principals"), line.get("metadata")) for line in lines] or [Given()]
-    if stated.count(stated[0]) < len(stated):
-        raise InvalidInputError(f"{run.retry} joins the failures of runs with different access; split it")
+
+def _list_again(run: Run, failed: Path, skipped: list[Path]) -> tuple[Listing, Given, Columns]:
+    """The files of a retry, the access that the failed run stated, and its columns under today's flags."""
+    lines = failures.read_list(failed)
+    stated = [
+        (Given(line.get("principals"), line.get("metadata")), line.get("columns", {})) for line in lines
+    ]
+    given, columns = stated[0] if stated else (Given(), {})
+    if stated.count((given, columns)) < len(stated):
+        raise InvalidInputError(f"{run.retry} joins the failures of runs with different options; split it")
+    if given.principals and not run.given.principals:
+        tell("Stored documents keep their access; give --principal again to change it.")
     wanted = {Path(line["path"]) for line in lines}
     roots = [root for root in dict.fromkeys(line["root"] for line in lines) if Path(root).exists()]
-    listing = list_files(roots, run.include, run.exclude, ours)
+    listing = list_files(roots, run.include, run.exclude, skipped)
 
     def is_wanted(path: Path) -> bool:
         return not wanted.isdisjoint([path, *path.parents])
@@ -137,7 +158,21 @@ def _list(session: Session, run: Run) -> tuple[Listing, Given]:
     for path in sorted(wanted):
         if is_gone(path) and not path.is_dir():
             tell(f"{path} is gone, so it is not retried.")
-    return listing, _check_access(stated[0], session.settings)
+    return listing, given, Columns(**columns | _stated(run.columns))
+
+
+def _stated(columns: Columns) -> dict[str, Any]:
+    return {name: value for name, value in vars(columns).items() if value}
+
+
+def _remember_unstored(session: Session, roots: Roots, named: list[Path], given: Given) -> None:
+    """A file that was named itself has its access in its document, unless it failed or was not reached."""
+    if named and given.stated:
+        stored = sync.Target(session.store, session.scope(), "").lookup(list(map(str, named)))
+        pairs = zip(named, stored, strict=True)
+        roots.remember(
+            [path for path, each in pairs if not isinstance(each, Entry) or roots.knows(path)], given
+        )
 
 
 def _on_ray(session: Session, job: sync.Job, advance: Callable[[sync.Progress], object]) -> sync.Result:

@@ -29,6 +29,9 @@ class Given(NamedTuple):
         return {name: value for name, value in self._asdict().items() if value is not None}
 
 
+ROWS_DECIDE = Given(principals=[])  # remembered for a table whose rows state their own: no default
+
+
 class Roots:
     """What was last given for each named folder or table, in the store's notes under the key of its path."""
 
@@ -45,6 +48,9 @@ class Roots:
             for root in roots:
                 note = self._read(root) | {name: [run, value] for name, value in stated.items()}
                 self._store.set_note(self._request, key_of(str(root)), to_json(note))
+
+    def knows(self, root: Path) -> bool:
+        return bool(self._read(root))
 
     def last_given(self, places: Iterable[Path]) -> Given:
         """For a file at these places. The latest run counts, since it restated every file below its root."""
@@ -76,7 +82,8 @@ def with_access(item: Item, given: Given, if_new: Given, version: str | None) ->
     document = item.document
     principals = document.principals
     if not item.states_principals:
-        principals = given.principals or PrincipalsIfNew(if_new.principals or [TENANT])
+        default = [TENANT] if if_new.principals is None else if_new.principals
+        principals = given.principals or PrincipalsIfNew(default)
     metadata = {
         **((if_new.metadata if given.metadata is None else given.metadata) or {}),
         **document.metadata,

@@ -10,12 +10,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
 
+from ragward.files.decoding import without_colours
 from ragward.model.access import NOBODY
 from ragward.model.checks import check_list, check_name, check_string, show
 from ragward.model.document import Document
 from ragward.model.errors import InvalidInputError
 
 _FIELDS = [field.name for field in fields(Document)]
+_PADDING = "\0\t\n \xa0\u3000"
 _LOOKS_LIKE_SEVERAL = re.compile(r"[,;|\n]")
 _WHOLE_NUMBER = re.compile(r"\s*(-?\d{1,19})(?:\.0)?\s*")
 _ROUNDED = re.compile(r"\d(?:[.,]\d+)?E\+\d\d")  # what a spreadsheet makes of a long number
@@ -98,11 +100,11 @@ class Layout:
         )
 
     def id_of(self, row: Mapping[str, Any]) -> str | None:
-        id = _as_text(row.get(self._fields["id"]))
-        return (id.strip() if self._all_text else id) if isinstance(id, str) else None
+        id = _as_text(self._cell(row, self._fields["id"]))
+        return id if isinstance(id, str) else None
 
     def item(self, row: Mapping[str, Any]) -> Item:
-        values = {field: row.get(name) for field, name in self._fields.items()}
+        values = {field: self._cell(row, name) for field, name in self._fields.items()}
         stated = {field: value for field, value in values.items() if value is not None and value != ""}
         stated["id"] = self.id_of(row) or values["id"]
         if self._all_text and _ROUNDED.fullmatch(stated["id"]):
@@ -111,6 +113,8 @@ class Layout:
             )
         for field in stated.keys() & {"title", "source", "version"}:
             stated[field] = _as_text(stated[field])
+        if isinstance(title := stated.get("title"), str):
+            stated["title"] = without_colours(title).replace("\0", " ").strip()
         for field in stated.keys() & {"sequence", "access_sequence"}:
             stated[field] = _as_integer(stated[field])
         for field in stated.keys() & {"pages", "metadata"}:
@@ -119,7 +123,12 @@ class Layout:
         stated["principals"] = self._principals(values["principals"]) if self.has_principals else [NOBODY]
         if states_metadata := bool(self._keys) or "metadata" in stated:
             stated["metadata"] = self._metadata(stated.get("metadata", {}), row)
-        return Item(Document(content=self._text(row), **stated), self.has_principals, states_metadata)
+        content = without_colours(text) if isinstance(text := self._text(row), str) else text
+        return Item(Document(content=content, **stated), self.has_principals, states_metadata)
+
+    def _cell(self, row: Mapping[str, Any], name: str) -> Any:
+        """Without the padding that a spreadsheet does not show."""
+        return row[name].strip(_PADDING) if self._all_text else row.get(name)
 
     def _find(self, name: str) -> str | None:
         found = [each for each in self._names if fold(each) == fold(name)]
@@ -155,7 +164,7 @@ class Layout:
     def _metadata(self, own: Any, row: Mapping[str, Any]) -> Any:
         if not isinstance(own, dict):
             return own
-        keys = {key: row.get(name) for key, name in self._keys.items() if row.get(name) != ""}
+        keys = {key: value for key, name in self._keys.items() if (value := self._cell(row, name)) != ""}
         return {
             key: _as_text(value) if isinstance(value, _SPELLED) else value
             for key, value in (own | keys).items()
@@ -193,4 +202,6 @@ def _from_json(field: str, text: str) -> Any:
     try:
         return json.loads(text)
     except (ValueError, RecursionError) as error:
-        raise InvalidInputError(f"{field} is {show(text)}, which is not JSON") from error
+        raise InvalidInputError(
+            f"{field} is {show(text)}, which is not JSON; text in it takes double quotes"
+        ) from error

@@ -22,6 +22,12 @@ _MARKS = {  # UTF-32 first, since its mark begins with that of UTF-16
 }
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _CONTROL = re.compile("[\x01-\x06\x0e-\x1a\x1c-\x1f\x7f-\x9f]")  # less those that terminal logs hold
+_WIDE = re.compile("\0[^\0\n,;\t|]\0")  # padding has no lone letter in it
+_COLOUR_CODE = re.compile("\x1b\\[[0-9;]*m")
+_CONTINUATIONS = bytes(range(0x80, 0xC0)).decode("cp1252", "ignore") + "\x80-\x9f"
+_GARBLED = re.compile(
+    f"\ufffd|(?<![A-Z])Ã[{_CONTINUATIONS}]|â€"
+)  # UTF-8's accents and quotes, read as Western
 _SAMPLE_CHARACTERS, _FEW_CONTROLS = 2**13, 8
 _ADVICE = (
     "name its encoding with --encoding (such as cp1252, cp1250, gb18030 or utf-16-le), or save it as UTF-8"
@@ -44,8 +50,13 @@ def open_text(stream: BinaryIO, encoding: str) -> Iterator[TextIO]:
     """
     stream.seek(0)
     start = stream.read(4)
-    stream.seek(0)
     encoding = next((name for mark, name in _MARKS.items() if start.startswith(mark)), encoding)
+    if not encoding.startswith("utf") and _is_utf8(stream):
+        raise InvalidInputError(
+            f"it is UTF-8, which {encoding} would garble; "
+            "index it without --encoding, or correct the charset that it declares"
+        )
+    stream.seek(0)
     text = io.TextIOWrapper(stream, encoding, "surrogateescape")
     try:
         yield text
@@ -62,26 +73,30 @@ def decode(data: bytes, encoding: str) -> str:
     return text.lstrip("\ufeff")
 
 
+def _is_utf8(stream: BinaryIO) -> bool:
+    """And not just ASCII. Asked of a whole file, since a few Chinese characters often pass for UTF-8."""
+    stream.seek(0)
+    pieces = codecs.iterdecode(iter(lambda: stream.read(2**16), b""), "utf-8")
+    try:
+        return False in set(map(str.isascii, pieces))
+    except UnicodeError:
+        return False
+
+
 def _undecodable(encoding: str, place: str = "") -> InvalidInputError:
     return InvalidInputError(f"it is not {encoding.removesuffix('-sig').upper()} text{place}; {_ADVICE}")
 
 
 def check_text(text: str, encoding: str) -> None:
     """Raises unless what `open_text` gave is plausibly what was written."""
-    if "\0" in text:
+    if "\0" in text and (_WIDE.search(text) or _CONTROL.search(text) or not text.strip("\0\n")):
         raise InvalidInputError(
             f"its NUL bytes show binary data, or UTF-16 without a byte-order mark; if it is text, {_ADVICE}"
         )
-    if not text.isascii():
-        if undecoded := _UNDECODED.search(text):
-            line = text.count("\n", 0, undecoded.start()) + 1
-            byte = f"byte {ord(undecoded[0]) & 0xFF:#x}"
-            raise _undecodable(encoding, f" ({byte} in line {line:,})" if line > 1 else f" ({byte})")
-        if not encoding.startswith("utf") and _is_utf8_read_as(text, encoding):
-            raise InvalidInputError(
-                f"it is UTF-8, which {encoding} would garble; "
-                "index it without --encoding, or correct the charset that it declares"
-            )
+    if not text.isascii() and (undecoded := _UNDECODED.search(text)):
+        line = text.count("\n", 0, undecoded.start()) + 1
+        byte = f"byte {ord(undecoded[0]) & 0xFF:#x}"
+        raise _undecodable(encoding, f" ({byte} in line {line:,})" if line > 1 else f" ({byte})")
     sample = text[:_SAMPLE_CHARACTERS]
     if len(_CONTROL.findall(sample)) > max(len(sample) // 20, _FEW_CONTROLS):
         raise InvalidInputError(
@@ -89,9 +104,14 @@ def check_text(text: str, encoding: str) -> None:
         )
 
 
+def without_colours(text: str) -> str:
+    """The tail of a terminal's colour code would join the next word."""
+    return _COLOUR_CODE.sub("", text) if "\x1b" in text else text
+
+
 def looks_garbled(text: str) -> bool:
     """Whether an earlier program seems to have damaged this text. It may only be quoting such damage."""
-    return not text.isascii() and ("\ufffd" in text or _is_utf8_read_as(text, "cp1252"))
+    return not text.isascii() and bool(_GARBLED.search(text) or _is_utf8_read_as(text, "cp1252"))
 
 
 def warn_of_garbling(place: str) -> None:

@@ -19,6 +19,7 @@ _W = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
 _FALLBACK = "{http://schemas.openxmlformats.org/markup-compatibility/2006}Fallback"  # a second copy
 _UNSEEN = {f"{_W}del", f"{_W}moveFrom", f"{_W}pPr", f"{_W}rPr", _FALLBACK}
 _CHARACTERS = {f"{_W}tab": "\t", f"{_W}br": "\n", f"{_W}cr": "\n", f"{_W}noBreakHyphen": "-"}
+_TEXTS = (f"{_W}t", "{http://schemas.openxmlformats.org/officeDocument/2006/math}t")
 _HIDDEN = f"{_W}rPr/{_W}vanish"
 _COMPOUND_FILE = bytes.fromhex("d0cf11e0a1b11ae1")
 _HEADING_STYLE = re.compile(r"title|heading ([1-9])", re.IGNORECASE)  # these names are never translated
@@ -88,7 +89,7 @@ def _inner(parent: Any, name: str) -> Iterator[Any]:
 
 def _inline(parent: Any) -> Iterator[str]:
     for element in parent:
-        if element.tag == f"{_W}t":
+        if element.tag in _TEXTS:
             yield element.text or ""
         elif element.tag in _CHARACTERS:
             yield _CHARACTERS[element.tag]

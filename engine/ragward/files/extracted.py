@@ -5,6 +5,7 @@ from typing import NamedTuple
 from ragward.model.errors import InvalidInputError
 
 MAX_TITLE_CHARACTERS = 300
+UNSPACED = "[\u3040-\u30ff\u3400-\u9fff]"  # kana and Han: a line may end in the middle of a word
 
 
 class Extracted(NamedTuple):

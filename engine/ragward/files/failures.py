@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ragward.files.columns import Columns
 from ragward.files.decoding import decode
 from ragward.model.checks import check_name
 from ragward.model.errors import InvalidInputError
@@ -36,12 +37,12 @@ def located(place: str, cause: Exception) -> InvalidInputError:
     return error
 
 
-def write_list(path: Path, failures: Iterable[Failure], access: dict[str, Any]) -> None:
-    """`access` is what the run's flags stated."""
+def write_list(path: Path, failures: Iterable[Failure], stated: dict[str, Any]) -> None:
+    """`stated` is the access and the columns that the run's flags named."""
     with path.open("w", encoding="ascii") as stream:
         for each in failures:
             line = {"path": str(each.path), "root": str(each.root), "id": each.id, "error": str(each.error)}
-            print(json.dumps(line | access), file=stream)
+            print(json.dumps(line | stated), file=stream)
 
 
 def read_list(path: Path) -> list[dict[str, Any]]:
@@ -50,6 +51,7 @@ def read_list(path: Path) -> list[dict[str, Any]]:
         for line in lines:
             check_name("root", line["root"])
             Path(line["path"])
+            Columns(**line.get("columns", {}))
     except (OSError, InvalidInputError) as error:
         raise located(f"cannot retry from {path}", error) from error
     except (ValueError, TypeError, KeyError, RecursionError) as error:

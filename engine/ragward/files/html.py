@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from ragward.files.decoding import decode
-from ragward.files.extracted import Extracted
+from ragward.files.extracted import UNSPACED, Extracted
 from ragward.model.errors import InvalidInputError
 from ragward.model.extras import needs_extra
 
@@ -26,6 +26,7 @@ _NAVIGATION_ROLES = _words("banner contentinfo menu menubar navigation search")
 _NAVIGATION_NAMES = _words(  # classes and ids; the last five are DocBook's, Publican's and Sphinx's
     "breadcrumb breadcrumbs nav navbar navigation navheader navfooter docnav headerlink sphinxsidebar"
 )
+_SITE_IDS = _words("banner footer")  # as classes, these also mark notices inside the text
 _HEADINGS = {f"h{level}": "#" * level + " " for level in range(1, 7)}
 _MARKS = {**_HEADINGS, "li": "- "}
 _LINE, _PARAGRAPH = 1, 2  # how many line ends set an element apart
@@ -35,6 +36,7 @@ _BREAKS = {
     **dict.fromkeys([*_words("main ol p pre section table ul"), *_HEADINGS], _PARAGRAPH),
 }
 _SPACE = re.compile(r"[ \t\n\r\f\xa0]+")
+_WRAPPED_WORD = re.compile(rf"(?<={UNSPACED})\n[ \t]*(?={UNSPACED})")
 _INVISIBLE = re.compile(r"display\s*:\s*none", re.IGNORECASE)
 
 
@@ -80,7 +82,9 @@ def _is_content(element: Any) -> bool:
     if not attributes or tag in ("html", "body"):
         return True
     names = f"{attributes.get('class', '')} {attributes.get('id', '') if tag in ('div', 'ul') else ''}"
-    is_named_so = not _NAVIGATION_NAMES.isdisjoint(names.lower().split())
+    is_named_so = not _NAVIGATION_NAMES.isdisjoint(names.lower().split()) or (
+        tag == "div" and attributes.get("id") in _SITE_IDS
+    )
     return not (
         attributes.get("hidden", "until-found") != "until-found"
         or attributes.get("role") in _NAVIGATION_ROLES
@@ -140,7 +144,7 @@ class _Page:
         if not text:
             return
         if not self._preformatted:
-            text = _SPACE.sub(" ", text)
+            text = _SPACE.sub(" ", _WRAPPED_WORD.sub("", text))
             if text[0] == " ":
                 self._gap = self._gap or " "
         elif self._line_ends:

@@ -5,6 +5,7 @@ import os
 import re
 import stat
 import unicodedata
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from fnmatch import translate
@@ -24,7 +25,7 @@ class Listing:
     roots: list[Path] = field(default_factory=list)  # resolved
     files: dict[Path, File] = field(default_factory=dict)  # by resolved path, so each once
     failures: list[Failure] = field(default_factory=list)
-    others: int = 0  # files of a kind that has no reader
+    others: Counter[str] = field(default_factory=Counter)  # files that have no reader, by suffix
 
 
 def resolve(path: str | os.PathLike[str]) -> Path:
@@ -126,5 +127,5 @@ def _walk(
             elif stat.S_ISREG(status.st_mode) and (kind := kind_of(name)):
                 listing.files.setdefault(path, File(path, met, root, source, kind, status.st_size))
             else:
-                listing.others += 1
+                listing.others[Path(name).suffix.lower()] += 1
         pending += reversed(inner)

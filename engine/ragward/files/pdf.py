@@ -6,7 +6,7 @@ from contextlib import closing
 from itertools import accumulate
 from typing import Any
 
-from ragward.files.extracted import Extracted, too_large
+from ragward.files.extracted import UNSPACED, Extracted, too_large
 from ragward.model.context import CancellationToken
 from ragward.model.errors import InvalidInputError
 from ragward.model.extras import needs_extra
@@ -18,6 +18,9 @@ with needs_extra("files"):
 _PDFIUM = threading.Lock()  # it is not thread-safe, even for different documents
 _BETWEEN_PAGES = "\n\n"
 _HYPHENATION = re.compile("[\x02\ufffe]")  # how PDFium marks a word that a line end broke
+_WRAPPED_WORD = re.compile(
+    rf"\n(?<=.{{30}}{UNSPACED}\n)(?={UNSPACED})"
+)  # a shorter line is a heading or a cell
 _UNMAPPED = re.compile("[\x00-\x08\x0e-\x1f\x7f-\x9f\ue000-\uf8ff\ufffd]")
 _LOCKED = (pdfium.raw.FPDF_ERR_PASSWORD, pdfium.raw.FPDF_ERR_SECURITY)
 
@@ -47,7 +50,7 @@ def read(data: bytes, limit: int, cancellation: CancellationToken) -> Extracted:
         raise InvalidInputError(f"{reason}; if it is a scan or was printed to PDF, run OCR on it")
     for at in unreadable:
         pages[at] = ""
-    pages = [clean(text).strip() for text in pages]
+    pages = [_WRAPPED_WORD.sub("", clean(text)).strip() for text in pages]
     starts = [0, *accumulate(len(text) + len(_BETWEEN_PAGES) for text in pages[:-1])]
     warning = unreadable and f"{len(unreadable):,} of its {len(pages):,} pages have no readable text"
     return Extracted(_BETWEEN_PAGES.join(pages), title, starts, warning or "")

@@ -1,7 +1,6 @@
 """Reads a file that is one document."""
 
 import logging
-import re
 from pathlib import Path
 
 from ragward.files import decoding
@@ -14,8 +13,6 @@ from ragward.model.context import CancellationToken
 from ragward.model.document import Document
 
 logger = logging.getLogger("ragward")
-
-_COLOUR_CODE = re.compile("\x1b\\[[0-9;]*m")  # its tail would join the next word
 
 
 def load(file: File, limit: int) -> bytes:
@@ -54,5 +51,8 @@ def _extract(kind: str, data: bytes, encoding: str, limit: int, cancellation: Ca
         from ragward.files import html
 
         return html.read(data, encoding)
-    text = _COLOUR_CODE.sub("", decoding.decode(data, encoding))
-    return Extracted(text, "" if kind == "code" else (rest_title if kind == "rest" else markdown_title)(text))
+    text = decoding.without_colours(decoding.decode(data, encoding))
+    if kind == "code":
+        return Extracted(text, "")
+    title = (rest_title if kind == "rest" else markdown_title)(text)
+    return Extracted(text, title, warning="" if text.strip() else "it is empty")

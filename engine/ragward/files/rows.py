@@ -79,6 +79,8 @@ def delimited(table: Table) -> Rows:
     with decoding.open_text(table.stream, table.encoding) as text:
         lines = iter(lambda: text.readline(table.limit), "")
         head = list(islice(lines, _HEADER_WITHIN_LINES))
+        if not "".join(head).strip():
+            return
         above, delimiter = _find_header(head, table, text.encoding)
         reader = csv.reader(
             chain(head[above:], lines), delimiter=delimiter, skipinitialspace=True, strict=True
@@ -96,7 +98,7 @@ def delimited(table: Table) -> Rows:
                         decoding.check_text(joined, text.encoding)
                         if len(cells) < needed or "".join(cells[len(header) :]).strip():
                             raise InvalidInputError(
-                                f"it has {len(cells)} cells, and the header {len(header)}; "
+                                f"the header has {len(header)} cells, and this row {len(cells)}; "
                                 f"quote any cell that holds {delimiter!r} or a line end"
                             )
                         yield number, dict(zip(header, chain(cells, [""] * len(header)), strict=False))

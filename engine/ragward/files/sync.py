@@ -1,20 +1,24 @@
 """Brings a collection up to date with some files: skips what is unchanged, and reads and indexes the rest."""
 
+import logging
 from array import array
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import NamedTuple
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
 
 from ragward.files import readers, versions
-from ragward.files.access import Given, is_granted, with_access
+from ragward.files.access import ROWS_DECIDE, Given, is_granted, with_access
 from ragward.files.ahead import read_ahead
 from ragward.files.columns import Columns, Item
 from ragward.files.failures import Failure, failure
 from ragward.files.kinds import File
+from ragward.files.row_ids import RowIds
 from ragward.files.tables import TableReader
+from ragward.model.checks import show
 from ragward.model.context import CancellationToken
 from ragward.model.document import Document
 from ragward.model.errors import InvalidInputError
@@ -25,6 +29,8 @@ from ragward.service.rag import Rag, destination
 from ragward.stores.ordering import Stored
 from ragward.stores.protocol import KnowledgeStore, LookupRequest, Scope
 from ragward.stores.records import Entry
+
+logger = logging.getLogger("ragward")
 
 LOOKUP_KEYS = 256
 _MAX_PENDING = 2**17  # several times what the pipeline holds uncommitted
@@ -50,6 +56,7 @@ class Result:
     failures: list[Failure] = field(default_factory=list)
     rows: "array[int]" = field(default_factory=partial(array, "Q"))  # `short_key` of each that was read
     versioned_rows: int = 0  # which state their own version, and so do not show their table
+    tables_with_principals: set[Path] = field(default_factory=set)
 
 
 class Step(NamedTuple):
@@ -76,10 +83,6 @@ class Target(NamedTuple):
     def lookup(self, ids: list[str]) -> list[Stored]:
         keys = [key_of(id.encode(errors="replace").decode()) for id in ids]
         return self.store.lookup(LookupRequest(self.scope, keys))
-
-    def cut_alike(self, stored: Stored) -> Entry | None:
-        """The stored document, if its chunks were cut with today's settings."""
-        return stored if isinstance(stored, Entry) and stored.record.chunking == self.chunking else None
 
 
 def short_key(key: bytes) -> int:
@@ -131,7 +134,7 @@ def read(
     job: Job, target: Target | None, options: Options, result: Result, cancellation: CancellationToken
 ) -> Generator[Step]:
     """Notes in `result` which rows there are."""
-    position = 0
+    position, reading = 0, _Reading(job, target.chunking if target else "", options, result, cancellation)
     for start in range(0, len(job.files), LOOKUP_KEYS):
         files = job.files[start : start + LOOKUP_KEYS]
         states = target.lookup([str(file.path) for file, _ in files]) if target else [None] * len(files)
@@ -139,53 +142,98 @@ def read(
             end = position + file.size
             try:
                 if file.is_table:
-                    for outcome, offset in _rows(job, file, if_new, options, result, cancellation):
-                        yield Step(outcome, file, position + offset)
+                    with file.path.open("rb") as stream, closing(reading.rows(file, stream, if_new)) as rows:
+                        yield from (Step(row, file, position + stream.tell()) for row in rows)
                 else:
-                    known = target.cut_alike(stored) if target else None
-                    yield Step(_whole(job, file, if_new, known, options, cancellation), file, end)
+                    yield Step(reading.whole(file, if_new, stored), file, end)
             except (InvalidInputError, OSError) as error:
                 yield Step(failure(file.met, file.root, error), file, end)
             position = end
 
 
-def _whole(
-    job: Job, file: File, if_new: Given, stored: Entry | None, options: Options, token: CancellationToken
-) -> Document | None:
-    data = readers.load(file, options.max_document_bytes)
-    fingerprint = versions.fingerprint(file, data, job.encoding)
-    if (
-        stored
-        and versions.is_read_from(stored.record, file, fingerprint)
-        and is_granted(job.given, stored.access)
-    ):
-        return None
-    document = readers.parse(file, data, job.encoding, options.max_document_bytes, token)
-    digest = versions.digest_of(document.content)
-    version = versions.file_version(fingerprint, digest, document.title, document.source, document.pages)
-    return with_access(Item(document), job.given, if_new, version)
+@dataclass
+class _Reading:
+    job: Job
+    chunking: str
+    options: Options
+    result: Result
+    cancellation: CancellationToken
+    ids: RowIds = field(default_factory=RowIds)  # of rows that no sequence puts in order
+
+    def whole(self, file: File, if_new: Given, stored: Stored) -> Document | None:
+        """Unchanged bytes keep the encoding that was once named for them, so a mixed folder needs no flag."""
+        given, encoding, limit = self.job.given, self.job.encoding, self.options.max_document_bytes
+        data = readers.load(file, limit)
+        if isinstance(stored, Entry):
+            record = stored.record
+            earlier = versions.encoding_of(record) if encoding == "utf-8" else encoding
+            if record.version == versions.file_version(file, data, earlier, record):
+                is_alike = record.source == file.source and record.chunking == self.chunking
+                if is_alike and is_granted(given, stored.access):
+                    return None
+                encoding = earlier
+        document = readers.parse(file, data, encoding, limit, self.cancellation)
+        version = versions.file_version(file, data, encoding, document)
+        return with_access(Item(document), given, if_new, version)
+
+    def rows(self, file: File, stream: BinaryIO, if_new: Given) -> Generator[Document | Failure]:
+        job, (shard, shards), keys, rivals = self.job, self.job.shard, array("Q"), set[File]()
+        principals = job.given.principals or if_new.principals
+        had_own = principals == ROWS_DECIDE.principals
+        reader = TableReader(
+            file,
+            job.encoding,
+            job.columns,
+            self.options,
+            access_is_known=bool(principals),
+            had_principals=had_own,
+        )
+        try:
+            with closing(reader.read(stream)) as items:
+                for item in items:
+                    self.cancellation.check()
+                    if isinstance(item, Failure):
+                        if shard == 0:
+                            yield item
+                    elif (key := short_key(key_of(item.document.id))) % shards != shard:
+                        continue
+                    elif item.document.sequence is not None:
+                        yield self._row(item, key, file, if_new)
+                    elif rival := self.ids.table_of(key):
+                        yield from _clash(item.document.id, file, rival, rivals)
+                    else:
+                        keys.append(key)
+                        yield self._row(item, key, file, if_new)
+        finally:
+            if reader.has_principals and not had_own:
+                self.result.tables_with_principals.add(file.path)
+            if self.ids.add(file, keys):
+                logger.warning(
+                    "%s repeats ids: the last row of each is kept, and written on every run", file.path
+                )
+
+    def _row(self, item: Item, key: int, table: File, if_new: Given) -> Document:
+        if self.job.tracks_rows:
+            self.result.rows.append(key)
+        if (version := item.document.version) is None:
+            version = versions.row_version(item.document, table.path)
+        else:
+            self.result.versioned_rows += 1
+        return with_access(item, self.job.given, if_new, version)
 
 
-def _rows(
-    job: Job, file: File, if_new: Given, options: Options, result: Result, token: CancellationToken
-) -> Iterator[tuple[Document | Failure, int]]:
-    is_known = bool(job.given.principals or if_new.principals)
-    reader = TableReader(file, job.encoding, job.columns, options, access_is_known=is_known)
-    shard, shards = job.shard
-    with file.path.open("rb") as stream, closing(reader.read(stream)) as items:
-        for item in items:
-            token.check()
-            if isinstance(item, Failure):
-                if shard == 0:
-                    yield item, stream.tell()
-            elif (key := short_key(key_of(item.document.id))) % shards == shard:
-                if job.tracks_rows:
-                    result.rows.append(key)
-                if (version := item.document.version) is None:
-                    version = versions.row_version(item.document, file.path)
-                else:
-                    result.versioned_rows += 1
-                yield with_access(item, job.given, if_new, version), stream.tell()
+def _clash(id: str, table: File, earlier: File, reported: set[File]) -> Iterator[Failure]:
+    """The earlier table is listed too, once, so that a retry cannot take the id from it."""
+    if earlier not in reported:
+        reported.add(earlier)
+        yield failure(
+            earlier.met, earlier.root, InvalidInputError(f"it keeps the ids that {table.met} repeats")
+        )
+    error = InvalidInputError(
+        f"the id {show(id)} is taken by {earlier.met}; "
+        "make the ids distinct, give the rows a sequence, or use another --collection"
+    )
+    yield failure(table.met, table.root, error)._replace(id=id)
 
 
 def _weight(step: Step) -> int:
@@ -208,6 +256,7 @@ def merge(results: list[Result]) -> Result:
     merged = Result(total([each.report for each in results]))
     for each in results:
         merged.rows += each.rows
+        merged.tables_with_principals |= each.tables_with_principals
         merged.versioned_rows += each.versioned_rows
     # Every shard meets a fault of the whole table.
     distinct = {(fault.id, str(fault.error)): fault for each in results for fault in each.failures}

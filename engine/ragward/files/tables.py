@@ -31,19 +31,28 @@ class TableReader:
     """One reading of one table.
 
     `access_is_known` says that someone has said who may read its rows. If not, a column that no option
-    names is refused: it may be the one that says so.
+    names is refused: it may be the one that says so. `had_principals` says that its rows stated their own
+    access in an earlier reading, and so must again.
     """
 
     def __init__(
-        self, file: File, encoding: str, columns: Columns, options: Options, *, access_is_known: bool
+        self,
+        file: File,
+        encoding: str,
+        columns: Columns,
+        options: Options,
+        *,
+        access_is_known: bool,
+        had_principals: bool = False,
     ) -> None:
+        self.has_principals, self._had_principals = False, had_principals
         self._file, self._encoding, self._columns = file, encoding, columns
         self._limit, self._check = options.max_document_bytes + _ROW_SLACK, checker(options)
         self._may_pass_over = access_is_known or bool(columns.content)
         self._layout_of = lru_cache(256)(self._fit)
         self._header: Layout | None = None  # JSON has none: each row has its own names
         self._never_met: list[tuple[str, str]] | None = None
-        self._needs_principals = self._warned_of_garbling = self._warned_of_columns = False
+        self._warned_of_garbling = self._warned_of_columns = False
 
     def read(self, stream: BinaryIO) -> Generator[Item | Failure]:
         """Raises for a fault of the whole file, also after some rows."""
@@ -52,8 +61,8 @@ class TableReader:
         with closing(self._rows(stream)) as source:
             for number, row in source:
                 count, layout = count + 1, None
-                if count == 1 and not (self._header or self._columns.principals):
-                    self._needs_principals = self._any_has_principals()
+                if count == 1:
+                    self._settle_access()
                 try:
                     if isinstance(row, InvalidInputError):
                         raise row
@@ -96,7 +105,7 @@ class TableReader:
         return layout
 
     def _item(self, layout: Layout, row: dict[str, Any], number: int) -> Item:
-        if self._needs_principals and not layout.has_principals:
+        if self.has_principals and not layout.has_principals:
             raise InvalidInputError("it has no principals, though other rows have; state them in every row")
         item = layout.item(row)
         self._check(item.document)  # while its place is known
@@ -104,6 +113,17 @@ class TableReader:
             self._warned_of_garbling = True
             decoding.warn_of_garbling(f"{self._place(number)},")
         return item
+
+    def _settle_access(self) -> None:
+        if self._header:
+            self.has_principals = self._header.has_principals
+        else:
+            self.has_principals = bool(self._columns.principals) or self._any_has_principals()
+        if self._had_principals and not self.has_principals:
+            raise InvalidInputError(
+                "its rows said who may read them when it was last indexed; "
+                "name that column with --principals-column, or give --principal"
+            )
 
     def _any_has_principals(self) -> bool:
         """A pass of its own, since the first row to have them may be the last."""
