@@ -2,10 +2,12 @@
 
 import random
 from collections import Counter
+from itertools import pairwise
 
 import pytest
 
 import ragward as rw
+from ragward.service import searching
 from ragward.stores.memory import MemoryStore
 from ragward.testing import FakeEmbedder
 from tests.service.support import ALL, MODES, doc, found, hits, paragraphs
@@ -34,6 +36,14 @@ def test_the_cap_applies_before_the_cut_however_deep_the_other_documents_lie(con
     assert found(rag, "tax", ["stranger"], mode=mode, max_per_document=1) == []
 
 
+def test_the_cap_looks_no_deeper_than_its_limit(connect, monkeypatch):
+    rag = crowd(connect(**SMALL))
+    monkeypatch.setattr(searching, "_DEEPEST", 300)
+    assert found(rag, "tax", mode="lexical", max_per_document=1) == ["big"]
+    monkeypatch.setattr(searching, "_DEEPEST", 301)
+    assert found(rag, "tax", mode="lexical", max_per_document=1) == ["big", "d0"]
+
+
 def test_the_options_work_on_a_store_with_vectors_alone():
     with rw.Rag(VectorsOnly(), FakeEmbedder(), rw.Options(**SMALL)) as rag, rw.context(tenant="acme"):
         result = hits(crowd(rag), "tax", max_per_document=1, neighbours=1, reranker=ByLength())
@@ -51,6 +61,16 @@ def test_hits_widen_and_those_that_meet_become_the_best_of_them(connect):
     assert [hit.citation for hit in result.hits] == ["a, lines 5-10", "a, lines 1-2"]
     assert [(hit.id, hit.score) for hit in result.hits] == [(hit.id, hit.score) for hit in narrow[:2]]
     assert [result.context.count(line) for line in LINES] == [1, 1, 0, 0, 1, 1, 1, 1, 1, 1, 0, 0]
+
+
+def test_widened_hits_share_no_text_however_far_chunks_overlap(connect):
+    rag = connect(max_chunk_characters=40, chunk_overlap_characters=32)
+    rag.index("kb", [doc("a", " ".join(f"w{number}" for number in range(100, 200)))])
+    for other in range(121, 150):
+        result = hits(rag, f"w120 w{other}", mode="lexical", top_k=20, neighbours=1)
+        spans = sorted((hit.start, hit.end) for hit in result)
+        assert all(one[1] <= next[0] for one, next in pairwise(spans))
+    assert len(spans) == 2
 
 
 @pytest.mark.parametrize("max_tokens", [None, 20])

@@ -31,16 +31,31 @@ def eval_(
     reranker: flags.Reranker = None,
     language: flags.Language = None,
     embedder: flags.Embedder = None,
+    embedder_file: flags.EmbedderFile = None,
+    pooling: flags.Pooling = None,
     query_prefix: flags.QueryPrefix = None,
     document_prefix: flags.DocumentPrefix = None,
+    max_tokens: flags.MaxTokens = None,
+    device: flags.Device = None,
     store: flags.Store = None,
     collection: flags.Collection = None,
     tenant: flags.Tenant = None,
     as_json: flags.Json = False,
 ) -> None:
     """Measure retrieval on a labelled set in the BEIR layout."""
-    prefixes = {"query_prefix": query_prefix, "document_prefix": document_prefix}
-    settings = load(store, collection, tenant, language=language, embedder=embedder, **prefixes)
+    settings = load(
+        store,
+        collection,
+        tenant,
+        language=language,
+        embedder=embedder,
+        embedder_file=embedder_file,
+        pooling=pooling,
+        query_prefix=query_prefix,
+        document_prefix=document_prefix,
+        max_tokens=max_tokens,
+        device=device,
+    )
     check_integer("--worst", worst, 0, 2**31)
     check_integer("--top-k", top_k, 1, settings.options.max_top_k)
     check_choice("--fusion", fusion, ("auto", "rrf"))

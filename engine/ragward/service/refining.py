@@ -93,11 +93,10 @@ def _merged(group: list[Found], neighbours: int, content: str, count: Count) -> 
     windows = _windows([passage for passage, _, _ in group], neighbours, content, count)
     first = 0
     for last, (passage, _, _) in enumerate(group):
-        if (
-            last + 1 < len(group)
-            and group[last + 1][0].chunk_index - passage.chunk_index <= 2 * neighbours + 1
-        ):
-            continue
+        if last + 1 < len(group):
+            adjoin = group[last + 1][0].chunk_index - passage.chunk_index <= 2 * neighbours + 1
+            if adjoin or windows[last + 1][0, START] < windows[last][:, END].max():
+                continue
         run, chunks = group[first : last + 1], np.concatenate(windows[first : last + 1])
         best, score, legs = min(run, key=best_first)
         start, end = int(chunks[:, START].min()), int(chunks[:, END].max())

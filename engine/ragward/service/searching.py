@@ -31,7 +31,7 @@ Fusion = Literal["auto", "rrf"]
 Frozen = TypeVar("Frozen")
 
 _MIN_DEPTH = 20
-_DEEPER = 4
+_DEEPER, _DEEPEST = 4, 10_000  # the cost of a leg grows with the square of its depth
 _MAX_NEIGHBOURS = 100
 _parse_json = json.JSONDecoder().raw_decode
 
@@ -145,10 +145,11 @@ def search(
         while True:  # deeper, until enough documents have had their turn or the legs run dry
             count = len(candidates.scores)
             found = spread(_best(candidates, request, query, readable, count), max_per_document)[:wanted]
-            if len(found) == wanted or count < request.depth:
+            if len(found) == wanted or count < request.depth or request.depth >= _DEEPEST:
                 break
             scope.cancellation.check()
-            candidates = store.search(request := request._replace(depth=_DEEPER * request.depth))
+            request = request._replace(depth=min(_DEEPER * request.depth, _DEEPEST))
+            candidates = store.search(request)
     ranked = perf_counter()
     timings = {"embed": embedded - started, "search": searched - embedded, "fuse": ranked - searched}
 
