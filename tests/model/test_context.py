@@ -1,5 +1,6 @@
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 
 import pytest
 
@@ -64,3 +65,49 @@ def test_cancelling_one_token_stops_only_its_work():
     other.check()
     with pytest.raises(OperationCancelledError):
         token.check()
+
+
+def suspended_in(tenant):
+    def work():
+        with context(tenant):
+            yield
+
+    next(generator := work())
+    return generator
+
+
+def test_closing_an_abandoned_generator_leaves_the_running_blocks_tenant():
+    with context("outer"):
+        generator = suspended_in("acme")
+        with context("other"):
+            generator.close()
+            assert current_context().tenant == "other"
+        assert current_context().tenant == "outer"
+
+
+def test_closing_an_abandoned_generator_revives_no_tenant():
+    with context("outer"):
+        generator = suspended_in("acme")
+    for _ in "before", "after":
+        with pytest.raises(MissingContextError):
+            current_context()
+        generator.close()
+
+
+def test_a_generator_may_be_closed_in_another_context():
+    generator = copy_context().run(suspended_in, "acme")
+    with context("other"):
+        generator.close()
+        assert current_context().tenant == "other"
+
+
+def test_blocks_that_end_out_of_order_leave_no_tenant_to_guess():
+    with context("outer", region="cn"):
+        generator = suspended_in("acme")
+        with context("other"):
+            list(generator)
+            with pytest.raises(MissingContextError, match="in doubt"):
+                current_context()
+            with context("named"):
+                assert current_context() == Context(tenant="named", region="cn")
+        assert current_context().tenant == "outer"

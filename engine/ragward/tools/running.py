@@ -39,12 +39,16 @@ class _NestedToken(CancellationToken):
 @contextmanager
 def cancellable() -> Iterator[CancellationToken]:
     """A token that stops the loops, tools and searches begun inside the block, from any thread."""
-    token = _NestedToken()
-    reset = ambient_cancellation.set(token)
+    outer, token = ambient_cancellation.get(), _NestedToken()
+    ambient_cancellation.set(token)
     try:
         yield token
+    except GeneratorExit:  # it may be closed much later, inside another block or task
+        if (current := ambient_cancellation.get()) is not token:
+            outer = current
+        raise
     finally:
-        ambient_cancellation.reset(reset)
+        ambient_cancellation.set(outer)
 
 
 def current_cancellation() -> CancellationToken:
