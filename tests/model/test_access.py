@@ -2,6 +2,7 @@ import itertools
 import json
 from typing import NamedTuple
 
+import numpy as np
 import pytest
 
 from ragward.model.access import (
@@ -116,3 +117,19 @@ def test_an_unknown_condition_is_an_error_and_not_ignored():
 
     with pytest.raises(StoreError, match="NoneOf"):
         Filter(frozenset([TENANT]), (NoneOf(frozenset()),)).admits(Access((TENANT,), "{}", None))
+
+
+def test_numpy_numbers_count_as_pythons_and_are_not_coerced():
+    stated = {"n": np.int64(1), "b": np.True_, "f": np.float32(0.5)}
+    assert check_metadata(stated, LIMIT) == '{"b":true,"f":0.5,"n":1}'
+    assert matches({"n": 1, "b": True, "f": 0.5}, stated)
+    assert not matches({"b": 1}, {"b": np.True_})
+    for refused in np.datetime64(1, "ns"), np.timedelta64(1, "ns"), np.float32("nan"), np.uint64(2**63):
+        with pytest.raises(InvalidInputError, match="metadata 'k'"):
+            check_metadata({"k": refused}, LIMIT)
+
+
+@pytest.mark.parametrize("years", [range(2020, 2025), np.array([2023, 2024]), {2024: "x"}.keys()], ids=repr)
+def test_any_collection_in_where_means_any_of(years):
+    assert matches({"year": 2024}, {"year": years})
+    assert not matches({"year": 2025}, {"year": years})

@@ -2,7 +2,9 @@
 
 import itertools
 from contextlib import suppress
+from enum import Enum
 
+import numpy as np
 import pytest
 
 import ragward as rw
@@ -154,3 +156,28 @@ def test_how_the_work_is_divided_changes_no_result(connect, monkeypatch):
     monkeypatch.setattr(intake, "_MAX_GROUP_DOCUMENTS", 13)
     assert whole[0].reused > 0
     assert outcome() == whole
+
+
+def test_members_of_an_enum_are_stored_as_their_values(rag):
+    text = Enum("Text", {"MEMBER": "value"}, type=str).MEMBER
+    rag.index(text, [rw.Document(text, "budget", principals=[text], title=text, source=text, version=text)])
+    (hit,) = rag.search("value", "budget", principals=["value"]).hits
+    assert repr({hit.document_id, hit.title, hit.source, hit.version, *rag.collections()}) == "{'value'}"
+
+
+def test_numpy_integers_serve_as_integers(connect):
+    four = np.int64(4)
+    rag = connect(max_top_k=np.uint8(255))
+    stated = rw.Document(
+        "a", "budget", principals=["p"], sequence=four, access_sequence=four, pages=np.arange(2)
+    )
+    rag.index("c", [stated])
+    stored = rag.get("c", "a", principals=["p"])
+    assert (
+        repr([stored.sequence, stored.access_sequence, stored.pages, rag.options.max_top_k])
+        == "[4, 4, [0, 1], 255]"
+    )
+    assert len(rag.search("c", "budget", principals=["p"], top_k=four).hits) == 1
+    assert rag.delete("c", ["a"], sequence=four) == 1
+    with pytest.raises(rw.InvalidInputError, match="sequence"):
+        rag.delete("c", ["a"], sequence=np.True_)

@@ -6,11 +6,11 @@ an unambiguous string whatever the key holds, so a store needs nothing but exact
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from ragward.model.checks import INT64_MAX, INT64_MIN, check_list, check_name, check_string, show
+from ragward.model.checks import INT64_MAX, INT64_MIN, check_list, check_name, check_string, show, unboxed
 from ragward.model.errors import InvalidInputError, StoreError
 
 TENANT = "ragward:tenant"
@@ -19,7 +19,7 @@ NOBODY = "ragward:nobody"
 
 _REMEMBERED_PRINCIPALS = 64
 
-to_json = json.JSONEncoder(ensure_ascii=False, sort_keys=True, separators=(",", ":")).encode
+to_json = json.JSONEncoder(ensure_ascii=False, sort_keys=True, separators=(",", ":"), default=unboxed).encode
 
 
 class Access(NamedTuple):
@@ -76,13 +76,13 @@ def _term(key: str, value: object) -> str:
 
 def check_principals(principals: object, limit: int) -> tuple[str, ...]:
     """A document's principals, sorted and distinct."""
-    names = check_list("principals", principals, limit)
+    names = [check_name("a principal", name) for name in check_list("principals", principals, limit)]
     if not names:
         raise InvalidInputError(
             "principals is empty; name at least one, such as ragward.TENANT for everyone in the tenant"
         )
     for name in names:
-        if check_name("a principal", name).startswith("ragward:") and name not in (TENANT, PUBLIC, NOBODY):
+        if name.startswith("ragward:") and name not in (TENANT, PUBLIC, NOBODY):
             raise InvalidInputError(f"principal {show(name)} uses the reserved prefix 'ragward:'")
     return tuple(sorted(set(names)))
 
@@ -138,7 +138,7 @@ def check_where(where: object, limit: int) -> tuple[AnyOf, ...]:
     for key, value in where.items():
         check_string("a key of where", key, limit)
         terms = set()
-        for item in value if isinstance(value, list | tuple | set | frozenset) else [value]:
+        for item in map(unboxed, alternatives(value)):
             room -= len(key) + _check_scalar("where", key, item, limit)
             if room < 0:
                 raise InvalidInputError(f"where is over the limit of {limit:,} characters")
@@ -147,10 +147,18 @@ def check_where(where: object, limit: int) -> tuple[AnyOf, ...]:
     return tuple(conditions)
 
 
+def alternatives(value: object) -> Collection[Any]:
+    """The values that one key of `where` allows."""
+    if isinstance(value, str | bytes | Mapping) or not isinstance(value := unboxed(value), Collection):
+        return [value]
+    return value
+
+
 def _check_scalar(what: str, key: str, value: object, limit: int) -> int:
     """Returns a lower bound on the value's length as JSON."""
     if isinstance(value, str):
         return len(check_string(f"a value in {what}", value, limit)) + 1
+    value = unboxed(value)
     if isinstance(value, int) and INT64_MIN <= value <= INT64_MAX:
         return 1
     if isinstance(value, float) and math.isfinite(value):

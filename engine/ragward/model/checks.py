@@ -1,4 +1,7 @@
-"""Checks of single values. Each returns the value, or raises an error that names it."""
+"""Checks of single values. Each raises an error that names the value, or returns it as a plain built-in.
+
+Keep what is returned: an enum's member is written out as its name, and a NumPy number is no JSON.
+"""
 
 import reprlib
 from collections.abc import Iterable, Mapping
@@ -21,11 +24,20 @@ def show(value: object) -> str:
     return _brief.repr(value)
 
 
+def unboxed(value: Any) -> Any:
+    """A NumPy number or boolean, as a data frame's row holds them, as Python's. Anything else as it is."""
+    if type(value).__module__ == "numpy" and getattr(value, "ndim", None) == 0 and value.dtype.kind in "biuf":
+        return value.item()
+    return value
+
+
 def check_string(what: str, value: object, limit: int) -> str:
     """A string of at most `limit` characters that can be written as UTF-8."""
-    if not isinstance(value, str):
-        found = "null" if value is None else type(value).__name__
-        raise InvalidInputError(f"{what} must be a string, not {found}")
+    if type(value) is not str:
+        if not isinstance(value, str):
+            found = "null" if value is None else type(value).__name__
+            raise InvalidInputError(f"{what} must be a string, not {found}")
+        value = str.__str__(value)
     if len(value) > limit:
         raise InvalidInputError(f"{what} has {len(value):,} characters; the limit is {limit:,}")
     if not value.isascii():
@@ -59,9 +71,11 @@ def check_name(what: str, value: object) -> str:
 
 
 def check_integer(what: str, value: object, low: int, high: int) -> int:
+    if type(value) is not int:
+        value = unboxed(value)
     if not isinstance(value, int) or isinstance(value, bool) or not low <= value <= high:
         raise InvalidInputError(f"{what} must be an integer from {low:,} to {high:,}, not {show(value)}")
-    return value
+    return int(value)
 
 
 def check_sequence(what: str, value: object) -> int | None:

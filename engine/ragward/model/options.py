@@ -30,7 +30,8 @@ class Options:
         for field in fields(self):
             if field.type is int:
                 lowest = 0 if field.name == "chunk_overlap_characters" else 1
-                check_integer(field.name, getattr(self, field.name), lowest, 2**31 - 1)
+                value = check_integer(field.name, getattr(self, field.name), lowest, 2**31 - 1)
+                object.__setattr__(self, field.name, value)
         if self.chunk_overlap_characters >= self.max_chunk_characters:
             raise InvalidInputError(
                 f"chunk_overlap_characters ({self.chunk_overlap_characters}) must be below "

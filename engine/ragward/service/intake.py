@@ -149,19 +149,18 @@ class _Checker:
             and (id + title + source).isprintable()
             and id.strip()
         ):
-            check_name("id", id)
-            check_label("title", title)
-            check_label("source", source)
+            id = check_name("id", id)
+            title, source = check_label("title", title), check_label("source", source)
         encoded = self._content(content)
         access = self._access(principals, metadata)
         if access_sequence is not None:
             access = type(access)(*access[:2], check_sequence("access_sequence", access_sequence))
         if version is not None:
-            check_name("version", version)
+            version = check_name("version", version)
         if pages is not None:
             pages = _pages(pages, str(encoded, "utf-8") if isinstance(content, Utf8) else content)
         if sequence is not None:
-            check_sequence("sequence", sequence)
+            sequence = check_sequence("sequence", sequence)
         return (id, version, title, source, pages, sequence), encoded, access
 
     def _content(self, content: object) -> bytes | memoryview:
@@ -206,9 +205,8 @@ class _Checker:
 
 
 def _pages(pages: object, content: str) -> tuple[int, ...] | None:
-    offsets = check_list("pages", pages, MAX_PAGES)
-    for offset in offsets:
-        check_integer("an offset in pages", offset, 0, len(content))
+    stated = check_list("pages", pages, MAX_PAGES)
+    offsets = [check_integer("an offset in pages", offset, 0, len(content)) for offset in stated]
     if any(earlier > later for earlier, later in pairwise(offsets)):
         raise InvalidInputError("the offsets in pages must not decrease")
     return tuple(cleaned_offsets(content, offsets)) or None

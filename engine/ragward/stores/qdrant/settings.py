@@ -75,9 +75,9 @@ class Settings:
         for field in fields(self):
             value = getattr(self, field.name)
             if field.type is int:
-                check_integer(field.name, value, *_RANGES[field.name])
+                object.__setattr__(self, field.name, check_integer(field.name, value, *_RANGES[field.name]))
             elif field.type is str:
-                check_name(field.name, value)
+                object.__setattr__(self, field.name, check_name(field.name, value))
             elif not isinstance(value, bool):
                 raise InvalidInputError(f"{field.name} must be true or false")
         check_choice("ordering", self.ordering, ("strong", "medium"))
