@@ -6,19 +6,20 @@ from functools import partial
 from pathlib import Path
 from typing import Literal
 
-from ragward.credentials.protocol import CredentialResolver
+from ragward.credentials.protocol import CredentialResolver, check_resolver
 from ragward.embedders.choosing import local_embedder
 from ragward.embedders.protocol import Embedder
 from ragward.model.checks import check_name, show
 from ragward.model.errors import InvalidInputError
 from ragward.model.options import Options
-from ragward.service.rag import Rag
+from ragward.service.rag import Rag, owning_embedder
 from ragward.stores.embedded.store import EmbeddedStore
 from ragward.stores.memory import MemoryStore
 from ragward.stores.protocol import KnowledgeStore
 from ragward.stores.tantivy import Tantivy
 
 _URL = re.compile(r"\s*([a-zA-Z][\w+.:-]+)://")
+_LIBPQ_KEYWORDS = re.compile(r"\s*(host|hostaddr|port|dbname|user|password)=\S*\s+\w+=")
 
 
 def connect(
@@ -34,17 +35,17 @@ def connect(
     With no embedder, a collection uses the local model that it records, and a new one the default.
     `credentials` serves a remote store, and a hosted embedder that has no resolver of its own.
     """
-    if embedder is not None and not hasattr(embedder, "embed"):
+    if embedder is not None and (isinstance(embedder, type) or not hasattr(embedder, "embed")):
         raise InvalidInputError(f"embedder must be an object such as OnnxEmbedder(...), not {show(embedder)}")
-    if credentials is not None and (bind := getattr(embedder, "with_default_credentials", None)):
-        embedder = bind(credentials)
     store = open_store(target, credentials, lexical)
+    bind = getattr(embedder, "with_default_credentials", None)
+    if credentials is not None and bind and (bound := bind(credentials)) is not embedder:
+        return owning_embedder(Rag(store, bound, options))
     return Rag(store, partial(local_embedder, {}) if embedder is None else embedder, options)
 
 
 def open_store(target: object, credentials: CredentialResolver | None, lexical: object) -> KnowledgeStore:
-    if credentials is not None and not hasattr(credentials, "resolve"):  # it may be a secret: do not quote it
-        raise InvalidInputError("credentials must be a resolver, such as EnvironmentCredentials()")
+    check_resolver(credentials)
     if not (lexical in (None, "tantivy") or isinstance(lexical, Tantivy)):
         raise InvalidInputError(f'lexical must be "tantivy" or Tantivy(...), not {show(lexical)}')
     folder = folder_of(target)
@@ -72,6 +73,8 @@ def folder_of(target: object) -> Path | None:
     """The folder of an embedded store; None for any other."""
     if isinstance(target, str) and (target == ":memory:" or _URL.match(target)):
         return None
+    if isinstance(target, str) and _LIBPQ_KEYWORDS.match(target):  # a password would become a folder's name
+        raise InvalidInputError("give PostgreSQL's address as a URL: postgresql://HOST/DATABASE")
     path = check_name("the store's path", os.fspath(target) if isinstance(target, os.PathLike) else target)
     return Path(os.path.expanduser(path)).absolute()  # noqa: PTH111 (no error without a home)
 

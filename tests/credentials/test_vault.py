@@ -100,3 +100,9 @@ def test_an_outage_is_a_retryable_error_and_not_a_missing_key():
 def test_bad_settings_are_refused_at_once(options):
     with pytest.raises(rw.InvalidInputError):
         VaultCredentials(**{"url": "https://vault.invalid", "token": "t", **options})
+
+
+@pytest.mark.parametrize("setting", [{"timeout": "3"}, {"timeout": 0}, {"ca_file": "absent.pem"}], ids=str)
+def test_a_bad_setting_is_refused_at_once(vault, setting):
+    with pytest.raises(rw.InvalidInputError, match=next(iter(setting))):
+        VaultCredentials(vault.url, token=vault.token, **setting)

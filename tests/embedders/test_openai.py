@@ -359,6 +359,20 @@ def test_a_default_resolver_binds_a_copy_and_yields_to_the_embedders_own(server)
         bare.embed(["a"], "query")
 
 
+@pytest.mark.parametrize("has_resolver", [False, True])
+def test_closing_a_rag_closes_the_copy_that_connect_bound_and_not_the_callers_own(
+    server, monkeypatch, has_resolver
+):
+    opened, open_client = [], openai_client._open
+    monkeypatch.setattr(
+        openai_client, "_open", lambda *given: opened.append(open_client(*given)) or opened[-1]
+    )
+    with closing(embedder_of(server, credentials=keys() if has_resolver else None)) as embedder:
+        with rw.connect(":memory:", embedder=embedder, credentials=keys()) as rag:
+            rag.index("c", documents(1))
+        assert [client.is_closed() for client in opened] == [not has_resolver]
+
+
 def test_the_key_is_in_no_repr_log_error_or_file(server, tmp_path, caplog):
     caplog.set_level(logging.DEBUG)
     caplog.set_level(logging.DEBUG, "openai")

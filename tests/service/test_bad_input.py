@@ -8,6 +8,8 @@ from dataclasses import replace
 import pytest
 
 import ragward as rw
+from ragward.credentials import MemoryCredentials
+from ragward.stores.memory import MemoryStore
 from ragward.testing import FakeEmbedder
 from tests.service.support import ALL, content, doc, stored
 
@@ -152,3 +154,19 @@ def test_bad_arguments_of_the_other_calls_change_nothing(rag, call, cause):
 def test_overlap_must_be_below_the_chunk_size(connect):
     with pytest.raises(rw.InvalidInputError, match="chunk_overlap_characters"):
         connect(max_chunk_characters=120)
+
+
+@pytest.mark.parametrize(
+    ("opening", "cause"),
+    [
+        (lambda: rw.AsyncRag("kb"), "takes a Rag"),
+        (lambda: rw.connect(":memory:", embedder=FakeEmbedder), "must be an object"),
+        (lambda: rw.Rag(MemoryStore(), FakeEmbedder), "not a class"),
+        (lambda: rw.connect(":memory:", credentials=MemoryCredentials), "not a class"),
+        (lambda: rw.connect("dbname=kb password=secret"), "as a URL"),
+    ],
+)
+def test_a_mistake_in_opening_is_named_at_once(opening, cause):
+    with pytest.raises(rw.InvalidInputError, match=cause) as caught:
+        opening()
+    assert "secret" not in str(caught.value)

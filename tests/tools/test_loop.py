@@ -339,13 +339,29 @@ def test_a_client_needs_nothing_but_complete(way):
         (lambda: ChatOptions(tools=[weather, weather]), "two tools"),
         (lambda: ChatOptions(tools=[print]), "not a Tool"),
         (lambda: ChatOptions(tools=[weather], tool_choice="news"), "tool_choice"),
-        (lambda: ToolLoop(None, max_rounds=0), "max_rounds"),
-        (lambda: ToolLoop(None).complete([{"role": "wizard"}]), "0.role"),
+        (lambda: ToolLoop(ChatClient, max_rounds=0), "max_rounds"),
+        (lambda: ToolLoop(ChatClient).complete([{"role": "wizard"}]), "0.role"),
+        (lambda: ToolLoop("a model's name"), "ChatClient"),
+        (lambda: ToolLoop(ChatClient, services=[date]), "services"),
+        (lambda: ChatOptions(parameters=None), "mappings"),
         (lambda: Message("wizard", "Hi"), "role"),
         (lambda: Message("user", None), "content"),
-        (lambda: ToolLoop(None).stream("Hi", [weather]), "ChatOptions"),
+        (lambda: ToolLoop(ChatClient).stream("Hi", [weather]), "ChatOptions"),
     ],
 )
 def test_bad_settings_are_refused_at_once(make, cause):
     with pytest.raises(rw.InvalidInputError, match=cause):
         make()
+
+
+def test_closing_an_abandoned_generator_revives_no_cancelled_token():
+    def work():
+        with cancellable():
+            yield
+
+    with cancellable() as old:
+        next(generator := work())
+    old.cancel()
+    generator.close()
+    with cancellable() as new:
+        assert not new.cancelled

@@ -3,6 +3,8 @@ import json
 import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from datetime import date
+from enum import Enum
 from typing import Literal
 
 import pytest
@@ -198,3 +200,21 @@ def test_a_hundred_concurrent_conversations_of_different_tenants_never_cross(rag
         loop = ToolLoop(chat, max_concurrent_calls=2)
         answers = asyncio.run(main())
     assert answers == [(f"{t} key-{t} {t}/u{at % 3} {t}/u{at % 3}", [1, 2]) for at, t in enumerate(tenants)]
+
+
+def test_a_filter_key_may_be_an_enum_or_a_date(rag):
+    stated = {"state": "final", "day": "2024-05-01"}
+    rag.index("handbook", [rw.Document("dated", "claim", principals=[rw.TENANT], metadata=stated)])
+    keys = {"state": Enum("State", {"FINAL": "final"}), "day": date}
+    assert found(search_tool(rag, "handbook", principals=[rw.TENANT], filter_keys=keys), where=stated) == {
+        "dated"
+    }
+
+
+def test_passages_takes_a_history_that_holds_dicts(rag):
+    result = search_tool(rag, "handbook", principals=[rw.TENANT]).invoke({"query": "claim"})
+    history = [
+        {"role": "user", "content": "Claims?"},
+        Message("tool", result, tool_call_id="1", result=result),
+    ]
+    assert passages(history) == result.passages != {}

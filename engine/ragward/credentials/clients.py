@@ -10,9 +10,9 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeVar
 
-from ragward.credentials.protocol import CredentialKey, CredentialResolver
+from ragward.credentials.protocol import CredentialKey, CredentialResolver, check_resolver
 from ragward.model.context import Context
-from ragward.model.errors import CredentialError, InvalidInputError, RagError
+from ragward.model.errors import CredentialError, RagError
 
 Client = TypeVar("Client")
 
@@ -47,11 +47,7 @@ class Clients(Generic[Client]):
         close: Callable[[Client], None],
         capacity: int = 32,
     ) -> None:
-        if credentials is not None and not hasattr(credentials, "resolve"):
-            raise InvalidInputError(  # it may be the key itself, so it is not quoted
-                "credentials must be a resolver such as EnvironmentCredentials(), "
-                f"not {type(credentials).__name__}"
-            )
+        check_resolver(credentials)
         self._credentials, self._fields, self._required = credentials, fields, required is not False
         self._template = CredentialKey(tenant="-", provider=provider, name=credential_name)
         self._open, self._close, self._capacity = open, close, capacity

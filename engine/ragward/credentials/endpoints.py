@@ -52,3 +52,9 @@ def check_http_url(what: str, url: object, *, require_api_key: bool) -> str:
         )
     check_endpoint(host, tls=parts.scheme == "https", require_api_key=require_api_key)
     return host
+
+
+def check_timeout(timeout: object) -> float:
+    if isinstance(timeout, bool) or not isinstance(timeout, int | float) or not 0 < timeout <= 86_400:
+        raise InvalidInputError(f"timeout must be a number of seconds, up to a day, not {show(timeout)}")
+    return timeout

@@ -10,11 +10,11 @@ from functools import partial
 from typing import TypeVar
 
 from ragward.credentials.clients import Clients
-from ragward.credentials.endpoints import check_http_url, is_loopback
+from ragward.credentials.endpoints import check_http_url, check_timeout, is_loopback
 from ragward.credentials.protocol import CredentialResolver
-from ragward.model.checks import check_integer, check_name, show
+from ragward.model.checks import check_integer, check_name
 from ragward.model.context import CancellationToken, Context, ambient_cancellation, current_context
-from ragward.model.errors import CredentialError, InvalidInputError, RagError
+from ragward.model.errors import CredentialError, RagError
 from ragward.model.extras import needs_extra
 
 with needs_extra("openai"):
@@ -48,8 +48,6 @@ class OpenAIClients:
         failure: type[RagError],
     ) -> None:
         host = check_http_url("base_url", base_url, require_api_key=require_api_key)
-        if isinstance(timeout, bool) or not isinstance(timeout, int | float) or not 0 < timeout <= 86_400:
-            raise InvalidInputError(f"timeout must be a number of seconds, up to a day, not {show(timeout)}")
         self._base_url, self._failure = base_url, failure
         self._max_retries = check_integer("max_retries", max_retries, 0, 100)
         self._clients = Clients(
@@ -58,7 +56,7 @@ class OpenAIClients:
             credential_name=credential_name,
             fields=("api_key",),
             required=require_api_key,
-            open=partial(_open, base_url, timeout, is_loopback(host)),
+            open=partial(_open, base_url, check_timeout(timeout), is_loopback(host)),
             close=openai.OpenAI.close,
         )
 

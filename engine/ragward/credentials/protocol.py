@@ -48,3 +48,12 @@ class CredentialResolver(Protocol):
 
     def resolve(self, key: CredentialKey) -> Mapping[str, str] | None:
         """The fields, such as `api_key`; None if this very key has none. An outage must raise."""
+
+
+def check_resolver(credentials: object) -> None:
+    """The error does not quote it, since a common mistake is to pass the key itself."""
+    if credentials is not None and (isinstance(credentials, type) or not hasattr(credentials, "resolve")):
+        found = "a class" if isinstance(credentials, type) else type(credentials).__name__
+        raise InvalidInputError(
+            f"credentials must be a resolver such as EnvironmentCredentials(), not {found}"
+        )

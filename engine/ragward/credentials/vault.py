@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ragward.credentials.endpoints import check_http_url
+from ragward.credentials.endpoints import check_http_url, check_timeout
 from ragward.credentials.protocol import CredentialKey
 from ragward.model.checks import check_name, show
 from ragward.model.errors import CredentialError, InvalidInputError
@@ -40,9 +40,11 @@ class VaultCredentials:
         self._mount, self._prefix = _checked_path("mount", mount), _checked_path("prefix", prefix)
         self._settings = {
             "namespace": None if namespace is None else _checked_path("namespace", namespace),
-            "timeout": timeout,
+            "timeout": check_timeout(timeout),
             "allow_redirects": False,  # the token would follow to any address
         }
+        if ca_file is not None and not os.access(ca_file, os.R_OK):
+            raise InvalidInputError(f"ca_file {show(os.fspath(ca_file))} cannot be read")
         self._verify = True if ca_file is None else os.fspath(ca_file)
         self._sessions: dict[int, Any] = {}  # by process: a child must not share its parent's sockets
         with needs_extra("vault"):

@@ -7,6 +7,7 @@ from functools import partial, wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from ragward.model.context import CancellationToken, ambient_cancellation
+from ragward.model.errors import InvalidInputError
 from ragward.service.rag import Rag
 
 Arguments = ParamSpec("Arguments")
@@ -41,6 +42,8 @@ class AsyncRag:
     """The methods of `Rag`, each run on a thread. Cancelling the task stops the work at its next batch."""
 
     def __init__(self, rag: Rag) -> None:
+        if not hasattr(rag, "options"):
+            raise InvalidInputError(f"AsyncRag takes a Rag, as `connect` gives, not {type(rag).__name__}")
         self.rag = rag
 
     index = _awaitable(Rag.index)

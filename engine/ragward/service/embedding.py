@@ -133,12 +133,15 @@ class Embedders:
     """The caller's one embedder for every collection, or for each the local model that it records."""
 
     def __init__(self, source: Embedder | EmbedderLoader) -> None:
+        if isinstance(source, type):
+            raise InvalidInputError(f"embedder must be an object, not a class; write {source.__name__}(...)")
         if not hasattr(source, "embed") and not callable(source):
             raise InvalidInputError(
                 f"embedder must have identity, dimensions and embed(texts, purpose), unlike {show(source)}"
             )
         self._source: Any = source
         self.is_given = hasattr(source, "embed")
+        self.owns_given = False
         self._loaded: dict[str, Embedder] = {}  # by recipe
         self._checked: dict[str, CheckedEmbedder] = {}  # by collection
 
@@ -160,7 +163,7 @@ class Embedders:
 
     def close(self) -> None:
         """Frees the models that were loaded here. The caller's own embedder is the caller's to close."""
-        for embedder in list(self._loaded.values()):
+        for embedder in [self._source] if self.owns_given else list(self._loaded.values()):
             getattr(embedder, "close", lambda: None)()
 
     def _matching(self, collection: Collection) -> Embedder:

@@ -160,7 +160,7 @@ class Rag:
     def delete(self, collection: str, ids: Iterable[str], *, sequence: int | None = None) -> int:
         """Returns how many documents were removed. With a `sequence`, older writes of them stay dead."""
         context = self._context()
-        check_sequence("sequence", sequence)
+        sequence = check_sequence("sequence", sequence)
         deletions = [Tombstone(key, sequence) for key in _keys(ids)]
         return self._store.delete(protocol.DeleteRequest(self._scope(context, collection), deletions))
 
@@ -207,7 +207,7 @@ class Rag:
 
         with _nothing_done():
             context = self._context()
-            check_name("collection", collection)
+            collection = check_name("collection", collection)
             identity = getattr(self._embedder, "identity", None)
         importer = transfer.Importer(self._store, self.options, _cancellation())
         return importer.run(context, collection, path, identity)
@@ -250,8 +250,10 @@ class Rag:
 
     def close(self) -> None:
         self._closed = True
-        self._store.close()
-        self._embedders.close()
+        try:
+            self._store.close()
+        finally:
+            self._embedders.close()
 
     def __enter__(self) -> Self:
         return self
@@ -288,7 +290,7 @@ class Rag:
             raise InvalidInputError(f"progress must be callable, not {type(progress).__name__}")
         if language is not None:
             check_language(language)
-        settings = self._store.collection(check_name("collection", collection))
+        settings = self._store.collection(collection := check_name("collection", collection))
         if settings is None:
             settings = self._store.ensure_collection(
                 embedders.describe(collection, language or default_language)
@@ -301,6 +303,12 @@ class Rag:
         scope, embedder = Scope(context, settings, _cancellation()), embedders.of(settings)
         collect = on_error == "collect"
         return scope, Indexer(self._store, scope, embedder, self.options, collect=collect, progress=progress)
+
+
+def owning_embedder(rag: Rag) -> Rag:
+    """For `connect`, when it made the embedder: nobody else could close that one."""
+    rag._embedders.owns_given = True
+    return rag
 
 
 def destination(rag: Rag, collection: str) -> tuple[KnowledgeStore, Scope, str]:

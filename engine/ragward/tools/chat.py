@@ -79,6 +79,8 @@ class ChatOptions:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "tools", tuple(check_list("tools", self.tools)))
+        if not (isinstance(self.parameters, Mapping) and isinstance(self.properties, Mapping)):
+            raise InvalidInputError("parameters and properties must be mappings")
         names: set[str] = set()
         for each in self.tools:
             if not isinstance(each, Tool):

@@ -12,6 +12,7 @@ from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 from ragward.model.checks import check_integer
+from ragward.model.errors import InvalidInputError
 from ragward.tools.base import ServiceProvider
 from ragward.tools.chat import (
     ChatClient,
@@ -45,6 +46,14 @@ class ToolLoop(ChatClient):
     detailed_errors: bool = False
 
     def __post_init__(self) -> None:
+        if not hasattr(self.client, "complete"):
+            raise InvalidInputError(
+                f"client must be a ChatClient such as OpenAIChat, not {type(self.client).__name__}"
+            )
+        if self.services is not None and not hasattr(self.services, "get"):
+            raise InvalidInputError(
+                f"services must have get(key), as a dict has, unlike a {type(self.services).__name__}"
+            )
         check_integer("max_rounds", self.max_rounds, 1, 2**31)
         check_integer("max_consecutive_errors", self.max_consecutive_errors, 0, 2**31)
         check_integer("max_concurrent_calls", self.max_concurrent_calls, 1, 2**31)

@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from copy import deepcopy
 from inspect import Parameter, Signature
 from numbers import Real
 from types import GenericAlias
@@ -10,14 +9,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import ConfigDict, Field, create_model
 
-from ragward.model.access import check_caller, check_where
+from ragward.model.access import alternatives, check_caller, check_where
 from ragward.model.checks import check_choice, check_integer, check_list, check_name, show
 from ragward.model.errors import InvalidInputError, MissingContextError
 from ragward.model.options import Options
 from ragward.model.packing import AnySpan, pack, passage_numbers
 from ragward.model.results import Hit
 from ragward.tools.base import Tool
-from ragward.tools.chat import Message
+from ragward.tools.chat import Message, check_messages
 from ragward.tools.errors import ToolError
 from ragward.tools.function import tool
 from ragward.tools.invocation import Invocation, current_invocation
@@ -43,9 +42,9 @@ class Retrieved(str):
     truncated: bool
 
 
-def passages(messages: Iterable[Message]) -> dict[int, Hit]:
+def passages(messages: Iterable[Message | Mapping[str, Any]]) -> dict[int, Hit]:
     """What the searches among these messages showed the model, by passage number."""
-    results = [each.result for each in messages if isinstance(each.result, Retrieved)]
+    results = [each.result for each in check_messages(list(messages)) if isinstance(each.result, Retrieved)]
     return {number: hit for result in results for number, hit in result.passages.items()}
 
 
@@ -86,7 +85,9 @@ def search_tool(
             collection,
             query,
             principals=grant.principals(),
-            where=grant.narrowed(where.model_dump(by_alias=True, exclude_none=True) if where else {}),
+            where=grant.narrowed(
+                where.model_dump(mode="json", by_alias=True, exclude_none=True) if where else {}
+            ),
             top_k=top_k or min(options.default_top_k, most),
             mode=mode,
             min_similarity=min_similarity,
@@ -137,7 +138,7 @@ class Grant:
             principals if callable(principals) else check_caller(principals, options.max_principals)
         )
         self.conditions = check_where(where, self._limit)
-        self._where = deepcopy(dict(where or {}))
+        self._where = {key: list(alternatives(value)) for key, value in (where or {}).items()}
 
     def principals(self) -> Collection[str]:
         if not callable(self._principals):
@@ -157,7 +158,7 @@ class Grant:
         where = wanted | self._where
         for key, allowed in zip(self._where, self.conditions, strict=True):
             if key in wanted:
-                values = wanted[key] if isinstance(wanted[key], list) else [wanted[key]]
+                values = alternatives(wanted[key])
                 where[key] = [
                     v for v in values if check_where({key: v}, self._limit)[0].terms <= allowed.terms
                 ]
