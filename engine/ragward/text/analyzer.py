@@ -145,6 +145,7 @@ class Analyzer:
         keys = np.empty(len(ends), np.int64)
         hash_lines(spellings, _SEED, keys)
         slots = keys & (len(self._stems) - 1)
+        terms: Int64s
         checks, terms = self._stems.take(slots, axis=0).T.copy()
         unknown = np.flatnonzero(checks != keys ^ terms)  # true also of a slot that another thread is writing
         starts = np.concatenate([[0], ends])

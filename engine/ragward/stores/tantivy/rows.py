@@ -3,7 +3,7 @@
 import struct
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -61,7 +61,7 @@ def stamp_of(half: Record | Access) -> int:
     return int.from_bytes(key_of(to_json(half))[:8], signed=True)
 
 
-def of_batch(batch: Batch, entries: list[Entry]) -> list[Indexed]:
+def of_batch(batch: Batch, entries: Sequence[Entry]) -> list[Indexed]:
     """The batch's documents, as these entries state them."""
     passages, bounds = list(batch.passages()), batch.first_rows().tolist()
     documents = []

@@ -1,7 +1,7 @@
 """Gives any store a lexical leg. The inner store stays the truth; the index can always be built again."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, lru_cache, partial
 from hashlib import sha256
@@ -86,8 +86,8 @@ class TantivyStore:
     def scan(self, request: protocol.ScanRequest) -> Iterator[Entry]:
         return self._inner.scan(request)
 
-    def replace(self, request: protocol.ReplaceRequest) -> list[Outcome]:
-        def change(part: Part) -> list[Outcome]:
+    def replace(self, request: protocol.ReplaceRequest) -> Sequence[Outcome]:
+        def change(part: Part) -> Sequence[Outcome]:
             outcomes = self._inner.replace(request)
             new = {at: each.entry for at, each in enumerate(outcomes) if each.new_content and each.entry}
             written = rows.of_batch(request.batch.select(list(new)), list(new.values()))
@@ -186,5 +186,5 @@ def _absolute(folder: object) -> Path:
     return Path(os.path.expanduser(path)).absolute()  # noqa: PTH111 (no error without a home)
 
 
-def _restated(outcomes: list[Outcome]) -> list[Entry]:
+def _restated(outcomes: Sequence[Outcome]) -> list[Entry]:
     return [each.entry for each in outcomes if each.entry and each.new_access and not each.new_content]
