@@ -127,6 +127,16 @@ def test_rows_get_no_default_when_their_access_column_is_lost(ragward, first, na
     assert ragward.json("index rows --content-column body")["unchanged"] == 1
 
 
+def test_a_retry_of_a_folder_leaves_out_what_the_failed_run_did(ragward, monkeypatch):
+    write("docs/hr/pay.txt", "salaries")
+    write("docs/hr/tool.py", "pass")
+    with monkeypatch.context() as patch:
+        iterdir = Path.iterdir
+        patch.setattr(Path, "iterdir", lambda path: iterdir(path / "no" if path.name == "hr" else path))
+        assert ragward("index docs --include *.txt --exclude pay.* --failures failed").status == 1
+    assert (ragward("index --retry failed").status, list(ragward.stored("id"))) == (0, ["leave.txt"])
+
+
 def test_a_retry_reads_the_columns_of_the_failed_run(ragward):
     write("t.csv", "nr,content,acl\n1,x,\n2,y,\n")
     ragward("index t.csv --id-column nr --principals-column acl --principal staff --failures failed")

@@ -135,8 +135,10 @@ def test_a_bad_line_fails_alone_with_its_number(read, line, cause):
     assert cause in str(failure.error)
 
 
-def test_a_json_array_fails_once(read):
-    (failure,) = read("a.jsonl", json.dumps([{"id": "a", "content": "x"}], indent=1))
+@pytest.mark.parametrize(("wrap", "indent"), [(True, 1), (True, None), (False, 1)])
+def test_json_under_the_name_of_json_lines_fails_once(read, wrap, indent):
+    row = {"id": "a", "content": "x"}
+    (failure,) = read("a.jsonl", json.dumps([row] if wrap else row, indent=indent))
     assert "one whole object on each line" in str(failure.error)
 
 

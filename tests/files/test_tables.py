@@ -22,6 +22,7 @@ COMMAS = CSV.replace("¦", ",")
     ("name", "data"),
     [
         ("a.csv", COMMAS),
+        ("a.csv", COMMAS + "\x1a"),
         ("a.CSV", CSV.replace("¦", ";").replace("\n", "\r\n").encode("utf-8-sig")),
         ("a.tsv", CSV.replace("¦", "\t").encode("utf-16")),
         ("a.csv", "Export, May\n,,,\n\n" + COMMAS.replace("\n8", "\n,,,\n\n8") + ",,,\n"),

@@ -27,6 +27,8 @@ from ragward.model.errors import InvalidInputError
 from ragward.service.rag import destination
 from ragward.stores.records import Entry
 
+_RESUMED = ("principals", "metadata", "include", "exclude", "columns")  # of a line in the list of failures
+
 
 @dataclass(frozen=True, kw_only=True)
 class Run:
@@ -52,10 +54,12 @@ def index(session: Session, run: Run, as_json: bool) -> None:
     ours = [session.folder, settings.tantivy_folder, run.failures, run.retry]
     skipped = [resolve(path) for path in ours if path]
     if run.retry:
-        listing, retried, columns = _list_again(run, resolve(run.retry), skipped)
+        lines = failures.read_list(resolve(run.retry))
+        run, retried = _resume(run, lines)
         _check_access(retried, settings)
+        listing = _list_again(run, lines, skipped)
     else:
-        listing, retried, columns = _list(session, run, skipped), Given(), run.columns
+        listing, retried = _list(session, run, skipped), Given()
     if listing.files and not run.dry_run:
         session.rag.index(name, [], language=settings.language)  # creates it, or refuses the model
     exists = session.store.collection(name) is not None
@@ -74,7 +78,7 @@ def index(session: Session, run: Run, as_json: bool) -> None:
         files=files,
         given=run.given,
         encoding=encoding,
-        columns=columns,
+        columns=run.columns,
         tracks_rows=run.prune,
     )
     plan, result = planning.Plan(), sync.Result()
@@ -92,8 +96,12 @@ def index(session: Session, run: Run, as_json: bool) -> None:
 
     gone = _gone(session, listing, result) if run.prune and exists else []
     if run.failures:
-        stated = retried.stated | run.given.stated | {"columns": _stated(columns)}
-        failures.write_list(resolve(run.failures), result.failures, stated)
+        chosen = _filled(
+            {"include": run.include, "exclude": run.exclude, "columns": _filled(vars(run.columns))}
+        )
+        failures.write_list(
+            resolve(run.failures), result.failures, retried.stated | run.given.stated | chosen
+        )
     report = replace(result.report, failures=[each.public for each in result.failures])
     if run.dry_run:
         _show_plan(as_json, plan, gone, result.failures)
@@ -135,17 +143,23 @@ def _list(session: Session, run: Run, skipped: list[Path]) -> Listing:
     return listing
 
 
-def _list_again(run: Run, failed: Path, skipped: list[Path]) -> tuple[Listing, Given, Columns]:
-    """The files of a retry, the access that the failed run stated, and its columns under today's flags."""
-    lines = failures.read_list(failed)
-    stated = [
-        (Given(line.get("principals"), line.get("metadata")), line.get("columns", {})) for line in lines
-    ]
-    given, columns = stated[0] if stated else (Given(), {})
-    if stated.count((given, columns)) < len(stated):
+def _resume(run: Run, lines: list[dict[str, Any]]) -> tuple[Run, Given]:
+    """A retry's flags laid over those of the failed run, and the access which that run stated."""
+    stated = [{name: line.get(name) for name in _RESUMED} for line in lines or [{}]]
+    if stated.count(earlier := stated[0]) < len(stated):
         raise InvalidInputError(f"{run.retry} joins the failures of runs with different options; split it")
-    if given.principals and not run.given.principals:
+    if earlier["principals"] and not run.given.principals:
         tell("Stored documents keep their access; give --principal again to change it.")
+    resumed = replace(
+        run,
+        include=run.include or earlier["include"] or [],
+        exclude=sorted({*run.exclude, *(earlier["exclude"] or [])}),
+        columns=Columns(**(earlier["columns"] or {}) | _filled(vars(run.columns))),
+    )
+    return resumed, Given(earlier["principals"], earlier["metadata"])
+
+
+def _list_again(run: Run, lines: list[dict[str, Any]], skipped: list[Path]) -> Listing:
     wanted = {Path(line["path"]) for line in lines}
     roots = [root for root in dict.fromkeys(line["root"] for line in lines) if Path(root).exists()]
     listing = list_files(roots, run.include, run.exclude, skipped)
@@ -158,11 +172,11 @@ def _list_again(run: Run, failed: Path, skipped: list[Path]) -> tuple[Listing, G
     for path in sorted(wanted):
         if is_gone(path) and not path.is_dir():
             tell(f"{path} is gone, so it is not retried.")
-    return listing, given, Columns(**columns | _stated(run.columns))
+    return listing
 
 
-def _stated(columns: Columns) -> dict[str, Any]:
-    return {name: value for name, value in vars(columns).items() if value}
+def _filled(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value}
 
 
 def _remember_unstored(session: Session, roots: Roots, named: list[Path], given: Given) -> None:
@@ -183,7 +197,7 @@ def _on_ray(session: Session, job: sync.Job, advance: Callable[[sync.Progress], 
         settings = replace(settings, store=str(session.folder))
     results, done = [], sync.Progress(0, 0, 0)
     tell_once = cache(tell)  # every worker reads every table
-    with redirect_stdout(sys.stderr), ExitStack() as stack:  # Ray prints its notices among our results
+    with redirect_stdout(sys.stderr), ExitStack() as stack:  # Ray prints notices to stdout
         parts = sync.split(job, stack.enter_context(ray_tasks.cluster()))
         ended = ray_tasks.run_all(partial(open_session, settings), _run_part, parts)
         for position, (result, warnings) in stack.enter_context(closing(ended)):

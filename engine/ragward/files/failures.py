@@ -38,7 +38,7 @@ def located(place: str, cause: Exception) -> InvalidInputError:
 
 
 def write_list(path: Path, failures: Iterable[Failure], stated: dict[str, Any]) -> None:
-    """`stated` is the access and the columns that the run's flags named."""
+    """`stated` is what the run's flags said that a retry needs."""
     with path.open("w", encoding="ascii") as stream:
         for each in failures:
             line = {"path": str(each.path), "root": str(each.root), "id": each.id, "error": str(each.error)}

@@ -23,6 +23,8 @@ Rows = Generator[tuple[int, dict[str, Any] | InvalidInputError]]  # each with it
 _PIECE_CHARACTERS = 2**20
 _BATCH_ROWS, _BATCH_BYTES = 256, 2**22
 _DELIMITERS, _HEADER_WITHIN_LINES = ",;\t|", 50
+_END_OF_FILE = "\x1a"  # Windows' `copy` leaves it behind joined files
+_JSON_DOCUMENT = re.compile(r"\s*(?:\[\s*\{|[\[{]\s*$)")  # how an array or an indented object begins
 _BLANK = re.compile(r"[\s\ufeff]*")
 
 
@@ -39,9 +41,9 @@ def json_lines(table: Table) -> Rows:
         for number, line in enumerate(iter(lambda: text.readline(table.limit), ""), 1):
             if number == 1 and "\0" in line:
                 decoding.check_text(line, text.encoding)
-            if number == 1 and line.strip() == "[":
+            if number == 1 and _JSON_DOCUMENT.match(line):
                 raise InvalidInputError(
-                    "it is a JSON array; name it .json, or write one whole object on each line"
+                    "it is JSON, not JSON Lines; name it .json, or write one whole object on each line"
                 )
             try:
                 if len(line) == table.limit and not line.endswith("\n"):
@@ -93,7 +95,9 @@ def delimited(table: Table) -> Rows:
             needed = 1 + max(at for at, name in enumerate(header) if name in used)
             number = above + reader.line_num + 1
             for cells in reader:
-                if (joined := "".join(cells)).strip() and not _repeats(header, cells):
+                if (joined := "".join(cells)).strip() not in ("", _END_OF_FILE) and not _repeats(
+                    header, cells
+                ):
                     try:
                         decoding.check_text(joined, text.encoding)
                         if len(cells) < needed or "".join(cells[len(header) :]).strip():
