@@ -6,7 +6,7 @@ import secrets
 import site
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import Context, copy_context
 from pathlib import Path
@@ -62,7 +62,7 @@ def run_all(
     open: Callable[[], AbstractContextManager[Opened]],
     work: Callable[[Opened, Part], Result],
     parts: Sequence[Part],
-) -> Iterator[tuple[int, Result]]:
+) -> Generator[tuple[int, Result]]:
     """Each part's position and result, as it ends. Ray runs a part again if its worker dies."""
     import ray
 
