@@ -98,6 +98,17 @@ def test_everyday_commands_reach_a_remote_store(ragward, remote, monkeypatch, le
     assert (Path("terms").exists(), Path(".ragward").exists()) == (lexical, False)
 
 
+def test_a_hosted_model_searches_a_remote_store(ragward, remote, monkeypatch):
+    remote.grant(monkeypatch)
+    monkeypatch.setenv("RAGWARD__ACME__PRODUCTION__AI__OPENAI__DEFAULT__API_KEY", SECRET)
+    with EmbeddingServer() as server:
+        write(
+            "ragward.toml", f'embedder = "openai:m"\nembedder_url = "{server.url}"\nembedder_dimensions = 16'
+        )
+        assert ragward.json(f"index docs {remote.flags()}")["indexed"] == 2
+        assert len(ragward.json(f"search receipts --mode vector {remote.flags()}")["hits"]) == 2
+
+
 def test_an_export_gives_the_same_exact_hits_in_a_remote_store_and_back(ragward, remote, monkeypatch):
     remote.grant(monkeypatch)
     write_rows("docs/rows.jsonl", *({"id": str(n), "content": f"claim {n} of {n % 7}"} for n in range(20)))

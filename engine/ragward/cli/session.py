@@ -56,7 +56,7 @@ class Session:
 def open_session(settings: Settings) -> Iterator[Session]:
     """Creates nothing: only a write does."""
     store = store_of(settings)
-    with rag_over(store, settings) as rag, context(settings.tenant, settings.region, settings.environment):
+    with context(settings.tenant, settings.region, settings.environment), rag_over(store, settings) as rag:
         yield Session(settings, folder_of(settings.store), store, rag)
 
 
