@@ -44,7 +44,8 @@ def serve(
     workers: Annotated[int, _option("workers", "N", "Processes.", min=1, max=256)] = 1,
     dev: Annotated[bool, Option("--dev", help="Believe any token, or none. On loopback only.")] = False,
     public_key: Annotated[
-        list[Path] | None, _option("jwt-public-key", "FILE", "A PEM key that verifies tokens.")
+        list[Path] | None,
+        _option("jwt-public-key", "FILE", "A PEM key that verifies tokens.", exists=True, dir_okay=False),
     ] = None,
     jwks_url: Annotated[str | None, _option("jwks-url", "URL", "Where the keys are published.")] = None,
     audience: Audience = "ragward",
@@ -62,7 +63,7 @@ def serve(
     settings = load(store, None, tenant)
     keys = {
         "secret": [os.environ[name] for name in (SECRET, PREVIOUS_SECRET) if name in os.environ] or None,
-        "public_key": [path.read_text(errors="replace") for path in public_key or []] or None,
+        "public_key": [path.read_text("utf-8-sig", "replace") for path in public_key or []] or None,
         "jwks_url": jwks_url,
     }
     if dev == any(key is not None for key in keys.values()):
@@ -139,6 +140,8 @@ def _app(
 
     with context(settings.tenant, settings.region, settings.environment):
         rag = rag_over(store_of(settings), replace(settings, collection=names[0]))
+        for name in names if settings.language else []:
+            rag.index(name, [], language=settings.language)  # a request would create it for English
     device = settings.model.get("device", "cpu")
     atexit.register(rag.close)
     return create_app(

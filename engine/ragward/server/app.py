@@ -90,11 +90,11 @@ def _add_pages(app: FastAPI, service: Service, dev: bool) -> None:
         await service.gate.admit(dict(request.scope["headers"]).get(b"authorization"), None)
         return JSONResponse({"collections": service.collections})
 
-    @app.get("/healthz")
+    @app.api_route("/healthz", methods=["GET", "HEAD"])
     async def health() -> Response:
         return JSONResponse({"status": "alive"})
 
-    @app.get("/readyz")
+    @app.api_route("/readyz", methods=["GET", "HEAD"])
     async def readiness() -> Response:
         try:
             await service.check_ready()

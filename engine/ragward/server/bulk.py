@@ -6,10 +6,12 @@ from dataclasses import fields
 from io import BufferedReader
 from itertools import count
 
+import numpy as np
 import pyarrow as pa
 
 from ragward.model.checks import show
 from ragward.model.document import Document
+from ragward.model.errors import InvalidInputError
 from ragward.server.errors import invalid, too_large
 from ragward.server.schemas import DocumentBody, Parser
 
@@ -20,7 +22,8 @@ _COLUMNS = [field.name for field in fields(Document)]
 _parse_line = Parser(DocumentBody)
 
 
-def json_lines(file: BufferedReader, limit: int) -> Iterator[Document]:
+def json_lines(file: BufferedReader, limit: int) -> Iterator[Document | InvalidInputError]:
+    """A line that is no document is that document's own fault, which `on_error` decides about."""
     for number in count(1):
         line = file.readline(limit + 1)
         if not line:
@@ -28,7 +31,14 @@ def json_lines(file: BufferedReader, limit: int) -> Iterator[Document]:
         if len(line) > limit:
             raise too_large(f"line {number:,}", limit, "split the document")
         if not line.isspace():
-            yield Document(**_parse_line(line, f"line {number:,}"))
+            yield _document(line, number)
+
+
+def _document(line: bytes, number: int) -> Document | InvalidInputError:
+    try:
+        return Document(**_parse_line(line, f"line {number:,}"))
+    except InvalidInputError as error:
+        return InvalidInputError(*error.args)  # without the frames that hold the line
 
 
 def arrow_batches(file: BufferedReader, limit: int) -> pa.RecordBatchReader:
@@ -59,11 +69,27 @@ def _batch(message: pa.Message, schema: pa.Schema, limit: int) -> pa.RecordBatch
         raise invalid("send Arrow batches without compression or dictionary encoding")
     try:
         batch = pa.ipc.read_record_batch(message, schema)
+        batch.validate()
     except (pa.ArrowException, OSError) as error:
         raise invalid(f"an Arrow batch could not be read: {error}") from None
-    if batch.num_rows > limit:
+    if max(batch.num_rows, sum(map(_unpacked_size, batch.columns))) > limit:
         raise too_large("an Arrow batch", limit, "write smaller batches")
     return batch
+
+
+def _unpacked_size(column: pa.Array) -> int:
+    """One for each value, and the bytes of views: nulls take no room in a batch, and views may share it."""
+    kind, types = column.type, pa.types
+    if types.is_struct(kind):
+        return len(column) + sum(_unpacked_size(column.field(at)) for at in range(kind.num_fields))
+    if types.is_list(kind) or types.is_large_list(kind) or types.is_map(kind):
+        return len(column) + _unpacked_size(column.values)
+    if types.is_string_view(kind) and len(column):
+        lengths = np.frombuffer(column.buffers()[1], np.uint32, 4 * len(column))[::4]
+        return len(column) + int(lengths.sum(dtype=np.uint64))
+    if types.is_primitive(kind) or kind in (pa.null(), pa.string(), pa.large_string(), pa.string_view()):
+        return len(column)
+    raise invalid(f"no field of a document has the Arrow type {show(str(kind))}")
 
 
 def _is_compressed(metadata: bytes) -> bool:

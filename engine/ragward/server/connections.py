@@ -1,8 +1,9 @@
-"""What uvicorn leaves unbounded: the time and size of headers, and the rest of a refused body."""
+"""What uvicorn leaves open: the time and size of headers, the rest of a refused body, and upgrades."""
 
 import asyncio
 from typing import Any
 
+from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 from ragward.server.bodies import too_slow
@@ -20,6 +21,7 @@ class Connection(HttpToolsProtocol):
     def __init__(self, *args: Any, seconds: float, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._seconds = seconds
+        self._routes, self.app = self.app, self._answer
 
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
@@ -28,15 +30,19 @@ class Connection(HttpToolsProtocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self._stop_timer()
         super().connection_lost(exc)
+        self.app = self._routes  # frees the connection now, not at the next collection
 
     def data_received(self, data: bytes) -> None:
-        super().data_received(data)
-        if self.transport.is_closing() or not (self.cycle is None or self.cycle.response_complete):
+        self._unset_keepalive_if_required()
+        try:
+            self._parse(data)
+        except (HttpParserError, HttpParserUpgrade):
+            self._refuse(Refusal(400, "bad_request", "the request is not valid HTTP/1.1"))
             return
         self._header_bytes += len(data) * self._in_headers
         if self._header_bytes > _MAX_HEADER_BYTES:
             self._refuse(Refusal(431, "too_large", f"the headers are over {_MAX_HEADER_BYTES:,} bytes"))
-        elif self._timer is None:
+        elif self._timer is None and (self.cycle is None or self.cycle.response_complete):
             self._start_timer()
 
     def on_message_begin(self) -> None:
@@ -48,8 +54,25 @@ class Connection(HttpToolsProtocol):
         self._in_headers, self._header_bytes = False, 0
         super().on_headers_complete()
 
-    def send_400_response(self, msg: str) -> None:
-        self._refuse(Refusal(400, "bad_request", "the request is not valid HTTP/1.1"))
+    def _parse(self, data: bytes) -> None:
+        """Java's client offers HTTP/2 by default, and the parser would then drop the request's body."""
+        try:
+            self.parser.feed_data(data)
+        except HttpParserUpgrade as upgrade:
+            head = [b"%s %s HTTP/1.1" % (self.parser.get_method(), self.url)]
+            head += [b"%s: %s" % pair for pair in self.headers if pair[0] != b"upgrade"]
+            self.parser = HttpRequestParser(self)
+            self.parser.feed_data(b"\r\n".join([*head, b"", data[upgrade.args[0] :]]))
+
+    def _should_upgrade(self) -> bool:
+        return True  # so that uvicorn leaves a request that offers one to `_parse`
+
+    async def _answer(self, request: Any, receive: Any, send: Any) -> None:
+        try:
+            await self._routes(request, receive, send)
+        except asyncio.CancelledError:  # the time for draining is over
+            self._refuse(Refusal(503, "shutting_down", "the server stopped before the work was done"))
+            self.cycle.disconnected = True
 
     def _start_timer(self) -> None:
         self._timer = self.loop.call_later(self._seconds, self._expire)
@@ -60,11 +83,13 @@ class Connection(HttpToolsProtocol):
             self._timer = None
 
     def _expire(self) -> None:
-        if self._in_headers and self._header_bytes and not self.transport.is_closing():
+        if self._in_headers and self._header_bytes:
             self._refuse(too_slow(f"the headers must arrive in {self._seconds:g} seconds"))
         self.transport.close()
 
     def _refuse(self, refusal: Refusal) -> None:
+        if self.transport.is_closing():
+            return
         response = refusal.response()
         response.headers["connection"] = "close"
         headers = [b"%s: %s\r\n" % pair for pair in response.raw_headers]

@@ -91,7 +91,7 @@ class OperationEndpoint(Endpoint):
             file = self.body(headers, receive, limits.max_stream_bytes).as_file()
             reader = bulk.arrow_batches if kind == bulk.ARROW else bulk.json_lines
             run, read = index_stream, partial(reader, file, limits.max_index_bytes)
-        answer = await self.lane.run(partial(self._work, identity.tenant, run, call, read))
+        answer = await self.lane.run(partial(self._work, identity.tenant, run, call, read), identity.tenant)
 
         sent = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(answer))]
         await send({"type": "http.response.start", "status": 200, "headers": sent})

@@ -65,20 +65,29 @@ def too_large(what: str, limit: int, advice: str) -> Refusal:
 def refusal_of(error: Exception) -> Refusal:
     if isinstance(error, Refusal):
         return error
-    kind = next(kind for kind in type(error).__mro__ if kind in _CALLERS_FAULTS or kind in _OUR_FAULTS)
-    if kind in _CALLERS_FAULTS:
-        refusal = Refusal(*_CALLERS_FAULTS[kind], str(error))
-    else:
-        retryable = isinstance(error, errors.RagError) and error.retryable
-        refusal = Refusal(503 if retryable else 500, *_OUR_FAULTS[kind])
-        _log.error("%s: %s", refusal.code, _without_messages(error))
+    refusal = _translated(error)
     if isinstance(report := getattr(error, "report", None), IndexReport):
         refusal.report = report
     return refusal
 
 
+def _translated(error: Exception) -> Refusal:
+    """Without its report, which may list this very error."""
+    kind = next(kind for kind in type(error).__mro__ if kind in _CALLERS_FAULTS or kind in _OUR_FAULTS)
+    if kind in _CALLERS_FAULTS:
+        return Refusal(*_CALLERS_FAULTS[kind], str(error))
+    retryable = isinstance(error, errors.RagError) and error.retryable
+    refusal = Refusal(503 if retryable else 500, *_OUR_FAULTS[kind])
+    log_failure(refusal.code, error)
+    return refusal
+
+
+def log_failure(code: str, error: Exception) -> None:
+    _log.error("%s: %s", code, _without_messages(error))
+
+
 def plain_report(report: IndexReport) -> dict[str, Any]:
-    failures = [{"id": each.id, "error": refusal_of(each.error).described()} for each in report.failures]
+    failures = [{"id": each.id, "error": _translated(each.error).described()} for each in report.failures]
     return vars(report) | {"failures": failures}
 
 

@@ -7,6 +7,7 @@ from contextvars import copy_context
 from queue import SimpleQueue
 from threading import Thread
 from typing import Any, Generic, TypeVar
+from weakref import WeakValueDictionary
 
 from ragward.model.context import CancellationToken, ambient_cancellation
 from ragward.server.errors import Refusal
@@ -43,11 +44,11 @@ class _Job(CancellationToken, Generic[Result]):
 
 
 class Lane:
-    """Use it from the event loop only. `patient` work has to start within `seconds`, not to end."""
+    """Use it from the event loop only. Work has to end within `seconds`."""
 
-    def __init__(self, name: str, threads: int, capacity: int, seconds: float, patient: bool = False) -> None:
+    def __init__(self, name: str, threads: int, capacity: int, seconds: float) -> None:
         self.seconds = seconds
-        self._name, self._size, self._capacity, self._patient = name, threads, capacity, patient
+        self._name, self._size, self._capacity = name, threads, capacity
         self._queue = SimpleQueue[_Job[Any] | None]()
         self._threads: list[Thread] = []
         self._held: dict[str, int] = {}
@@ -68,7 +69,7 @@ class Lane:
         if (held := self._held.pop(tenant)) > 1:
             self._held[tenant] = held - 1
 
-    async def run(self, work: Callable[[], Result]) -> Result:
+    async def run(self, work: Callable[[], Result], tenant: str = "") -> Result:
         if self._queue.qsize() >= self._capacity:  # jobs that timed out stay there while the threads hang
             raise self._overloaded()
         while len(self._threads) < self._size:
@@ -86,18 +87,45 @@ class Lane:
     def timed_out(self) -> Refusal:
         return Refusal(503, "timeout", f"the work was not done in {self.seconds:g} seconds")
 
-    def close(self) -> None:
-        """Each thread ends after the work in hand."""
-        for _ in self._threads:
+    def close(self) -> list[Thread]:
+        """Returns the threads, each of which ends after the work in hand."""
+        for _ in (threads := self._threads):
             self._queue.put(None)
         self._queue, self._threads = SimpleQueue(), []
+        return threads
 
     def _expire(self, job: _Job[Any]) -> None:
-        if not (self._patient and job.started):
-            job.settle(job.future.set_exception, self.timed_out())
+        job.settle(job.future.set_exception, self.timed_out())
 
     def _overloaded(self) -> Refusal:
         return Refusal(503, "overloaded", f"the server has too many {self._name} in progress")
+
+
+class BulkLane(Lane):
+    """Its work may last hours. So it only has to start in time, and a tenant gets half of the threads."""
+
+    def __init__(self, name: str, threads: int, capacity: int, seconds: float) -> None:
+        super().__init__(name, threads, capacity, seconds)
+        self._shares = WeakValueDictionary[str, asyncio.Semaphore]()
+
+    async def run(self, work: Callable[[], Result], tenant: str = "") -> Result:
+        share = self._shares.setdefault(tenant, asyncio.Semaphore(max(self._size // 2, 1)))
+        try:
+            async with asyncio.timeout(self.seconds):
+                await share.acquire()
+        except TimeoutError:
+            raise self.timed_out() from None
+        try:
+            return await super().run(work)
+        finally:
+            share.release()
+
+    def timed_out(self) -> Refusal:
+        return Refusal(503, "timeout", f"no thread was free to start the work in {self.seconds:g} seconds")
+
+    def _expire(self, job: _Job[Any]) -> None:
+        if not job.started:
+            super()._expire(job)
 
 
 def _serve(queue: SimpleQueue[_Job[Any] | None]) -> None:

@@ -18,7 +18,7 @@ class Limits:
     max_reads: int = 512
     max_writes: int = 64  # of `index`, and as many of `update` and `delete`
     read_threads: int = 8
-    write_threads: int = 4
+    write_threads: int = 4  # likewise; one tenant indexes on half of them
     receive_seconds: float = 10  # for the headers, and for each 64 KiB of the body
     work_seconds: float = 30  # `index` must only start in this time
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from contextvars import ContextVar
 from typing import Any
 
 from mcp.server.context import ServerRequestContext
@@ -14,6 +15,7 @@ from ragward.server.service import Service
 from ragward.server.tokens import READ, Identity
 
 _CALLER = "ragward.caller"
+_answering = ContextVar("ragward.mcp", default=False)
 
 
 class McpEndpoint(Endpoint):
@@ -21,7 +23,9 @@ class McpEndpoint(Endpoint):
 
     def __init__(self, service: Service) -> None:
         super().__init__(service, "mcp", READ, "reads")
-        logging.getLogger(mcp_server.__module__).addFilter(_only_types)
+        for name in list(logging.root.manager.loggerDict):  # a logger does not inherit filters
+            if name.startswith(("mcp.server.", "mcp.shared.", mcp_server.__module__)):
+                logging.getLogger(name).addFilter(_only_types)
         self._servers = {name: mcp_server(service.rag, name, _caller) for name in service.collections}
 
     async def answer(
@@ -45,11 +49,14 @@ class McpEndpoint(Endpoint):
             stateless=True,
             max_request_body_size=limit,
         )
+        outside = _answering.set(True)
         try:
             async with asyncio.timeout(self.lane.seconds), manager.run():
                 await manager.handle_request({**request, _CALLER: caller}, replay, keep)
         except TimeoutError:
             raise self.lane.timed_out() from None
+        finally:
+            _answering.reset(outside)
         for message in answer:
             await send(message)
         return int(answer[0]["status"]) if answer else 400  # the client has left
@@ -57,9 +64,13 @@ class McpEndpoint(Endpoint):
 
 def _only_types(record: logging.LogRecord) -> bool:
     """A service's log is read by others than the caller, whose query an error's message may quote."""
-    record.args = tuple(
-        type(each).__name__ if isinstance(each, Exception) else each for each in record.args or ()
-    )
+    if _answering.get():
+        if isinstance(arguments := record.args, tuple):
+            record.args = tuple(
+                type(each).__name__ if isinstance(each, Exception) else each for each in arguments
+            )
+        if record.exc_info:
+            record.msg, record.exc_info = f"{record.msg}: {type(record.exc_info[1]).__name__}", None
     return True
 
 

@@ -1,7 +1,7 @@
 """What each route asks of the library. These run on a lane's thread, inside the caller's tenant."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, Literal, NamedTuple
 
 from ragward.embedders.protocol import Reranker
@@ -63,7 +63,7 @@ def index(call: Call, body: schemas.IndexBody) -> object:
     return index_stream(call, (Document(**fields) for fields in body["documents"]))
 
 
-def index_stream(call: Call, documents: Iterable[Document]) -> object:
+def index_stream(call: Call, documents: Iterable[Any]) -> object:
     report = call.rag.index(call.collection, documents, on_error=call.on_error, progress=_bound_failures)
     return plain_report(report)
 
@@ -90,8 +90,10 @@ def inspect(call: Call, body: dict[str, Any]) -> object:
 
 def _bound_failures(progress: IndexProgress) -> None:
     """Failures are kept for the report, so a long stream of them would fill the memory."""
-    if len(progress.report.failures) > MAX_FAILURES:
-        raise invalid(f"more than {MAX_FAILURES:,} documents failed, so the rest were not read")
+    if len(failures := progress.report.failures) > MAX_FAILURES:
+        refusal = invalid(f"more than {MAX_FAILURES:,} documents failed, so indexing stopped")
+        refusal.report = replace(progress.report, failures=failures[:MAX_FAILURES])
+        raise refusal
 
 
 INDEX = Operation(index, WRITE, "index calls", schemas.IndexBody, schemas.IndexReport)

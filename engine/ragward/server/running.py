@@ -66,10 +66,17 @@ def run(make_app: Callable[[], FastAPI], listener: socket.socket, workers: int, 
     with TemporaryDirectory(prefix="ragward-metrics-") as folder:
         os.environ[SHARED_FOLDER] = folder
         config = uvicorn.Config(partial(_in_worker, make_app), factory=True, **settings)
-        supervisor = Multiprocess(config, sockets=[listener])
+        supervisor = _Supervisor(config, sockets=[listener])
         supervisor.run()
     if any(worker.exitcode == STARTUP_FAILURE for worker in supervisor.processes):
         raise RagError("a worker failed to start")
+
+
+class _Supervisor(Multiprocess):
+    def terminate_all(self) -> None:
+        for listener in self.sockets:  # else it would queue connections that no worker will take
+            listener.close()
+        super().terminate_all()
 
 
 def _warm(make_app: Callable[[], FastAPI]) -> FastAPI:
@@ -80,6 +87,7 @@ def _warm(make_app: Callable[[], FastAPI]) -> FastAPI:
     sys.setswitchinterval(_SWITCH_SECONDS)
     gc.freeze()  # so that a full collection does not walk all that the imports made
     gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+    print(f"Process {os.getpid()} is ready.", file=sys.stderr, flush=True)
     return app
 
 

@@ -3,19 +3,29 @@
 Only their shape is checked here. The library checks the values, and owns the defaults.
 """
 
+from codecs import BOM_UTF8
 from typing import Annotated, Any, Generic, Literal, Required, TypeVar
 
 from pydantic import ConfigDict, Field, SkipValidation, TypeAdapter, ValidationError, with_config
 from typing_extensions import TypedDict
 
-from ragward.model.checks import show
-from ragward.server.errors import invalid
+from ragward.model.checks import MAX_NAME_CHARACTERS, show
+from ragward.model.errors import InvalidInputError
 
 Shape = TypeVar("Shape")
 
+
+def _described(description: str | None = None, **keywords: Any) -> Any:
+    """For the OpenAPI document only."""
+    return Field(description=description, json_schema_extra=keywords)
+
+
 Scalar = str | int | float | bool
-Ids = SkipValidation[list[str]]
-Principals = Annotated[list[str], Field(min_length=1, examples=[["ragward:tenant"]])]
+Name = Annotated[str, _described(minLength=1, maxLength=MAX_NAME_CHARACTERS)]
+Ids = SkipValidation[list[Name]]
+Principals = Annotated[list[Name], _described(minItems=1, examples=[["ragward:tenant"]])]
+Count = Annotated[int, _described(minimum=1)]
+Sequence = Annotated[int, _described("A write with a lower one is skipped.", format="int64")]
 Metadata = dict[str, Scalar | list[str]]
 
 _closed = with_config(ConfigDict(extra="forbid", strict=True))
@@ -23,29 +33,29 @@ _closed = with_config(ConfigDict(extra="forbid", strict=True))
 
 @_closed
 class SearchBody(TypedDict, total=False):
-    query: Required[Annotated[str, Field(examples=["What does a travel claim need?"])]]
+    query: Required[Annotated[str, _described(minLength=1, examples=["What does a travel claim need?"])]]
     where: SkipValidation[dict[str, Scalar | list[Scalar]] | None]
-    top_k: int | None
+    top_k: Annotated[Count | None, _described("By default 5, and at most 50; both are settings.")]
     mode: Literal["hybrid", "vector", "lexical"]
     fusion: Literal["auto", "rrf"]
-    min_similarity: float | None
+    min_similarity: Annotated[float, _described("Of each hit's cosine.", minimum=-1, maximum=1)] | None
     exact: bool
-    max_per_document: int | None
-    neighbours: int
-    rerank: Annotated[bool, Field(description="By default, whether the server has a reranker.")]
+    max_per_document: Count | None
+    neighbours: Annotated[int, _described("Chunks on either side of a hit.", minimum=0, maximum=100)]
+    rerank: Annotated[bool, _described("By default, whether the server has a reranker.")]
 
 
 @_closed
 class DocumentBody(TypedDict, total=False):
-    id: Required[SkipValidation[str]]
+    id: Required[SkipValidation[Name]]
     content: Required[SkipValidation[str]]
     principals: Required[SkipValidation[Principals]]
     title: SkipValidation[str]
     source: SkipValidation[str]
     metadata: SkipValidation[Metadata]
-    version: SkipValidation[str | None]
-    sequence: SkipValidation[int | None]
-    access_sequence: SkipValidation[int | None]
+    version: SkipValidation[Name | None]
+    sequence: SkipValidation[Sequence | None]
+    access_sequence: SkipValidation[Sequence | None]
     pages: SkipValidation[list[int] | None]
 
 
@@ -56,7 +66,7 @@ class IndexBody(TypedDict):
 
 @_closed
 class GetBody(TypedDict):
-    id: str
+    id: Name
 
 
 @_closed
@@ -64,13 +74,13 @@ class UpdateBody(TypedDict, total=False):
     ids: Required[Ids]
     principals: SkipValidation[Principals | None]
     metadata: SkipValidation[Metadata | None]
-    access_sequence: int | None
+    access_sequence: Sequence | None
 
 
 @_closed
 class DeleteBody(TypedDict, total=False):
     ids: Required[Ids]
-    sequence: int | None
+    sequence: Sequence | None
 
 
 class DeleteReport(TypedDict):
@@ -107,7 +117,7 @@ class IndexReport(TypedDict):
 
 
 class ErrorWithReport(Error, total=False):
-    report: Annotated[IndexReport, Field(description="From `index`: what was done before the error.")]
+    report: Annotated[IndexReport, _described("From `index`: what was done before the error.")]
 
 
 class Failure(TypedDict):
@@ -122,9 +132,9 @@ class Parser(Generic[Shape]):
 
     def __call__(self, text: bytes, what: str = "the body") -> Shape:
         try:
-            parsed: Shape = self._validate(text)
+            parsed: Shape = self._validate(text.removeprefix(BOM_UTF8))
         except ValidationError as error:
             first: Any = error.errors(include_url=False, include_context=False, include_input=False)[0]
             place = f", at {show('.'.join(map(str, first['loc'])))}" if first["loc"] else ""
-            raise invalid(f"{what}{place}: {first['msg']}") from None
+            raise InvalidInputError(f"{what}{place}: {first['msg']}") from None
         return parsed

@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import AbstractContextManager, asynccontextmanager, suppress
 from math import inf
+from threading import Thread
+from time import monotonic
 
 from ragward.embedders.protocol import Reranker
 from ragward.kernels.warming import prepare_all
@@ -11,12 +13,13 @@ from ragward.model.access import TENANT
 from ragward.model.context import Context, context
 from ragward.model.errors import CredentialError
 from ragward.server.gate import Gate
-from ragward.server.lanes import Lane
+from ragward.server.lanes import BulkLane, Lane
 from ragward.server.limits import Limits
 from ragward.server.tokens import READ, WRITE, Identity, Tokens, unverified
 from ragward.service.rag import Rag
 
 _PROBES, _PROBE_SECONDS = 16, 5
+_LAST_STEP_SECONDS = 5
 
 
 class Service:
@@ -37,7 +40,7 @@ class Service:
         self.lanes = {
             "reads": Lane("reads", limits.read_threads, limits.max_reads, seconds),
             "changes": Lane("changes", *writing, seconds),
-            "index calls": Lane("index calls", *writing, seconds, patient=True),
+            "index calls": BulkLane("index calls", *writing, seconds),
             "token checks": Lane("token checks", 2, max(limits.max_reads, 512), seconds),
             "probes": Lane("probes", 1, _PROBES, min(seconds, _PROBE_SECONDS)),
         }
@@ -74,10 +77,16 @@ class Service:
         try:
             yield
         finally:
-            for lane in self.lanes.values():
-                lane.close()
+            await asyncio.to_thread(_join, [each for lane in self.lanes.values() for each in lane.close()])
 
     def _probe(self) -> None:
         self.warm_up()
         with self.acting_for(self.home.tenant):
             self.rag.collections()
+
+
+def _join(threads: list[Thread]) -> None:
+    """Work that was cut off ends its step, before the store and the model are closed under it."""
+    deadline = monotonic() + _LAST_STEP_SECONDS
+    for thread in threads:
+        thread.join(max(deadline - monotonic(), 0))

@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives.serialization import load_pem_public_key
 from ragward.model.access import check_caller
 from ragward.model.checks import check_list, check_name
 from ragward.model.errors import InvalidInputError
-from ragward.server.errors import Refusal
+from ragward.server.errors import Refusal, log_failure
 
 READ, WRITE = "ragward:read", "ragward:write"
 
@@ -103,7 +103,8 @@ class Tokens:
                 raise
             except jwt.PyJWKClientError:
                 return []
-        except (jwt.PyJWTError, OSError, ValueError):
+        except (jwt.PyJWTError, OSError, ValueError) as error:
+            log_failure("keys_unavailable", error)
             raise Refusal(503, "keys_unavailable", "the signing keys could not be fetched") from None
         return [(found.key, found.algorithm_name)] if found.algorithm_name in _JWKS_ALGORITHMS else []
 

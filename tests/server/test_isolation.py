@@ -1,0 +1,132 @@
+"""No route lets a token see or change another tenant's data, or do what its scope does not allow."""
+
+import json
+import re
+
+import pyarrow as pa
+import pytest
+
+import ragward as rw
+from ragward.server import create_app
+from tests.server.support import ARROW, LINES, READ, WRITE, arrow, bearer, lines, refused, row, token
+
+EVERYONE = [rw.TENANT, rw.PUBLIC, "role:manager"]
+OTHERS = ["borealis", "Acme", "../acme", "acme "]
+JSON, PLANTED = "application/json", row("travel", "planted", EVERYONE)
+CALL = {"jsonrpc": "2.0", "id": 1, "method": "tools/call"}
+
+READS = [
+    ("search", JSON, json.dumps({"query": "travel claim"})),
+    ("get", JSON, json.dumps({"id": "travel"})),
+    ("mcp", JSON, json.dumps(CALL | {"params": {"name": "search", "arguments": {"query": "travel claim"}}})),
+    ("/inspector/kb", JSON, json.dumps({"query": "travel claim"})),
+]
+WRITES = [
+    ("index", JSON, json.dumps({"documents": [PLANTED]})),
+    ("index", LINES, lines(PLANTED)),
+    ("index", ARROW, arrow(pa.Table.from_pylist([PLANTED]))),
+    ("update", JSON, json.dumps({"ids": ["travel", "pay"], "principals": [rw.PUBLIC]})),
+    ("delete", JSON, json.dumps({"ids": ["travel", "pay"], "sequence": 99})),
+]
+WITHOUT_DATA = {"/", "/healthz", "/readyz", "/metrics", "/openapi.json", "/inspector", "/v1/collections"}
+
+
+def state(rag):
+    with rw.context("acme"):
+        return [rag.get("kb", each.id, principals=EVERYONE) for each in rag.documents("kb")]
+
+
+def test_these_tests_cover_every_route(rag):
+    covered = {route if "/" in route else f"/v1/collections/kb/{route}" for route, *_ in READS + WRITES}
+    paths = {route.path.format(collection="kb") for route in create_app(rag, ["kb"], dev=True).routes}
+    assert paths == covered | WITHOUT_DATA
+
+
+def test_no_route_shows_another_tenants_data(api):
+    for route, kind, body in READS:
+        assert "receipt" in api.send(route, body, kind).text
+        for other in OTHERS:
+            response = api.send(route, body, kind, token(other, EVERYONE), {"x-tenant": "acme"})
+            assert response.status_code == (404 if route == "get" else 200)
+            assert "receipt" not in response.text
+    for path in WITHOUT_DATA:
+        assert not re.search("acme|receipt", api.http.get(path, headers=bearer(token("borealis"))).text)
+
+
+def test_no_route_changes_another_tenants_data(api, rag):
+    before = state(rag)
+    for other in OTHERS:
+        for route, kind, body in WRITES:
+            assert api.send(route, body, kind, token(other, EVERYONE)).status_code == 200
+            assert state(rag) == before
+    for route, kind, body in WRITES:
+        api.call("index", documents=[row("travel", sequence=100)])
+        before = state(rag)
+        api.send(route, body, kind)
+        assert state(rag) != before
+
+
+def test_a_write_does_not_tell_what_another_tenant_holds(api):
+    held = token("borealis")
+    assert api.call("update", held, ids=["travel"], metadata={})["missing"] == 1
+    assert api.call("delete", held, ids=["travel"]) == {"deleted": 0}
+    report = api.call("index", held, documents=[row("travel", "A travel claim needs a receipt.")])
+    assert (report["indexed"], report["embedded"], report["reused"]) == (1, 1, 0)
+
+
+def test_a_read_token_cannot_write_and_a_write_token_cannot_read(api, rag):
+    before = state(rag)
+    for requests, scope in (WRITES, READ), (READS, WRITE), (READS + WRITES, "read write ragward:writer"):
+        for route, kind, body in requests:
+            refused(api.send(route, body, kind, token(scope=scope)), 403, "forbidden")
+    assert state(rag) == before
+
+
+def test_no_route_to_data_works_without_a_token(api):
+    for route, kind, body in READS + WRITES:
+        response = api.send(route, body, kind, None)
+        refused(response, 401, "missing_token")
+        assert response.headers["www-authenticate"] == "Bearer"
+    refused(api.http.get("/v1/collections"), 401, "missing_token")
+    refused(api.post("/v1/collections/unknown/search", None, query="x"), 401, "missing_token")
+
+
+@pytest.mark.parametrize("stated", [{"tenant": "acme"}, {"principals": EVERYONE}, {"collection": "kb"}])
+def test_a_body_cannot_state_an_identity(api, stated):
+    held = token("borealis")
+    for route, body in ("search", {"query": "pay"}), ("get", {"id": "pay"}), ("delete", {"ids": ["pay"]}):
+        refused(api.post(route, held, **body, **stated), 422, "invalid_input")
+    refused(api.post("index", held, documents=[row("a")], **stated), 422, "invalid_input")
+    for each in held, token():
+        assert api.tool("search", each, query="pay", **stated) == api.tool("search", each, query="pay")
+
+
+def test_a_document_cannot_state_a_tenant(api):
+    document = row("a", tenant="acme")
+    for kind, body in [
+        (JSON, json.dumps({"documents": [document]})),
+        (LINES, lines(document)),
+        (ARROW, arrow(pa.Table.from_pylist([document]))),
+    ]:
+        error = refused(api.send("index", body, kind, token("borealis")), 422, "invalid_input")
+        assert "tenant" in error["message"]
+
+
+def test_the_principals_are_the_tokens(api):
+    assert api.found("pay") == ["travel"]
+    assert api.found("pay", token(principals=["role:manager"])) == ["pay"]
+    unreadable = api.post("get", id="pay")
+    refused(unreadable, 404, "document_not_found")
+    api.call("delete", ids=["pay"])
+    assert api.post("get", id="pay").content == unreadable.content
+
+
+def test_tenants_that_share_threads_keep_their_own_data(serve, meanwhile):
+    api, tenants = serve(limits={"read_threads": 2}), [f"tenant{number}" for number in range(8)]
+
+    def converse(tenant):
+        held = token(tenant)
+        api.call("index", held, documents=[row("same", tenant)])
+        return {hit["text"] for _ in range(10) for hit in api.call("search", held, query="x")["hits"]}
+
+    assert [each.result() for each in [meanwhile(converse, t) for t in tenants]] == [{t} for t in tenants]
