@@ -1,6 +1,7 @@
 """`pytest benches` takes --passages, --small-passages and --text. `-k postgres` picks a store."""
 
 import itertools
+import os
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cache
@@ -66,7 +67,7 @@ def _reach(store, tmp_path_factory, servers):
         from tests.postgres.server import missing, postgres_server
 
         if reason := missing():
-            pytest.skip(reason)
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
         server = servers.enter_context(postgres_server(durable=True))
         credentials = Everyone({"user": server.user, "password": server.password})
         return lambda number: f"{server.url}?schema=s{number}", {"credentials": credentials}
