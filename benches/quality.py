@@ -4,12 +4,15 @@ import argparse
 import random
 import tempfile
 import time
+from functools import cache
 from pathlib import Path
 
 import ragward as rw
 from ragward.embedders.choosing import local_embedder
+from ragward.embedders.protocol import Purpose
 from ragward.evaluation import evaluate
 from ragward.evaluation.beir import read_set
+from ragward.kernels.arrays import Matrix
 
 COLLECTION = TENANT = "default"  # as `ragward eval` has them, so that it can share the stores
 COLUMNS = {
@@ -18,6 +21,19 @@ COLUMNS = {
     "hybrid": ("hybrid", {}),
     "RRF": ("hybrid", {"fusion": "rrf"}),
 }
+
+
+class RemembersQueries:
+    """Lets the columns share each query's vector."""
+
+    def __init__(self, model: rw.Embedder) -> None:
+        self._model, self._embed_query = model, cache(lambda text: model.embed([text], "query"))
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self._model, name)
+
+    def embed(self, texts: list[str], purpose: Purpose) -> Matrix:
+        return self._embed_query(*texts) if purpose == "query" else self._model.embed(texts, purpose)
 
 
 def sampled(folder: Path, count: int, scratch: Path) -> Path:
@@ -56,7 +72,9 @@ def main() -> None:
     parser.add_argument("--reranker", help="a cross-encoder")
     parser.add_argument("--sample", type=int, metavar="N", help="use N queries of each set")
     arguments = parser.parse_args()
-    embedder = local_embedder({"model": arguments.embedder} if arguments.embedder else {}, None)
+    embedder = RemembersQueries(
+        local_embedder({"model": arguments.embedder} if arguments.embedder else {}, None)
+    )
     embedder.embed(["Loading is no part of indexing."], "document")
     model, columns = Path(arguments.embedder or "default").name, dict(COLUMNS)
     if arguments.reranker:

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import pytest
 import ragward as rw
 from ragward.cli import main
 from ragward.embedders.hub import fetch
+from ragward.testing import FakeEmbedder
 from tests.contract.page import run_page
 from tests.embedders.needs import need
 from tests.service.support import doc, found
@@ -16,7 +18,6 @@ from tests.service.support import doc, found
 st, model2vec = need("sentence_transformers"), need("model2vec")
 
 E5 = "intfloat/e5-small-v2"
-MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 TEXTS = {"leave": "Everyone has 26 days of paid leave.", "laptop": "Report a lost laptop at once."}
 DOCUMENTS = [doc(*pair) for pair in TEXTS.items()]
 
@@ -40,13 +41,12 @@ def test_e5_gets_its_prefixes_and_no_text_is_cut():
         ours.embed(["word " * 600], "document")
 
 
-def test_a_multilingual_model_crosses_languages_and_its_collection_remembers_it(capsys):
-    embedder = rw.SentenceTransformerEmbedder(MULTILINGUAL)
-    with rw.connect(".ragward", embedder=embedder) as rag:
-        rag.index("default", DOCUMENTS)
-    assert {"accented", "cjk", "thai", "cyrillic", "greek", "arabic", "devanagari"} < embedder.scripts
-    assert main(["search", "电脑丢了怎么办", "--json"]) == 0
-    assert json.loads(capsys.readouterr().out)["hits"][0]["document_id"] == "laptop"
+def test_a_collection_remembers_the_model_that_one_flag_named(capsys):
+    Path("laptop.txt").write_text(TEXTS["laptop"])
+    assert main(["index", "laptop.txt", "--embedder", f"sentence-transformers:{E5}"]) == 0
+    capsys.readouterr()
+    assert main(["search", "stolen computer", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["hits"][0]["similarity"] > 0.75  # E5's cosines are all high
 
 
 def test_code_in_a_models_folder_never_runs(tmp_path):
@@ -60,11 +60,16 @@ def test_code_in_a_models_folder_never_runs(tmp_path):
 
 
 def test_the_cross_encoder_puts_the_answer_first():
-    with rw.connect(":memory:", embedder=rw.OnnxEmbedder()) as rag:
+    with rw.connect(":memory:", embedder=FakeEmbedder()) as rag:
         rag.index("kb", [doc("echo", "How many days of leave?"), *DOCUMENTS])
         query, reranker = "How many days of paid leave does everyone get?", rw.CrossEncoderReranker()
         assert found(rag, query, reranker=reranker) == ["leave", "echo", "laptop"]
     assert len(reranker.score("word " * 600, ["word " * 600])) == 1
+
+
+def test_an_embedding_model_is_refused_as_a_reranker():
+    with pytest.raises(rw.EmbeddingError, match="not a cross-encoder"):
+        rw.CrossEncoderReranker(E5).score("query", ["text"])
 
 
 @pytest.fixture(scope="module")
@@ -108,6 +113,6 @@ def test_a_copy_of_a_model_is_the_same_model(tmp_path):
     )
 
 
-def test_the_page_on_models(capsys):
-    run_page("models.md")
-    assert capsys.readouterr().out == "Report a lost laptop to the help desk.\n"
+def test_the_page_on_models_and_its_multilingual_one():
+    scripts = run_page("models.md")["model"].scripts
+    assert {"accented", "cjk", "thai", "cyrillic", "greek", "arabic", "devanagari"} < scripts

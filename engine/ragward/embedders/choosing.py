@@ -59,9 +59,8 @@ def _split(name: str) -> tuple[str, str]:
     if prefix in _LOCAL and colon:
         return prefix, locate(model)
     if ":" in (model := locate(name)) and not model.startswith("/"):
-        raise InvalidInputError(
-            f"{show(name)} is no local model; an embedder's prefix is one of {', '.join([*_LOCAL, *PROFILES])}"
-        )
+        prefixes = ", ".join([*_LOCAL, *PROFILES])
+        raise InvalidInputError(f"{show(name)} is no local model; an embedder's prefix is one of {prefixes}")
     return "", model
 
 

@@ -1,5 +1,6 @@
 """An embedder and a reranker that sentence-transformers runs. Neither runs code that comes with a model."""
 
+import json
 import os
 import re
 import threading
@@ -19,6 +20,7 @@ from ragward.model.extras import needs_extra
 from ragward.text.scripts import scripts_of_vocabulary
 
 _KIND = "a sentence-transformers model"
+_DEFAULT_RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 _WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin")
 _E5 = re.compile(r"intfloat/(multilingual-)?e5-(small|base|large)(-v2)?")  # their files omit their prefixes
 _PROMPT_NAMES = {"query": ("query",), "document": ("document", "passage", "corpus")}
@@ -163,12 +165,14 @@ class SentenceTransformerEmbedder(_Model):
 class CrossEncoderReranker(_Model):
     """A cross-encoder, from the Hugging Face hub or from a folder. It cuts a pair that is over its limit."""
 
-    def __init__(
-        self, model: str | os.PathLike[str] = "cross-encoder/ms-marco-MiniLM-L6-v2", *, device: str = "cpu"
-    ) -> None:
+    def __init__(self, model: str | os.PathLike[str] = _DEFAULT_RERANKER, *, device: str = "cpu") -> None:
         super().__init__(model, device, "CrossEncoder")
 
     def score(self, query: str, texts: list[str]) -> list[float]:
+        if not self._has_scoring_layer:
+            raise EmbeddingError(
+                f"{show(self._name)} is not a cross-encoder; choose a reranker, such as {_DEFAULT_RERANKER}"
+            )
         with self._lock, self._failing_to("run"):
             # Pairs are sorted by length, so small batches waste little on padding.
             scores = self._load().predict(
@@ -177,3 +181,12 @@ class CrossEncoderReranker(_Model):
         if np.ndim(scores) != 1:
             raise EmbeddingError(f"{show(self._name)} gives several scores for a pair; choose a reranker")
         return list(map(float, scores))
+
+    @cached_property
+    def _has_scoring_layer(self) -> bool:
+        """The library gives any other model a layer of random weights, and with it a random order."""
+        with self._failing_to("find"):
+            config = json.loads(hub.first(self._name, ("config.json",), "a cross-encoder")[1].read_bytes())
+            kind = hub.read_json(self._name, "config_sentence_transformers.json").get("model_type")
+            heads = ("ForSequenceClassification", "ForCausalLM")
+            return kind == "CrossEncoder" or any(each.endswith(heads) for each in config["architectures"])
