@@ -11,7 +11,7 @@ from ragward.kernels.intrinsics import LANES
 from ragward.kernels.tokens import FREQUENCY_BITS, MAX_FREQUENCY
 from ragward.kernels.vectors import encode, rotation_for
 from ragward.stores.records import Batch, Entries, Record
-from ragward.text.analyzer import Analyzer, Postings
+from ragward.text.analyzer import Analyzer
 from ragward.text.column import buffers, offsets_of
 
 Sections = dict[str, NDArray[Any]]
@@ -22,30 +22,30 @@ _DENSE_SHARE, _MIN_DENSE_ROWS = 32, 64  # a term is dense if one row in 32 holds
 
 
 def build_sections(batch: Batch, analyzer: Analyzer) -> Sections:
+    def all_but_words() -> Sections:
+        return _document_sections(batch) | _vector_sections(batch.vectors)
+
     if len(batch.chunks) < _MIN_ROWS_FOR_TWO_THREADS:
-        return _text_sections(batch, analyzer) | _vector_sections(batch.vectors)
+        return _lexical_sections(batch, analyzer) | all_but_words()
     with ThreadPoolExecutor(1, "ragward-encode") as pool:
-        encoded = pool.submit(_vector_sections, batch.vectors)
-        return _text_sections(batch, analyzer) | encoded.result()
+        others = pool.submit(all_but_words)
+        return _lexical_sections(batch, analyzer) | others.result()
 
 
-def _text_sections(batch: Batch, analyzer: Analyzer) -> Sections:
+def _document_sections(batch: Batch) -> Sections:
     data, offsets = buffers(batch.content)
-    first_rows, postings = batch.first_rows(), batch.postings(analyzer)
     entries = Entries.of(batch.entries)
     records = [encode_record(record).encode() for record in entries.records]
     return {
         "shape": np.array([len(records), *batch.vectors.shape]),
-        "first_rows": first_rows,
+        "first_rows": batch.first_rows(),
         "record_offsets": offsets_of(np.fromiter(map(len, records), np.int64, len(records))),
         "content_offsets": offsets - offsets[0],
-        "token_offsets": offsets_of(postings.lengths.astype(np.int64))[first_rows],
         "document_keys": key_directory(key_table(entries.keys)),
         "text_keys": key_directory(batch.text_keys),
         "chunks": batch.chunks,
         "records": np.frombuffer(b"".join(records), np.uint8),
         "content": data[offsets[0] : offsets[-1]],
-        **_lexical_sections(postings),
     }
 
 
@@ -72,7 +72,8 @@ def parse_record(fields: list[Any]) -> Record:
     return tuple.__new__(Record, fields)
 
 
-def _lexical_sections(index: Postings) -> Sections:
+def _lexical_sections(batch: Batch, analyzer: Analyzer) -> Sections:
+    index = batch.postings(analyzer)
     rows, holders = len(index.lengths), np.diff(index.offsets)
     dense = holders >= max(rows // _DENSE_SHARE, _MIN_DENSE_ROWS)
     frequencies = np.zeros((np.count_nonzero(dense), -(-rows // LANES) * LANES), np.uint8)
@@ -80,6 +81,7 @@ def _lexical_sections(index: Postings) -> Sections:
         postings = index.postings[index.offsets[term] : index.offsets[term + 1]]
         by_row[postings >> FREQUENCY_BITS] = postings & MAX_FREQUENCY
     return {
+        "token_offsets": offsets_of(index.lengths.astype(np.int64))[batch.first_rows()],
         "lengths": index.lengths,
         "terms": index.terms[~dense],
         "posting_offsets": offsets_of(holders[~dense]),
