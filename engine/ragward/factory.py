@@ -19,6 +19,7 @@ from ragward.stores.protocol import KnowledgeStore
 from ragward.stores.tantivy import Tantivy
 
 _URL = re.compile(r"\s*([a-zA-Z][\w+.:-]+)://")
+_TANTIVY_FOLDER = "tantivy"
 _LIBPQ_KEYWORDS = re.compile(r"\s*(host|hostaddr|port|dbname|user|password)=\S*\s+\w+=")
 
 
@@ -51,7 +52,7 @@ def open_store(target: object, credentials: CredentialResolver | None, lexical: 
     folder = folder_of(target)
     store: KnowledgeStore
     if folder:
-        store = EmbeddedStore(folder)
+        store = EmbeddedStore(folder, copies=folder / _TANTIVY_FOLDER if lexical is None else None)
     else:
         store = MemoryStore() if target == ":memory:" else _remote_store(str(target), credentials)
     if lexical is None:
@@ -60,7 +61,7 @@ def open_store(target: object, credentials: CredentialResolver | None, lexical: 
     from ragward.stores.tantivy import TantivyStore
 
     settings = lexical if isinstance(lexical, Tantivy) else Tantivy()
-    index = settings.folder or (folder and folder / "tantivy")
+    index = settings.folder or (folder and folder / _TANTIVY_FOLDER)
     if not index and target != ":memory:":
         raise InvalidInputError(
             "in front of a remote store, tantivy needs a place for its copy of the terms; "

@@ -243,3 +243,15 @@ def test_compacting_wipes_what_was_deleted_and_erasing_wipes_all(tmp_path):
     rag.erase("kb")
     assert list((tmp_path / "tantivy").iterdir()) == []
     assert found(rag, "budget") == []
+
+
+@pytest.mark.parametrize(("wipe", "left"), [("compact", ["kept"]), ("erase", [])])
+def test_wiping_a_folder_without_tantivy_leaves_no_text_in_its_index(tmp_path, wipe, left):
+    wrapped = embedded(tmp_path)
+    wrapped.index("kb", [plain("a", "Quixotic budget"), plain("kept", "budget")])
+    assert any(b"uixotic" in path.read_bytes() for path in files(tmp_path / "tantivy"))
+    with rw.connect(tmp_path) as bare:
+        bare.delete("kb", ["a"])
+        getattr(bare, wipe)("kb")
+    assert not any(b"uixotic" in path.read_bytes() for path in files(tmp_path))
+    assert found(wrapped, "budget") == left

@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import shutil
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, lru_cache, partial, wraps
 from itertools import chain
@@ -52,16 +53,20 @@ def _typed_errors(method: Callable[Arguments, Result]) -> Callable[Arguments, Re
 
 
 class EmbeddedStore:
-    """Any number of threads and processes may share a folder on a local POSIX file system."""
+    """Any number of threads and processes may share a folder on a local POSIX file system.
+
+    `copies` is where an index that is not in use may have left a copy of each part, under the part's name.
+    Wiping a part removes its copy, which the index builds again when it is next used.
+    """
 
     lexical = True
 
     @_typed_errors
-    def __init__(self, folder: Path, disk: Disk | None = None) -> None:
+    def __init__(self, folder: Path, disk: Disk | None = None, *, copies: Path | None = None) -> None:
         if folder.exists() and not folder.is_dir():
             raise StoreError(f"{folder} is a file; a store is a folder")
         folder = folder.absolute()
-        self._folder, self._disk = folder, disk or Disk()
+        self._folder, self._disk, self._copies = folder, disk or Disk(), copies
         self._catalog = Catalog(folder / CATALOG_FILE, self._disk)
         self._open_part = lru_cache(OPEN_PARTS)(partial(_open_part, self._catalog, folder / PARTS_FOLDER))
         self._analyzer = cache(Analyzer)
@@ -129,6 +134,7 @@ class EmbeddedStore:
     @_typed_errors
     def erase(self, request: protocol.Request) -> None:
         self._writer(request.scope).erase()
+        self._remove_copy(request.scope)
 
     def close(self) -> None:
         self._open_part.cache_clear()
@@ -147,6 +153,7 @@ class EmbeddedStore:
     @_typed_errors
     def compact(self, request: protocol.Request) -> None:
         self._writer(request.scope).compact()
+        self._remove_copy(request.scope)
 
     @_typed_errors
     def dump(self, request: protocol.Request) -> Iterator[Batch | list[Tombstone]]:
@@ -181,6 +188,11 @@ class EmbeddedStore:
             if os.access(folder, os.R_OK | os.W_OK, effective_ids=True):
                 self._disk.sync(folder)
         self._catalog.commit({_COLLECTIONS: json.dumps([*known.values(), collection]).encode()}, [])
+
+    def _remove_copy(self, scope: protocol.Scope) -> None:
+        if self._copies and (copy := self._copies / self._part(scope).name).is_dir():
+            while_locked(self._disk, copy, partial(shutil.rmtree, copy))
+            self._disk.sync(self._copies)
 
     def _part(self, scope: protocol.Scope) -> Part:
         return self._open_part(scope.context.tenant, scope.collection.name, scope.collection.dimensions)

@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, lru_cache, partial
-from hashlib import sha256
 from pathlib import Path
 from typing import TypeVar
 
@@ -13,8 +12,8 @@ import tantivy
 from ragward.model.checks import check_name, show
 from ragward.model.context import Context
 from ragward.model.errors import InvalidInputError
-from ragward.model.identity import framed
 from ragward.stores import protocol
+from ragward.stores.embedded.manifest import part_name
 from ragward.stores.ordering import Outcome, Stored
 from ragward.stores.records import Candidates, Collection, Entry
 from ragward.stores.tantivy import fields, rows
@@ -174,7 +173,7 @@ class TantivyStore:
         return self._open_part(scope.context.tenant, collection.name, self._language or collection.language)
 
     def _new_part(self, tenant: str, collection: str, language: str) -> Part:
-        name = sha256(framed(tenant, collection)).hexdigest()[:32]
+        name = part_name(tenant, collection)
         home = (
             FolderHome(self._folder / name) if self._folder else self._memory.setdefault(name, MemoryHome())
         )
