@@ -24,6 +24,7 @@ def test_a_failed_file_is_named_keeps_its_old_version_and_stops_nothing(ragward,
     write(os.fsdecode(b"docs/\xff.md"), "unnamed")
     status, out, err = ragward("index docs")
     assert (status, "2 failed" in out, "travel.md" in err, "--encoding" in err) == (1, True, True, True)
+    assert "rename it in UTF-8" in err
     assert ragward.found("receipt zebra") == ["travel.md", "z.md"]
     assert ragward.json("index docs", status=1)["failures"][0]["id"] == f"{folder}/docs/travel.md"
     assert ragward("index docs/travel.md --encoding cp1252").status == 0

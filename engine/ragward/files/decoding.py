@@ -6,9 +6,10 @@ import logging
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import BinaryIO, TextIO
 
-from ragward.model.checks import show
+from ragward.model.checks import check_name, show
 from ragward.model.errors import InvalidInputError
 
 logger = logging.getLogger("ragward")
@@ -40,6 +41,13 @@ def check_encoding(name: str) -> str:
     except (LookupError, ValueError) as error:
         raise InvalidInputError(f"{show(name)} is not a text encoding; try cp1252 or gb18030") from error
     return codecs.lookup(name).name
+
+
+def check_path(path: Path) -> None:
+    """It becomes an id."""
+    if _UNDECODED.search(str(path)):
+        raise InvalidInputError("its path does not decode; rename it in UTF-8, and run under a UTF-8 locale")
+    check_name("its path", str(path))
 
 
 @contextmanager

@@ -8,7 +8,6 @@ from ragward.files.extracted import MAX_TITLE_CHARACTERS, Extracted, too_large
 from ragward.files.kinds import File, kind_of, suffix_of
 from ragward.files.titles import markdown_title, rest_title
 from ragward.model.access import NOBODY
-from ragward.model.checks import check_name
 from ragward.model.context import CancellationToken
 from ragward.model.document import Document
 
@@ -16,7 +15,7 @@ logger = logging.getLogger("ragward")
 
 
 def load(file: File, limit: int) -> bytes:
-    check_name("its path", str(file.path))
+    decoding.check_path(file.path)
     if (size := file.path.stat().st_size) > limit:
         raise too_large("it has", size, limit)
     return file.path.read_bytes()

@@ -10,7 +10,7 @@ from ragward.files import decoding, rows
 from ragward.files.columns import Columns, Item, Layout, MissingColumnError, fold, required
 from ragward.files.failures import Failure, located
 from ragward.files.kinds import File
-from ragward.model.checks import check_name, show
+from ragward.model.checks import show
 from ragward.model.errors import InvalidInputError
 from ragward.model.options import Options
 from ragward.service.intake import checker
@@ -56,7 +56,7 @@ class TableReader:
 
     def read(self, stream: BinaryIO) -> Generator[Item | Failure]:
         """Raises for a fault of the whole file, also after some rows."""
-        check_name("its path", str(self._file.path))
+        decoding.check_path(self._file.path)
         count = misfits = 0
         with closing(self._rows(stream)) as source:
             for number, row in source:
