@@ -1,7 +1,8 @@
 """The HTTP service on loopback: what its layer adds to a search, and how it holds up under load.
 
-Run it as `python -m benches.service`. It exits with 1 if a request fails. The embedder is a hashed bag of
-words, so that no model hides the layer's time; `--model` uses the default model.
+Run it as `python -m benches.service`, or with `--small` to see only that it works. It exits with 1 if a
+request fails. The embedder is a hashed bag of words, so that no model hides the layer's time; `--model` uses
+the default model.
 """
 
 import argparse
@@ -242,6 +243,9 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=60, help="of load")
     parser.add_argument("--rounds", type=int, default=50, help=f"of {BLOCK} single requests")
     parser.add_argument("--model", action="store_true")
+    parser.add_argument("--small", action="store_true", help="200 documents, 3 seconds and 1 round")
+    if parser.parse_args().small:
+        parser.set_defaults(documents=200, seconds=3, rounds=1)
     given, secret = parser.parse_args(), secrets.token_hex(32)
 
     def token(scope: str, *principals: str) -> str:
@@ -255,6 +259,8 @@ def main() -> None:
             times = overhead(rag, port, token(READ, *ROLES[:2]), given.rounds)
             load = uvloop.run(under_load(port, server, token, given.clients, given.seconds, given.documents))
     print(table(times, load, given.seconds))
+    if not load.replaced:
+        load.failures["nothing was replaced"] += 1
     if load.failures:
         raise SystemExit(f"requests failed: {dict(load.failures)}")
 

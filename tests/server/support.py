@@ -21,6 +21,7 @@ from uvicorn.server import ServerState
 
 import ragward as rw
 from ragward.server.connections import Connection
+from ragward.server.running import with_shortcuts
 from ragward.testing import FakeEmbedder
 
 SECRET = "a secret that is long enough: 32+"
@@ -145,7 +146,9 @@ def answer(connection):
 def hosted(app, receive_seconds=PATIENCE):
     """Serves the app as `ragward serve` does, but on a thread, and without uvicorn's pauses."""
     loop, state = uvloop.new_event_loop(), ServerState()
-    config = uvicorn.Config(app, ws="none", log_config=None, access_log=False, proxy_headers=False)
+    config = uvicorn.Config(
+        with_shortcuts(app), ws="none", log_config=None, access_log=False, proxy_headers=False
+    )
     config.load()
     lifespan = app.router.lifespan_context(app)
 

@@ -4,39 +4,43 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import copy_context
-from queue import SimpleQueue
 from threading import Thread
 from typing import Any, Generic, TypeVar
 from weakref import WeakValueDictionary
 
 from ragward.model.context import CancellationToken, ambient_cancellation
 from ragward.server.errors import Refusal
+from ragward.server.threads import Threads
 
 Result = TypeVar("Result")
 
 
-class _Job(CancellationToken, Generic[Result]):
+class _Job(Generic[Result]):
     """It wakes the loop directly. An executor's pair of chained futures costs a quarter of a search."""
 
     started = False
+    _outcome: tuple[Callable[[Any], None], object] | None = None
 
     def __init__(self, work: Callable[[], Result]) -> None:
+        self.cancellation = CancellationToken()
         self._work, self._context = work, copy_context()
-        self._context.run(ambient_cancellation.set, self)
+        self._context.run(ambient_cancellation.set, self.cancellation)
         self.loop = asyncio.get_running_loop()
         self.future: asyncio.Future[Result] = self.loop.create_future()
 
     def run(self) -> None:
         self.started = True
-        if self.cancelled:
+        if self.cancellation.cancelled:
             return
-        with suppress(RuntimeError):  # the loop has closed
-            try:
-                result = self._context.run(self._work)
-            except Exception as error:
-                self.loop.call_soon_threadsafe(self.settle, self.future.set_exception, error)
-            else:
-                self.loop.call_soon_threadsafe(self.settle, self.future.set_result, result)
+        try:
+            self._outcome = self.future.set_result, self._context.run(self._work)
+        except Exception as error:
+            self._outcome = self.future.set_exception, error
+
+    def report(self) -> None:
+        if self._outcome:
+            with suppress(RuntimeError):  # the loop has closed
+                self.loop.call_soon_threadsafe(self.settle, *self._outcome)
 
     def settle(self, setter: Callable[[Any], None], outcome: object) -> None:
         if not self.future.done():
@@ -49,8 +53,7 @@ class Lane:
     def __init__(self, name: str, threads: int, capacity: int, seconds: float) -> None:
         self.seconds = seconds
         self._name, self._size, self._capacity = name, threads, capacity
-        self._queue = SimpleQueue[_Job[Any] | None]()
-        self._threads: list[Thread] = []
+        self._threads = Threads(name, threads)
         self._held: dict[str, int] = {}
         self._total = 0
 
@@ -70,29 +73,24 @@ class Lane:
             self._held[tenant] = held - 1
 
     async def run(self, work: Callable[[], Result], tenant: str = "") -> Result:
-        if self._queue.qsize() >= self._capacity:  # jobs that timed out stay there while the threads hang
+        if len(self._threads.waiting) >= self._capacity:  # jobs that timed out stay while the threads hang
             raise self._overloaded()
-        while len(self._threads) < self._size:
-            self._threads.append(Thread(target=_serve, args=[self._queue], name=self._name, daemon=True))
-            self._threads[-1].start()
         job = _Job(work)
-        self._queue.put(job)
         timer = job.loop.call_later(self.seconds, self._expire, job)
         try:
+            self._threads.submit(job)  # last, since the thread will want the GIL
             return await job.future
         finally:
             timer.cancel()
-            job.cancel()  # work that is still going stops at its next step
+            job.cancellation.cancel()  # work that is still going stops at its next step
 
     def timed_out(self) -> Refusal:
         return Refusal(503, "timeout", f"the work was not done in {self.seconds:g} seconds")
 
     def close(self) -> list[Thread]:
-        """Returns the threads, each of which ends after the work in hand."""
-        for _ in (threads := self._threads):
-            self._queue.put(None)
-        self._queue, self._threads = SimpleQueue(), []
-        return threads
+        """Returns the threads, which are ending. Later work gets new ones."""
+        closing, self._threads = self._threads, Threads(self._name, self._size)
+        return closing.close()
 
     def _expire(self, job: _Job[Any]) -> None:
         job.settle(job.future.set_exception, self.timed_out())
@@ -126,9 +124,3 @@ class BulkLane(Lane):
     def _expire(self, job: _Job[Any]) -> None:
         if not job.started:
             super()._expire(job)
-
-
-def _serve(queue: SimpleQueue[_Job[Any] | None]) -> None:
-    while job := queue.get():
-        job.run()
-        del job  # an idle thread must not keep a body alive

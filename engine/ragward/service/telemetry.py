@@ -51,13 +51,13 @@ def observed(method: Callable[Arguments, Result]) -> Callable[Arguments, Result]
 
     @wraps(method)
     def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        tracer, listeners = _tracer(), listening()
-        if tracer is None and not listeners:
+        tracing, listeners = tracer(), listening()
+        if tracing is None and not listeners:
             return method(*args, **kwargs)
         name = f"ragward.{operation}"
         with (
-            tracer.start_as_current_span(name, record_exception=False, set_status_on_exception=False)
-            if tracer
+            tracing.start_as_current_span(name, record_exception=False, set_status_on_exception=False)
+            if tracing
             else nullcontext()
         ) as span:
             started = perf_counter()
@@ -90,7 +90,7 @@ def listening() -> list[Recorder]:
     return [*recorders, recorder] if recorder else recorders
 
 
-def _tracer() -> "Tracer | None":
+def tracer() -> "Tracer | None":
     api: Any = sys.modules.get("opentelemetry.trace")
     get_provider = getattr(api, "get_tracer_provider", None)
     return _tracer_of(get_provider()) if get_provider else None
