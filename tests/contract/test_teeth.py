@@ -26,8 +26,8 @@ def with_fault(method, fault):
     return store
 
 
-def assert_caught(test, store, **fixtures):
-    with rw.context(contract.TENANTS[0]), pytest.raises(AssertionError):
+def assert_caught(test, store, by=AssertionError, **fixtures):
+    with rw.context(contract.TENANTS[0]), pytest.raises(by):
         test(Subject(store), **fixtures)
 
 
@@ -44,7 +44,8 @@ class WithoutAcl(Filter):
 @pytest.mark.parametrize("method", ["search", "get", "scan", "replace"])
 def test_a_store_that_drops_the_tenant_of_a_read_or_a_replace_fails(method):
     store = with_fault(method, as_first_tenant)
-    assert_caught(contract.test_tenants_with_the_same_ids_each_read_their_own, store)
+    by = rw.VersionConflictError if method == "replace" else AssertionError  # with the first tenant's version
+    assert_caught(contract.test_tenants_with_the_same_ids_each_read_their_own, store, by)
 
 
 @pytest.mark.parametrize("method", ["lookup", "stored_vectors", "update", "delete", "erase"])
