@@ -52,7 +52,7 @@ def rrf(*rankings):
 
 
 def auto(query, near, matches, ids):
-    mean, weight = fmean(near[id] for id in ids), 2.5 * math.sqrt(len(query)) * 1.02
+    mean, weight = fmean(near[id] for id in ids), 3.5 * math.sqrt(len(query)) * 1.02
     return {id: matches[id] + weight * (near[id] - mean) / (1 - mean) for id in ids}
 
 

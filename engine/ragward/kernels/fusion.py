@@ -8,7 +8,7 @@ from ragward.kernels.jit import brief_kernel
 VECTOR, LEXICAL = 0, 1
 RRF_K = 60
 
-_VECTOR_SCALE = 2.5  # results are level from 2 to 3: see docs/quality.md
+_VECTOR_SCALE = 3.5  # the middle of the range in which no set was hurt: see docs/quality.md
 _LEAST_TRUST = 0.02  # a model that reads nothing of the query still orders what the words leave level
 _LEAST_DISTANCE = 0.05  # or slight differences between near copies of the query would decide all
 
