@@ -74,6 +74,7 @@ def serve_empty(listener: socket.socket) -> None:
         pass
 
     settings = uvicorn.Config(app, loop="uvloop", http="httptools", log_level="warning", access_log=False)
+    settings.timeout_keep_alive = 3600  # it is idle during the others' turns
     uvicorn.Server(settings).run([listener])
 
 

@@ -41,7 +41,12 @@ class McpEndpoint(Endpoint):
         async def keep(message: Message) -> None:  # so that a timeout can still be answered
             answer.append(message)
 
-        caller = Caller(**vars(home) | {"tenant": identity.tenant, "principals": identity.principals})
+        caller = Caller(
+            tenant=identity.tenant,
+            principals=identity.principals,
+            region=home.region,
+            environment=home.environment,
+        )
         # A manager holds nothing but a task group. One for each request works without a lifespan.
         manager = StreamableHTTPSessionManager(
             self._servers[request["path_params"]["collection"]],
