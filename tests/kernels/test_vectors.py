@@ -114,3 +114,11 @@ def test_a_bound_rarely_falls_below_the_cosine_and_is_not_slack(dimensions, shap
     assert (fine < 0).mean() < 0.001
     assert coarse.mean() < 2.2 / np.sqrt(max(dimensions, 64))
     assert fine.mean() < coarse.mean() / 4
+
+
+@pytest.mark.parametrize("dimensions", [64, 384])
+def test_the_fine_bound_holds_for_a_query_that_equals_the_row(dimensions):
+    vectors = unit(np.random.default_rng(7).normal(size=(1280, dimensions)))
+    index = encoded(vectors)
+    fine = np.array([bounds_of(query, *index)[1][row] for row, query in enumerate(vectors)])
+    assert (fine < 1).mean() < 0.001

@@ -132,9 +132,16 @@ def bound_rows(
 
 @helper
 def fine_bound(code: Bytes, scale: float, offset: float, centred: Float32s) -> float:
-    """A bound on a row's cosine from its fine code, its factors, and its segment's centred query."""
+    """A bound on a row's cosine from its fine code, its factors, and its segment's centred query.
+
+    The levels clip a residual's largest values, which are those that count for a query along it. There the
+    error is larger and skewed, so the margin doubles.
+    """
     estimate = fine_dot(code, centred) * (FINE_STEP / (1 - _FINE_LOSS))
-    residual = scale * (estimate + _FINE_MARGIN * centred[_LENGTH]) / math.sqrt(2 * len(code))
+    length, root = centred[_LENGTH], math.sqrt(2 * len(code))
+    along = estimate / (length * root * math.sqrt(2 / math.pi)) if estimate > 0 and length > 0 else 0.0
+    square = along * along
+    residual = scale * (estimate + _FINE_MARGIN * length * math.sqrt(1 + 3 * square * square)) / root
     return float(residual + offset + centred[_SHIFT])
 
 

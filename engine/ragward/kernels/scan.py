@@ -15,9 +15,8 @@ from ragward.kernels.jit import helper
 from ragward.model.checks import check_choice
 
 # How many standard deviations of the estimator's error a bound lies above the estimate. A row that
-# just belongs in the result is missed with probability 0.3%, and a better one less often.
-# Near-duplicates are missed together, so this must stay well under the 1% that recall may lose.
-CONFIDENCE = 2.75
+# just belongs in the result is missed with probability 0.6%, and a better one less often.
+CONFIDENCE = 2.5
 
 _CODE_VARIANCE = 1 - 2 / math.pi  # what the signs of a randomly rotated unit vector leave unexplained
 _TABLE_BYTES = 16

@@ -145,8 +145,8 @@ class Analyzer:
         keys = np.empty(len(ends), np.int64)
         hash_lines(spellings, _SEED, keys)
         slots = keys & (len(self._stems) - 1)
-        terms: Int64s
-        checks, terms = self._stems.take(slots, axis=0).T.copy()
+        checks, remembered = self._stems.take(slots, axis=0).T
+        terms: Int64s = remembered.copy()
         unknown = np.flatnonzero(checks != keys ^ terms)  # true also of a slot that another thread is writing
         starts = np.concatenate([[0], ends])
         for first in range(0, len(unknown), _WORDS_AT_A_TIME):
