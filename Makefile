@@ -33,4 +33,4 @@ stress: .venv/has-dev
 
 .venv/has-%: pyproject.toml constraints.txt CMakeLists.txt $(wildcard engine/native/*) | .venv/bin/pip
 	.venv/bin/pip install --quiet --disable-pip-version-check --no-compile -c constraints.txt -e '.[dev,$*]'
-	@touch $@
+	@touch $@ .venv/has-dev
