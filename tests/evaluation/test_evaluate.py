@@ -8,13 +8,13 @@ import pytest
 import ragward as rw
 from ragward.testing import FakeEmbedder
 from tests.cli.conftest import folder, ragward, write  # noqa: F401 (fixtures)
+from tests.contract.page import run_page
 from tests.embedders.needs import need
 from tests.service.support import doc
 
 ir_measures = need("ir_measures")
 from ragward.evaluation import evaluate  # noqa: E402
 
-SAMPLE = Path(__file__).parents[2] / "datasets/sample/evaluation"
 CORPUS = {"long": "tax tax tax\n\n" * 500, "a": "tax law", "b": "tax law and more", "c": "dog"}
 QUERIES = {"first": "dog", "third": "tax", "none": "zebra", "unlabelled": "law"}
 LABELS = "query-id\tcorpus-id\tscore\nfirst\tc\t1\nthird\tb\t2\nthird\tlong\t0\nnone\ta\t1\n"
@@ -105,9 +105,10 @@ def test_the_command_refuses_bad_input_before_it_writes(ragward, flags):  # noqa
     assert (status, out, err.count("\n"), Path(".ragward").exists()) == (2, "", 1, False)
 
 
-def test_the_default_model_holds_its_scores_on_the_sample():
-    with rw.connect(":memory:") as rag, rw.context(tenant="acme"):
-        ndcg = {mode: result.metrics["ndcg@10"] for mode, result in evaluate(rag, "kb", SAMPLE).items()}
+def test_the_default_model_holds_its_scores_on_the_sample(monkeypatch):
+    monkeypatch.chdir(Path(__file__).parents[2])
+    results = run_page("quality.md")["results"]  # its example evaluates datasets/sample
+    ndcg = {mode: result.metrics["ndcg@10"] for mode, result in results.items()}
     assert ndcg["lexical"] > 0.68
     assert ndcg["vector"] > 0.92
     assert ndcg["hybrid"] > max(0.92, ndcg["vector"] - 0.015)
