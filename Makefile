@@ -1,6 +1,8 @@
 # Each target sets up what it needs in .venv. Only Python 3.11+ and make are required.
 PYTHON ?= python3
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
+# Packages are compiled as they are imported, and must be so only once.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint bench fuzz stress
 

@@ -1,4 +1,4 @@
-"""Makes retrieval sets in many languages from Debian's handbook and FAQ. Their own layout gives the labels."""
+"""Builds labelled sets in many languages from Debian's translated manuals, for `benches.quality`.
 
 import argparse
 import html

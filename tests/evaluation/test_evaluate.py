@@ -3,17 +3,15 @@ import json
 import math
 from pathlib import Path
 
+import ir_measures
 import pytest
 
 import ragward as rw
+from ragward.evaluation import evaluate
 from ragward.testing import FakeEmbedder
 from tests.cli.conftest import folder, ragward, write  # noqa: F401 (fixtures)
 from tests.contract.page import run_page
-from tests.embedders.needs import need
 from tests.service.support import doc
-
-ir_measures = need("ir_measures")
-from ragward.evaluation import evaluate  # noqa: E402
 
 CORPUS = {"long": "tax tax tax\n\n" * 500, "a": "tax law", "b": "tax law and more", "c": "dog"}
 QUERIES = {"first": "dog", "third": "tax", "none": "zebra", "unlabelled": "law"}

@@ -8,19 +8,16 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import ir_measures
 import numpy as np
 
 from ragward.evaluation.beir import LabelledSet, read_rows, read_set
 from ragward.model.checks import check_choice, check_integer, check_list, check_name, show
 from ragward.model.document import Document
 from ragward.model.errors import InvalidInputError
-from ragward.model.extras import needs_extra
 from ragward.model.results import IndexProgress
 from ragward.service.rag import Rag
 from ragward.service.searching import Mode
-
-with needs_extra("eval"):
-    import ir_measures
 
 logger = logging.getLogger("ragward")
 
