@@ -1,4 +1,4 @@
-"""Builds labelled sets in many languages from Debian's translated manuals, for `benches.quality`.
+"""Builds labelled sets in many languages from Debian's translated manuals, for `benches.quality`."""
 
 import argparse
 import html
