@@ -29,6 +29,17 @@ typedef void scan_function(
     float *peaks           /* out [blocks]: the highest bound, or -infinity if skipped */
 );
 
+/* The scans wait on memory, and the hardware's own prefetching stops at each page. So while a block is
+ * scored, the next is fetched if it is readable. This starts on its factors, and returns how far its
+ * codes lie ahead. */
+static inline int64_t look_ahead(const float *factors, const uint64_t *mask, int64_t block, int64_t blocks,
+                                 int64_t code_bytes) {
+    if (block + 1 == blocks || !mask[block + 1]) return 0;
+    for (int at = 0; at < 2 * BLOCK_ROWS; at += 16)
+        __builtin_prefetch(factors + (block + 1) * 2 * BLOCK_ROWS + at);
+    return code_bytes * BLOCK_ROWS;
+}
+
 scan_function scan_avx512, scan_avx2, scan_neon;
 
 /* The scan with this name, or NULL if this CPU and its operating system cannot run it. */

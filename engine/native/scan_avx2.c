@@ -23,10 +23,13 @@ AVX2 void scan_avx2(const uint8_t *codes, const float *factors, const uint64_t *
         peaks[block] = -INFINITY;
         if (!mask[block]) continue;
         const uint8_t *code = codes + block * code_bytes * BLOCK_ROWS;
+        int64_t ahead = look_ahead(factors, mask, block, blocks, code_bytes);
 
         /* `both` adds byte pairs as 16-bit lanes; taking the odd bytes out later leaves the even. */
         __m256i both[2] = {{0}, {0}}, odd[2] = {{0}, {0}};
         for (int64_t j = 0; j < code_bytes; j += 2, code += 2 * BLOCK_ROWS) {
+            __builtin_prefetch(code + ahead);
+            __builtin_prefetch(code + ahead + BLOCK_ROWS);
             const uint8_t *table = tables + j * 2 * TABLE_BYTES;
             for (int half = 0; half < 2; half++) {
                 __m256i four =

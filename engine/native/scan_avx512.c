@@ -23,10 +23,13 @@ AVX512 void scan_avx512(const uint8_t *codes, const float *factors, const uint64
         peaks[block] = -INFINITY;
         if (!mask[block]) continue;
         const uint8_t *code = codes + block * code_bytes * BLOCK_ROWS;
+        int64_t ahead = look_ahead(factors, mask, block, blocks, code_bytes);
 
         /* `both` adds byte pairs as 16-bit lanes; taking the odd bytes out later leaves the even. */
         __m512i both = _mm512_setzero_si512(), odd = _mm512_setzero_si512();
         for (int64_t j = 0; j < code_bytes; j += 2, code += 2 * BLOCK_ROWS) {
+            __builtin_prefetch(code + ahead);
+            __builtin_prefetch(code + ahead + BLOCK_ROWS);
             const uint8_t *table = tables + j * 2 * TABLE_BYTES;
             __m512i four = _mm512_add_epi8(look_up(code, table),
                                            look_up(code + BLOCK_ROWS, table + 2 * TABLE_BYTES));

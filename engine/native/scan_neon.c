@@ -17,10 +17,13 @@ void scan_neon(const uint8_t *codes, const float *factors, const uint64_t *mask,
         peaks[block] = -INFINITY;
         if (!mask[block]) continue;
         const uint8_t *code = codes + block * code_bytes * BLOCK_ROWS;
+        int64_t ahead = look_ahead(factors, mask, block, blocks, code_bytes);
 
         /* `both` adds byte pairs as 16-bit lanes; taking the odd bytes out later leaves the even. */
         uint16x8_t both[4] = {{0}}, odd[4] = {{0}};
         for (int64_t j = 0; j < code_bytes; j += 2, code += 2 * BLOCK_ROWS) {
+            __builtin_prefetch(code + ahead);
+            __builtin_prefetch(code + ahead + BLOCK_ROWS);
             const uint8_t *table = tables + j * 2 * TABLE_BYTES;
             for (int quarter = 0; quarter < 4; quarter++) {
                 uint16x8_t four = vreinterpretq_u16_u8(
