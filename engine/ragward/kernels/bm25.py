@@ -14,6 +14,7 @@ from ragward.kernels.hashing import lower_bound
 from ragward.kernels.intrinsics import (
     LANES,
     popcount,
+    prefetch,
     shift_left,
     trailing_zeros,
     view,
@@ -48,6 +49,8 @@ BM25_UNIT = 2**32
 # range of postings or, with STOP at DENSE, its number among the dense terms.
 TERM, START, STOP = range(3)
 DENSE = -1
+
+_POSTINGS_AHEAD = 12  # a rare term's rows lie far apart, so each would miss the cache
 
 
 @helper
@@ -147,13 +150,36 @@ def add_rare_terms(
     first_row = segment[FIRST_WORD] * LANES
     for index in range(len(entries)):
         weight = weights[entries[index, TERM]]
-        for at in range(entries[index, START], entries[index, STOP]):
+        stop = entries[index, STOP]
+        for at in range(entries[index, START], stop):
+            ahead = wide(postings[min(at + _POSTINGS_AHEAD, stop - 1)]) >> FREQUENCY_BITS
+            prefetch(segment[LENGTHS] + 4 * ahead)
+            prefetch(totals.ctypes.data + 8 * (first_row + ahead))
             row, frequency = wide(postings[at]) >> FREQUENCY_BITS, wide(postings[at]) & MAX_FREQUENCY
             word, bit = (first_row + row) >> 6, shift_left(1, row & 63)
             if row < len(lengths) and mask[word] & bit:
                 score = _contribution(weight, frequency, lengths[row], mean_length)
                 totals[first_row + row] = score + (totals[first_row + row] if touched[word] & bit else 0)
                 touched[word] |= bit
+
+
+@helper
+def _contenders(
+    bitmaps: Int64s, words: int, word: int, entries: Table, weights: Float64s, needed: int
+) -> int:
+    """The rows of a word whose dense terms, heaviest first in `entries`, might score `needed`.
+
+    Each row is judged by the heaviest term that it holds. If the lighter ones cannot make up the rest, it is
+    out; if that term is not enough alone, the row needs another.
+    """
+    rows = lighter = rest = 0
+    for index in range(len(entries) - 1, -1, -1):
+        holders, weight = bitmaps[entries[index, START] * words + word], int(weights[entries[index, TERM]])
+        rest += weight
+        if rest >= needed:
+            rows |= holders if weight >= needed else holders & lighter
+        lighter |= holders
+    return rows
 
 
 @helper
@@ -185,13 +211,8 @@ def rank_matches(
         for word in range(words):
             rows = touched[first + word]
             if dense_only:
-                # A winner holds one of the heavy terms: the others together are not enough.
-                heavy, rest, index = 0, ceiling, 0
-                while index < dense and rest >= ranking[-1, SCORE]:
-                    heavy |= bitmaps[entries[index, START] * words + word]
-                    rest -= int(weights[entries[index, TERM]])
-                    index += 1
-                rows = heavy & mask[first + word] & ~rows
+                rows = _contenders(bitmaps, words, word, entries[:dense], weights, ranking[-1, SCORE]) & ~rows
+                rows &= mask[first + word]
             while rows:
                 lane = trailing_zeros(rows)
                 rows = without_lowest_bit(rows)
