@@ -56,7 +56,8 @@ _ROUNDING_SLACK = 1e-5
 _LENGTH, _SHIFT = -2, -1
 
 _CACHE_LINE = 64
-_FIRST_BAND, _FINEST_BAND = 1 / 32, 1 / 128
+# An empty band costs little. A wider one would leap from a few close rows into the mass of all the others.
+_WIDEST_BAND, _FINEST_BAND = 1 / 32, 1 / 128
 _BELOW_ANY_COSINE = -1.0
 
 
@@ -190,13 +191,14 @@ def rank_nearest(
     for word in range(len(peaks)):
         if pending[word] and floor < peaks[word] < math.inf:
             floor = peaks[word]
-    band, waiting = _FIRST_BAND, 0
+    band, waiting = _WIDEST_BAND, 0
     while True:
         floor = max(floor - band, ranking[-1, SCORE] / COSINE_UNIT)
         if floor <= _BELOW_ANY_COSINE:
             floor = -math.inf
         taken = _take_band(segments, bounds, peaks, floor, pending, queue[waiting:])
-        band *= 2 if taken < len(ranking) else 0.5 if taken > 8 * len(ranking) and band > _FINEST_BAND else 1
+        band *= 2 if taken < len(ranking) else 0.5 if taken > 8 * len(ranking) else 1
+        band = min(max(band, _FINEST_BAND), _WIDEST_BAND)
 
         # Refine the new rows, and swap all that are due to the back of the queue.
         due = stop = waiting + taken
