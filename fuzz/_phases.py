@@ -2,12 +2,16 @@
 
 import sys
 from importlib import import_module
+from importlib.machinery import PathFinder
 from pathlib import Path
 
 
 def search(name: str, corpus: Path, seconds: str, seed: str) -> None:
     import atheris
 
+    # An editable install has a loader of its own, which atheris cannot instrument.
+    sys.path.insert(0, str(Path(__file__).parents[1] / "engine"))
+    sys.meta_path.insert(0, PathFinder)
     with atheris.instrument_imports(include=["ragward"], enable_loader_override=False):
         target = import_module(f"fuzz.{name}")
     for number, data in enumerate(getattr(target, "seeds", tuple)()):

@@ -199,3 +199,8 @@ print(same, os.waitpid(child, 0)[1])
 """
     assert run_python(script, str(folder), cwd=folder, HOME="/dev/null/home") == "True 0\n"
     assert {path.name for path in folder.iterdir()} == {"model.onnx", "tokenizer.json"}
+
+
+def test_a_folder_that_is_gone_is_named_as_the_cause(tmp_path):
+    with pytest.raises(EmbeddingError, match="does not exist; if it moved"):
+        OnnxEmbedder(tmp_path / "gone").embed(["text"], "query")

@@ -129,6 +129,18 @@ def test_the_sink_with_a_killed_worker_equals_a_single_process(url, tmp_path):
     assert contents(url, "parallel", "sunk") == contents(url, "single", "sunk")
 
 
+@pytest.mark.parametrize("lexical", [None, "tantivy"])
+def test_the_sink_refuses_a_store_in_memory(url, lexical):
+    import pyarrow as pa
+
+    from ragward.integrations.ray import RagSink
+
+    with rw.context("acme"):
+        sink = RagSink(partial(rw.connect, ":memory:", lexical=lexical), "lost")
+    with pytest.raises(rw.InvalidInputError, match="would be lost"):
+        sink.write([pa.table({"id": ["a"], "content": ["A"], "principals": [["x"]]})], None)
+
+
 def test_the_example_in_the_docs_runs(url, monkeypatch, capsys):
     monkeypatch.setenv("RAGWARD_STORE", url)
     run_page("ray.md")

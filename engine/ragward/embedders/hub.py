@@ -47,6 +47,10 @@ def first(model: str, names: tuple[str, ...], kind: str) -> tuple[str, Path]:
         if path := fetch(model, name):
             return name, path
     wanted = " or ".join(map(show, names))
+    if Path(model).is_absolute() and not Path(model).exists():
+        raise EmbeddingError(
+            f"The model's folder {show(model)} does not exist; if it moved, name its new place"
+        )
     if Path(model).is_absolute():
         raise EmbeddingError(f"There is no {wanted} in {show(model)}; name the folder of {kind}")
     raise EmbeddingError(

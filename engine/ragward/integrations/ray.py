@@ -58,6 +58,7 @@ class RagSink(Datasink[IndexReport]):
     def _index(self, table: Any, rag: Rag) -> IndexReport:
         with context(**vars(self._context)):
             report = rag.index(self._collection, table, on_error=self._on_error)
-            if isinstance(destination(rag, self._collection)[0], MemoryStore):
+            store = destination(rag, self._collection)[0]
+            if isinstance(getattr(store, "inner", store), MemoryStore):  # tantivy wraps a store
                 raise InvalidInputError("a store in memory would be lost with its worker; use a shared one")
         return report

@@ -54,7 +54,7 @@ class TantivyStore:
         if not isinstance(phrases, bool):
             raise InvalidInputError(f"phrases must be True or False, not {show(phrases)}")
         self._folder = None if folder is None else _absolute(folder)
-        self._inner, self._phrases, self._language = inner, phrases, language
+        self.inner, self._phrases, self._language = inner, phrases, language
         self._analyzer = cache(Analyzer)
         if language is not None:
             self._analyzer(check_name("language", language))
@@ -65,29 +65,29 @@ class TantivyStore:
                 vars(self).update({method: getattr(inner, method) for method in methods})
 
     def __repr__(self) -> str:
-        return f"TantivyStore({type(self._inner).__name__}, {self._folder and str(self._folder)!r})"
+        return f"TantivyStore({type(self.inner).__name__}, {self._folder and str(self._folder)!r})"
 
     def collection(self, name: str) -> Collection | None:
-        return self._inner.collection(name)
+        return self.inner.collection(name)
 
     def ensure_collection(self, collection: Collection) -> Collection:
-        return self._inner.ensure_collection(collection)
+        return self.inner.ensure_collection(collection)
 
     def collections(self, context: Context) -> list[str]:
-        return self._inner.collections(context)
+        return self.inner.collections(context)
 
     def lookup(self, request: protocol.LookupRequest) -> list[Stored]:
-        return self._inner.lookup(request)
+        return self.inner.lookup(request)
 
     def get(self, request: protocol.GetRequest) -> tuple[Entry, str] | None:
-        return self._inner.get(request)
+        return self.inner.get(request)
 
     def scan(self, request: protocol.ScanRequest) -> Iterator[Entry]:
-        return self._inner.scan(request)
+        return self.inner.scan(request)
 
     def replace(self, request: protocol.ReplaceRequest) -> Sequence[Outcome]:
         def change(part: Part) -> Sequence[Outcome]:
-            outcomes = self._inner.replace(request)
+            outcomes = self.inner.replace(request)
             new = {at: each.entry for at, each in enumerate(outcomes) if each.new_content and each.entry}
             written = rows.of_batch(request.batch.select(list(new)), list(new.values()))
             part.follow(request.scope, [], written, _restated(outcomes))
@@ -97,7 +97,7 @@ class TantivyStore:
 
     def update(self, request: protocol.UpdateRequest) -> list[Outcome]:
         def change(part: Part) -> list[Outcome]:
-            outcomes = self._inner.update(request)
+            outcomes = self.inner.update(request)
             part.follow(request.scope, [], [], _restated(outcomes))
             return outcomes
 
@@ -105,9 +105,9 @@ class TantivyStore:
 
     def delete(self, request: protocol.DeleteRequest) -> int:
         def change(part: Part) -> int:
-            count = self._inner.delete(request)
+            count = self.inner.delete(request)
             keys = [deletion.key for deletion in request.deletions]
-            states = zip(keys, self._inner.lookup(protocol.LookupRequest(request.scope, keys)), strict=True)
+            states = zip(keys, self.inner.lookup(protocol.LookupRequest(request.scope, keys)), strict=True)
             part.follow(request.scope, [key for key, left in states if not isinstance(left, Entry)], [], [])
             return count
 
@@ -115,12 +115,12 @@ class TantivyStore:
 
     def search(self, request: protocol.SearchRequest) -> Candidates:
         if request.text is None:
-            return self._inner.search(request)
+            return self.inner.search(request)
         part = self._part(request.scope)
         text = fields.text_query(request.text, part.analyzer, self._phrases)
 
         def attempt(searcher: tantivy.Searcher) -> tuple[Candidates, bool]:
-            search = Search(self._inner, searcher, request, text)
+            search = Search(self.inner, searcher, request, text)
             return search.run(), search.is_behind
 
         def after_mending() -> Candidates:
@@ -140,15 +140,15 @@ class TantivyStore:
     def compact(self, request: protocol.Request) -> None:
         part = self._part(request.scope)
         part.while_locked(partial(part.compact, request.scope))
-        if isinstance(self._inner, protocol.Compacts):
-            self._inner.compact(request)
+        if isinstance(self.inner, protocol.Compacts):
+            self.inner.compact(request)
 
     def erase(self, request: protocol.Request) -> None:
         part = self._part(request.scope)
 
         def erase_both() -> None:
             part.unsettle()
-            self._inner.erase(request)
+            self.inner.erase(request)
             part.erase()
 
         part.while_locked(erase_both)
@@ -156,7 +156,7 @@ class TantivyStore:
     def close(self) -> None:
         self._open_part.cache_clear()
         self._memory.clear()
-        self._inner.close()
+        self.inner.close()
 
     def _write(self, scope: protocol.Scope, change: Callable[[Part], Result]) -> Result:
         part = self._part(scope)
@@ -177,7 +177,7 @@ class TantivyStore:
         home = (
             FolderHome(self._folder / name) if self._folder else self._memory.setdefault(name, MemoryHome())
         )
-        return Part(home, self._inner, self._analyzer(language))
+        return Part(home, self.inner, self._analyzer(language))
 
 
 def _absolute(folder: object) -> Path:
