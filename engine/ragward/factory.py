@@ -9,7 +9,7 @@ from typing import Literal
 from ragward.credentials.protocol import CredentialResolver, check_resolver
 from ragward.embedders.choosing import local_embedder
 from ragward.embedders.protocol import Embedder
-from ragward.model.checks import check_name, show
+from ragward.model.checks import check_folder, show
 from ragward.model.errors import InvalidInputError
 from ragward.model.options import Options
 from ragward.service.rag import Rag, owning_embedder
@@ -76,8 +76,7 @@ def folder_of(target: object) -> Path | None:
         return None
     if isinstance(target, str) and _LIBPQ_KEYWORDS.match(target):  # a password would become a folder's name
         raise InvalidInputError("give PostgreSQL's address as a URL: postgresql://HOST/DATABASE")
-    path = check_name("the store's path", os.fspath(target) if isinstance(target, os.PathLike) else target)
-    return Path(os.path.expanduser(path)).absolute()  # noqa: PTH111 (no error without a home)
+    return check_folder("the store's path", target)
 
 
 def _remote_store(url: str, credentials: CredentialResolver | None) -> KnowledgeStore:

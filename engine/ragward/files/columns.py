@@ -7,16 +7,15 @@ import re
 import unicodedata
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ragward.files.decoding import without_colours
 from ragward.model.access import NOBODY
 from ragward.model.checks import check_list, check_name, check_string, show
-from ragward.model.document import Document
+from ragward.model.document import FIELDS, Document
 from ragward.model.errors import InvalidInputError
 
-_FIELDS = [field.name for field in fields(Document)]
 _PADDING = "\0\t\n \xa0\u3000"
 _LOOKS_LIKE_SEVERAL = re.compile(r"[,;|\n]")
 _WHOLE_NUMBER = re.compile(r"\s*(-?\d{1,19})(?:\.0)?\s*")
@@ -73,11 +72,11 @@ class Layout:
 
     def __init__(self, columns: Columns, names: Iterable[str], all_text: bool) -> None:
         self._separator, self._all_text, self._names = columns.principals_separator, all_text, list(names)
-        self._flags = {field: f"--{field}-column" for field in _FIELDS} | {"metadata": "--meta-column"}
+        self._flags = {field: f"--{field}-column" for field in FIELDS} | {"metadata": "--meta-column"}
         taken = {fold(name) for _, name in _named(columns)}
         self._fields = {
             field: found
-            for field in _FIELDS
+            for field in FIELDS
             # A column of principals counts even if it is also wanted as something else.
             if (field in ("id", "title", "principals") or field not in taken) and (found := self._find(field))
         }

@@ -3,9 +3,12 @@
 Keep what is returned: an enum's member is written out as its name, and a NumPy number is no JSON.
 """
 
+import os
 import reprlib
 from collections.abc import Iterable, Mapping
 from itertools import islice
+from numbers import Real
+from pathlib import Path
 from typing import Any
 
 from ragward.model.errors import InvalidInputError
@@ -70,6 +73,12 @@ def check_name(what: str, value: object) -> str:
     return name
 
 
+def check_folder(what: str, value: object) -> Path:
+    """As an absolute path. It need not exist."""
+    path = check_name(what, os.fspath(value) if isinstance(value, os.PathLike) else value)
+    return Path(os.path.expanduser(path)).absolute()  # noqa: PTH111 (no error without a home)
+
+
 def check_integer(what: str, value: object, low: int, high: int) -> int:
     if type(value) is not int:
         value = unboxed(value)
@@ -80,6 +89,14 @@ def check_integer(what: str, value: object, low: int, high: int) -> int:
 
 def check_sequence(what: str, value: object) -> int | None:
     return None if value is None else check_integer(what, value, INT64_MIN, INT64_MAX)
+
+
+def check_similarity(value: float | None) -> float | None:
+    if value is None:
+        return None
+    if isinstance(value, bool) or not isinstance(value, Real) or not -1 <= value <= 1:
+        raise InvalidInputError(f"min_similarity must be a number from -1 to 1, not {show(value)}")
+    return float(value)
 
 
 def check_choice(what: str, value: object, choices: tuple[str, ...]) -> None:

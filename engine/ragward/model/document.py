@@ -1,7 +1,7 @@
 """A document as callers state it."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, fields
 
 MetadataValue = str | int | float | bool | list[str]
 Metadata = dict[str, MetadataValue]
@@ -27,3 +27,6 @@ class Document:
     sequence: int | None = None
     access_sequence: int | None = None
     pages: Sequence[int] | None = None
+
+
+FIELDS = [each.name for each in fields(Document)]

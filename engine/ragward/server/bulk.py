@@ -2,7 +2,6 @@
 
 import struct
 from collections.abc import Iterator
-from dataclasses import fields
 from io import BufferedReader
 from itertools import count
 
@@ -10,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from ragward.model.checks import show
-from ragward.model.document import Document
+from ragward.model.document import FIELDS, Document
 from ragward.model.errors import InvalidInputError
 from ragward.server.errors import invalid, too_large
 from ragward.server.schemas import DocumentBody, Parser
@@ -18,7 +17,6 @@ from ragward.server.schemas import DocumentBody, Parser
 JSON_LINES = ("application/x-ndjson", "application/jsonl")
 ARROW = "application/vnd.apache.arrow.stream"
 
-_COLUMNS = [field.name for field in fields(Document)]
 _parse_line = Parser(DocumentBody)
 
 
@@ -49,7 +47,7 @@ def arrow_batches(file: BufferedReader, limit: int) -> pa.RecordBatchReader:
         raise invalid("the body is not an Arrow IPC stream: it does not start with a schema")
     try:
         schema = pa.ipc.read_schema(first)
-        unknown = [name for name in schema.names if name not in _COLUMNS]
+        unknown = [name for name in schema.names if name not in FIELDS]
     except (pa.ArrowException, OSError, ValueError) as error:
         raise invalid(f"the Arrow schema could not be read: {error}") from None
     if unknown:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from itertools import pairwise
 from operator import attrgetter
 from typing import Any
@@ -18,7 +18,7 @@ from ragward.model.checks import (
     show,
     to_utf8,
 )
-from ragward.model.document import Document
+from ragward.model.document import FIELDS, Document
 from ragward.model.errors import InvalidInputError
 from ragward.model.options import Options
 from ragward.model.results import IndexFailure
@@ -34,8 +34,7 @@ _MAX_GROUP_DOCUMENTS = 2**15
 _MAX_GATHERING_SECONDS = 2.0
 _REMEMBERED_ACCESSES = 4096
 
-_FIELDS = [each.name for each in fields(Document)]
-_values_of = attrgetter(*_FIELDS)
+_values_of = attrgetter(*FIELDS)
 
 Draft = tuple[str, str | None, str, str, tuple[int, ...] | None, int | None]
 
@@ -111,19 +110,18 @@ def checker(options: Options) -> Callable[[Document], tuple[Draft, object, Acces
 def _rows(documents: Any) -> Iterator[Any]:
     """Each document's fields in order, or the error that stands in their place."""
     if hasattr(documents, "__arrow_c_stream__"):
-        return arrow_rows(documents, _FIELDS)
+        return arrow_rows(documents, FIELDS)
     if isinstance(documents, str | bytes | Mapping) or not isinstance(documents, Iterable):
         raise InvalidInputError(
             f"documents must be an iterable of Document or Arrow data, not one {type(documents).__name__}"
         )
-    return (
-        _values_of(each)
-        if isinstance(each, Document)
-        else each  # from a reader of ours, for a row that it could not parse
-        if isinstance(each, InvalidInputError)
-        else InvalidInputError(f"expected a Document, not {type(each).__name__}")
-        for each in documents
-    )
+    return (_values_of(each) if isinstance(each, Document) else _not_a_document(each) for each in documents)
+
+
+def _not_a_document(value: object) -> InvalidInputError:
+    if isinstance(value, InvalidInputError):  # from a reader of ours, for a row that it could not parse
+        return value
+    return InvalidInputError(f"expected a Document, not {type(value).__name__}")
 
 
 def _failure(values: Any, position: int, error: InvalidInputError) -> IndexFailure:

@@ -1,7 +1,6 @@
 """The search pipeline: validate, embed, ask the store, fuse, refine, and make hits and their context."""
 
 import json
-from numbers import Real
 from time import perf_counter
 from typing import Literal, NamedTuple, TypeVar
 
@@ -10,7 +9,7 @@ import numpy as np
 from ragward.embedders.protocol import Reranker
 from ragward.kernels.fusion import LEXICAL, VECTOR, fuse, vector_weight
 from ragward.model.access import Filter, check_caller, check_where
-from ragward.model.checks import check_choice, check_integer, show
+from ragward.model.checks import check_choice, check_integer, check_similarity, show
 from ragward.model.errors import InvalidInputError
 from ragward.model.identity import chunk_id, framed
 from ragward.model.options import Options
@@ -75,16 +74,7 @@ def check_query(
         text = clean(text.encode(errors="replace").decode())
     check_choice("mode", mode, ("hybrid", "vector", "lexical"))
     check_choice("fusion", fusion, ("auto", "rrf"))
-    if min_similarity is not None:
-        if (
-            isinstance(min_similarity, bool)
-            or not isinstance(min_similarity, Real)
-            or not -1 <= min_similarity <= 1
-        ):
-            raise InvalidInputError(
-                f"min_similarity must be a number from -1 to 1, not {show(min_similarity)}"
-            )
-        min_similarity = float(min_similarity)
+    min_similarity = check_similarity(min_similarity)
     if max_per_document is not None:
         max_per_document = check_integer("max_per_document", max_per_document, 1, 2**31 - 1)
     if neighbours != 0:

@@ -3,14 +3,13 @@
 import threading
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from inspect import Parameter, Signature
-from numbers import Real
 from types import GenericAlias
 from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import ConfigDict, Field, create_model
 
 from ragward.model.access import alternatives, check_caller, check_where
-from ragward.model.checks import check_choice, check_integer, check_list, check_name, show
+from ragward.model.checks import check_choice, check_integer, check_list, check_name, check_similarity, show
 from ragward.model.errors import InvalidInputError, MissingContextError
 from ragward.model.options import Options
 from ragward.model.packing import AnySpan, pack, passage_numbers
@@ -69,8 +68,7 @@ def search_tool(
     """
     if not hasattr(rag, "options"):
         raise InvalidInputError(f"rag must be a Rag (an AsyncRag's is its `rag`), not {type(rag).__name__}")
-    if not (min_similarity is None or (isinstance(min_similarity, Real) and -1 <= min_similarity <= 1)):
-        raise InvalidInputError(f"min_similarity must be a number from -1 to 1, not {show(min_similarity)}")
+    check_similarity(min_similarity)
     options, grant = rag.options, Grant(rag.options, principals, where)
     check_name("collection", collection)
     check_choice("mode", mode, ("hybrid", "vector", "lexical"))

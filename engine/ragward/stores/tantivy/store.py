@@ -4,12 +4,11 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, lru_cache, partial
-from pathlib import Path
 from typing import TypeVar
 
 import tantivy
 
-from ragward.model.checks import check_name, show
+from ragward.model.checks import check_folder, check_name, show
 from ragward.model.context import Context
 from ragward.model.errors import InvalidInputError
 from ragward.stores import protocol
@@ -53,7 +52,7 @@ class TantivyStore:
     ) -> None:
         if not isinstance(phrases, bool):
             raise InvalidInputError(f"phrases must be True or False, not {show(phrases)}")
-        self._folder = None if folder is None else _absolute(folder)
+        self._folder = None if folder is None else check_folder("the index's folder", folder)
         self.inner, self._phrases, self._language = inner, phrases, language
         self._analyzer = cache(Analyzer)
         if language is not None:
@@ -178,11 +177,6 @@ class TantivyStore:
             FolderHome(self._folder / name) if self._folder else self._memory.setdefault(name, MemoryHome())
         )
         return Part(home, self.inner, self._analyzer(language))
-
-
-def _absolute(folder: object) -> Path:
-    path = check_name("the index's folder", os.fspath(folder) if isinstance(folder, os.PathLike) else folder)
-    return Path(os.path.expanduser(path)).absolute()  # noqa: PTH111 (no error without a home)
 
 
 def _restated(outcomes: Sequence[Outcome]) -> list[Entry]:
