@@ -8,7 +8,7 @@ import time
 from contextlib import contextmanager
 from functools import partial
 from http.client import HTTPResponse
-from threading import Event, Semaphore, Thread
+from threading import Event, Semaphore, Thread, current_thread
 
 import httpx2
 import jwt
@@ -21,7 +21,8 @@ from uvicorn.server import ServerState
 
 import ragward as rw
 from ragward.server.connections import Connection
-from ragward.server.running import with_shortcuts
+from ragward.server.lending import LendingConnection
+from ragward.server.shortcuts import Shortcuts
 from ragward.testing import FakeEmbedder
 
 SECRET = "a secret that is long enough: 32+"
@@ -146,20 +147,25 @@ def answer(connection):
 def hosted(app, receive_seconds=PATIENCE):
     """Serves the app as `ragward serve` does, but on a thread, and without uvicorn's pauses."""
     loop, state = uvloop.new_event_loop(), ServerState()
-    config = uvicorn.Config(
-        with_shortcuts(app), ws="none", log_config=None, access_log=False, proxy_headers=False
-    )
+    is_ours = hasattr(app.state, "service")
+    served, protocol = (Shortcuts(app), LendingConnection) if is_ours else (app, Connection)
+    config = uvicorn.Config(served, ws="none", log_config=None, access_log=False, proxy_headers=False)
     config.load()
     lifespan = app.router.lifespan_context(app)
 
     async def start():
         await lifespan.__aenter__()
         return await loop.create_server(
-            partial(Connection, config, state, {}, seconds=receive_seconds), "127.0.0.1", 0
+            partial(protocol, config, state, {}, seconds=receive_seconds), "127.0.0.1", 0
         )
+
+    async def drain():
+        for connection in list(state.connections):
+            connection.shutdown()
 
     async def stop(server):
         server.close()
+        await drain()
         for connection in list(state.connections):
             connection.transport.abort()
         await asyncio.gather(*state.tasks)
@@ -173,6 +179,7 @@ def hosted(app, receive_seconds=PATIENCE):
     try:
         server = run(start())
         api = Api(server.sockets[0].getsockname()[1])
+        api.drain = lambda: run(drain())
         try:
             with api.http:
                 yield api
@@ -190,10 +197,12 @@ class Model(FakeEmbedder):
     def __init__(self):
         super().__init__()
         self.go, self._stalled, self.fault, self.queries = Event(), Semaphore(0), None, []
+        self.threads = []  # the name of the one that embedded each query
 
     def embed(self, texts, purpose):
         if purpose == "query":
             self.queries += texts
+            self.threads.append(current_thread().name)
         if any("stall" in text for text in texts):
             self._stalled.release()
             assert self.go.wait(PATIENCE)

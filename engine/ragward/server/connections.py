@@ -4,8 +4,9 @@ import asyncio
 from typing import Any
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
-from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from ragward.server import wire
 from ragward.server.bodies import too_slow
 from ragward.server.errors import Refusal
 
@@ -92,6 +93,5 @@ class Connection(HttpToolsProtocol):
             return
         response = refusal.response()
         response.headers["connection"] = "close"
-        headers = [b"%s: %s\r\n" % pair for pair in response.raw_headers]
-        self.transport.write(b"".join([STATUS_LINE[refusal.status], *headers, b"\r\n", response.body]))
+        self.transport.write(wire.response(b"", response))
         self.transport.close()

@@ -9,7 +9,7 @@ from functools import partial
 from time import perf_counter
 from typing import Any
 
-from pydantic_core import to_json
+import orjson
 from starlette.types import Receive, Scope, Send
 
 from ragward.model.checks import show
@@ -20,6 +20,7 @@ from ragward.server.operations import INDEX, Call, Operation, index_stream
 from ragward.server.schemas import Parser
 from ragward.server.service import Service
 from ragward.server.tokens import Identity
+from ragward.server.wire import Headers
 from ragward.service import telemetry
 
 REQUESTS = telemetry.Metric(
@@ -28,19 +29,25 @@ REQUESTS = telemetry.Metric(
 JSON = "application/json"
 ON_ERROR: dict[bytes, Any] = {b"": "raise", b"on_error=raise": "raise", b"on_error=collect": "collect"}
 
-Headers = dict[bytes, bytes]
+
+def media_type(headers: Headers) -> str:
+    return headers.get(b"content-type", b"").decode("latin-1").partition(";")[0].strip().lower()
+
+
+def json_headers(body: bytes) -> list[tuple[bytes, bytes]]:
+    return [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
 
 
 class Endpoint:
     """A route under a collection. No error leaves it, since the server would log the message."""
 
     def __init__(self, service: Service, name: str, scope: str, lane: str) -> None:
-        self.service, self.name, self._scope, self.lane = service, name, scope, service.lanes[lane]
+        self.service, self.name, self.scope, self.lane = service, name, scope, service.lanes[lane]
 
     async def __call__(self, request: Scope, receive: Receive, send: Send) -> None:
         started, headers = perf_counter(), dict(request["headers"])
         try:
-            identity = await self.service.gate.admit(headers.get(b"authorization"), self._scope)
+            identity = await self.service.gate.admit(headers.get(b"authorization"), self.scope)
             if (collection := request["path_params"]["collection"]) not in self.service.collections:
                 raise Refusal(404, "collection_not_found", f"no collection {show(collection)} is served")
             self.lane.enter(identity.tenant)
@@ -52,8 +59,11 @@ class Endpoint:
             refusal = refusal_of(error)
             await refusal.response()(request, receive, send)
             status = refusal.status
+        self.record(status, perf_counter() - started)
+
+    def record(self, status: int, seconds: float) -> None:
         for record in telemetry.listening():
-            record(REQUESTS, perf_counter() - started, (self.name, str(status)))
+            record(REQUESTS, seconds, (self.name, str(status)))
 
     async def answer(
         self, identity: Identity, request: Scope, headers: Headers, receive: Receive, send: Send
@@ -70,6 +80,9 @@ class OperationEndpoint(Endpoint):
         super().__init__(service, operation.name, operation.scope, operation.lane)
         self._run, self._parse, self._indexes = operation.run, Parser(operation.body), operation is INDEX
         self._kinds = (JSON, *bulk.JSON_LINES, bulk.ARROW) if self._indexes else (JSON,)
+        self.max_body_bytes = (
+            service.limits.max_index_bytes if self._indexes else service.limits.max_body_bytes
+        )
 
     async def answer(
         self, identity: Identity, request: Scope, headers: Headers, receive: Receive, send: Send
@@ -77,7 +90,7 @@ class OperationEndpoint(Endpoint):
         query, limits = request["query_string"], self.service.limits
         if query and not (self._indexes and query in ON_ERROR):
             raise invalid("the only query parameter is on_error=raise or on_error=collect, for `index`")
-        kind = headers.get(b"content-type", b"").decode("latin-1").partition(";")[0].strip().lower()
+        kind = media_type(headers)
         if kind not in self._kinds or headers.get(b"content-encoding", b"identity") != b"identity":
             message = f"send an uncompressed body with the Content-Type {' or '.join(self._kinds)}"
             raise Refusal(415, "unsupported_media_type", message)
@@ -85,21 +98,24 @@ class OperationEndpoint(Endpoint):
         service, collection = self.service, request["path_params"]["collection"]
         call = Call(service.rag, service.reranker, collection, identity.principals, ON_ERROR[query])
         if kind == JSON:
-            limit = limits.max_index_bytes if self._indexes else limits.max_body_bytes
-            run, read = self._run, partial(self._parse, await self.body(headers, receive, limit).whole())
+            body = await self.body(headers, receive, self.max_body_bytes).whole()
+            run, read = self._run, partial(self._parse, body)
         else:
             file = self.body(headers, receive, limits.max_stream_bytes).as_file()
             reader = bulk.arrow_batches if kind == bulk.ARROW else bulk.json_lines
             run, read = index_stream, partial(reader, file, limits.max_index_bytes)
         answer = await self.lane.run(partial(self._work, identity.tenant, run, call, read), identity.tenant)
-
-        sent = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(answer))]
-        await send({"type": "http.response.start", "status": 200, "headers": sent})
+        await send({"type": "http.response.start", "status": 200, "headers": json_headers(answer)})
         await send({"type": "http.response.body", "body": answer})
         return 200
+
+    def work(self, collection: str, principals: list[str], body: bytes) -> bytes:
+        """For a JSON body, from a caller that has seen to the token, the lane and the tenant."""
+        call = Call(self.service.rag, self.service.reranker, collection, principals, "raise")
+        return orjson.dumps(self._run(call, self._parse(body)))
 
     def _work(
         self, tenant: str, run: Callable[[Call, Any], object], call: Call, read: Callable[[], object]
     ) -> bytes:
         with self.service.acting_for(tenant):
-            return to_json(run(call, read()))
+            return orjson.dumps(run(call, read()))

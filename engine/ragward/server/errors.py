@@ -5,7 +5,7 @@ from pathlib import Path
 from traceback import walk_tb
 from typing import Any
 
-from pydantic_core import to_json
+import orjson
 from starlette.responses import Response
 
 from ragward.model import errors
@@ -50,7 +50,7 @@ class Refusal(Exception):
         return described if self.report is None else described | {"report": plain_report(self.report)}
 
     def response(self) -> Response:
-        body = to_json({"error": self.described()})
+        body = orjson.dumps({"error": self.described()})
         return Response(body, self.status, _HEADERS.get(self.status), "application/json")
 
 

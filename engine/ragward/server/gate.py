@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from functools import partial
+from threading import Lock
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
@@ -22,27 +22,39 @@ class Gate:
     def __init__(self, verify: Callable[[str], Identity], lane: Lane, anonymous: Identity | None) -> None:
         self._verify, self._lane, self._anonymous = verify, lane, anonymous
         self._verified: dict[bytes | None, Identity] = {}
+        self._lock = Lock()
 
     async def admit(self, authorization: bytes | None, scope: str | None) -> Identity:
-        identity = self._verified.get(authorization)
-        if identity is None or identity.expires <= time.time():
-            identity = await self._identify(authorization)
-        if scope and scope not in identity.scopes:
-            raise Refusal(403, "forbidden", f"this needs a token with the scope {scope}")
-        return identity
+        return _holding(scope, self.known(authorization) or await self._lane.run(self._check(authorization)))
 
-    async def _identify(self, authorization: bytes | None) -> Identity:
-        if authorization is None and self._anonymous:
-            return self._anonymous
+    def admit_here(self, authorization: bytes | None, scope: str) -> Identity:
+        """For a thread other than the loop's. It may raise `Busy`."""
+        return _holding(scope, self.known(authorization) or self._lane.run_here(self._check(authorization)))
+
+    def known(self, authorization: bytes | None) -> Identity | None:
+        identity = self._anonymous if authorization is None else self._verified.get(authorization)
+        return identity if identity and identity.expires > time.time() else None
+
+    def _check(self, authorization: bytes | None) -> Callable[[], Identity]:
+        """The slow part, for a lane. A request with no token waits for none."""
         scheme, _, token = (authorization or b"").decode("latin-1").partition(" ")
         if scheme.lower() != "bearer":
             raise Refusal(401, "missing_token", "send the header `Authorization: Bearer TOKEN`")
-        identity = await self._lane.run(partial(self._verify, token.strip()))
-        if len(self._verified) >= _REMEMBERED_TOKENS:
-            del self._verified[next(iter(self._verified))]
+        return lambda: self._remember(authorization, self._verify(token.strip()))
+
+    def _remember(self, authorization: bytes | None, identity: Identity) -> Identity:
         until = min(identity.expires, time.time() + _REMEMBERED_SECONDS)
-        self._verified[authorization] = identity._replace(expires=until)
+        with self._lock:
+            if len(self._verified) >= _REMEMBERED_TOKENS:
+                del self._verified[next(iter(self._verified))]
+            self._verified[authorization] = identity._replace(expires=until)
         return identity
+
+
+def _holding(scope: str | None, identity: Identity) -> Identity:
+    if scope and scope not in identity.scopes:
+        raise Refusal(403, "forbidden", f"this needs a token with the scope {scope}")
+    return identity
 
 
 class LocalOnly:

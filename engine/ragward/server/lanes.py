@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import copy_context
-from threading import Thread
+from threading import Lock, Thread
 from typing import Any, Generic, TypeVar
 from weakref import WeakValueDictionary
 
@@ -48,29 +48,40 @@ class _Job(Generic[Result]):
 
 
 class Lane:
-    """Use it from the event loop only. Work has to end within `seconds`."""
+    """Work has to end within `seconds`."""
 
     def __init__(self, name: str, threads: int, capacity: int, seconds: float) -> None:
         self.seconds = seconds
         self._name, self._size, self._capacity = name, threads, capacity
         self._threads = Threads(name, threads)
         self._held: dict[str, int] = {}
-        self._total = 0
+        self._total, self._lock = 0, Lock()
 
     def enter(self, tenant: str) -> None:
         """Takes a place, before the body is read. `leave` gives it back."""
-        held = self._held.get(tenant, 0)
-        if 2 * held >= self._capacity:
-            raise Refusal(429, "too_many_requests", f"this tenant has {held:,} {self._name} in progress")
-        if self._total >= self._capacity:
-            raise self._overloaded()
-        self._held[tenant] = held + 1
-        self._total += 1
+        with self._lock:
+            held = self._held.get(tenant, 0)
+            if 2 * held >= self._capacity:
+                raise Refusal(429, "too_many_requests", f"this tenant has {held:,} {self._name} in progress")
+            if self._total >= self._capacity:
+                raise self._overloaded()
+            self._held[tenant] = held + 1
+            self._total += 1
 
     def leave(self, tenant: str) -> None:
-        self._total -= 1
-        if (held := self._held.pop(tenant)) > 1:
-            self._held[tenant] = held - 1
+        with self._lock:
+            self._total -= 1
+            if (held := self._held.pop(tenant)) > 1:
+                self._held[tenant] = held - 1
+
+    @property
+    def is_crowded(self) -> bool:
+        """Whether over half of the threads are spoken for, so that work may soon have to wait."""
+        return self._total > max(self._size // 2, 1)
+
+    def run_here(self, work: Callable[..., Result], *args: object) -> Result:
+        """For a thread other than the loop's, which must see to the time itself. It may raise `Busy`."""
+        return self._threads.run_here(work, *args)
 
     async def run(self, work: Callable[[], Result], tenant: str = "") -> Result:
         if len(self._threads.waiting) >= self._capacity:  # jobs that timed out stay while the threads hang

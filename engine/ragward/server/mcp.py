@@ -10,9 +10,10 @@ from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from starlette.types import Message, Receive, Scope, Send
 
 from ragward.integrations.mcp import Caller, mcp_server
-from ragward.server.endpoints import Endpoint, Headers
+from ragward.server.endpoints import Endpoint
 from ragward.server.service import Service
 from ragward.server.tokens import READ, Identity
+from ragward.server.wire import Headers
 
 _CALLER = "ragward.caller"
 _answering = ContextVar("ragward.mcp", default=False)

@@ -14,18 +14,15 @@ from typing import Any
 
 import uvicorn
 from fastapi import FastAPI
-from starlette.routing import Route
-from starlette.types import ASGIApp, Receive, Scope, Send
 from uvicorn.config import STARTUP_FAILURE
 from uvicorn.supervisors import Multiprocess
 
 from ragward.model.errors import InvalidInputError, RagError
-from ragward.server.connections import Connection
-from ragward.server.endpoints import Endpoint
+from ragward.server.lending import LendingConnection
 from ragward.server.limits import Limits
 from ragward.server.prometheus import SHARED_FOLDER
+from ragward.server.shortcuts import Shortcuts
 from ragward.server.tokens import is_loopback
-from ragward.service import telemetry
 
 _KEEP_ALIVE_SECONDS = 75  # longer than the usual 60 of a proxy, which would else send on a closing connection
 _WORKER_SILENCE_SECONDS = 60  # a worker that loads a model may be slow to answer its supervisor
@@ -50,7 +47,7 @@ def bind(host: str, port: int, loopback_only: bool) -> socket.socket:
 def run(make_app: Callable[[], FastAPI], listener: socket.socket, workers: int, limits: Limits) -> None:
     """Returns after SIGTERM, once the requests in hand are answered. `make_app` must pickle."""
     settings: dict[str, Any] = {
-        "http": partial(Connection, seconds=limits.receive_seconds),
+        "http": partial(LendingConnection, seconds=limits.receive_seconds),
         "loop": "uvloop",
         "ws": "none",
         "lifespan": "on",
@@ -83,28 +80,7 @@ class _Supervisor(Multiprocess):
         super().terminate_all()
 
 
-def with_shortcuts(app: FastAPI) -> ASGIApp:
-    """Takes a request straight to its endpoint, while the six layers on the way have nothing to add.
-
-    They do for a trace, and for middleware such as that of a development server.
-    """
-    endpoints = {
-        route.path.format(collection=name): (route.endpoint, {"collection": name})
-        for route in app.routes
-        if isinstance(route, Route) and isinstance(route.endpoint, Endpoint) and not app.user_middleware
-        for name in app.state.service.collections
-    }
-
-    async def dispatch(request: Scope, receive: Receive, send: Send) -> None:
-        handler: ASGIApp = app
-        if request.get("method") == "POST" and request["path"] in endpoints and not telemetry.tracer():
-            handler, request["path_params"] = endpoints[request["path"]]
-        await handler(request, receive, send)
-
-    return dispatch
-
-
-def _warm(make_app: Callable[[], FastAPI]) -> ASGIApp:
+def _warm(make_app: Callable[[], FastAPI]) -> Shortcuts:
     """Before uvicorn starts, which would report a failure as a traceback."""
     app = make_app()
     app.state.service.warm_up()
@@ -113,10 +89,10 @@ def _warm(make_app: Callable[[], FastAPI]) -> ASGIApp:
     gc.freeze()  # so that a full collection does not walk all that the imports made
     gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
     print(f"Process {os.getpid()} is ready.", file=sys.stderr, flush=True)
-    return with_shortcuts(app)
+    return Shortcuts(app)
 
 
-def _in_worker(make_app: Callable[[], FastAPI]) -> ASGIApp:
+def _in_worker(make_app: Callable[[], FastAPI]) -> Shortcuts:
     try:
         return _warm(make_app)
     except Exception as error:  # any other exit status would have it started again, for ever

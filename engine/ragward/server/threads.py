@@ -1,9 +1,12 @@
 """A pool that wakes the thread which worked last, since its stack and its memory are still in the cache."""
 
 from collections import deque
+from collections.abc import Callable
 from queue import SimpleQueue
 from threading import Lock, Thread
-from typing import Protocol
+from typing import Protocol, TypeVar
+
+Result = TypeVar("Result")
 
 
 class Job(Protocol):
@@ -18,38 +21,66 @@ class Job(Protocol):
 Inbox = SimpleQueue[Job | None]
 
 
+class Busy(Exception):
+    """The work would have had to wait."""
+
+
 class Threads:
+    """An inbox stands for its thread: whoever holds one may work, so at most `size` do at once."""
+
     def __init__(self, name: str, size: int) -> None:
         self.waiting = deque[Job]()
         self._name, self._size, self._lock = name, size, Lock()
-        self._started: dict[Thread, Inbox] = {}
+        self._started: list[Thread] = []
         self._idle: list[Inbox] = []
+        self._closed = False
 
     def submit(self, job: Job) -> None:
         with self._lock:
-            if self._idle:
-                self._idle.pop().put(job)
-            elif len(self._started) < self._size:
-                thread = Thread(target=self._serve, args=[inbox := Inbox()], name=self._name, daemon=True)
-                thread.start()
-                self._started[thread] = inbox
+            if inbox := self._idle.pop() if self._idle else self._start():
                 inbox.put(job)
             else:
                 self.waiting.append(job)
 
+    def run_here(self, work: Callable[..., Result], *args: object) -> Result:
+        """Works on the caller's thread while one of ours sleeps, or raises `Busy`."""
+        with self._lock:
+            inbox = self._idle.pop() if self._idle else self._start()
+        if inbox is None:
+            raise Busy
+        try:
+            return work(*args)
+        finally:
+            self._release(inbox)
+
     def close(self) -> list[Thread]:
-        """Returns the threads, each of which ends after the job in hand."""
-        for inbox in self._started.values():
-            inbox.put(None)
-        return list(self._started)
+        """Returns the threads, each of which ends after the work in hand, even if that is `run_here`'s."""
+        with self._lock:
+            self._closed = True
+            while self._idle:
+                self._idle.pop().put(None)
+        return self._started
+
+    def _start(self) -> Inbox | None:
+        if self._closed or len(self._started) == self._size:
+            return None
+        thread = Thread(target=self._serve, args=[inbox := Inbox()], name=self._name, daemon=True)
+        thread.start()
+        self._started.append(thread)
+        return inbox
+
+    def _release(self, inbox: Inbox) -> None:
+        with self._lock:
+            if self._closed:
+                inbox.put(None)
+            elif self.waiting:
+                inbox.put(self.waiting.popleft())
+            else:
+                self._idle.append(inbox)
 
     def _serve(self, inbox: Inbox) -> None:
         while job := inbox.get():
             job.run()
-            with self._lock:
-                if self.waiting:
-                    inbox.put(self.waiting.popleft())
-                else:
-                    self._idle.append(inbox)
+            self._release(inbox)
             job.report()
             del job  # an idle thread must not keep a body alive

@@ -5,8 +5,8 @@ That rules out error messages too, which may quote it. Only an error's type is r
 
 import sys
 from collections.abc import Callable
-from contextlib import nullcontext
-from functools import cache, wraps
+from contextvars import ContextVar
+from functools import cache, partial, wraps
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, ParamSpec, TypeVar
 
@@ -45,37 +45,33 @@ CHUNKS = Metric("ragward.index.chunks", "counter", "Chunks written.", ("vector",
 # Those that want the metrics besides OpenTelemetry's global provider.
 recorders: list[Recorder] = []
 
+# While a list is set, a call makes no span, and leaves in it the recording of its metrics, to be run later.
+postponed: ContextVar[list[Callable[[], None]] | None] = ContextVar("ragward.postponed", default=None)
+
 
 def observed(method: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     operation = method.__name__
 
+    def timed(report: Callable[[str, float, object], None], args: Any, kwargs: Any) -> Result:
+        started = perf_counter()
+        try:
+            result = method(*args, **kwargs)
+        except BaseException as error:
+            report(operation, perf_counter() - started, error)
+            raise
+        report(operation, perf_counter() - started, result)
+        return result
+
     @wraps(method)
     def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        tracing, listeners = tracer(), listening()
-        if tracing is None and not listeners:
-            return method(*args, **kwargs)
-        name = f"ragward.{operation}"
-        with (
-            tracing.start_as_current_span(name, record_exception=False, set_status_on_exception=False)
-            if tracing
-            else nullcontext()
-        ) as span:
-            started = perf_counter()
-            outcome: object = None
-            try:
-                outcome = result = method(*args, **kwargs)
-                return result
-            except BaseException as error:
-                outcome = getattr(error, "report", None)
-                _describe_error(operation, type(error).__name__, span, listeners)
-                raise
-            finally:
-                for record in listeners:
-                    record(DURATION, perf_counter() - started, (operation,))
-                if isinstance(outcome, SearchResult):
-                    _describe_search(outcome, span, listeners)
-                elif isinstance(outcome, IndexReport):
-                    _describe_index(outcome, span, listeners)
+        if (later := postponed.get()) is not None:
+            return timed(lambda *facts: later.append(partial(_describe, None, *facts)), args, kwargs)
+        if tracing := tracer():
+            with tracing.start_as_current_span(
+                f"ragward.{operation}", record_exception=False, set_status_on_exception=False
+            ) as span:
+                return timed(partial(_describe, span), args, kwargs)
+        return timed(partial(_describe, None), args, kwargs) if listening() else method(*args, **kwargs)
 
     return call
 
@@ -123,6 +119,19 @@ def _recorder_of(provider: "MeterProvider") -> Recorder | None:
     return lambda metric, value, labels: instrument(metric)(
         value, dict(zip(metric.labels, labels, strict=True))
     )
+
+
+def _describe(span: "Span | None", operation: str, seconds: float, outcome: object) -> None:
+    listeners = listening()
+    for record in listeners:
+        record(DURATION, seconds, (operation,))
+    if isinstance(outcome, BaseException):
+        _describe_error(operation, type(outcome).__name__, span, listeners)
+        outcome = getattr(outcome, "report", None)
+    if isinstance(outcome, SearchResult):
+        _describe_search(outcome, span, listeners)
+    elif isinstance(outcome, IndexReport):
+        _describe_index(outcome, span, listeners)
 
 
 def _describe_error(operation: str, kind: str, span: "Span | None", listeners: list[Recorder]) -> None:
