@@ -8,9 +8,10 @@ from urllib.parse import urlsplit
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from ragward.credentials.endpoints import is_loopback
 from ragward.server.errors import Refusal
 from ragward.server.lanes import Lane
-from ragward.server.tokens import Identity, is_loopback
+from ragward.server.tokens import Identity
 
 _REMEMBERED_TOKENS = 2048
 _REMEMBERED_SECONDS = 60  # how long a token outlives the withdrawal of its key
@@ -75,7 +76,7 @@ def _is_local(scope: Scope) -> bool:
     headers = Headers(scope=scope)
     host, peer = headers.get("host", ""), scope.get("client")
     try:
-        name = urlsplit(f"//{host}").hostname
+        name = urlsplit(f"//{host}").hostname or ""
     except ValueError:
         return False
     same_origin = headers.get("origin") in (None, f"{scope['scheme']}://{host}")

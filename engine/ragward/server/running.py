@@ -17,12 +17,12 @@ from fastapi import FastAPI
 from uvicorn.config import STARTUP_FAILURE
 from uvicorn.supervisors import Multiprocess
 
+from ragward.credentials.endpoints import is_loopback
 from ragward.model.errors import InvalidInputError, RagError
 from ragward.server.lending import LendingConnection
 from ragward.server.limits import Limits
 from ragward.server.prometheus import SHARED_FOLDER
 from ragward.server.shortcuts import Shortcuts
-from ragward.server.tokens import is_loopback
 
 _KEEP_ALIVE_SECONDS = 75  # longer than the usual 60 of a proxy, which would else send on a closing connection
 _WORKER_SILENCE_SECONDS = 60  # a worker that loads a model may be slow to answer its supervisor

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Sequence
-from ipaddress import ip_address
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
@@ -11,6 +10,7 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 from cryptography.hazmat.primitives.serialization import load_pem_public_key
 
+from ragward.credentials.endpoints import is_loopback
 from ragward.model.access import check_caller
 from ragward.model.checks import check_list, check_name
 from ragward.model.errors import InvalidInputError
@@ -134,13 +134,6 @@ def unauthorised(reason: str) -> Refusal:
     return Refusal(401, "invalid_token", f"the token is refused: {reason}")
 
 
-def is_loopback(host: str | None) -> bool:
-    try:
-        return host == "localhost" or ip_address(host or "").is_loopback
-    except ValueError:
-        return False
-
-
 def _identity(claims: dict[str, Any], tenant_claim: str, principals_claim: str) -> Identity:
     stated, expires = claims.get("scope", claims.get("scp", [])), claims["exp"]
     try:
@@ -210,6 +203,6 @@ def _jwks_client(url: str) -> jwt.PyJWKClient:
         parts = urlsplit(check_name("the JWKS address", url))
     except ValueError:
         raise InvalidInputError("the JWKS address is not a URL") from None
-    if not (parts.scheme == "https" or (parts.scheme == "http" and is_loopback(parts.hostname))):
+    if not (parts.scheme == "https" or (parts.scheme == "http" and is_loopback(parts.hostname or ""))):
         raise InvalidInputError("the JWKS address must be https://, unless it is on loopback")
     return jwt.PyJWKClient(url, lifespan=_JWKS_SECONDS, timeout=_JWKS_TIMEOUT_SECONDS)
