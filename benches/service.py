@@ -17,10 +17,10 @@ import tempfile
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from functools import partial
-from itertools import accumulate, cycle
+from itertools import accumulate, count, cycle
 from statistics import median, quantiles
 
 import psutil
@@ -44,8 +44,8 @@ _ZIPF = list(accumulate(1 / (rank + 1) for rank in range(len(_WORDS))))
 _LENGTH = re.compile(rb"content-length: (\d+)")
 
 
-def words(source: random.Random, count: int) -> str:
-    return " ".join(source.choices(_WORDS, cum_weights=_ZIPF, k=count))
+def words(source: random.Random, length: int) -> str:
+    return " ".join(source.choices(_WORDS, cum_weights=_ZIPF, k=length))
 
 
 def document(source: random.Random, number: int) -> rw.Document:
@@ -117,23 +117,34 @@ def _received(connection: socket.socket) -> bytes:
     return data
 
 
-def overhead(rag: rw.Rag, port: int, token: str, rounds: int) -> dict[str, float]:
-    """Medians over rounds. In each, the three take turns at one block of queries, one request at a time."""
-    source, turns = random.Random(1), []
-    with (
-        started(serve_empty) as (empty_port, _),
-        socket.create_connection(("127.0.0.1", port)) as ours,
-        socket.create_connection(("127.0.0.1", empty_port)) as empty,
-    ):
-        for _ in range(rounds):
+def overhead(rag: rw.Rag, port: int, reader: Callable[[], str], rounds: int) -> dict[str, tuple[float, ...]]:
+    """For each way of asking: the seconds in the library, served, empty and added, and added over empty.
+
+    Each is a median over rounds, in which all take turns at one block of queries, one request at a time.
+    """
+    source, held = random.Random(1), reader()
+    ways = {
+        "Added by the HTTP layer": lambda body: post("search", held, body),
+        "Added with a new token each time": lambda body: post("search", reader(), body),
+        # Any Content-Encoding keeps a connection from being lent.
+        "Added by way of the event loop": lambda body: post("search", held, body).replace(
+            b"\r\n", b"\r\ncontent-encoding: identity\r\n", 1
+        ),
+    }
+    turns = {way: [] for way in ways}
+    with started(serve_empty) as (empty_port, _), ExitStack() as stack:
+        empty, *ours = (
+            stack.enter_context(socket.create_connection(("127.0.0.1", each)))
+            for each in [empty_port, *[port] * len(ways)]
+        )
+        for (way, request), connection in [*zip(ways.items(), ours, strict=True)] * rounds:
             queries = [words(source, 6) for _ in range(BLOCK)]
-            requests = [post("search", token, json.dumps({"query": query})) for query in queries]
+            requests = [request(json.dumps({"query": query})) for query in queries]
             library = _median_seconds(partial(rag.search, COLLECTION, principals=ROLES[:2]), queries)
-            served = _median_seconds(partial(exchange, ours), requests)
+            served = _median_seconds(partial(exchange, connection), requests)
             bare = _median_seconds(partial(exchange, empty), [b"GET / HTTP/1.1\r\nhost: x\r\n\r\n"] * BLOCK)
-            turns.append((library, served, bare, served - library, (served - library) / bare))
-    names = ("library", "served", "empty", "added", "ratio")
-    return dict(zip(names, map(median, zip(*turns, strict=True)), strict=True))
+            turns[way].append((library, served, bare, served - library, (served - library) / bare))
+    return {way: tuple(map(median, zip(*rows, strict=True))) for way, rows in turns.items()}
 
 
 def _median_seconds(work: Callable, inputs: list) -> float:
@@ -160,7 +171,7 @@ class Load:
 
 
 async def under_load(
-    port: int, server: psutil.Process, token: Callable[..., str], clients: int, seconds: float, count: int
+    port: int, server: psutil.Process, token: Callable[..., str], clients: int, seconds: float, stored: int
 ) -> Load:
     load, end = Load(), time.monotonic() + seconds
 
@@ -198,7 +209,7 @@ async def under_load(
         return [int(hit["document_id"]) % len(ROLES) for hit in result["hits"]] == [role] * 5
 
     def replacements() -> Iterator[bytes]:
-        source, numbers, held = random.Random(-1000), cycle(range(min(REPLACED, count))), token(WRITE)
+        source, numbers, held = random.Random(-1000), cycle(range(min(REPLACED, stored))), token(WRITE)
         while True:
             lines = (json.dumps(asdict(document(source, next(numbers)))) for _ in range(REPLACED_AT_ONCE))
             yield post("index", held, "\n".join(lines), "application/x-ndjson")
@@ -218,14 +229,18 @@ async def under_load(
     return load
 
 
-def table(times: dict[str, float], load: Load, seconds: float) -> str:
+def table(times: dict[str, tuple[float, ...]], load: Load, seconds: float) -> str:
     middle, last = load.resident
     cuts = quantiles(load.seconds, n=100)
+    library, served, empty, *_ = next(iter(times.values()))
     rows = {
-        "A search in the library": f"{1e6 * times['library']:,.0f} µs",
-        "The same search over HTTP": f"{1e6 * times['served']:,.0f} µs",
-        "An empty FastAPI route": f"{1e6 * times['empty']:,.0f} µs",
-        "Added by the HTTP layer": f"{1e6 * times['added']:,.0f} µs, {times['ratio']:.2f}× the empty route",
+        "A search in the library": f"{1e6 * library:,.0f} µs",
+        "The same search over HTTP": f"{1e6 * served:,.0f} µs",
+        "An empty FastAPI route": f"{1e6 * empty:,.0f} µs",
+        **{
+            way: f"{1e6 * added:,.0f} µs, {ratio:.2f}× the empty route"
+            for way, (*_, added, ratio) in times.items()
+        },
         "Searches under load": f"{len(load.seconds) / seconds:,.0f} a second",
         "Their median and 99th percentile": f"{1e3 * cuts[49]:,.1f} ms and {1e3 * cuts[98]:,.1f} ms",
         "Documents replaced meanwhile": f"{load.replaced / seconds:,.0f} a second",
@@ -249,15 +264,17 @@ def main() -> None:
         parser.set_defaults(documents=200, seconds=3, rounds=1)
     given, secret = parser.parse_args(), secrets.token_hex(32)
 
+    expiries = count(int(time.time()) + 86_400)  # so that no two tokens are the same
+
     def token(scope: str, *principals: str) -> str:
-        identity = Identity(TENANT, list(principals), frozenset([scope]), time.time() + 86_400)
+        identity = Identity(TENANT, list(principals), frozenset([scope]), next(expiries))
         return mint(identity, "ragward", secret)
 
     with tempfile.TemporaryDirectory() as folder, connect(folder, given.model) as rag, rw.context(TENANT):
         source = random.Random(0)
         rag.index(COLLECTION, (document(source, number) for number in range(given.documents)))
         with started(partial(serve_ours, folder, given.model, secret)) as (port, server):
-            times = overhead(rag, port, token(READ, *ROLES[:2]), given.rounds)
+            times = overhead(rag, port, partial(token, READ, *ROLES[:2]), given.rounds)
             load = uvloop.run(under_load(port, server, token, given.clients, given.seconds, given.documents))
     print(table(times, load, given.seconds))
     if not load.replaced:
