@@ -151,6 +151,7 @@ def hosted(app, receive_seconds=PATIENCE):
     served, protocol = (Shortcuts(app), LendingConnection) if is_ours else (app, Connection)
     config = uvicorn.Config(served, ws="none", log_config=None, access_log=False, proxy_headers=False)
     config.load()
+    state.default_headers = [(b"date", b"Thu, 01 Jan 2026 00:00:00 GMT")]
     lifespan = app.router.lifespan_context(app)
 
     async def start():
@@ -179,7 +180,7 @@ def hosted(app, receive_seconds=PATIENCE):
     try:
         server = run(start())
         api = Api(server.sockets[0].getsockname()[1])
-        api.drain = lambda: run(drain())
+        api.connections, api.drain = state.connections, lambda: run(drain())
         try:
             with api.http:
                 yield api

@@ -11,10 +11,12 @@ from itertools import count
 
 import psutil
 import pytest
+from opentelemetry.trace import NoOpTracer
 
 import ragward as rw
 from ragward.server import direct, wire
-from tests.server.support import READ, WRITE, answer, head, refused, row, token, until
+from ragward.service import telemetry
+from tests.server.support import PATIENCE, READ, WRITE, answer, head, refused, row, token, until
 from tests.server.test_command import started
 from tests.server.test_telemetry import scraped
 
@@ -104,7 +106,7 @@ GIVEN_BACK = {
     "media type": request(kind="text/plain"),
     "compressed": request(**{"content-encoding": "gzip"}),
     "over the limit": request(body={"query": "claim " * 200}),
-    "long headers": request(padding="x" * 200_000),
+    "long headers": request(padding="x" * 70_000),
     "chunked": head("search", 0).replace(b"content-length: 0", b"transfer-encoding: chunked")
     + b'12\r\n{"query": "claim"}\r\n0\r\n\r\n',
     "upgrade": request(connection="Upgrade", upgrade="h2c"),
@@ -141,6 +143,25 @@ def test_pipelined_requests_are_answered_once_each_and_in_order(api, lent):
         expected = all_answers(new, sent)
     assert re.findall(rb"HTTP/1.1 (\d+)", expected) == [b"200", b"404", b"200", b"200", b"200"]
     assert all_answers(lent(api), sent) == expected
+
+
+def test_a_connection_is_not_lent_with_a_pipelined_request_in_the_loop(api, lent, model):
+    with api.connect() as connection:
+        exchange(connection)
+        connection.sendall(request() + request(body={"query": "stall"}))
+        model.wait_for_stall()
+        assert loans() == 0
+
+
+def test_a_connection_is_not_lent_before_a_refused_body_has_come(serve, lent):
+    with serve(limits={"max_body_bytes": 100}).connect() as connection:
+        exchange(connection)
+        smuggled = request("get", {"id": "travel"})
+        connection.sendall(head("search", len(smuggled), held=HELD))
+        refused(answer(connection), 413, "too_large")
+        connection.sendall(smuggled)
+        time.sleep(0.1)  # so that the next request is no part of the same piece
+        refused(exchange(connection, "get", {"id": "absent"}), 404, "document_not_found")
 
 
 def test_a_connection_is_not_lent_with_half_a_request_in_the_loop(api):
@@ -189,21 +210,40 @@ def test_a_late_request_is_answered_and_an_abandoned_one_is_a_408(serve, lent, m
     refused(answer(abandoned), 408, "too_slow")
 
 
-def test_an_answer_that_overflows_the_socket_arrives_whole(api, lent):
-    content = "A long report. " * 100
-    api.call("index", documents=[row("long", content)])
-    connection = lent(api)
-    whole = exchange(connection, "get", {"id": "long"}).content
-    original = socket.socket.send
+@pytest.mark.parametrize("room", [0, 100])
+def test_an_answer_that_overflows_the_socket_arrives_whole(api, lent, monkeypatch, room):
+    connection, send = lent(api), socket.socket.send
+    whole = exchange(connection, "get", {"id": "travel"}).content
 
     def cramped(self, data):
-        return original(self, data[:100] if threading.current_thread().name == DIRECT else data)
+        if threading.current_thread().name != DIRECT:
+            return send(self, data)
+        if not room:
+            raise BlockingIOError
+        return send(self, data[:room])
 
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(socket.socket, "send", cramped)
-        assert exchange(connection, "get", {"id": "long"}).content == whole
+    monkeypatch.setattr(socket.socket, "send", cramped)
+    assert exchange(connection, "get", {"id": "travel"}).content == whole
     until(lambda: loans() == 0)
-    assert found(exchange(connection))[0] == "travel"
+    assert found(exchange(connection)) == ["travel"]
+
+
+def test_a_connection_is_not_lent_while_the_loop_has_more_to_send(api, lent):
+    source = "s" * 4000
+    api.call("index", documents=[row(f"{n}", f"report {n}", source=source) for n in range(50)])
+    large = request(body={"query": "report", "top_k": 50})
+    with socket.socket() as connection:
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        connection.settimeout(PATIENCE)
+        connection.connect(("127.0.0.1", api.port))
+        exchange(connection)
+        (served,) = (each for each in api.connections if each.client == connection.getsockname())
+        served.transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4096)
+        connection.sendall(large)
+        until(served.transport.get_write_buffer_size)
+        assert api.http.get("/healthz").is_success  # by now the loop has decided
+        assert served._loan is None
+        assert len(found(answer(connection))) == 50
 
 
 def test_nothing_of_one_caller_lasts_to_the_next_on_a_shared_connection(api, lent, model):
@@ -214,6 +254,13 @@ def test_nothing_of_one_caller_lasts_to_the_next_on_a_shared_connection(api, len
         assert found(exchange(connection, held=held)) == callers[held]
         refused(exchange(connection, held=None), 401, "missing_token")
     assert answering_thread(connection, model) == DIRECT
+
+
+def test_two_reads_of_one_tenant_run_at_once(api, lent, model):
+    first, second = lent(api), lent(api)
+    first.sendall(request(body={"query": "stall"}))
+    model.wait_for_stall()
+    assert answering_thread(second, model) == DIRECT
 
 
 def test_a_revocation_and_an_expiry_count_at_once(api, lent):
@@ -254,13 +301,16 @@ def test_with_no_thread_free_a_read_queues_on_the_loop(serve, lent, model):
 
 
 def test_work_that_hangs_is_a_503_and_its_answer_goes_to_no_later_request(serve, lent, model):
-    connection = lent(serve(limits={"work_seconds": 1}))
+    api = serve(limits={"work_seconds": 1, "max_reads": 2})
+    connection, before = lent(api), scraped(api)
     time.sleep(0.5)  # so that the watch first wakes too early
     began = time.monotonic()
     refused(exchange(connection, body={"query": "stall"}), 503, "timeout")
     assert time.monotonic() - began >= 1
+    assert found(exchange(connection)) == ["travel"]  # the tenant has its one place back
     model.go.set()
     until(lambda: loans() == 0)
+    assert (scraped(api) - before)["ragward_errors_total OperationCancelledError search"] == 1
     refused(exchange(connection, "get", {"id": "absent"}), 404, "document_not_found")
 
 
@@ -303,6 +353,30 @@ def test_loans_are_bounded_and_a_stranger_gets_none(serve, lent, model, monkeypa
         until(lambda: answering_thread(other, model) == DIRECT)
 
 
+def test_without_a_thread_to_spare_the_loop_goes_on_answering(serve, lent, model, monkeypatch):
+    class Unavailable(threading.Thread):
+        def start(self):
+            raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(direct, "_MAX_LOANS", 1)
+    with serve().connect() as connection:
+        with monkeypatch.context() as patch:
+            patch.setattr(direct, "Thread", Unavailable)
+            assert {answering_thread(connection, model) for _ in range(4)} == {"reads"}
+        until(lambda: answering_thread(connection, model) == DIRECT)
+
+
+def test_nothing_is_lent_in_a_crowd_or_under_a_trace(serve, lent, model, monkeypatch):
+    api = serve(limits={"read_threads": 2})
+    with api.connect() as connection:
+        with api.begin("search", 10):
+            assert {answering_thread(connection, model) for _ in range(4)} == {"reads"}
+        with monkeypatch.context() as patch:
+            patch.setattr(telemetry, "tracer", NoOpTracer)
+            assert {answering_thread(connection, model) for _ in range(4)} == {"reads"}
+        until(lambda: answering_thread(connection, model) == DIRECT)
+
+
 def test_a_development_server_checks_the_host_of_every_request(serve):
     with serve(dev=True).connect() as connection:
         assert {exchange(connection, held=None).status_code for _ in range(4)} == {200}
@@ -339,6 +413,17 @@ def test_on_shutdown_the_read_in_hand_is_answered_and_an_idle_loan_ends(api, len
     model.go.set()
     response = answer(working)
     assert (found(response), response.headers["connection"], working.recv(1)) == (["travel"], "close", b"")
+
+
+def test_on_shutdown_a_read_that_has_begun_to_arrive_is_answered(api, lent):
+    connection = lent(api)
+    (served,) = api.connections
+    connection.sendall(request()[:-5])
+    until(lambda: served._loan._reader.unanswered)
+    api.drain()
+    time.sleep(0.1)
+    connection.sendall(request()[-5:])
+    assert found(answer(connection)) == ["travel"]
 
 
 def test_the_command_lends_connections_and_does_not_wait_for_them_on_sigterm(tmp_path, monkeypatch):

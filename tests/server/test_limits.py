@@ -2,6 +2,7 @@
 
 import json
 import select
+import time
 
 import pytest
 
@@ -70,6 +71,29 @@ def test_a_trickle_does_not_hold_a_connection(serve, start):
 def test_a_silent_connection_is_closed(serve):
     with serve(limits={"receive_seconds": 0.1}).connect() as connection:
         assert connection.recv(1) == b""
+
+
+def test_a_connection_stays_open_once_a_refused_body_has_come(serve):
+    with serve(limits={"receive_seconds": 0.3}).connect() as connection:
+        connection.sendall(head("search", len(QUERY), held=None))
+        refused(answer(connection), 401, "missing_token")
+        connection.sendall(QUERY)
+        time.sleep(0.6)
+        connection.sendall(head("search", len(QUERY)) + QUERY)
+        assert answer(connection).status_code == 200
+        connection.sendall(b"POST /v1")
+        refused(answer(connection), 408, "too_slow")
+
+
+def test_a_client_that_leaves_with_requests_in_line_is_no_error(serve, model, caplog):
+    api = serve(limits={"max_reads": 2})
+    with api.connect() as connection:
+        connection.sendall((head("search", 18) + b'{"query": "stall"}') * 2)
+        model.wait_for_stall()
+    until(lambda: not api.connections)
+    model.go.set()
+    until(lambda: api.send("search", QUERY).is_success)
+    assert [each.getMessage() for each in caplog.records if each.levelname == "ERROR"] == []
 
 
 def test_a_busy_tenant_gets_429_and_a_full_server_503(serve):

@@ -5,7 +5,9 @@ of equal scores, and enough readable rows for the 1-bit scan.
 """
 
 import random
+import tracemalloc
 from dataclasses import replace
+from threading import Event, Semaphore, Thread
 
 import numpy as np
 import pytest
@@ -128,5 +130,29 @@ def test_a_few_close_rows_do_not_make_the_search_refine_all_the_others(closeness
         rag.index("kb", [doc(str(n), str(n), ROLES) for n in range(4096)])
         found = rag.search("kb", "4096", principals=ROLES, mode="vector", top_k=10).hits
     assert {hit.document_id for hit in found[:3]} == {"0", "1", "2"}
-    never_refined = querying._scratch.for_rows[0][: 4096 // 64]
+    never_refined = querying._spare_scratch[-1].for_rows[0][: 4096 // 64]
     assert np.unpackbits(never_refined.view(np.uint8)).mean() > 0.5
+
+
+def test_threads_that_take_turns_share_one_working_memory(tmp_path):
+    rows, searched, done = 30_000, Semaphore(0), Event()
+
+    def search_and_stay():
+        with rw.context("turns"):
+            rag.search("kb", "w1", principals=ROLES)
+        searched.release()
+        done.wait(60)
+
+    with rw.connect(tmp_path, embedder=FakeEmbedder(8)) as rag, rw.context("turns"):
+        rag.index("kb", (doc(str(n), WORDS[n % 800], ROLES) for n in range(rows)))
+        rag.search("kb", "w1", principals=ROLES)
+        tracemalloc.start()
+        try:
+            for _ in range(8):
+                Thread(target=search_and_stay).start()
+                assert searched.acquire(timeout=60)
+            held, _ = tracemalloc.get_traced_memory()
+        finally:
+            tracemalloc.stop()
+            done.set()
+    assert held < 8 * 12 * rows / 2

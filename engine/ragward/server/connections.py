@@ -4,7 +4,7 @@ import asyncio
 from typing import Any
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 from ragward.server import wire
 from ragward.server.bodies import too_slow
@@ -30,6 +30,8 @@ class Connection(HttpToolsProtocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._stop_timer()
+        if self.pipeline:  # uvicorn tells only the last request, not the one that is being answered
+            self._running.disconnected = True
         super().connection_lost(exc)
         self.app = self._routes  # frees the connection now, not at the next collection
 
@@ -41,19 +43,31 @@ class Connection(HttpToolsProtocol):
             self._refuse(Refusal(400, "bad_request", "the request is not valid HTTP/1.1"))
             return
         self._header_bytes += len(data) * self._in_headers
+        is_waiting = self.cycle is None or self.cycle.response_complete
         if self._header_bytes > _MAX_HEADER_BYTES:
             self._refuse(Refusal(431, "too_large", f"the headers are over {_MAX_HEADER_BYTES:,} bytes"))
-        elif self._timer is None and (self.cycle is None or self.cycle.response_complete):
+        elif is_waiting and not (self._timer or self.timeout_keep_alive_task):
             self._start_timer()
 
     def on_message_begin(self) -> None:
         super().on_message_begin()
+        self._unset_keepalive_if_required()
         self._in_headers = True
 
     def on_headers_complete(self) -> None:
         self._stop_timer()
         self._in_headers, self._header_bytes = False, 0
         super().on_headers_complete()
+
+    def on_message_complete(self) -> None:
+        super().on_message_complete()
+        if self.cycle and self.cycle.response_complete:  # the rest of a refused body has come
+            self._stop_timer()
+            self.timeout_keep_alive_task = self.loop.call_later(self.timeout_keep_alive, self.transport.close)
+
+    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
+        self._running = cycle
+        super()._start_asgi_task(cycle, app)
 
     def _parse(self, data: bytes) -> None:
         """Java's client offers HTTP/2 by default, and the parser would then drop the request's body."""

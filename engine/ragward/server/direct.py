@@ -24,6 +24,7 @@ from ragward.model.context import CancellationToken, ambient_cancellation
 from ragward.server import wire
 from ragward.server.endpoints import JSON, OperationEndpoint, media_type
 from ragward.server.errors import refusal_of
+from ragward.server.operations import Call
 from ragward.server.service import Service
 from ragward.server.threads import Busy
 from ragward.service import telemetry
@@ -67,7 +68,7 @@ class DirectReads:
             return None
         try:
             return Loan(self, owner, give_back)
-        except (OSError, RuntimeError):  # out of descriptors, or of threads
+        except OSError:  # out of descriptors
             self.places.release()
             return None
 
@@ -80,14 +81,15 @@ class Loan:
         self._loop, self._server = owner.loop, owner.server_state
         self._reader, self._cancellation = wire.RequestReader(), CancellationToken()
         self._in_hand: tuple[OperationEndpoint, float] | None = None
-        self._answering = Lock()  # decides between the thread and the watch
+        self._lane_holder: str | None = None  # the tenant, while its request has a place
+        self._answering = Lock()  # decides whether the thread or the watch ends a request
         self._recalled = False
-        self._metrics: list[Callable[[], None]] = []  # recorded while the client reads its answer
+        self._postponed: list[Callable[[], None]] = []  # metrics, recorded while the client reads its answer
         # A descriptor of our own: the loop's, once closed, could come to mean another caller's connection.
         self._socket: socket.socket = owner.transport.get_extra_info("socket").dup()
         self._readable = select.poll()
         self._readable.register(self._socket, select.POLLIN)
-        Thread(target=self._serve, name="direct reads", daemon=True).start()
+        self._loop.call_soon(self._start)  # the request that was just answered has yet to leave its lane
         self._timer = self._loop.call_later(reads.lane.seconds, self._watch)
 
     def recall(self) -> None:
@@ -97,6 +99,13 @@ class Loan:
             with suppress(OSError):
                 self._socket.shutdown(socket.SHUT_RD)  # wakes the thread
 
+    def _start(self) -> None:
+        try:
+            Thread(target=self._serve, name="direct reads", daemon=True).start()
+        except RuntimeError:  # out of threads
+            self._reads.places.release()
+            self._end(b"", b"")
+
     def _serve(self) -> None:
         unsent = b""
         try:
@@ -104,13 +113,16 @@ class Loan:
                 self._in_hand = read.endpoint, (started := perf_counter())
                 outcome = self._outcome(read)
                 with self._answering:
+                    self._leave_lane()
                     if self._cancellation.cancelled:
                         return
                     self._in_hand = None
                 if isinstance(outcome, Busy):
                     return
                 self._reader.unanswered = b""
-                unsent = self._reply(read.endpoint, started, outcome)
+                status, unsent = self._reply(outcome)
+                read.endpoint.record(status, perf_counter() - started)
+                self._record_postponed()
         except (wire.Unusual, OSError):
             pass  # the loop will meet the same, and knows what to do
         finally:
@@ -118,7 +130,7 @@ class Loan:
             if not self._in_hand:  # else the watch ends the loan
                 with suppress(RuntimeError):  # the loop has closed
                     self._loop.call_soon_threadsafe(self._end, unsent, self._reader.unanswered)
-            self._record()
+            self._record_postponed()
 
     def _receive(self) -> Read | None:
         """None if the client has left, is idle or slow, or sends anything but a short read."""
@@ -127,11 +139,12 @@ class Loan:
         deadline = None
         while seconds > 0 and self._readable.poll(1000 * seconds):
             data = self._socket.recv(_MAX_REQUEST_BYTES)
-            if reader.feed(data):
-                read = self._reads.read_of(reader.target, reader.headers)
-                return read if read and len(reader.body) <= read.endpoint.max_body_bytes else None
+            is_whole = reader.feed(data)
             if not data or len(reader.unanswered) > _MAX_REQUEST_BYTES:
                 break
+            if is_whole:
+                read = self._reads.read_of(reader.target, reader.headers)
+                return read if read and len(reader.body) <= read.endpoint.max_body_bytes else None
             deadline = deadline or perf_counter() + _REST_OF_REQUEST_SECONDS
             seconds = deadline - perf_counter()
         return None
@@ -140,53 +153,56 @@ class Loan:
         reads, lane = self._reads, self._reads.lane
         try:
             identity = reads.gate.admit_here(self._reader.headers.get(b"authorization"), read.endpoint.scope)
-            variables = reads.variables_of(identity.tenant).copy()
             lane.enter(identity.tenant)
-            try:
-                answer: bytes = lane.run_here(variables.run, self._work, read, identity.principals)
-                return answer
-            finally:
-                lane.leave(identity.tenant)
+            self._lane_holder = identity.tenant
+            variables = reads.variables_of(identity.tenant).copy()
+            answer: bytes = lane.run_here(variables.run, self._work, read, identity.principals)
         except Exception as error:
             return error
+        return answer
 
     def _work(self, read: Read, principals: list[str]) -> bytes:
         ambient_cancellation.set(self._cancellation)
-        telemetry.postponed.set(self._metrics)
-        return read.endpoint.work(read.collection, principals, self._reader.body)
+        telemetry.postponed.set(self._postponed)
+        service = read.endpoint.service
+        call = Call(service.rag, service.reranker, read.collection, principals, "raise")
+        return read.endpoint.work(call, self._reader.body)
 
-    def _reply(self, endpoint: OperationEndpoint, started: float, outcome: bytes | Exception) -> bytes:
-        """Returns what a slow reader has yet to take."""
+    def _leave_lane(self) -> None:
+        if (tenant := self._lane_holder) is not None:
+            self._lane_holder = None
+            self._reads.lane.leave(tenant)
+
+    def _reply(self, outcome: bytes | Exception) -> tuple[int, bytes]:
+        """Returns the status, and what a slow reader has yet to take."""
+        lines = wire.header_lines(self._server.default_headers) + b"connection: close\r\n" * self._recalled
         if isinstance(outcome, bytes):
-            status, answer = 200, wire.answer(self._header_lines(), outcome)
+            status, answer = 200, wire.answer(lines, outcome)
         else:
             refusal = refusal_of(outcome)
-            status, answer = refusal.status, wire.response(self._header_lines(), refusal.response())
+            status, answer = refusal.status, wire.response(lines, refusal.response())
         try:
-            return answer[self._socket.send(answer) :]
+            return status, answer[self._socket.send(answer) :]
         except OSError:  # full or broken, and the loop can handle both
-            return answer
-        finally:
-            endpoint.record(status, perf_counter() - started)
-            self._record()
+            return status, answer
 
-    def _record(self) -> None:
-        while self._metrics:
-            self._metrics.pop()()
-
-    def _header_lines(self) -> bytes:
-        return wire.header_lines(self._server.default_headers) + b"connection: close\r\n" * self._recalled
+    def _record_postponed(self) -> None:
+        while self._postponed:
+            self._postponed.pop()()
 
     def _watch(self) -> None:
         """Wakes only when a request could be overdue, so one that is on time costs the loop nothing."""
         with self._answering:
             endpoint, started = self._in_hand or (None, perf_counter())
             left = started + self._reads.lane.seconds - perf_counter()
-            if endpoint and left <= 0:
-                self._cancellation.cancel()
-                self._end(self._reply(endpoint, started, endpoint.lane.timed_out()), b"")
-            else:
+            if endpoint is None or left > 0:
                 self._timer = self._loop.call_later(left, self._watch)
+                return
+            self._cancellation.cancel()
+            self._leave_lane()
+        status, unsent = self._reply(endpoint.lane.timed_out())
+        self._end(unsent, b"")
+        endpoint.record(status, perf_counter() - started)
 
     def _end(self, unsent: bytes, unanswered: bytes) -> None:
         self._timer.cancel()

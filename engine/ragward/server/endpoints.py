@@ -4,7 +4,7 @@ These are plain ASGI. FastAPI's own handlers read a body before they check a tok
 and response machinery costs more than a search.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from time import perf_counter
 from typing import Any
@@ -32,10 +32,6 @@ ON_ERROR: dict[bytes, Any] = {b"": "raise", b"on_error=raise": "raise", b"on_err
 
 def media_type(headers: Headers) -> str:
     return headers.get(b"content-type", b"").decode("latin-1").partition(";")[0].strip().lower()
-
-
-def json_headers(body: bytes) -> list[tuple[bytes, bytes]]:
-    return [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
 
 
 class Endpoint:
@@ -95,27 +91,30 @@ class OperationEndpoint(Endpoint):
             message = f"send an uncompressed body with the Content-Type {' or '.join(self._kinds)}"
             raise Refusal(415, "unsupported_media_type", message)
 
-        service, collection = self.service, request["path_params"]["collection"]
-        call = Call(service.rag, service.reranker, collection, identity.principals, ON_ERROR[query])
+        collection, on_error = request["path_params"]["collection"], ON_ERROR[query]
+        call = Call(self.service.rag, self.service.reranker, collection, identity.principals, on_error)
+        work: Callable[[], bytes]
         if kind == JSON:
-            body = await self.body(headers, receive, self.max_body_bytes).whole()
-            run, read = self._run, partial(self._parse, body)
+            work = partial(self.work, call, await self.body(headers, receive, self.max_body_bytes).whole())
         else:
             file = self.body(headers, receive, limits.max_stream_bytes).as_file()
             reader = bulk.arrow_batches if kind == bulk.ARROW else bulk.json_lines
-            run, read = index_stream, partial(reader, file, limits.max_index_bytes)
-        answer = await self.lane.run(partial(self._work, identity.tenant, run, call, read), identity.tenant)
-        await send({"type": "http.response.start", "status": 200, "headers": json_headers(answer)})
+            work = partial(_index_stream, call, partial(reader, file, limits.max_index_bytes))
+        answer = await self.lane.run(partial(self._for_tenant, identity.tenant, work), identity.tenant)
+
+        sent = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(answer))]
+        await send({"type": "http.response.start", "status": 200, "headers": sent})
         await send({"type": "http.response.body", "body": answer})
         return 200
 
-    def work(self, collection: str, principals: list[str], body: bytes) -> bytes:
-        """For a JSON body, from a caller that has seen to the token, the lane and the tenant."""
-        call = Call(self.service.rag, self.service.reranker, collection, principals, "raise")
+    def work(self, call: Call, body: bytes) -> bytes:
+        """From JSON to JSON, on a lane and inside the caller's tenant."""
         return orjson.dumps(self._run(call, self._parse(body)))
 
-    def _work(
-        self, tenant: str, run: Callable[[Call, Any], object], call: Call, read: Callable[[], object]
-    ) -> bytes:
+    def _for_tenant(self, tenant: str, work: Callable[[], bytes]) -> bytes:
         with self.service.acting_for(tenant):
-            return orjson.dumps(run(call, read()))
+            return work()
+
+
+def _index_stream(call: Call, read: Callable[[], Iterable[Any]]) -> bytes:
+    return orjson.dumps(index_stream(call, read()))

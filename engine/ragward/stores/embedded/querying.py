@@ -27,14 +27,10 @@ _NO_ROTATION = np.empty((0, 0), np.int64)
 _NO_TERMS = np.empty(0, np.int64), np.empty(0)
 
 
-class _Scratch(threading.local):
-    """A thread's working memory, 12 bytes for each row of the largest part that it has searched."""
+class _Scratch:
+    """The working memory of one search, 12 bytes for each row of the largest part that it has served."""
 
-    def __init__(self) -> None:
-        self.text = np.empty(2**16, np.uint8)
-        self.reserve(0)
-
-    def reserve(self, words: int) -> None:
+    def __init__(self, words: int) -> None:
         self.words = words
         self.for_rows = (
             np.empty(words, np.int64),
@@ -44,7 +40,22 @@ class _Scratch(threading.local):
         )
 
 
-_scratch = _Scratch()
+class _Text(threading.local):
+    def __init__(self) -> None:
+        self.room = np.empty(2**16, np.uint8)
+
+
+# Shared, so that there are only as many as searches ever ran at once, however many threads take turns.
+_spare_scratch: list[_Scratch] = []
+_text = _Text()
+
+
+def _take_scratch(words: int) -> _Scratch:
+    try:
+        scratch = _spare_scratch.pop()
+    except IndexError:
+        return _Scratch(words)
+    return scratch if scratch.words >= words else _Scratch(words)
 
 
 def search_snapshot(snapshot: Snapshot, analyzer: Analyzer, request: SearchRequest) -> Candidates:
@@ -52,13 +63,12 @@ def search_snapshot(snapshot: Snapshot, analyzer: Analyzer, request: SearchReque
     if not rows:
         return NO_CANDIDATES
     rotation = rotation_for(request.scope.collection.dimensions)
-    if len(mask) > _scratch.words:
-        _scratch.reserve(len(mask))
     terms, repeats = _NO_TERMS if request.text is None else analyzer.query(request.text)
     min_similarity = -1 if request.min_similarity is None else request.min_similarity
     room = 2 * min(request.depth, rows)
     places, scores, ranks = np.empty(room, np.int64), np.empty((room, 2)), np.empty((room, 2), np.int64)
 
+    scratch = _take_scratch(len(mask))
     count = search(
         segments,
         mask,
@@ -76,11 +86,12 @@ def search_snapshot(snapshot: Snapshot, analyzer: Analyzer, request: SearchReque
         np.empty((len(segments) * len(terms), 3), np.int64),
         np.zeros(len(terms)),
         np.empty((room, 2), np.int64),
-        *_scratch.for_rows,
+        *scratch.for_rows,
         places,
         scores,
         ranks,
     )
+    _spare_scratch.append(scratch)
     if count < 0:
         raise damaged(snapshot.segments[~count].segment.file.path, "a block fails its checksum")
 
@@ -89,7 +100,7 @@ def search_snapshot(snapshot: Snapshot, analyzer: Analyzer, request: SearchReque
 
 def _passages(snapshot: Snapshot, segments: Table, places: Int64s, chosen: list[int]) -> list[Passage]:
     places, positions = places.take(chosen), np.empty((len(chosen), POSITION_COLUMNS), np.int64)
-    text = _scratch.text
+    text = _text.room
     while (size := read_passages(segments, places, positions, text)) > len(text):
         text = np.empty(size, np.uint8)
     if size < 0:
