@@ -43,6 +43,11 @@ def loans():
     return sum(thread.name == DIRECT for thread in threading.enumerate())
 
 
+def is_any_lent(api):
+    assert api.http.get("/healthz").is_success  # by now the loop has decided
+    return any(each._loan for each in list(api.connections))
+
+
 def answering_thread(connection, model):
     """The query is new, since a repeated one may not reach the model."""
     assert exchange(connection, body={"query": f"claim {next(_numbers)}"}).status_code == 200
@@ -145,14 +150,6 @@ def test_pipelined_requests_are_answered_once_each_and_in_order(api, lent):
     assert all_answers(lent(api), sent) == expected
 
 
-def test_a_connection_is_not_lent_with_a_pipelined_request_in_the_loop(api, lent, model):
-    with api.connect() as connection:
-        exchange(connection)
-        connection.sendall(request() + request(body={"query": "stall"}))
-        model.wait_for_stall()
-        assert loans() == 0
-
-
 def test_a_connection_is_not_lent_before_a_refused_body_has_come(serve, lent):
     with serve(limits={"max_body_bytes": 100}).connect() as connection:
         exchange(connection)
@@ -164,14 +161,17 @@ def test_a_connection_is_not_lent_before_a_refused_body_has_come(serve, lent):
         refused(exchange(connection, "get", {"id": "absent"}), 404, "document_not_found")
 
 
-def test_a_connection_is_not_lent_with_half_a_request_in_the_loop(api):
-    for cut in 10, -5:
-        with api.connect() as connection:
-            exchange(connection)
-            connection.sendall(request() + request()[:cut])
-            answer(connection)
-            connection.sendall(request()[cut:])
-            assert found(answer(connection)) == ["travel"]
+@pytest.mark.parametrize("cut", [-26, -5, 9999], ids=["headers", "body", "whole"])
+def test_a_connection_is_not_lent_while_the_loop_holds_more_of_a_request(api, model, cut):
+    following = request(body={"query": "stall claim"}, accept="*/*")
+    with api.connect() as connection:
+        exchange(connection)
+        connection.sendall(request() + following[:cut])
+        answer(connection)
+        assert not is_any_lent(api)
+        connection.sendall(following[cut:])
+        model.go.set()
+        assert found(answer(connection)) == ["travel"]
 
 
 def test_a_request_reads_the_same_wherever_it_is_cut():
@@ -241,8 +241,7 @@ def test_a_connection_is_not_lent_while_the_loop_has_more_to_send(api, lent):
         served.transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4096)
         connection.sendall(large)
         until(served.transport.get_write_buffer_size)
-        assert api.http.get("/healthz").is_success  # by now the loop has decided
-        assert served._loan is None
+        assert not is_any_lent(api)
         assert len(found(answer(connection))) == 50
 
 
