@@ -63,7 +63,9 @@ class Connection(HttpToolsProtocol):
         super().on_message_complete()
         if self.cycle and self.cycle.response_complete:  # the rest of a refused body has come
             self._stop_timer()
-            self.timeout_keep_alive_task = self.loop.call_later(self.timeout_keep_alive, self.transport.close)
+            self.timeout_keep_alive_task = self.loop.call_later(
+                self.timeout_keep_alive, self.timeout_keep_alive_handler
+            )
 
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
         self._running = cycle

@@ -1,7 +1,7 @@
 """Answers a busy connection's reads on the thread that receives them.
 
-The way through the event loop, to a lane's thread and back, costs as much as a search. So the loop lends a
-connection that keeps reading to a thread, which gives it back at the first request that is anything else.
+The way through the event loop, to a lane's thread and back, costs nearly as much as a search. So the loop
+lends a connection that keeps reading to a thread, which gives it back at the first request of another kind.
 Tokens, lanes and work are the endpoints' own; only the carrying of bytes differs.
 
 A loan also ends when its read would have to queue. Threads that feed themselves would starve the loop of the
@@ -83,7 +83,7 @@ class Loan:
         self._in_hand: tuple[OperationEndpoint, float] | None = None
         self._lane_holder: str | None = None  # the tenant, while its request has a place
         self._answering = Lock()  # decides whether the thread or the watch ends a request
-        self._recalled = False
+        self.recalled = False
         self._postponed: list[Callable[[], None]] = []  # metrics, recorded while the client reads its answer
         # A descriptor of our own: the loop's, once closed, could come to mean another caller's connection.
         self._socket: socket.socket = owner.transport.get_extra_info("socket").dup()
@@ -94,7 +94,7 @@ class Loan:
 
     def recall(self) -> None:
         """Ends the loan after the request in hand. The connection then takes no other."""
-        self._recalled = True
+        self.recalled = True
         if not self._reader.unanswered:
             with suppress(OSError):
                 self._socket.shutdown(socket.SHUT_RD)  # wakes the thread
@@ -109,7 +109,7 @@ class Loan:
     def _serve(self) -> None:
         unsent = b""
         try:
-            while not (unsent or self._recalled) and (read := self._receive()):
+            while not (unsent or self.recalled) and (read := self._receive()):
                 self._in_hand = read.endpoint, (started := perf_counter())
                 outcome = self._outcome(read)
                 with self._answering:
@@ -175,7 +175,7 @@ class Loan:
 
     def _reply(self, outcome: bytes | Exception) -> tuple[int, bytes]:
         """Returns the status, and what a slow reader has yet to take."""
-        lines = wire.header_lines(self._server.default_headers) + b"connection: close\r\n" * self._recalled
+        lines = wire.header_lines(self._server.default_headers) + b"connection: close\r\n" * self.recalled
         if isinstance(outcome, bytes):
             status, answer = 200, wire.answer(lines, outcome)
         else:

@@ -14,7 +14,6 @@ class LendingConnection(Connection):
 
     _loan: Loan | None = None
     _reads_in_a_row, _reads_needed = 0, _BEFORE_FIRST_LOAN
-    _closing = False
 
     def on_response_complete(self) -> None:
         reads: DirectReads = self.config.loaded_app.reads
@@ -27,7 +26,6 @@ class LendingConnection(Connection):
             super().on_response_complete()
 
     def shutdown(self) -> None:
-        self._closing = True
         if self._loan:
             self._loan.recall()
         else:
@@ -45,6 +43,7 @@ class LendingConnection(Connection):
         return bool(is_read and reads.gate.known(headers.get(b"authorization")))
 
     def _take_back(self, unsent: bytes, unanswered: bytes) -> None:
+        was_recalled = self._loan and self._loan.recalled
         self._loan, self._reads_in_a_row, self._reads_needed = None, 0, _BEFORE_NEXT_LOAN
         if self.transport.is_closing():
             return
@@ -52,5 +51,5 @@ class LendingConnection(Connection):
         super().on_response_complete()
         if unanswered:
             self.data_received(unanswered)
-        if self._closing:
+        if was_recalled:
             super().shutdown()

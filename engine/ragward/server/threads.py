@@ -37,7 +37,7 @@ class Threads:
 
     def submit(self, job: Job) -> None:
         with self._lock:
-            if inbox := self._idle.pop() if self._idle else self._start():
+            if inbox := self._take():
                 inbox.put(job)
             else:
                 self.waiting.append(job)
@@ -45,7 +45,7 @@ class Threads:
     def run_here(self, work: Callable[..., Result], *args: object) -> Result:
         """Works on the caller's thread while one of ours sleeps, or raises `Busy`."""
         with self._lock:
-            inbox = self._idle.pop() if self._idle else self._start()
+            inbox = self._take()
         if inbox is None:
             raise Busy
         try:
@@ -61,7 +61,10 @@ class Threads:
                 self._idle.pop().put(None)
         return self._started
 
-    def _start(self) -> Inbox | None:
+    def _take(self) -> Inbox | None:
+        """An idle thread, else a new one if there may be more. The caller holds the lock."""
+        if self._idle:
+            return self._idle.pop()
         if self._closed or len(self._started) == self._size:
             return None
         thread = Thread(target=self._serve, args=[inbox := Inbox()], name=self._name, daemon=True)

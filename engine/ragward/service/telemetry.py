@@ -65,13 +65,16 @@ def observed(method: Callable[Arguments, Result]) -> Callable[Arguments, Result]
     @wraps(method)
     def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         if (later := postponed.get()) is not None:
-            return timed(lambda *facts: later.append(partial(_describe, None, *facts)), args, kwargs)
+            return timed(partial(_postpone, later), args, kwargs)
+        listeners = listening()
         if tracing := tracer():
             with tracing.start_as_current_span(
                 f"ragward.{operation}", record_exception=False, set_status_on_exception=False
             ) as span:
-                return timed(partial(_describe, span), args, kwargs)
-        return timed(partial(_describe, None), args, kwargs) if listening() else method(*args, **kwargs)
+                return timed(partial(_describe, span, listeners), args, kwargs)
+        if listeners:
+            return timed(partial(_describe, None, listeners), args, kwargs)
+        return method(*args, **kwargs)
 
     return call
 
@@ -121,8 +124,13 @@ def _recorder_of(provider: "MeterProvider") -> Recorder | None:
     )
 
 
-def _describe(span: "Span | None", operation: str, seconds: float, outcome: object) -> None:
-    listeners = listening()
+def _postpone(later: list[Callable[[], None]], operation: str, seconds: float, outcome: object) -> None:
+    later.append(lambda: _describe(None, listening(), operation, seconds, outcome))
+
+
+def _describe(
+    span: "Span | None", listeners: list[Recorder], operation: str, seconds: float, outcome: object
+) -> None:
     for record in listeners:
         record(DURATION, seconds, (operation,))
     if isinstance(outcome, BaseException):
