@@ -119,10 +119,10 @@ def test_erasing_leaves_no_row_and_notes_are_the_tenants_own(postgres, open_stor
     rag.delete("kb", ["b"], sequence=1)
     request = Request(Scope(current_context(), store.collection("kb"), CancellationToken()))
     for text in ("first", "second\0 笔记"):
-        store.set_note(request, b"key", text)
-    assert store.note(request, b"key") == "second\0 笔记"
+        store.set_notes(request, {b"key": text})
+    assert store.notes(request) == {b"key": "second\0 笔记"}
     with rw.context("globex") as other:
-        assert store.note(Request(request.scope._replace(context=other)), b"key") is None
+        assert store.notes(Request(request.scope._replace(context=other))) == {}
 
     tables = [*PART_TABLES, vectors_table(request.scope.collection).as_string()]
     held = "SELECT " + ", ".join(f"EXISTS (SELECT FROM {schema}.{table})" for table in tables)

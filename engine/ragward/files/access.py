@@ -43,11 +43,11 @@ class Roots:
 
     def remember(self, roots: list[Path], given: Given) -> None:
         if roots and (stated := given.stated):
-            run = int(self._store.note(self._request, _CLOCK) or 0) + 1
-            self._store.set_note(self._request, _CLOCK, str(run))
+            run = int(self._store.notes(self._request).get(_CLOCK) or 0) + 1
+            self._store.set_notes(self._request, {_CLOCK: str(run)})
             for root in roots:
                 note = self._read(root) | {name: [run, value] for name, value in stated.items()}
-                self._store.set_note(self._request, key_of(str(root)), to_json(note))
+                self._store.set_notes(self._request, {key_of(str(root)): to_json(note)})
 
     def knows(self, root: Path) -> bool:
         return bool(self._read(root))
@@ -62,14 +62,14 @@ class Roots:
         """Takes over what another collection remembers of the roots of these documents."""
         for path in _enclosing(Path(id) for id in ids if id.startswith("/")):
             if (note := source._read(path)) and not self._read(path):
-                self._store.set_note(self._request, key_of(str(path)), to_json(note))
-        clocks = [int(roots._store.note(roots._request, _CLOCK) or 0) for roots in (self, source)]
+                self._store.set_notes(self._request, {key_of(str(path)): to_json(note)})
+        clocks = [int(roots._store.notes(roots._request).get(_CLOCK) or 0) for roots in (self, source)]
         if clocks[1] > clocks[0]:
-            self._store.set_note(self._request, _CLOCK, str(clocks[1]))
+            self._store.set_notes(self._request, {_CLOCK: str(clocks[1])})
 
     def _read(self, root: Path) -> dict[str, Any]:
         key = key_of(str(root).encode(errors="replace").decode())
-        note: dict[str, Any] = json.loads(self._store.note(self._request, key) or "{}")
+        note: dict[str, Any] = json.loads(self._store.notes(self._request).get(key) or "{}")
         return note
 
 

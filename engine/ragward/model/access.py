@@ -23,11 +23,13 @@ to_json = json.JSONEncoder(ensure_ascii=False, sort_keys=True, separators=(",", 
 
 
 class Access(NamedTuple):
-    """The half of a document that `update` replaces, with the number that orders it."""
+    """The part of a document that can change without embedding. A store keeps every field as it is given."""
 
     principals: tuple[str, ...]  # sorted and distinct
     metadata: str  # canonical JSON
-    sequence: int | None
+    sequence: int | None  # the highest `access_sequence` that was applied
+    history: str = ""  # how the principals and the metadata were set; only `stores.ordering` reads it
+    origin: str = ""  # the path that a sync reads the document from, unless that is its id
 
 
 class AnyOf(NamedTuple):

@@ -100,7 +100,7 @@ def _document_rows(batch: Batch, schema: pa.Schema) -> pa.Table:
     spans = [batch.chunks[:, column].copy() for column in SPAN_FIELDS.values()]
     vectors = pa.FixedSizeListArray.from_arrays(batch.vectors.ravel(), type=vector.type)
     chunks = pa.StructArray.from_arrays([*spans, vectors], fields=fields)
-    principals, metadata, access_sequences = zip(*accesses, strict=True)
+    principals, metadata, access_sequences, _, _ = zip(*accesses, strict=True)
     columns = {
         **dict(zip(records[0]._fields, zip(*records, strict=True), strict=True)),
         "content": batch.content,
@@ -114,7 +114,7 @@ def _document_rows(batch: Batch, schema: pa.Schema) -> pa.Table:
 
 
 def _tombstone_rows(tombstones: list[Tombstone], schema: pa.Schema) -> pa.Table:
-    keys, sequences, access_sequences = zip(*tombstones, strict=True)
+    keys, sequences, access_sequences, _ = zip(*tombstones, strict=True)
     columns = {
         **{name: [None] * len(keys) for name in schema.names},
         "sequence": sequences,

@@ -1,7 +1,7 @@
 """The store behind `":memory:"`: dictionaries, and exhaustive search. It is also the tests' oracle."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -158,13 +158,13 @@ class MemoryStore:
         if tombstones:
             yield tombstones
 
-    def note(self, request: protocol.Request, key: bytes) -> str | None:
+    def notes(self, request: protocol.Request) -> dict[bytes, str]:
         with self._lock:
-            return self._part(request.scope).notes.get(key)
+            return dict(self._part(request.scope).notes)
 
-    def set_note(self, request: protocol.Request, key: bytes, text: str) -> None:
+    def set_notes(self, request: protocol.Request, notes: Mapping[bytes, str]) -> None:
         with self._lock:
-            self._kept_part(request.scope).notes[key] = text
+            self._kept_part(request.scope).notes.update(notes)
 
     def _part(self, scope: protocol.Scope) -> _Part:
         return self._parts.get((scope.context.tenant, scope.collection.name)) or _Part()

@@ -109,7 +109,7 @@ def resolve_deletion(stored: Stored, deletion: Tombstone) -> tuple[bool, Tombsto
     if stored is None:
         sequence = access_sequence = None
     elif isinstance(stored, Tombstone):
-        _, sequence, access_sequence = stored
+        sequence, access_sequence = stored.sequence, stored.access_sequence
     else:
         sequence, access_sequence = stored.record.sequence, stored.access.sequence
     if _is_below(deletion.sequence, sequence):

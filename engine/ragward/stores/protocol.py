@@ -5,7 +5,7 @@ nothing else. Requests may gain fields, so read them by name. A store is thread-
 when it fails, and raises on a filter condition that it does not know.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
@@ -144,11 +144,13 @@ class Dumps(Protocol):
 
 @runtime_checkable
 class KeepsNotes(Protocol):
-    """Small strings that an indexer keeps with the tenant's part. `erase` removes them."""
+    """Small strings under 16-byte keys, in which the tenant's grants are kept. `erase` removes them."""
 
-    def note(self, request: Request, key: bytes) -> str | None: ...
+    def notes(self, request: Request) -> dict[bytes, str]:
+        """Returns all of the tenant's notes in this collection."""
 
-    def set_note(self, request: Request, key: bytes, text: str) -> None: ...
+    def set_notes(self, request: Request, notes: Mapping[bytes, str]) -> None:
+        """Writes these notes, each atomically, and leaves the others as they are."""
 
 
 @runtime_checkable

@@ -105,11 +105,12 @@ class Entries(Sequence[Entry]):
 
 
 class Tombstone(NamedTuple):
-    """A deletion. One with a sequence is kept for good, so that older writes stay dead."""
+    """What a store remembers of an id that has no document, so that late writes stay in order."""
 
     key: bytes
-    sequence: int | None
+    sequence: int | None  # writes of content up to this number are stale
     access_sequence: int | None = None
+    history: str = ""  # as in `Access`
 
 
 class Passage(NamedTuple):

@@ -92,7 +92,7 @@ class Tombstones:
     def encode(self, number: int) -> bytes:
         return b"".join(
             _TOMBSTONE.pack(key, sequence, access_sequence is not None, access_sequence or 0)
-            for key, sequence, access_sequence in self.buckets[number].values()
+            for key, sequence, access_sequence, _ in self.buckets[number].values()
         )
 
 

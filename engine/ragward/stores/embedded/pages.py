@@ -46,7 +46,7 @@ class PageEncoder:
         for access, slots in holders.items():
             text = b""
             if access:
-                principals, metadata, sequence = access
+                principals, metadata, sequence = access[:3]
                 for key in self._principal_keys(principals) + self._metadata_keys(metadata):
                     bitmaps[key] |= slots
                 text = "\0".join((metadata, "" if sequence is None else str(sequence), *principals)).encode()

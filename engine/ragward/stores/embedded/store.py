@@ -4,7 +4,7 @@ import errno
 import json
 import os
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, lru_cache, partial, wraps
 from itertools import chain
 from pathlib import Path
@@ -164,12 +164,12 @@ class EmbeddedStore:
         return chain((live.batch() for live in snapshot.segments), [gone] if gone else [])
 
     @_typed_errors
-    def note(self, request: protocol.Request, key: bytes) -> str | None:
-        return self._part(request.scope).notes().get(key.hex())
+    def notes(self, request: protocol.Request) -> dict[bytes, str]:
+        return {bytes.fromhex(key): text for key, text in self._part(request.scope).notes().items()}
 
     @_typed_errors
-    def set_note(self, request: protocol.Request, key: bytes, text: str) -> None:
-        self._writer(request.scope).set_note(key, text)
+    def set_notes(self, request: protocol.Request, notes: Mapping[bytes, str]) -> None:
+        self._writer(request.scope).set_notes({key.hex(): text for key, text in notes.items()})
 
     @_typed_errors
     def verify(self) -> VerifyReport:

@@ -98,9 +98,9 @@ class Writer:
         return count
 
     @_locked
-    def set_note(self, key: bytes, text: str) -> None:
+    def set_notes(self, notes: dict[str, str]) -> None:
         with self._committing([]) as (commit, _, _):
-            commit.set_notes({**self._part.notes(), key.hex(): text})
+            commit.set_notes(self._part.notes() | notes)
 
     def compact(self) -> None:
         if self._part.snapshot().stamp is None:

@@ -184,20 +184,18 @@ class PostgresStore:
         with self._reading(request.scope) as part:
             yield from part.dump()
 
-    def note(self, request: protocol.Request, key: bytes) -> str | None:
+    def notes(self, request: protocol.Request) -> dict[bytes, str]:
         with self._reading(request.scope) as part:
-            row = part.run(
-                "SELECT note FROM notes WHERE part = %(part)s AND key = %(key)s", key=key
-            ).fetchone()
-            return None if row is None else str(row[0], "utf-8", "surrogatepass")
+            rows = part.run("SELECT key, note FROM notes WHERE part = %(part)s")
+            return {key: str(note, "utf-8", "surrogatepass") for key, note in rows}
 
-    def set_note(self, request: protocol.Request, key: bytes, text: str) -> None:
+    def set_notes(self, request: protocol.Request, notes: Mapping[bytes, str]) -> None:
         with self._writing(request.scope) as part:
             part.run(
-                """INSERT INTO notes VALUES (%(part)s, %(key)s, %(note)s)
+                """INSERT INTO notes SELECT %(part)s, * FROM unnest(%(keys)b::bytea[], %(notes)b::bytea[])
                 ON CONFLICT (part, key) DO UPDATE SET note = excluded.note""",
-                key=key,
-                note=text.encode(errors="surrogatepass"),
+                keys=list(notes),
+                notes=[text.encode(errors="surrogatepass") for text in notes.values()],
             )
 
     def _read_collections(self, connection: Connection) -> dict[str, Collection]:

@@ -45,7 +45,7 @@ def delete(part: Part, deletions: list[Tombstone]) -> int:
     _remove(part, removed)
     if tombstones := [tombstone for _, tombstone in results if tombstone]:
         part.run(f"DELETE FROM tombstones {_CHOSEN}", keys=[tombstone.key for tombstone in tombstones])
-        _copy_rows(part, "tombstones", ["bytea", "bytea", "int8", "int8"], tombstones)
+        _copy_rows(part, "tombstones", ["bytea", "bytea", "int8", "int8"], (each[:3] for each in tombstones))
     return len(removed)
 
 

@@ -1,6 +1,6 @@
 """`KnowledgeStore` on a Qdrant server."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Self
 
@@ -164,16 +164,17 @@ class QdrantStore:
             if tombstones := [head.tombstone for head in heads if head.tombstone and not head.entry]:
                 yield tombstones
 
-    def note(self, request: protocol.Request, key: bytes) -> str | None:
-        part = self._part(request.scope)
-        [record] = part.fetch([part.id(NOTE, key.hex())])
-        return str(record.payload["text"]) if record and record.payload else None
+    def notes(self, request: protocol.Request) -> dict[bytes, str]:
+        payloads = self._part(request.scope).payloads(equals("kind", NOTE))
+        return {bytes.fromhex(payload["key"]): payload["text"] for payload in payloads}
 
-    def set_note(self, request: protocol.Request, key: bytes, text: str) -> None:
+    def set_notes(self, request: protocol.Request, notes: Mapping[bytes, str]) -> None:
         part = self._part(request.scope)
-        part.upsert(
-            [part.point(part.id(NOTE, key.hex()), {"kind": NOTE, "text": text})], models.UpdateMode.UPSERT
+        points = (
+            part.point(part.id(NOTE, key.hex()), {"kind": NOTE, "key": key.hex(), "text": text})
+            for key, text in notes.items()
         )
+        part.upsert(points, models.UpdateMode.UPSERT)
 
     def _part(self, scope: protocol.Scope) -> Part:
         return Part(self._connection, self._catalog, scope)

@@ -58,7 +58,8 @@ Indexed = tuple[Entry, list[Row]]  # a document, and its rows
 
 def stamp_of(half: Record | Access) -> int:
     """Tells one state of a document's content, or of its access, from any other."""
-    return int.from_bytes(key_of(to_json(half))[:8], signed=True)
+    indexed = (half.principals, half.metadata, half.sequence) if isinstance(half, Access) else half
+    return int.from_bytes(key_of(to_json(indexed))[:8], signed=True)
 
 
 def of_batch(batch: Batch, entries: Sequence[Entry]) -> list[Indexed]:

@@ -28,7 +28,7 @@ OPEN_PARTS = 128  # each has a thread of tantivy's, which watches its folder
 _FORWARDED = {
     protocol.ReusesVectors: ("stored_vectors",),
     protocol.Dumps: ("dump",),
-    protocol.KeepsNotes: ("note", "set_note"),
+    protocol.KeepsNotes: ("notes", "set_notes"),
     protocol.Verifies: ("verify",),
 }
 

@@ -146,14 +146,15 @@ class Writing(Base):
         assert collection is not None
         request = Request(Scope(current_context(), collection, CancellationToken()))
         if isinstance(store, KeepsNotes):
-            store.set_note(request, key, "kept")
-            assert store.note(request, key) == "kept"
+            store.set_notes(request, {key: "replaced", key_of("other"): "kept"})
+            store.set_notes(request, {key: "笔记"})
+            assert store.notes(request) == {key: "笔记", key_of("other"): "kept"}
             with context(self.TENANTS[1]) as other:
-                assert store.note(Request(request.scope._replace(context=other)), key) is None
+                assert store.notes(Request(request.scope._replace(context=other))) == {}
         subject.rag.erase(subject.name)
         assert subject.found("budget") == subject.ids() == []
         assert subject.name not in subject.rag.collections()
-        assert not isinstance(store, KeepsNotes) or store.note(request, key) is None
+        assert not isinstance(store, KeepsNotes) or store.notes(request) == {}
         assert subject.index(document("b", sequence=1)).indexed == 1
 
     def test_a_listing_is_complete(self, subject: Subject) -> None:
