@@ -53,6 +53,8 @@ class AsyncRag:
     delete = _awaitable(Rag.delete)
     documents = _awaitable(Rag.documents)
     collections = _awaitable(Rag.collections)
+    language = _awaitable(Rag.language)
+    warm_up = _awaitable(Rag.warm_up)
     compact = _awaitable(Rag.compact)
     erase = _awaitable(Rag.erase)
     export_parquet = _awaitable(Rag.export_parquet)

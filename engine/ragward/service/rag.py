@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any, Literal, Protocol, Self
 
 from ragward.embedders.protocol import Embedder, EmbedderLoader, Reranker
+from ragward.kernels.warming import prepare_all
 from ragward.model.access import Filter, check_caller, check_metadata, check_principals, check_where
 from ragward.model.checks import check_choice, check_list, check_name, check_sequence, show
 from ragward.model.context import CancellationToken, Context, ambient_cancellation, current_context
@@ -174,6 +175,22 @@ class Rag:
     def collections(self) -> list[str]:
         """The collections in which the tenant has a document."""
         return sorted(self._store.collections(self._context()))
+
+    def language(self, collection: str) -> str:
+        """Returns the name of the collection's stemmer, such as "english"."""
+        return self._scope(self._context(), collection).collection.language
+
+    def warm_up(self, collection: str) -> None:
+        """Loads every kernel and the collection's model, and embeds one query, so that no later call waits.
+
+        For a collection that does not exist, it loads the model that `index` would use, and creates nothing.
+        """
+        self._context()
+        settings = self._store.collection(check_name("collection", collection))
+        prepare_all()
+        # Another process may yet create the collection with another model, so the stand-in has no name.
+        settings = settings or self._embedders.describe("", _DEFAULT_LANGUAGE)
+        self._embedders.of(settings).embed_query("ready")
 
     @observed
     def compact(self, collection: str) -> None:
