@@ -213,18 +213,18 @@ def sql(store, statement, *parameters):
 def test_every_lost_record_is_noticed(original, store):
     path = store / "catalog.sqlite"
     data = path.read_bytes()
-    for (key,) in sql(store, "SELECT key FROM records WHERE key != 'format'"):
-        sql(store, "DELETE FROM records WHERE key = ?", key)
+    for (key,) in sql(store, "SELECT key FROM records_2 WHERE key != 'format'"):
+        sql(store, "DELETE FROM records_2 WHERE key = ?", key)
         assert refusals(store, path, original[1])[1], key
         path.write_bytes(data)
 
 
 def test_an_access_page_from_before_a_revocation_is_refused(store):
-    before = sql(store, "SELECT checksum, body, key FROM records WHERE key GLOB ?", f"{PART}/*/0")
+    before = sql(store, "SELECT checksum, body, key FROM records_2 WHERE key GLOB ?", f"{PART}/*/0")
     with open_rag(store) as rag:
         rag.update("kb", ["1"], principals=["other"])
     for record in before:
-        sql(store, "UPDATE records SET checksum = ?, body = ? WHERE key = ?", *record)
+        sql(store, "UPDATE records_2 SET checksum = ?, body = ? WHERE key = ?", *record)
     with open_rag(store) as rag, pytest.raises(rw.CorruptStoreError, match=r"catalog\.sqlite"):
         found(rag)
 
@@ -257,7 +257,7 @@ def test_verify_names_every_damaged_thing_and_erase_clears_them(store):
     large, small = sorted(segment_files(store / "segments" / PART), key=lambda path: -path.stat().st_size)
     keys = [f"{PART}/{large.stem}/0", f"{PART}/{large.stem}/1", f"{PART}/tombstones"]
     for key in keys:
-        sql(store, "UPDATE records SET checksum = 1 WHERE key = ?", key)
+        sql(store, "UPDATE records_2 SET checksum = 1 WHERE key = ?", key)
     os.truncate(large, 1000)
     small.unlink()
     with open_rag(store) as rag:
@@ -272,10 +272,10 @@ def test_verify_names_every_damaged_thing_and_erase_clears_them(store):
 
 
 def test_a_newer_format_is_refused_and_left_alone(store):
-    sql(store, "DROP TABLE records")
-    sql(store, "PRAGMA user_version = 2")
+    sql(store, "DROP TABLE records_2")
+    sql(store, "PRAGMA user_version = 3")
     before = (store / "catalog.sqlite").read_bytes()
-    with pytest.raises(rw.StoreError, match=r"format 2, newer .* upgrade") as caught:
+    with pytest.raises(rw.StoreError, match=r"format 3, newer .* upgrade") as caught:
         open_rag(store)
     assert (caught.type, caught.value.retryable) == (rw.StoreError, False)
     assert (store / "catalog.sqlite").read_bytes() == before

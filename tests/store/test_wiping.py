@@ -119,7 +119,7 @@ def test_wiping_raises_while_a_reader_pins_the_log_and_a_retry_finishes(folder, 
         rag.index("kb", [DOOMED])
         with closing(sqlite3.connect(folder / "catalog.sqlite", isolation_level=None)) as reader:
             reader.execute("BEGIN")
-            reader.execute("SELECT count(*) FROM records").fetchall()
+            reader.execute("SELECT count(*) FROM records_2").fetchall()
             rag.delete("kb", ["idmarker"])
             with pytest.raises(rw.StoreError, match="try again") as caught:
                 getattr(rag, method)("kb")

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import typer
 
-from ragward.cli import assistants, evaluating, everyday, serving, upkeep
+from ragward.cli import assistants, evaluating, everyday, serving, upgrading, upkeep
 from ragward.cli.output import notices_on_stderr, tell
 from ragward.model.errors import CollectionNotFoundError, EmbedderMismatchError, InvalidInputError, RagError
 
@@ -38,6 +38,7 @@ app.command("import")(upkeep.import_)
 app.command("reindex")(upkeep.reindex)
 app.command("compact")(upkeep.compact)
 app.command("erase")(upkeep.erase)
+app.command("upgrade")(upgrading.upgrade)
 app.command("warmup")(upkeep.warmup)
 
 

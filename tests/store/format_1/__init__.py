@@ -1,4 +1,4 @@
-"""A store of format 1, which every later release must open. `python -m tests.store.format_1` remakes it."""
+"""A store of format 1, which release 0.1.0 wrote and every later release must open. Never change it."""
 
 from hashlib import shake_128
 from pathlib import Path

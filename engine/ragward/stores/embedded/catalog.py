@@ -46,7 +46,9 @@ class Records:
 
     def find(self, key: str) -> tuple[int, bytes] | None:
         """A record's stamp and body."""
-        rows = self._connection.execute("SELECT checksum, body FROM records WHERE key = ?", (key,)).fetchall()
+        rows = self._connection.execute(
+            "SELECT checksum, body FROM records_2 WHERE key = ?", (key,)
+        ).fetchall()
         if not rows:
             return None
         stamp, body = rows[0]
@@ -62,7 +64,7 @@ class Records:
         return found[1]
 
     def keys(self) -> list[str]:
-        rows = self._connection.execute("SELECT CAST(key AS BLOB) FROM records NOT INDEXED").fetchall()
+        rows = self._connection.execute("SELECT CAST(key AS BLOB) FROM records_2 NOT INDEXED").fetchall()
         return [(key or b"").decode(errors="replace") for (key,) in rows]
 
     def check_structure(self) -> None:
@@ -72,8 +74,8 @@ class Records:
 
 
 class Catalog:
-    def __init__(self, path: Path, disk: Disk) -> None:
-        self.path, self._disk = path, disk
+    def __init__(self, path: Path, disk: Disk, *, older: bool = False) -> None:
+        self.path, self._disk, self._older = path, disk, older
         self._log = path.with_name(f"{path.name}-wal")
         self._readers, self._writer = ConnectionPool(_READERS), ConnectionPool(1)
         self._read_only = False
@@ -83,11 +85,7 @@ class Catalog:
     def create(self, records: Mapping[str, bytes]) -> None:
         """The file appears whole or not at all. The caller holds the folder's lock, and syncs the folder."""
         with closing(sqlite3.connect(":memory:", isolation_level=None)) as connection:
-            connection.executescript(f"""
-                PRAGMA application_id = {CATALOG_MAGIC}; PRAGMA user_version = {FORMAT_VERSION};
-                CREATE TABLE records (key TEXT PRIMARY KEY, checksum INTEGER, body BLOB);
-            """)
-            _apply(connection, {_FORMAT: b"%d" % FORMAT_VERSION, **records})
+            fill(connection, records)
             image = bytearray(connection.serialize())
         image[18:20] = 2, 2  # the header's mark of WAL mode, which a database in memory cannot take
         draft = self.path.with_suffix(".new")
@@ -99,7 +97,7 @@ class Catalog:
         """A record's stamp, unchecked. Each query asks this to learn of newer commits."""
         rows = self._query(
             lambda connection: connection.execute(
-                "SELECT checksum FROM records WHERE key = ?", (key,)
+                "SELECT checksum FROM records_2 WHERE key = ?", (key,)
             ).fetchall()
         )
         return rows[0][0] if rows else None
@@ -121,11 +119,29 @@ class Catalog:
         def transaction(connection: sqlite3.Connection) -> None:
             connection.execute("BEGIN IMMEDIATE")
             ranges = [(f"{key}/", f"{key}0") for key in drop_under]  # "0" follows "/"
-            connection.executemany("DELETE FROM records WHERE key > ? AND key < ?", ranges)
+            connection.executemany("DELETE FROM records_2 WHERE key > ? AND key < ?", ranges)
             _apply(connection, changes)
             self._disk.commit(connection)
 
         self._use(self._writer, transaction)
+
+    def inspect(self, work: Callable[[sqlite3.Connection], Result]) -> Result:
+        """Lends a reading connection to a migration."""
+        return self._query(work)
+
+    def alter(self, work: Callable[[sqlite3.Connection], None]) -> None:
+        """Lends the writing connection to a migration, for one transaction."""
+
+        def transaction(connection: sqlite3.Connection) -> None:
+            connection.execute("BEGIN IMMEDIATE")
+            work(connection)
+            self._disk.commit(connection)
+
+        self._use(self._writer, transaction)
+
+    @property
+    def read_only(self) -> bool:
+        return self._read_only
 
     def wipe(self) -> None:
         """Leaves nothing of removed records in free space or in the log."""
@@ -197,7 +213,7 @@ class Catalog:
             uri=True,
         )
         try:
-            _check_format(self.path, connection)
+            _check_format(self.path, connection, self._older)
             connection.executescript(_SETTINGS)
             self._file = self._file or self.path.stat()
             if not self._read_only:
@@ -213,13 +229,14 @@ class Catalog:
             self._disk.sync(self._log)
 
 
-def _check_format(path: Path, connection: sqlite3.Connection) -> None:
+def _check_format(path: Path, connection: sqlite3.Connection, older: bool) -> None:
     if connection.execute("PRAGMA application_id").fetchone()[0] != CATALOG_MAGIC:
         raise damaged(path, "it is not a Ragward catalog")
     (version,) = connection.execute("PRAGMA user_version").fetchone()
-    if version > FORMAT_VERSION and _recorded_format(path, connection) == b"%d" % FORMAT_VERSION:
-        raise damaged(path, f"its header names a newer format, {version}, than its records have")
-    check_version(path, version)
+    if version != FORMAT_VERSION and _recorded_format(path, connection) == b"%d" % FORMAT_VERSION:
+        raise damaged(path, f"its header names another format, {version}, than its records have")
+    if not (older and 0 < version < FORMAT_VERSION):
+        check_version(path, version)
 
 
 def _recorded_format(path: Path, connection: sqlite3.Connection) -> bytes | None:
@@ -228,11 +245,19 @@ def _recorded_format(path: Path, connection: sqlite3.Connection) -> bytes | None
     return None
 
 
+def fill(connection: sqlite3.Connection, records: Mapping[str, bytes]) -> None:
+    """Makes the database a catalog of the current format, with these records."""
+    connection.execute(f"PRAGMA application_id = {CATALOG_MAGIC}")
+    connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+    connection.execute("CREATE TABLE records_2 (key TEXT PRIMARY KEY, checksum INTEGER, body BLOB)")
+    _apply(connection, {**records, _FORMAT: b"%d" % FORMAT_VERSION})
+
+
 def _apply(connection: sqlite3.Connection, changes: Mapping[str, bytes | None]) -> None:
     connection.executemany(
-        "INSERT INTO records VALUES (?, ?, ?) "
+        "INSERT INTO records_2 VALUES (?, ?, ?) "
         "ON CONFLICT (key) DO UPDATE SET checksum = excluded.checksum, body = excluded.body",
         [(key, stamp_of(key, body), body) for key, body in changes.items() if body is not None],
     )
     removed = [(key,) for key, body in changes.items() if body is None]
-    connection.executemany("DELETE FROM records WHERE key = ?", removed)
+    connection.executemany("DELETE FROM records_2 WHERE key = ?", removed)

@@ -4,7 +4,8 @@ from pathlib import Path
 
 from ragward.model.errors import CorruptStoreError, StoreError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+SEGMENT_VERSION = 1  # of a segment file's layout
 
 CATALOG_FILE = "catalog.sqlite"
 CATALOG_MAGIC = int.from_bytes(b"Rgwd")
@@ -21,11 +22,14 @@ def damaged(path: Path, how: str) -> CorruptStoreError:
     )
 
 
-def check_version(path: Path, version: int) -> None:
-    if version > FORMAT_VERSION:
+def check_version(path: Path, version: int, current: int = FORMAT_VERSION) -> None:
+    """Raises unless the file has the current version. Only a version that never existed is damage."""
+    if version > current:
         raise StoreError(
-            f"{path} has format {version}, newer than format {FORMAT_VERSION}, which this release reads; "
+            f"{path} has format {version}, newer than format {current}, which this release reads; "
             "upgrade Ragward"
         )
-    if version != FORMAT_VERSION:
+    if version < 1:
         raise damaged(path, "its format version is invalid")
+    if version < current:
+        raise StoreError(f"{path} has the older format {version}; connect again, which upgrades it")

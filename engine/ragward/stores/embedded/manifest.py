@@ -10,7 +10,7 @@ PART/tombstones/N        the tombstones whose key starts with the byte N
 
 import json
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from hashlib import sha256
 from typing import NamedTuple, Self
 
@@ -21,7 +21,8 @@ from ragward.stores.records import Tombstone
 BUCKETS = 256
 ABSENT = 0  # the stamp of a record that was never needed
 
-_TOMBSTONE = struct.Struct("<16sq?q")
+# The key; whether each sequence is set, and its value; the size of the history that follows.
+_TOMBSTONE = struct.Struct("<16s?q?qI")
 
 
 def part_name(tenant: str, collection: str) -> str:
@@ -77,10 +78,7 @@ class Tombstones:
         for number in range(BUCKETS) if keys is None else {key[0] for key in keys}:
             if self.stamps[number] != ABSENT:
                 body = records.read(f"{part}/tombstones/{number}", self.stamps[number])
-                self.buckets[number] = {
-                    key: Tombstone(key, sequence, access_sequence if has_access_sequence else None)
-                    for key, sequence, has_access_sequence, access_sequence in _TOMBSTONE.iter_unpack(body)
-                }
+                self.buckets[number] = {each.key: each for each in decode_tombstones(body)}
 
     def get(self, key: bytes) -> Tombstone | None:
         bucket = self.buckets.get(key[0])
@@ -90,9 +88,31 @@ class Tombstones:
         return [tombstone for bucket in self.buckets.values() for tombstone in bucket.values()]
 
     def encode(self, number: int) -> bytes:
-        return b"".join(
-            _TOMBSTONE.pack(key, sequence, access_sequence is not None, access_sequence or 0)
-            for key, sequence, access_sequence, _ in self.buckets[number].values()
+        return encode_tombstones(self.buckets[number].values())
+
+
+def encode_tombstones(tombstones: Iterable[Tombstone]) -> bytes:
+    pieces = []
+    for each in tombstones:
+        history = each.history.encode()
+        sequence = each.sequence is not None, each.sequence or 0
+        access_sequence = each.access_sequence is not None, each.access_sequence or 0
+        pieces += [_TOMBSTONE.pack(each.key, *sequence, *access_sequence, len(history)), history]
+    return b"".join(pieces)
+
+
+def decode_tombstones(body: bytes) -> Iterator[Tombstone]:
+    at = 0
+    while at < len(body):
+        key, has_sequence, sequence, has_access_sequence, access_sequence, size = _TOMBSTONE.unpack_from(
+            body, at
+        )
+        at += _TOMBSTONE.size + size
+        yield Tombstone(
+            key=key,
+            sequence=sequence if has_sequence else None,
+            access_sequence=access_sequence if has_access_sequence else None,
+            history=body[at - size : at].decode(),
         )
 
 

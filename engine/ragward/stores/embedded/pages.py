@@ -1,6 +1,8 @@
 """Access pages: the principals and metadata of 256 of a segment's documents, with a bitmap for each term.
 
 A document without an access is deleted. Changing access rewrites a page in the catalog, never a segment.
+Each document has two spans of the page's text: its grant, which searches read, and its provenance (history
+and origin). They are apart so that documents with different origins share one copy of their principals.
 """
 
 import struct
@@ -20,6 +22,7 @@ _SPAN = struct.Struct("<II")
 _BITMAP_BYTES = PAGE_DOCUMENTS // 8
 
 Key = tuple[int, int]
+_Grant = tuple[tuple[str, ...], str, int | None]  # principals, metadata and access sequence
 
 
 def principal_keys(principals: Iterable[str]) -> list[Key]:
@@ -38,54 +41,70 @@ class PageEncoder:
         self._metadata_keys = cache(lambda metadata: metadata_keys(metadata_terms(metadata)))
 
     def encode(self, accesses: Sequence[Access | None]) -> bytes:
-        holders: defaultdict[Access | None, int] = defaultdict(int)
-        for slot, access in enumerate(accesses):
-            holders[access] |= 1 << slot
+        """Returns the page of these documents. Equal texts are stored once."""
+        grants = [access and (access.principals, access.metadata, access.sequence) for access in accesses]
+        slots_of: defaultdict[_Grant | None, int] = defaultdict(int)
+        for slot, grant in enumerate(grants):
+            slots_of[grant] |= 1 << slot
         bitmaps: defaultdict[Key, int] = defaultdict(int)
-        spans, texts, size = {}, [], 0
-        for access, slots in holders.items():
-            text = b""
-            if access:
-                principals, metadata, sequence = access[:3]
+        texts: dict[object, bytes] = {None: b""}
+        for grant, slots in slots_of.items():
+            if grant:
+                principals, metadata, sequence = grant
                 for key in self._principal_keys(principals) + self._metadata_keys(metadata):
                     bitmaps[key] |= slots
-                text = "\0".join((metadata, "" if sequence is None else str(sequence), *principals)).encode()
-            spans[access] = _SPAN.pack(size, size := size + len(text))
-            texts.append(text)
+                number = "" if sequence is None else str(sequence)
+                texts[grant] = "\0".join((metadata, number, *principals)).encode()
+        provenances = [access and f"{access.history}\0{access.origin}" for access in accesses]
+        texts.update((text, text.encode()) for text in dict.fromkeys(provenances) if text)
+        spans, size = {}, 0
+        for owner, text in texts.items():
+            spans[owner] = _SPAN.pack(size, size := size + len(text))
         keys = sorted(bitmaps)
         return b"".join(
             [
                 _COUNTS.pack(len(keys), len(accesses)),
                 np.array(keys, "<i8").T.tobytes(),
                 *(bitmaps[key].to_bytes(_BITMAP_BYTES, "little") for key in keys),
-                *map(spans.__getitem__, accesses),
-                *texts,
+                *map(spans.__getitem__, grants),
+                *texts.values(),
+                *map(spans.__getitem__, provenances),
             ]
         )
 
 
 class Page:
-    """Raises ValueError if `body` is not a page of that many documents."""
+    """A stored access page. Raises ValueError if `body` is not a page of that many documents."""
 
-    __slots__ = ("_body", "_spans", "_texts", "documents", "extent")
+    __slots__ = ("_body", "_provenance_spans", "_spans", "_texts", "documents", "extent")
 
     def __init__(self, body: bytes, documents: int) -> None:
         self._body = body
         terms, self.documents = _COUNTS.unpack_from(body.ljust(_COUNTS.size))
         self._spans = _COUNTS.size + terms * (_KEY.size + _BITMAP_BYTES)
         self._texts = self._spans + self.documents * _SPAN.size
-        if terms < 0 or self.documents != documents or self._texts > len(body):
+        self._provenance_spans = len(body) - self.documents * _SPAN.size
+        if terms < 0 or self.documents != documents or self._texts > self._provenance_spans:
             raise ValueError("an access page is malformed")
         self.extent: tuple[int, int] = np.frombuffer(body, np.uint8).ctypes.data, len(body)
 
     def access(self, slot: int) -> Access | None:
-        start, stop = _SPAN.unpack_from(self._body, self._spans + slot * _SPAN.size)
-        if start == stop:
+        """Returns a document's access, or None if the document is deleted."""
+        if not (grant := self._text(self._spans, slot)):
             return None
-        metadata, sequence, *principals = (
-            self._body[self._texts + start : self._texts + stop].decode().split("\0")
+        metadata, sequence, *principals = grant.split("\0")
+        history, _, origin = self._text(self._provenance_spans, slot).partition("\0")
+        return Access(
+            principals=tuple(principals),
+            metadata=metadata,
+            sequence=int(sequence) if sequence else None,
+            history=history,
+            origin=origin,
         )
-        return Access(tuple(principals), metadata, int(sequence) if sequence else None)
 
     def accesses(self) -> list[Access | None]:
         return [self.access(slot) for slot in range(self.documents)]
+
+    def _text(self, spans: int, slot: int) -> str:
+        start, stop = _SPAN.unpack_from(self._body, spans + slot * _SPAN.size)
+        return self._body[self._texts + start : self._texts + stop].decode()

@@ -14,7 +14,7 @@ from ragward.kernels.arrays import Bytes, Int64s
 from ragward.kernels.hashing import CHECKED_BLOCK, checksum_blocks
 from ragward.kernels.segments import verify_range
 from ragward.stores.embedded.disk import Disk
-from ragward.stores.embedded.format import FORMAT_VERSION, SEGMENT_MAGIC, check_version, damaged
+from ragward.stores.embedded.format import SEGMENT_MAGIC, SEGMENT_VERSION, check_version, damaged
 
 # The sections, in their order in the file, with their element types. docs/storage.md describes each.
 SECTIONS = {
@@ -59,7 +59,7 @@ def write_sections(disk: Disk, path: Path, arrays: Mapping[str, NDArray[Any]]) -
     sections = [
         np.ascontiguousarray(arrays[name], kind).ravel().view(np.uint8) for name, kind in SECTIONS.items()
     ]
-    header = _HEADER.pack(SEGMENT_MAGIC, FORMAT_VERSION, bytes.fromhex(path.stem), *map(len, sections))
+    header = _HEADER.pack(SEGMENT_MAGIC, SEGMENT_VERSION, bytes.fromhex(path.stem), *map(len, sections))
     pieces = []
     for piece in (np.frombuffer(header, np.uint8), *sections):
         pieces += [piece, np.zeros(-len(piece) % _ALIGNMENT, np.uint8)]
@@ -115,7 +115,7 @@ class SectionFile:
             or struct.unpack_from("<q", self._bytes, seal.size)[0] != seal.first_checksum
         ):
             raise damaged(path, "it is not the file that the catalog lists")
-        check_version(path, version)
+        check_version(path, version, SEGMENT_VERSION)
         self.spans: dict[str, tuple[int, int]] = {}
         stop = _HEADER.size
         for (name, kind), size in zip(SECTIONS.items(), sizes, strict=True):

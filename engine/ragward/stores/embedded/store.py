@@ -24,6 +24,7 @@ from ragward.stores.embedded.disk import Disk
 from ragward.stores.embedded.format import CATALOG_FILE, PARTS_FOLDER, damaged
 from ragward.stores.embedded.locking import while_locked
 from ragward.stores.embedded.manifest import part_name
+from ragward.stores.embedded.migration import migrate
 from ragward.stores.embedded.part import Part
 from ragward.stores.embedded.querying import search_snapshot
 from ragward.stores.embedded.verifying import verify_store
@@ -211,8 +212,10 @@ class EmbeddedStore:
         return False
 
     def _read_collections(self) -> dict[str, Collection]:
-        if not (self._collections or self._exists()):
-            return {}
+        if not self._collections:
+            if not self._exists():
+                return {}
+            migrate(self._folder, self._disk)
         body = self._catalog.read(lambda records: records.read(_COLLECTIONS))
         collections = {fields[0]: Collection(*fields) for fields in json.loads(body)}
         self._collections = collections
