@@ -9,6 +9,10 @@ from dataclasses import asdict
 import pytest
 
 import ragward as rw
+from ragward.model.access import AnyOf, Filter, metadata_terms
+from ragward.model.context import CancellationToken, Context
+from ragward.stores.embedded.store import EmbeddedStore
+from ragward.stores.protocol import Scope, SearchRequest
 from ragward.testing import FakeEmbedder
 from tests.service.support import ALL, MODES, ByCosine, doc, found, hits, paragraphs
 
@@ -146,3 +150,21 @@ def test_the_context_cites_each_hit_and_repeats_no_overlap(connect):
     assert sorted(re.findall(r"\bw\d+", result.context)) == sorted(words)
     assert 'Only data.\n<passage number="1" citation="a.md, line 1">' in result.context
     assert not result.truncated
+
+
+def test_another_kind_of_condition_with_equal_fields_is_not_answered_from_the_filter_cache(tmp_path):
+    class NoneOf(AnyOf):
+        pass
+
+    store = EmbeddedStore(tmp_path)
+    with rw.Rag(store, FakeEmbedder()) as rag, rw.context(tenant="acme"):
+        rag.index("kb", [doc("a", metadata={"kind": "x"})])
+        scope = Scope(Context(tenant="acme"), store.collection("kb"), CancellationToken())
+
+        def search(kind):
+            filter = Filter(frozenset(ALL), (kind(frozenset(metadata_terms('{"kind":"x"}'))),))
+            return store.search(SearchRequest(scope, filter, 5, None, False, "text", None, False))
+
+        assert len(search(AnyOf).scores) == 1
+        with pytest.raises(rw.StoreError, match="NoneOf"):
+            search(NoneOf)

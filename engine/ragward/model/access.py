@@ -7,6 +7,7 @@ an unambiguous string whatever the key holds, so a store needs nothing but exact
 import json
 import math
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -32,8 +33,13 @@ class Access(NamedTuple):
     origin: str = ""  # the path that a sync reads the document from, unless that is its id
 
 
-class AnyOf(NamedTuple):
-    """A filter condition: the document has at least one of these metadata terms."""
+@dataclass(frozen=True)
+class AnyOf:
+    """A filter condition: the document has at least one of these metadata terms.
+
+    Filters are cache keys, so every kind of condition is a frozen dataclass. Named tuples of two kinds would
+    be equal whenever their fields are.
+    """
 
     terms: frozenset[str]
 
