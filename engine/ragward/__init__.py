@@ -1,5 +1,6 @@
 """Ragward: a fast retrieval engine that is safe for many tenants."""
 
+from contextlib import suppress
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -69,6 +70,11 @@ else:
     def __dir__() -> list[str]:
         return __all__
 
+
+# The libraries that Ragward loads on first use import this module, and Python refuses to load it once the
+# main thread has ended.
+with suppress(RuntimeError):
+    import_module("concurrent.futures.thread")
 
 __all__ = [
     "NOBODY",

@@ -4,7 +4,6 @@ import os
 import threading
 import weakref
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import PurePath
 from typing import Any, Literal
@@ -17,6 +16,7 @@ from ragward.embedders.onnx_files import DEFAULT_MODEL, ModelFiles, find_files
 from ragward.embedders.protocol import Purpose
 from ragward.model.checks import check_choice, check_integer, check_label, check_name, show
 from ragward.model.errors import EmbeddingError, InvalidInputError
+from ragward.model.threads import ThreadPool
 from ragward.text.scripts import scripts_of_vocabulary
 
 _PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
@@ -69,7 +69,7 @@ class OnnxEmbedder:
 
     def _start_afresh(self) -> None:
         self._lock = threading.RLock()
-        self._pool: ThreadPoolExecutor | None = None
+        self._pool: ThreadPool | None = None
         self._tokenizer: Any = None
         self._session: Any = None
 
@@ -125,7 +125,7 @@ class OnnxEmbedder:
             # Longest first, so that the threads finish together.
             order = sorted(range(len(inputs)), key=lambda row: -len(inputs[row]))
             with self._lock:
-                self._pool = self._pool or ThreadPoolExecutor(self._threads, "ragward-embed")
+                self._pool = self._pool or ThreadPool(self._threads, "ragward-embed")
                 vectors = self._pool.map(self._run, [inputs[row] for row in order])
             return np.stack(list(vectors))[np.argsort(order)]
 

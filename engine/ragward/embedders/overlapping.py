@@ -2,11 +2,12 @@
 
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextvars import copy_context
 from typing import TypeVar
 
 from ragward.model.context import CancellationToken, ambient_cancellation
+from ragward.model.threads import ThreadPool
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -41,7 +42,7 @@ def overlapped(
         return work(item)
 
     pending: deque[Future[Result]] = deque()
-    with ThreadPoolExecutor(limit, "ragward-embed") as pool:
+    with ThreadPool(limit, "ragward-embed") as pool:
         try:
             for item in items:
                 pending.append(pool.submit(context.copy().run, start, item))

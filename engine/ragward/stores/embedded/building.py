@@ -1,6 +1,5 @@
 """Turns a batch of documents into the sections of a segment."""
 
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from ragward.kernels.arrays import Matrix, Table
 from ragward.kernels.intrinsics import LANES
 from ragward.kernels.tokens import FREQUENCY_BITS, MAX_FREQUENCY
 from ragward.kernels.vectors import encode, rotation_for
+from ragward.model.threads import ThreadPool
 from ragward.stores.records import Batch, Entries, Record
 from ragward.text.analyzer import Analyzer
 from ragward.text.column import buffers, offsets_of
@@ -27,7 +27,7 @@ def build_sections(batch: Batch, analyzer: Analyzer) -> Sections:
 
     if len(batch.chunks) < _MIN_ROWS_FOR_TWO_THREADS:
         return _lexical_sections(batch, analyzer) | all_but_words()
-    with ThreadPoolExecutor(1, "ragward-encode") as pool:
+    with ThreadPool(1, "ragward-encode") as pool:
         others = pool.submit(all_but_words)
         return _lexical_sections(batch, analyzer) | others.result()
 
