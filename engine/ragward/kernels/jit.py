@@ -10,6 +10,7 @@ from typing import Any, TypeVar, cast
 from numba import config, types
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher
+from numba.extending import register_jitable
 
 from ragward.kernels.cache import CompiledCodeCache
 
@@ -77,6 +78,11 @@ def brief_kernel(function: Function) -> Function:
 def helper(function: Function) -> Function:
     """Called from kernels only. A call from Python would crash."""
     return _compiler(entry=False)(function)
+
+
+def generic_helper(function: Function) -> Function:
+    """Declares a helper that is compiled for whatever types a kernel passes. Python calls it uncompiled."""
+    return cast(Function, register_jitable(_nrt=False, error_model="numpy")(function))
 
 
 def summing_helper(function: Function) -> Function:

@@ -17,10 +17,11 @@ from ragward.kernels.arrays import (
     Table,
     TableOut,
 )
-from ragward.kernels.bm25 import BM25_UNIT, add_dense_terms, add_rare_terms, rank_matches, weigh_terms
+from ragward.kernels.bm25 import BM25_UNIT, average_length
 from ragward.kernels.fusion import LEXICAL, VECTOR
 from ragward.kernels.intrinsics import LANES, view
 from ragward.kernels.jit import kernel
+from ragward.kernels.lexical import add_dense_terms, add_rare_terms, rank_matches, weigh_terms
 from ragward.kernels.nearest import bound_rows, cosine, prefetch_row, rank_nearest
 from ragward.kernels.ranking import PLACE, SCORE
 from ragward.kernels.segments import FIRST_WORD, ROW_BITS, ROW_MASK, VECTORS, VERIFIED
@@ -73,7 +74,7 @@ def search(
         bound_rows(segments, mask, query, rotation, scan, centred, tables, bounds, peaks)
         rank_nearest(segments, query, centred, bounds, peaks[: len(mask)], word_bits, row_values, nearest)
 
-    mean_length = max(tokens, 1) / rows
+    mean_length = average_length(tokens, rows)
     if len(terms):
         for word in range(len(mask)):
             word_bits[word] = 0

@@ -20,7 +20,7 @@ import Stemmer
 
 from ragward.kernels.arrays import Bytes, Float64s, Int32s, Int64s, Table, UInt32s
 from ragward.kernels.characters import NEWLINE, character_table
-from ragward.kernels.tokens import MAX_ROWS, hash_lines, invert, tokenize
+from ragward.kernels.tokens import FREQUENCY_BITS, MAX_FREQUENCY, MAX_ROWS, hash_lines, invert, tokenize
 from ragward.model.checks import check_choice, check_integer
 from ragward.text.cleaning import normalise
 from ragward.text.column import buffers, offsets_of, slices
@@ -45,6 +45,14 @@ _PLAIN_LETTERS = dict(zip("łøđðħŧıæœþیک", [*"loddhti", "ae", "oe", "
 _SCRIPTS = {"а-џ": ("russian", "serbian"), "α-ω": ("greek",), "\u0621-\u064a": ("arabic", "persian")}
 
 
+class ForwardIndex(NamedTuple):
+    """The terms of each row. Row i has `terms[offsets[i]:offsets[i + 1]]`, in ascending order."""
+
+    offsets: Int64s
+    terms: Int64s
+    frequencies: Bytes  # how often each of `terms` occurs in its row
+
+
 class Postings(NamedTuple):
     """An inverted index of some rows. Term i has `postings[offsets[i]:offsets[i + 1]]`."""
 
@@ -52,6 +60,16 @@ class Postings(NamedTuple):
     offsets: Int64s
     postings: UInt32s  # row << 8 | frequency, with a term's rows ascending
     lengths: Int32s  # the tokens of each row, its heading's included
+
+    def by_row(self) -> ForwardIndex:
+        """Returns the same postings grouped by row, for stores that build their own inverted index."""
+        row_ids = self.postings >> FREQUENCY_BITS
+        order = np.argsort(row_ids, kind="stable")
+        return ForwardIndex(
+            offsets=offsets_of(np.bincount(row_ids, minlength=len(self.lengths))),
+            terms=np.repeat(self.terms, np.diff(self.offsets))[order],
+            frequencies=(self.postings[order] & MAX_FREQUENCY).astype(np.uint8),
+        )
 
 
 class _Words(NamedTuple):

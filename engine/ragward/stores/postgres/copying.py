@@ -10,11 +10,10 @@ from numpy.typing import ArrayLike, NDArray
 
 from ragward.kernels.arrays import Bytes, Int64s
 from ragward.kernels.chunking import OWNER
-from ragward.kernels.tokens import FREQUENCY_BITS, MAX_FREQUENCY
 from ragward.model.identity import KEY_BYTES
 from ragward.stores.records import Batch
 from ragward.text.analyzer import Postings
-from ragward.text.column import buffers, offsets_of
+from ragward.text.column import buffers
 
 HEADER, TRAILER = b"PGCOPY\n\xff\r\n\0" + bytes(8), b"\xff\xff"
 
@@ -24,12 +23,9 @@ _PIECE_BYTES = 2**23
 
 def chunk_rows(part: bytes, salt: int, batch: Batch, postings: Postings) -> Iterator[Bytes]:
     """The rows of `chunks`, each with its own terms and their frequencies."""
-    holders = postings.postings >> FREQUENCY_BITS
-    order = np.argsort(holders, kind="stable")
-    terms = np.repeat(postings.terms ^ salt, np.diff(postings.offsets))[order]
-    frequencies = (postings.postings[order] & MAX_FREQUENCY).astype(np.uint8)
-    counts = np.bincount(holders, minlength=len(batch.chunks))
-    offsets = offsets_of(counts)
+    forward = postings.by_row()
+    offsets, terms, frequencies = forward.offsets, forward.terms ^ salt, forward.frequencies
+    counts = np.diff(offsets)
     places = _places(part, batch, columns=12)
 
     for rows in _pieces(len(counts), 128 + 13 * int(counts.max(initial=0))):

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ragward.kernels.bm25 import BM25_UNIT, K1, B
+from ragward.kernels.bm25 import BM25_UNIT, average_length, term_score_sql, term_weight_sql
 from ragward.kernels.fusion import LEXICAL, VECTOR
 from ragward.kernels.vectors import COSINE_UNIT
 from ragward.stores.postgres.part import Part, to_matrix
@@ -36,21 +36,21 @@ SELECT key, chunk FROM {{vectors}} AS v
 WHERE graphed AND part = %(part)s AND (SELECT {admits} FROM documents WHERE part = v.part AND key = v.key)
 ORDER BY vector::{type} <#> %(vector)s::{type} LIMIT %(limit)s
 """
-# The same arithmetic as `text.scoring.bm25`. Rows whose `found` is false only lend their score.
-_MATCHES = """
+# Rows whose `found` is false only lend their score.
+_MATCHES = f"""
 WITH postings AS MATERIALIZED (
-    SELECT key, id, chunk, length, term, get_byte(frequencies, at - 1) AS frequency FROM ({terms}) AS terms
+    SELECT key, id, chunk, length, term, get_byte(frequencies, at - 1) AS frequency FROM ({{terms}}) AS terms
     WHERE at IS NOT NULL
 ), weights AS MATERIALIZED (
-    SELECT term, repeat * ln(1 + (%(rows)s - holders + 0.5) / (holders + 0.5)) * %(gain)s * %(unit)s AS weight
-    FROM (SELECT term, count(*)::float8 AS holders FROM postings GROUP BY term) AS counts
+    SELECT term, {term_weight_sql("repeat", "doc_freq", "%(rows)s")} AS weight
+    FROM (SELECT term, count(*)::float8 AS doc_freq FROM postings GROUP BY term) AS counts
     JOIN unnest(%(terms)b::bigint[], %(repeats)b::float8[]) AS query (term, repeat) USING (term)
 ), scores AS MATERIALIZED (
     SELECT key, id, chunk,
-           sum(floor(weight * frequency / (frequency + %(base)s + length * %(slope)s))) AS score
+           sum(floor({term_score_sql("weight", "frequency", "length", "%(mean_length)s")})) AS score
     FROM postings JOIN weights USING (term) GROUP BY key, id, chunk
 )
-(SELECT key, chunk, score, true AS found FROM {eligible} ORDER BY score DESC, id, chunk LIMIT %(limit)s)
+(SELECT key, chunk, score, true AS found FROM {{eligible}} ORDER BY score DESC, id, chunk LIMIT %(limit)s)
 UNION ALL
 SELECT key, chunk, score, false FROM scores
 JOIN unnest(%(keys)b::bytea[], %(chunks)b::integer[]) AS wanted (key, chunk) USING (key, chunk)
@@ -168,10 +168,7 @@ class Search:
             terms=(terms ^ self._part.salt).tolist(),
             repeats=repeats.tolist(),
             rows=float(self._chunks),
-            gain=K1 + 1,
-            unit=float(BM25_UNIT),
-            base=K1 * (1 - B),
-            slope=K1 * B / (max(self._tokens, 1) / self._chunks),
+            mean_length=average_length(self._tokens, self._chunks),
             distance=None if bound is None else _SLACK - bound,
             keys=[key for key, _ in also],
             chunks=[chunk for _, chunk in also],

@@ -6,8 +6,7 @@ from itertools import pairwise
 import numpy as np
 from qdrant_client import models
 
-from ragward.kernels.bm25 import K1, B
-from ragward.kernels.tokens import FREQUENCY_BITS, MAX_FREQUENCY
+from ragward.kernels.bm25 import K1, term_score
 from ragward.text.analyzer import Analyzer, Postings
 
 # In tokens: about a default chunk of English. A measured mean would carry unreadable text into the scores.
@@ -19,12 +18,12 @@ _INDEX_MASK = 2**_INDEX_BITS - 1
 
 def chunk_vectors(index: Postings) -> Iterator[models.SparseVector]:
     """One for each row."""
-    terms = np.repeat(index.terms & _INDEX_MASK, np.diff(index.offsets))
-    cells = (index.postings >> FREQUENCY_BITS).astype(np.int64) << _INDEX_BITS | terms
-    cells, cell_of = np.unique(cells, return_inverse=True)
-    frequencies = np.bincount(cell_of, index.postings & MAX_FREQUENCY, len(cells))
+    forward = index.by_row()
+    rows = np.repeat(np.arange(len(index.lengths)), np.diff(forward.offsets))
+    cells, cell_of = np.unique(rows << _INDEX_BITS | forward.terms & _INDEX_MASK, return_inverse=True)
+    frequencies = np.bincount(cell_of, forward.frequencies, len(cells))
     rows, indices = cells >> _INDEX_BITS, cells & _INDEX_MASK
-    values = frequencies * (K1 + 1) / (frequencies + K1 * (1 - B + B * index.lengths[rows] / MEAN_LENGTH))
+    values = term_score(K1 + 1, frequencies, index.lengths[rows], MEAN_LENGTH)
     for start, stop in pairwise(np.searchsorted(rows, np.arange(len(index.lengths) + 1)).tolist()):
         yield models.SparseVector.model_construct(
             indices=indices[start:stop].tolist(), values=values[start:stop].tolist()

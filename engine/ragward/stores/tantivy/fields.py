@@ -11,7 +11,6 @@ import tantivy
 from tantivy import Occur, Query
 
 from ragward.kernels.arrays import Int64s
-from ragward.kernels.tokens import FREQUENCY_BITS, MAX_FREQUENCY
 from ragward.model.access import Filter, metadata_terms, required_terms
 from ragward.model.identity import key_of
 from ragward.stores.tantivy.rows import Indexed, Row, stamp_of
@@ -120,11 +119,9 @@ def _terms(documents: list[Indexed], analyzer: Analyzer) -> Iterator[str]:
     data, bounds = buffers(from_strings([row.text for _, rows in documents for row in rows]))
     headings = from_strings([entry.record.heading if rows[0].text else "" for entry, rows in documents])
     owners = np.repeat(np.arange(len(documents)), [len(rows) for _, rows in documents])
-    index = analyzer.postings(data, bounds[:-1], bounds[1:], headings, owners)
-    holders, frequencies = index.postings >> FREQUENCY_BITS, index.postings & MAX_FREQUENCY
-    order = np.argsort(holders, kind="stable")
-    terms = np.repeat(np.repeat(index.terms, np.diff(index.offsets))[order], frequencies[order])
-    offsets = offsets_of(np.bincount(holders, frequencies, len(owners)).astype(np.int64)).tolist()
+    forward = analyzer.postings(data, bounds[:-1], bounds[1:], headings, owners).by_row()
+    terms = np.repeat(forward.terms, forward.frequencies)
+    offsets = offsets_of(forward.frequencies.astype(np.int64))[forward.offsets].tolist()
     return (_spelled(terms[offsets[row] : offsets[row + 1]]) for row in range(len(owners)))
 
 
