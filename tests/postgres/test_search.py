@@ -5,7 +5,7 @@ import pytest
 
 import ragward as rw
 from ragward.stores.memory import MemoryStore
-from ragward.stores.postgres import copying, part, querying
+from ragward.stores.postgres import copying, querying, tenant_index
 from ragward.testing import FakeEmbedder
 from tests.postgres import corpus
 
@@ -129,7 +129,7 @@ def test_a_search_keeps_its_snapshot_while_another_connection_commits(open_store
 def test_an_export_from_the_embedded_store_gives_the_same_hits_here_and_back(
     open_store, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(part, "_PIECE_DOCUMENTS", 16)
+    monkeypatch.setattr(tenant_index, "_PIECE_DOCUMENTS", 16)
     documents = corpus.documents(80)
     ours, embedder = rag_on(open_store()), FakeEmbedder(24)
     with (

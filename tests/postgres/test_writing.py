@@ -6,7 +6,7 @@ import pytest
 import ragward as rw
 from ragward.model.context import CancellationToken, current_context
 from ragward.stores.postgres import PostgresStore, copying, writing
-from ragward.stores.postgres.schema import PART_TABLES, vectors_table
+from ragward.stores.postgres.schema import TENANT_TABLES, vectors_table
 from ragward.stores.protocol import Request, Scope
 from ragward.testing import FakeEmbedder
 from tests.postgres.corpus import OPTIONS
@@ -105,7 +105,7 @@ def test_a_write_that_fails_in_its_last_copy_leaves_the_old_version(
 def test_a_writer_that_hangs_loses_its_turn(open_store, monkeypatch):
     hanging, other = rag_on(open_store(timeout=1)), rag_on(open_store())
     other.index("kb", [version("a", 1)])
-    monkeypatch.setattr(writing, "erase", lambda part: other.update("kb", ["a"], metadata={"done": True}))
+    monkeypatch.setattr(writing, "erase", lambda index: other.update("kb", ["a"], metadata={"done": True}))
     with pytest.raises(rw.StoreError) as caught:
         hanging.erase("kb")
     assert caught.value.retryable
@@ -124,7 +124,7 @@ def test_erasing_leaves_no_row_and_notes_are_the_tenants_own(postgres, open_stor
     with rw.context("globex") as other:
         assert store.notes(Request(request.scope._replace(context=other))) == {}
 
-    tables = [*PART_TABLES, vectors_table(request.scope.collection).as_string()]
+    tables = [*TENANT_TABLES, vectors_table(request.scope.collection).as_string()]
     held = "SELECT " + ", ".join(f"EXISTS (SELECT FROM {schema}.{table})" for table in tables)
     assert all(postgres.administer(held)[0])
     rag.erase("kb")
@@ -141,10 +141,10 @@ def test_reading_creates_nothing(postgres, open_store, schema):
 
 def test_another_schema_version_is_refused(postgres, open_store, schema):
     rag_on(open_store()).index("kb", [version("a", 1)])
-    postgres.administer(f"UPDATE {schema}.schema_version SET version = 2")
+    postgres.administer(f"UPDATE {schema}.schema_version SET version = 3")
     rag = rag_on(open_store())
     for call in (rag.collections, lambda: rag.documents("kb"), lambda: rag.index("new", [])):
-        with pytest.raises(rw.StoreError, match="has version 2, not 1"):
+        with pytest.raises(rw.StoreError, match="has version 3, not 2"):
             call()
 
 

@@ -1,7 +1,7 @@
 """One collection on Qdrant Edge, the server's own engine, spoken to in the JSON of the REST API.
 
-It knows only what the store sends, and fails on anything else. Like strict mode, it refuses a filter on a
-field that has no index.
+It knows only what the store sends, and fails on anything else. In strict mode it refuses a filter on a field
+that has no index.
 """
 
 import qdrant_edge as edge
@@ -69,6 +69,14 @@ class EdgeCollection:
         self.shard.update(edge.UpdateOperation.create_field_index(field_name, kind(**options)))
         self.indexes[field_name] = field_schema
 
+    def drop_index(self, field_name):
+        self.shard.update(edge.UpdateOperation.delete_field_index(field_name))
+        self.indexes.pop(field_name, None)
+
+    def configure(self, **changes):
+        self.config = self.config | changes
+        return True
+
     def upsert(self, points, update_mode, update_filter=None):
         made = [
             edge.Point(each["id"], {name: _vector(v) for name, v in each["vector"].items()}, each["payload"])
@@ -93,7 +101,7 @@ class EdgeCollection:
         records, rest = self.shard.scroll(request)
         return {
             "points": [
-                {"id": str(each.id), "payload": each.payload, "vector": each.vector} for each in records
+                {"id": str(each.id), "payload": each.payload or {}, "vector": each.vector} for each in records
             ],
             "next_page_offset": rest and str(rest),
         }
@@ -127,17 +135,23 @@ class EdgeCollection:
     def _condition(self, condition):
         if "has_id" in condition:
             return edge.HasIdCondition(set(condition["has_id"]))
+        if "is_empty" in condition:
+            return edge.IsEmptyCondition(self._indexed(condition["is_empty"]["key"]))
         if "key" not in condition:
             return self._filter(condition)
-        key = condition["key"]
-        if key not in self.indexes:
-            raise Refusal(400, f'Bad request: Index required but not found for "{key}"')
+        key = self._indexed(condition["key"])
         match condition:
             case {"range": bounds}:
                 return edge.FieldCondition(key, range=edge.RangeFloat(**bounds))
             case {"match": {"any": values}}:
                 return edge.FieldCondition(key, edge.MatchAny(values))
         return edge.FieldCondition(key, edge.MatchValue(condition["match"]["value"]))
+
+    def _indexed(self, key):
+        strict = self.config.get("strict_mode_config", {})
+        if strict.get("enabled") and not strict["unindexed_filtering_retrieve"] and key not in self.indexes:
+            raise Refusal(400, f'Bad request: Index required but not found for "{key}"')
+        return key
 
 
 def _vector(vector):

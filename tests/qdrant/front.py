@@ -113,6 +113,10 @@ class Front:
                 return step("create", body, lambda: self._create(name, body))
             case "DELETE", ["collections", name]:
                 return step("drop", {}, lambda: self.drop(name) or True)
+            case "PATCH", ["collections", name]:
+                return on_shard(name, "configure", body)
+            case "DELETE", ["collections", name, "index", field]:
+                return on_shard(name, "drop_index", {"field_name": field})
             case "PUT", ["collections", name, "index"]:
                 return on_shard(name, "index", body)
             case "POST", ["collections", name, "points", "scroll" | "count" as read]:
@@ -165,7 +169,7 @@ class _Handler(BaseHTTPRequestHandler):
         else:
             self._reply(200, {"result": result, "status": "ok", "time": 0} if path else result)
 
-    do_PUT = do_POST = do_DELETE = do_GET
+    do_PUT = do_PATCH = do_POST = do_DELETE = do_GET
 
     def _reply(self, status, content, retry_after=None):
         encoded = json.dumps(content).encode()

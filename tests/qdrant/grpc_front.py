@@ -73,6 +73,7 @@ class Collections(Services):
             shard_number=request.shard_number,
             replication_factor=request.replication_factor,
             write_consistency_factor=request.write_consistency_factor,
+            strict_mode_config=GrpcToRest.convert_strict_mode_config(request.strict_mode_config),
             metadata=grpc_to_payload(request.metadata),
         )
         return proto.CollectionOperationResponse(

@@ -57,7 +57,7 @@ class Site:
 
     def points(self):
         """The payloads of all the tenant's points."""
-        mine = {"must": [{"key": "tenant", "match": {"value": self.tenant}}]}
+        mine = {"must": [{"key": "scope", "match": {"value": self.tenant}}]}
         return [point["payload"] for point in self.on_the_server().scroll(10**4, True, False, mine)["points"]]
 
     def is_tidy(self):

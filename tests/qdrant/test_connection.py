@@ -235,7 +235,7 @@ def test_shards_and_replicas_are_options_and_every_filtered_field_is_indexed(fro
         2,
     )
     assert collection.indexes.keys() == INDEXES.keys()
-    assert collection.indexes["tenant"]["is_tenant"]
+    assert collection.indexes["scope"]["is_tenant"]
     with pytest.raises(Refusal, match="Index required"):
         collection.count(True, {"must": [{"key": "text", "match": {"value": "x"}}]})
 
@@ -283,8 +283,8 @@ def test_an_old_server_and_a_foreign_collection_are_refused(front, open_site, mo
     site = open_site()
     site.index([])
     config = site.on_the_server().config
-    monkeypatch.setitem(config, "metadata", {"ragward": '{"format": 2}'})
-    with pytest.raises(rw.StoreError, match="format 1"):
+    monkeypatch.setitem(config, "metadata", {"ragward": '{"format": 3}'})
+    with pytest.raises(rw.StoreError, match="format 2"):
         open_site().hits("old")
     monkeypatch.setattr(front, "version", "1.18.9")
     with pytest.raises(rw.StoreError, match=r"1\.19 or later"):

@@ -290,7 +290,7 @@ def test_a_deleted_document_leaves_no_word_of_itself(site):
     site.index([version("marker", "marker", id="marker", title="marker", metadata={"marker": "marker"})])
     assert "marker" in str(site.points())
     site.delete(["marker"], sequence=3)
-    assert [point["kind"] for point in site.points()] == ["gone"]
+    assert sorted(point["kind"] for point in site.points()) == ["gone", "permit"]
     assert "marker" not in str(site.points())
     site.erase()
     assert site.points() == []
@@ -326,7 +326,7 @@ def test_a_write_whose_every_first_reply_is_lost_counts_once(front):
 def test_lost_points_are_an_error_and_not_a_shorter_document(front, new_site):
     site = new_site("alpha")
     pieces = [
-        {"key": "tenant", "match": {"value": site.tenant}},
+        {"key": "scope", "match": {"value": site.tenant}},
         {"key": "kind", "match": {"value": "piece"}},
     ]
     site.on_the_server().delete({"must": pieces})

@@ -117,7 +117,7 @@ def test_scope_and_exactness_reach_the_server(front, filled, exact):
     dense, sparse = (step.body for step in steps[:2])
     assert dense["params"]["exact"] is exact
     assert dense["filter"] == sparse["filter"] == sparse["params"]["idf"]["corpus"]
-    assert [each["key"] for each in dense["filter"]["must"]] == ["tenant", "kind", "readers", "terms"]
+    assert [each["key"] for each in dense["filter"]["must"]] == ["scope", "kind", "readers", "terms"]
 
 
 def test_past_the_limit_on_ties_k_hits_still_come(site, monkeypatch):

@@ -15,7 +15,7 @@ from ragward.stores.embedded.store import EmbeddedStore
 from ragward.stores.memory import MemoryStore
 from ragward.stores.tantivy import TantivyStore, fields
 from ragward.stores.tantivy.homes import FolderHome
-from ragward.stores.tantivy.part import Part
+from ragward.stores.tantivy.tenant_index import TenantIndex
 from tests.postgres import corpus
 from tests.tantivy.stores import EVERYONE, BareStore, found, plain, rag_on
 
@@ -86,13 +86,13 @@ def test_a_stale_index_leaks_nothing_and_costs_no_hits(monkeypatch, can_catch_up
     direct.index("kb", [plain(id, "lunch", shelf=1) for id in best[40:60]])
     direct.delete("kb", best[60:])
     if not can_catch_up:
-        monkeypatch.setattr(Part, "_catch_up", lambda self, scope, state: state)
+        monkeypatch.setattr(TenantIndex, "_catch_up", lambda self, scope, state: state)
     assert found(rag, "budget", where={"shelf": 1}, top_k=2) == ["a", "b"]
     assert found(rag, "lunch") == (sorted(best[40:60]) if can_catch_up else [])
 
 
 @pytest.mark.parametrize(
-    ("owner", "step"), [(Part, "follow"), (fields, "to_documents"), (FolderHome, "write_state")]
+    ("owner", "step"), [(TenantIndex, "follow"), (fields, "to_documents"), (FolderHome, "write_state")]
 )
 def test_a_running_reader_catches_up_after_a_writer_is_killed(tmp_path, owner, step):
     reader = embedded(tmp_path)
@@ -139,7 +139,7 @@ def test_a_reader_waits_for_a_write_only_if_it_meets_that_document(tmp_path, mon
     rag = rag_on(TantivyStore(MemoryStore(), tmp_path))
     rag.index("kb", [plain("a", "budget old"), plain("b", "lunch")])
     half_done, go_on = threading.Event(), threading.Event()
-    follow, while_locked = Part.follow, Part.while_locked
+    follow, while_locked = TenantIndex.follow, TenantIndex.while_locked
 
     def pausing(*arguments):
         half_done.set()
@@ -150,11 +150,13 @@ def test_a_reader_waits_for_a_write_only_if_it_meets_that_document(tmp_path, mon
         with rw.context("acme"):
             rag.index("kb", [plain("a", "budget new")])
 
-    monkeypatch.setattr(Part, "follow", pausing)
+    monkeypatch.setattr(TenantIndex, "follow", pausing)
     with ThreadPoolExecutor(1) as pool:
         writing = pool.submit(write)
         half_done.wait()
-        monkeypatch.setattr(Part, "while_locked", lambda *arguments: go_on.set() or while_locked(*arguments))
+        monkeypatch.setattr(
+            TenantIndex, "while_locked", lambda *arguments: go_on.set() or while_locked(*arguments)
+        )
         try:
             assert found(rag, "lunch") == ["b"]
             assert not go_on.is_set()

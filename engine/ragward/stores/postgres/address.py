@@ -25,6 +25,7 @@ _DEFAULTS = {
     "hostaddr": "",
     "port": "5432",
     "options": "",
+    "target_session_attrs": "read-write",  # a standby may lag behind a revocation
     "client_encoding": "UTF8",
     "application_name": "ragward",
     "connect_timeout": "10",
@@ -54,8 +55,8 @@ def parse_address(url: str, *, require_api_key: bool) -> dict[str, str]:
     if "@" in given["dbname"] or not re.fullmatch("[0-9,]*", given.get("port", "")):
         raise InvalidInputError("the PostgreSQL URL is malformed; note that it may not hold a password")
 
-    places = [*hosts, *filter(None, given.get("hostaddr", "").split(","))]
-    remote = [place for place in places if not (place.startswith("/") or is_loopback(place))]
+    endpoints = [*hosts, *filter(None, given.get("hostaddr", "").split(","))]
+    remote = [host for host in endpoints if not (host.startswith("/") or is_loopback(host))]
     parameters = _DEFAULTS | {"sslmode": "verify-full" if remote else "prefer"} | given
     verified = parameters["sslmode"] == "verify-full"
     if remote and not verified:
@@ -63,8 +64,8 @@ def parse_address(url: str, *, require_api_key: bool) -> dict[str, str]:
             f"{show(remote[0])} is not loopback, so it needs verified TLS; leave `sslmode` at verify-full, "
             "and give `sslrootcert` for a private authority"
         )
-    for place in remote:
-        check_endpoint(place, tls=verified, require_api_key=require_api_key)
+    for host in remote:
+        check_endpoint(host, tls=verified, require_api_key=require_api_key)
     if verified and not parameters.get("sslrootcert"):  # libpq's own OpenSSL may not know the system's paths
         parameters["sslrootcert"] = ssl.get_default_verify_paths().cafile or "system"
 

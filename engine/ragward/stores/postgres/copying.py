@@ -21,12 +21,12 @@ _BIGINT_OID = 20
 _PIECE_BYTES = 2**23
 
 
-def chunk_rows(part: bytes, salt: int, batch: Batch, postings: Postings) -> Iterator[Bytes]:
+def chunk_rows(scope: bytes, salt: int, batch: Batch, postings: Postings) -> Iterator[Bytes]:
     """The rows of `chunks`, each with its own terms and their frequencies."""
     forward = postings.by_row()
     offsets, terms, frequencies = forward.offsets, forward.terms ^ salt, forward.frequencies
     counts = np.diff(offsets)
-    places = _places(part, batch, columns=12)
+    addresses = _row_addresses(scope, batch, columns=12)
 
     for rows in _pieces(len(counts), 128 + 13 * int(counts.max(initial=0))):
         bounds = offsets[rows.start : rows.stop + 1]
@@ -37,7 +37,7 @@ def chunk_rows(part: bytes, salt: int, batch: Batch, postings: Postings) -> Iter
         ]
         # An array's size, rank, flags, element type, length and lower bound.
         array = np.stack(np.broadcast_arrays(20 + 12 * count, 1, 0, _BIGINT_OID, count, 1), axis=1)
-        fixed = np.hstack([places[rows], *numbers, _encoded(array, ">i4")])
+        fixed = np.hstack([addresses[rows], *numbers, _encoded(array, ">i4")])
         steps = np.arange(len(bounds))
         joined = pc.binary_join_element_wise(
             _column(fixed, steps * fixed.shape[1]),
@@ -50,24 +50,24 @@ def chunk_rows(part: bytes, salt: int, batch: Batch, postings: Postings) -> Iter
         yield data[: ends[-1]]
 
 
-def vector_rows(part: bytes, batch: Batch, graphed: bool) -> Iterator[Bytes]:
+def vector_rows(scope: bytes, batch: Batch, graphed: bool) -> Iterator[Bytes]:
     """The rows of a collection's table of vectors."""
     dimensions = batch.vectors.shape[1]
-    places = _places(part, batch, columns=6)
-    for rows in _pieces(len(places), 128 + 4 * dimensions):
+    addresses = _row_addresses(scope, batch, columns=6)
+    for rows in _pieces(len(addresses), 128 + 4 * dimensions):
         count = rows.stop - rows.start
-        text_keys = [_repeated(part, count), _encoded(batch.text_keys[rows], "=i8")]
+        text_keys = [_repeated(scope, count), _encoded(batch.text_keys[rows], "=i8")]
         vectors = [_repeated(dimensions.to_bytes(2) + bytes(2), count), _encoded(batch.vectors[rows], ">f4")]
         fields = [np.hstack(text_keys), _repeated(bytes([graphed]), count), np.hstack(vectors)]
-        yield np.hstack([places[rows], *map(_field, fields)]).ravel()
+        yield np.hstack([addresses[rows], *map(_field, fields)]).ravel()
 
 
-def _places(part: bytes, batch: Batch, columns: int) -> Bytes:
-    """How both kinds of row start: the number of columns, the part, the document's key, the chunk's index."""
+def _row_addresses(scope: bytes, batch: Batch, columns: int) -> Bytes:
+    """Returns how both kinds of row start: the number of columns, the scope, the key and the chunk."""
     owners = batch.chunks[:, OWNER]
     keys = np.frombuffer(b"".join(entry.key for entry in batch.entries), np.uint8).reshape(-1, KEY_BYTES)
     indices = np.arange(len(owners)) - batch.first_rows()[owners]
-    fields = [_repeated(part, len(owners)), keys[owners], _encoded(indices, ">i4")]
+    fields = [_repeated(scope, len(owners)), keys[owners], _encoded(indices, ">i4")]
     return np.hstack([_repeated(columns.to_bytes(2), len(owners)), *map(_field, fields)])
 
 

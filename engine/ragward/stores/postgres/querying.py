@@ -12,13 +12,13 @@ import numpy as np
 from ragward.kernels.bm25 import BM25_UNIT, average_length, term_score_sql, term_weight_sql
 from ragward.kernels.fusion import LEXICAL, VECTOR
 from ragward.kernels.vectors import COSINE_UNIT
-from ragward.stores.postgres.part import Part, to_matrix
 from ragward.stores.postgres.schema import graph_type
+from ragward.stores.postgres.tenant_index import TenantIndex, to_matrix
 from ragward.stores.protocol import SearchRequest
 from ragward.stores.records import NO_CANDIDATES, Candidates, Passage
 from ragward.text.analyzer import Analyzer
 
-Place = tuple[bytes, int]  # a document's key, and a chunk's index
+RowAddress = tuple[bytes, int]  # a document's key, and a chunk's index
 
 FEW_DOCUMENTS = 2000
 FEW_TERMS = 48
@@ -33,7 +33,7 @@ ORDER BY vector <#> (SELECT %(vector)s::vector), id, chunk LIMIT %(limit)s
 """
 _NEAREST_IN_GRAPH = """
 SELECT key, chunk FROM {{vectors}} AS v
-WHERE graphed AND part = %(part)s AND (SELECT {admits} FROM documents WHERE part = v.part AND key = v.key)
+WHERE graphed AND scope = %(scope)s AND (SELECT {admits} FROM documents WHERE scope = v.scope AND key = v.key)
 ORDER BY vector::{type} <#> %(vector)s::{type} LIMIT %(limit)s
 """
 # Rows whose `found` is false only lend their score.
@@ -67,27 +67,27 @@ SELECT * FROM (
 """
 _NEAR_ENOUGH = """(SELECT * FROM scores ORDER BY score DESC, id, chunk OFFSET 0) AS scores WHERE (
     SELECT vector <#> (SELECT %(vector)s::vector) <= %(distance)s FROM {vectors}
-    WHERE part = %(part)s AND key = scores.key AND chunk = scores.chunk
+    WHERE scope = %(scope)s AND key = scores.key AND chunk = scores.chunk
 )"""
 _PASSAGES = """
 SELECT (SELECT substring(content FROM byte_start + 1 FOR byte_end - byte_start) FROM contents
-        WHERE part = %(part)s AND key = wanted.key),
+        WHERE scope = %(scope)s AND key = wanted.key),
        start, "end", first_line, last_line,
        (SELECT vector FROM {vectors}
-        WHERE %(with_vectors)s AND part = %(part)s AND key = wanted.key AND chunk = wanted.chunk)
+        WHERE %(with_vectors)s AND scope = %(scope)s AND key = wanted.key AND chunk = wanted.chunk)
 FROM unnest(%(keys)b::bytea[], %(chunks)b::integer[]) WITH ORDINALITY AS wanted (key, chunk, at),
 LATERAL (
-    SELECT * FROM chunks WHERE part = %(part)s AND key = wanted.key AND chunk = wanted.chunk OFFSET 0
+    SELECT * FROM chunks WHERE scope = %(scope)s AND key = wanted.key AND chunk = wanted.chunk OFFSET 0
 ) AS c
 ORDER BY at
 """
 
 
 class Search:
-    def __init__(self, part: Part, request: SearchRequest, graph_above: int, ef_search: int) -> None:
-        self._part, self._request = part, request
+    def __init__(self, index: TenantIndex, request: SearchRequest, graph_above: int, ef_search: int) -> None:
+        self._index, self._request = index, request
         self._graph_above, self._ef_search = graph_above, ef_search
-        self._admits, self._values = part.admits(*request.filter)
+        self._admits, self._values = index.admits(request.filter.principals, request.filter.conditions)
         self._limit = request.depth + (0 if request.vector is None else _SPARE_ROWS)
         self._values |= {"limit": self._limit}
         if request.vector is not None:
@@ -109,19 +109,21 @@ class Search:
         nearest = self._nearest() if request.by_vector else []
         matches = [] if request.text is None else self._matches(analyzer, request.text, nearest)
         matched = [(key, chunk) for key, chunk, _, found in matches if found]
-        places = list(dict.fromkeys(nearest + matched))
-        if not places:
+        addresses = list(dict.fromkeys(nearest + matched))
+        if not addresses:
             return NO_CANDIDATES
 
-        passages, vectors = self._passages(places)
+        passages, vectors = self._passages(addresses)
         score_of = {(key, chunk): score / BM25_UNIT for key, chunk, score, _ in matches}
-        scores = np.zeros((len(places), 2))
-        scores[:, LEXICAL] = [score_of.get(place, 0) for place in places]
+        scores = np.zeros((len(addresses), 2))
+        scores[:, LEXICAL] = [score_of.get(address, 0) for address in addresses]
         if request.vector is not None:
             cosines = (to_matrix(vectors).astype(np.float64) @ request.vector.astype(np.float64)).clip(-1, 1)
             scores[:, VECTOR] = np.floor(cosines * COSINE_UNIT + 0.5) / COSINE_UNIT
 
-        by_id = sorted(range(len(places)), key=lambda at: (passages[at].record.id, passages[at].chunk_index))
+        by_id = sorted(
+            range(len(addresses)), key=lambda at: (passages[at].record.id, passages[at].chunk_index)
+        )
         scores, passages = scores[by_id], [passages[at] for at in by_id]
         near = scores[:, VECTOR] >= (-1 if request.min_similarity is None else request.min_similarity)
         ranks = np.zeros(scores.shape, np.int64)
@@ -134,15 +136,15 @@ class Search:
         rows = list(dict.fromkeys(found))
         return Candidates(scores[rows], ranks[rows], lambda chosen: [passages[rows[at]] for at in chosen])
 
-    def _nearest(self) -> list[Place]:
+    def _nearest(self) -> list[RowAddress]:
         is_large = not self._counted_all or self._chunks > self._graph_above
-        if is_large and not self._request.exact and self._part.is_graphed():
-            places = self._nearest_in_graph()
-            if len(places) == self._limit:  # else the walk gave up among rows that the filter refuses
-                return places
+        if is_large and not self._request.exact and self._index.is_graphed():
+            addresses = self._nearest_in_graph()
+            if len(addresses) == self._limit:  # else the walk gave up among rows that the filter refuses
+                return addresses
         return self._run(_NEAREST.format(rows=self._readable("{vectors}", "true")))
 
-    def _nearest_in_graph(self) -> list[Place]:
+    def _nearest_in_graph(self) -> list[RowAddress]:
         dimensions = self._request.scope.collection.dimensions
         self._run(
             """SELECT set_config('hnsw.ef_search', %(ef)s, true), set_config('enable_sort', 'off', true),
@@ -150,11 +152,11 @@ class Search:
             ef=str(min(max(self._ef_search, self._limit), MAX_EF_SEARCH)),
         )
         type = f"{graph_type(dimensions)}({dimensions:d})"
-        places = self._run(_NEAREST_IN_GRAPH.format(admits=self._admits, type=type))
+        addresses = self._run(_NEAREST_IN_GRAPH.format(admits=self._admits, type=type))
         self._run("SELECT set_config('enable_sort', 'on', true)")
-        return places
+        return addresses
 
-    def _matches(self, analyzer: Analyzer, text: str, also: list[Place]) -> list[tuple[Any, ...]]:
+    def _matches(self, analyzer: Analyzer, text: str, also: list[RowAddress]) -> list[tuple[Any, ...]]:
         terms, repeats = analyzer.query(text)
         if not len(terms):
             return []
@@ -165,7 +167,7 @@ class Search:
         bound = self._request.min_similarity
         return self._run(
             _MATCHES.format(terms=pairs, eligible="scores" if bound is None else _NEAR_ENOUGH),
-            terms=(terms ^ self._part.salt).tolist(),
+            terms=(terms ^ self._index.salt).tolist(),
             repeats=repeats.tolist(),
             rows=float(self._chunks),
             mean_length=average_length(self._tokens, self._chunks),
@@ -178,20 +180,20 @@ class Search:
         """The readable rows of a table of chunks that meet a condition, each with its document's id."""
         documents = f"(SELECT key, id FROM documents WHERE {self._admits} OFFSET 0) AS d"
         if self._documents <= FEW_DOCUMENTS:
-            rows = f"LATERAL (SELECT * FROM {table} WHERE part = %(part)s AND key = d.key OFFSET 0) AS c"
+            rows = f"LATERAL (SELECT * FROM {table} WHERE scope = %(scope)s AND key = d.key OFFSET 0) AS c"
             return f"SELECT c.*, id FROM {documents}, {rows} WHERE {condition}"
         joined = f"{documents} JOIN {table} AS c USING (key)"
-        return f"SELECT c.*, id FROM {joined} WHERE part = %(part)s AND {condition}"
+        return f"SELECT c.*, id FROM {joined} WHERE scope = %(scope)s AND {condition}"
 
-    def _passages(self, places: list[Place]) -> tuple[list[Passage], list[bytes]]:
-        keys, chunks = [key for key, _ in places], [chunk for _, chunk in places]
-        entries = self._part.entries_of(list(set(keys)))
+    def _passages(self, addresses: list[RowAddress]) -> tuple[list[Passage], list[bytes]]:
+        keys, chunks = [key for key, _ in addresses], [chunk for _, chunk in addresses]
+        entries = self._index.entries_of(list(set(keys)))
         rows = self._run(_PASSAGES, keys=keys, chunks=chunks, with_vectors=self._request.vector is not None)
         passages = [
             Passage(entries[key].record, entries[key].access.metadata, chunk, text.decode(), *position)
-            for (key, chunk), (text, *position, _) in zip(places, rows, strict=True)
+            for (key, chunk), (text, *position, _) in zip(addresses, rows, strict=True)
         ]
         return passages, [row[-1] for row in rows]
 
     def _run(self, statement: str, **values: object) -> list[Any]:
-        return self._part.run(statement, **self._values, **values).fetchall()
+        return self._index.run(statement, **self._values, **values).fetchall()

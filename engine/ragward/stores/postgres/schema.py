@@ -1,7 +1,7 @@
 """The tables, and the collections that they record.
 
-A tenant's part of a collection is named by a hash, which leads every key. Transactions put the store's
-schema first on their search path, so statements name tables plainly.
+A tenant index is named by its `scope`, a hash of the tenant and the collection, which leads every key.
+Transactions put the store's schema first on their search path, so statements name tables plainly.
 """
 
 import json
@@ -14,7 +14,7 @@ from ragward.model.identity import KEY_BYTES, framed, key_of
 from ragward.stores.postgres.pool import Connection
 from ragward.stores.records import Collection
 
-VERSION = 1
+VERSION = 2
 MAX_DIMENSIONS = 16_000
 
 _TABLES = """
@@ -24,43 +24,65 @@ CREATE TABLE collections (
     language text NOT NULL, recipe text NOT NULL
 );
 CREATE TABLE documents (
-    part bytea, key bytea, chunks integer NOT NULL, tokens bigint NOT NULL, bytes bigint NOT NULL,
+    scope bytea, key bytea, chunks integer NOT NULL, tokens bigint NOT NULL, bytes bigint NOT NULL,
     access bytea[] NOT NULL,  -- a hash of each principal and each metadata term
     id text COLLATE "C" NOT NULL, version text NOT NULL, title text NOT NULL, source text NOT NULL,
     heading text NOT NULL, digest text NOT NULL, chunking text NOT NULL, pages bigint[], sequence bigint,
     principals text[] NOT NULL, metadata text NOT NULL, access_sequence bigint,
-    PRIMARY KEY (part, key)
+    history text NOT NULL, origin text NOT NULL,
+    PRIMARY KEY (scope, key)
 );
 CREATE INDEX ON documents USING gin (access) WITH (fastupdate = off);
-CREATE TABLE contents (part bytea, key bytea, content bytea NOT NULL, PRIMARY KEY (part, key));
-ALTER TABLE contents ALTER content SET STORAGE EXTERNAL;  -- uncompressed, so a chunk is read without the rest
+CREATE TABLE contents (scope bytea, key bytea, content bytea NOT NULL, PRIMARY KEY (scope, key));
 CREATE TABLE chunks (
-    part bytea, key bytea, chunk integer, byte_start integer NOT NULL, byte_end integer NOT NULL,
+    scope bytea, key bytea, chunk integer, byte_start integer NOT NULL, byte_end integer NOT NULL,
     start integer NOT NULL, "end" integer NOT NULL, first_line integer NOT NULL, last_line integer NOT NULL,
     length integer NOT NULL, terms bigint[] NOT NULL, frequencies bytea NOT NULL,
-    PRIMARY KEY (part, key, chunk)
+    PRIMARY KEY (scope, key, chunk)
 ) WITH (toast_tuple_target = 8160);
 CREATE INDEX ON chunks USING gin (terms) WITH (gin_pending_list_limit = 1024);  -- each search reads that list
-CREATE TABLE graphed_parts (part bytea PRIMARY KEY);
+CREATE TABLE graphed_parts (scope bytea PRIMARY KEY);
 CREATE TABLE tombstones (
-    part bytea, key bytea, sequence bigint NOT NULL, access_sequence bigint, PRIMARY KEY (part, key)
+    scope bytea, key bytea, sequence bigint, access_sequence bigint, history text NOT NULL,
+    PRIMARY KEY (scope, key)
 );
-CREATE TABLE notes (part bytea, key bytea, note bytea NOT NULL, PRIMARY KEY (part, key));
+CREATE TABLE notes (scope bytea, key bytea, note bytea NOT NULL, PRIMARY KEY (scope, key));
 """
+_FROM_VERSION_1 = """
+ALTER TABLE documents ADD history text NOT NULL DEFAULT '', ADD origin text NOT NULL DEFAULT '';
+ALTER TABLE tombstones ADD history text NOT NULL DEFAULT '', ALTER sequence DROP NOT NULL;
+UPDATE schema_version SET version = 2;
+"""
+_WIPES = "CREATE TABLE wipes (scope bytea PRIMARY KEY, began xid8 NOT NULL, finished boolean NOT NULL)"
+# ANALYZE would copy samples of these columns into the system catalog, where no wipe reaches them.
+_UNSAMPLED = {
+    "contents": {"content": "bytea"},
+    "documents": {
+        "id": 'text COLLATE "C"',
+        "principals": "text[]",
+        **dict.fromkeys(("version", "title", "source", "heading", "metadata", "history", "origin"), "text"),
+    },
+    "tombstones": {"history": "text"},
+    "notes": {"note": "bytea"},
+}
 _VECTORS = """
 CREATE TABLE {vectors} (
-    part bytea, key bytea, chunk integer,
-    text_key bytea NOT NULL,  -- the part, then the key of what the embedder saw
+    scope bytea, key bytea, chunk integer,
+    text_key bytea NOT NULL,  -- the scope, then the key of what the embedder saw
     graphed boolean NOT NULL, vector vector({dimensions}) NOT NULL,
-    PRIMARY KEY (part, key, chunk)
+    PRIMARY KEY (scope, key, chunk)
 ) WITH (toast_tuple_target = 8160);
 CREATE INDEX ON {vectors} (text_key);
 """
 _GRAPH = "CREATE INDEX ON {vectors} USING hnsw ((vector::{type}) {operators}) WHERE graphed"
-PART_TABLES = ("documents", "contents", "chunks", "graphed_parts", "tombstones", "notes")
+TENANT_TABLES = ("documents", "contents", "chunks", "graphed_parts", "tombstones", "notes")
 
 
-def part_key(tenant: str, collection: str) -> bytes:
+class NeedsUpgradeError(Exception):
+    """The schema has version 1. The store catches this, and calls `upgrade` in a transaction of its own."""
+
+
+def scope_key(tenant: str, collection: str) -> bytes:
     return sha256(framed(tenant, collection)).digest()[:KEY_BYTES]
 
 
@@ -80,14 +102,14 @@ def lock(connection: Connection, schema: str, subject: bytes) -> None:
 
 
 def read_collections(connection: Connection, schema: str) -> list[Collection]:
-    if not _exists(connection, schema):
+    if not _is_current(connection, schema):
         return []
     rows = connection.execute("SELECT name, embedder, dimensions, language, recipe FROM collections")
     return [Collection._make((*settings, json.loads(recipe))) for *settings, recipe in rows]
 
 
 def add_collection(connection: Connection, schema: str, collection: Collection) -> Collection:
-    """Creates the schema too, if this is the first."""
+    """Records a collection unless its name is taken. The first one creates the schema and its tables."""
     if collection.dimensions > MAX_DIMENSIONS:
         raise InvalidInputError(
             f"pgvector stores at most {MAX_DIMENSIONS:,} dimensions, not {collection.dimensions:,}"
@@ -98,8 +120,9 @@ def add_collection(connection: Connection, schema: str, collection: Collection) 
             return recorded
     _check_server(connection)
     _act_as_owner(connection, schema)
-    if not _exists(connection, schema):
+    if not _is_current(connection, schema):
         connection.execute(_TABLES)
+        _prepare_for_wiping(connection)
         connection.execute("INSERT INTO schema_version VALUES (%s)", [VERSION])
 
     vectors, dimensions = vectors_table(collection), collection.dimensions
@@ -114,23 +137,73 @@ def add_collection(connection: Connection, schema: str, collection: Collection) 
     return collection
 
 
-def _exists(connection: Connection, schema: str) -> bool:
-    """Refuses another version. The table is named in full, so a lack of rights is an error, not absence."""
+def upgrade(connection: Connection, schema: str, wait_seconds: int) -> None:
+    """Brings a schema of version 1 up to date, unless another process has. No table is rewritten.
+
+    Every statement of version 1 names the column `part`, so a process that still speaks it fails from
+    the commit on.
+    """
+    connection.execute(sql.SQL("SET LOCAL lock_timeout = {}").format(1000 * wait_seconds))
+    lock(connection, schema, b"")
+    if _version(connection, schema) != 1:
+        return
+    [(owner, is_member)] = connection.execute(
+        """SELECT pg_get_userbyid(relowner), pg_has_role(relowner, 'USAGE')
+        FROM pg_class WHERE oid = 'documents'::regclass"""
+    )
+    if not is_member:
+        raise CredentialError(
+            f"schema {schema} has version 1, and this role may not upgrade it; "
+            f"run any Ragward command once as {owner}, who owns its tables, or as a member of that role"
+        )
+    connection.execute("SELECT set_config('role', %s, true)", [owner])
+    # Every transaction reads this table first, so the locks that follow cannot deadlock with one.
+    connection.execute("LOCK TABLE schema_version")
+    vectors = [f"vectors_{key.hex()}" for (key,) in connection.execute("SELECT key FROM collections")]
+    for table in (*TENANT_TABLES, *vectors):
+        connection.execute(sql.SQL("ALTER TABLE {} RENAME part TO scope").format(sql.Identifier(table)))
+    connection.execute(_FROM_VERSION_1)
+    _prepare_for_wiping(connection)
+
+
+def _prepare_for_wiping(connection: Connection) -> None:
+    connection.execute(_WIPES)
+    for table, columns in _UNSAMPLED.items():
+        # Restating a column's type drops the samples that it has, and rewrites nothing.
+        changes = (
+            f"ALTER {name} TYPE {type}, ALTER {name} SET STATISTICS 0" for name, type in columns.items()
+        )
+        connection.execute(f"ALTER TABLE {table} {', '.join(changes)}")
+    # Uncompressed, so that a chunk is read without the rest. Restating the type has reset this.
+    connection.execute("ALTER TABLE contents ALTER content SET STORAGE EXTERNAL")
+
+
+def _is_current(connection: Connection, schema: str) -> bool:
+    """Returns whether the tables exist, and raises if they have another version."""
+    version = _version(connection, schema)
+    if version == 1:
+        raise NeedsUpgradeError
+    if version not in (None, VERSION):
+        raise StoreError(f"schema {schema} has version {version}, not {VERSION}; use a newer Ragward")
+    return version is not None
+
+
+def _version(connection: Connection, schema: str) -> int | None:
+    """Returns None if there are no tables. They are named in full, so a lack of rights is an error."""
     listed = "SELECT FROM pg_tables WHERE schemaname = %s AND tablename = 'schema_version'"
     if not connection.execute(listed, [schema]).rowcount:
-        return False
+        return None
     table = sql.Identifier(schema, "schema_version")
-    [(version,)] = connection.execute(sql.SQL("SELECT max(version) FROM {}").format(table))
-    if version != VERSION:
-        raise StoreError(f"schema {schema} has version {version}, not {VERSION}; use a newer Ragward")
-    return True
+    [(version,)] = connection.execute(sql.SQL("SELECT coalesce(max(version), 0) FROM {}").format(table))
+    return int(version)
 
 
 def _check_server(connection: Connection) -> None:
     [(encoding, has_pgvector)] = connection.execute(
         """SELECT current_setting('server_encoding'), EXISTS (
             SELECT FROM pg_extension
-            WHERE extname = 'vector' AND string_to_array(extversion, '.')::integer[] >= '{0, 8}')"""
+            WHERE extname = 'vector'  -- a vendor may add a suffix to the version
+            AND regexp_match(extversion, '^([0-9]+)[.]([0-9]+)')::integer[] >= '{0, 8}')"""
     )
     if encoding != "UTF8":
         raise StoreError(f"the database's encoding is {encoding}; create one with ENCODING 'UTF8'")

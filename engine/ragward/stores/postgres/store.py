@@ -1,10 +1,10 @@
 """The store behind `postgresql://`: each call is one transaction, under the calling tenant's credential."""
 
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import cache
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 from urllib.parse import unquote
 
 import numpy as np
@@ -22,11 +22,13 @@ from ragward.stores.ordering import Outcome, Stored
 from ragward.stores.postgres import schema as tables
 from ragward.stores.postgres import writing
 from ragward.stores.postgres.address import parse_address, with_login
-from ragward.stores.postgres.part import Part
 from ragward.stores.postgres.pool import Connection, Pool
 from ragward.stores.postgres.querying import MAX_EF_SEARCH, Search
+from ragward.stores.postgres.tenant_index import TenantIndex
 from ragward.stores.records import Batch, Candidates, Collection, Entry, Tombstone
 from ragward.text.analyzer import Analyzer
+
+Result = TypeVar("Result")
 
 _TEXT_OPTIONS = ("provider_id", "credential_name", "schema")
 _NUMBER_OPTIONS = ("pool_size", "timeout", "hnsw_above", "ef_search")
@@ -117,83 +119,86 @@ class PostgresStore:
 
     def collection(self, name: str) -> Collection | None:
         if name not in self._collections:
-            with self._transaction(current_context(), _BEGIN_READING) as connection:
-                self._read_collections(connection)
+            self._upgrading(current_context(), _BEGIN_READING, self._read_collections)
         return self._collections.get(name)
 
     def ensure_collection(self, collection: Collection) -> Collection:
-        with self._transaction(current_context(), _BEGIN_WRITING) as connection:
+        def add(connection: Connection) -> Collection:
             return tables.add_collection(connection, self._schema, collection)
 
+        return self._upgrading(current_context(), _BEGIN_WRITING, add)
+
     def collections(self, context: Context) -> list[str]:
-        with self._transaction(context, _BEGIN_READING) as connection:
+        def find(connection: Connection) -> list[str]:
             name_of = {
-                tables.part_key(context.tenant, name): name for name in self._read_collections(connection)
+                tables.scope_key(context.tenant, name): name for name in self._read_collections(connection)
             }
             if not name_of:
                 return []
             held = """SELECT wanted FROM unnest(%s::bytea[]) AS wanted
-                WHERE (SELECT true FROM documents WHERE part = wanted ORDER BY key LIMIT 1)"""
+                WHERE (SELECT true FROM documents WHERE scope = wanted ORDER BY key LIMIT 1)"""
             return [name_of[key] for (key,) in connection.execute(held, [list(name_of)])]
 
+        return self._upgrading(context, _BEGIN_READING, find)
+
     def lookup(self, request: protocol.LookupRequest) -> list[Stored]:
-        with self._reading(request.scope) as part:
-            return part.lookup(request.keys)
+        with self._reading(request.scope) as index:
+            return index.lookup(request.keys)
 
     def replace(self, request: protocol.ReplaceRequest) -> list[Outcome]:
         analyzer = self._analyzer(request.scope.collection.language)
-        with self._writing(request.scope) as part:
-            return writing.replace(part, request.batch, analyzer, self._hnsw_above)
+        with self._writing(request.scope) as index:
+            return writing.replace(index, request.batch, analyzer, self._hnsw_above)
 
     def update(self, request: protocol.UpdateRequest) -> list[Outcome]:
-        with self._writing(request.scope) as part:
-            return writing.update(part, request.changes)
+        with self._writing(request.scope) as index:
+            return writing.update(index, request.changes)
 
     def delete(self, request: protocol.DeleteRequest) -> int:
-        with self._writing(request.scope) as part:
-            return writing.delete(part, request.deletions)
+        with self._writing(request.scope) as index:
+            return writing.delete(index, request.deletions)
 
     def search(self, request: protocol.SearchRequest) -> Candidates:
         analyzer = self._analyzer(request.scope.collection.language)
-        with self._reading(request.scope) as part:
-            return Search(part, request, self._hnsw_above, self._ef_search).run(analyzer)
+        with self._reading(request.scope) as index:
+            return Search(index, request, self._hnsw_above, self._ef_search).run(analyzer)
 
     def get(self, request: protocol.GetRequest) -> tuple[Entry, str] | None:
-        with self._reading(request.scope) as part:
-            admits, values = part.admits(*request.filter)
-            found = part.entries(f"{admits} AND key = %(key)s", key=request.key, **values)
-            return (found[0], part.contents([request.key])[0].decode()) if found else None
+        with self._reading(request.scope) as index:
+            admits, values = index.admits(request.filter.principals, request.filter.conditions)
+            found = index.entries(f"{admits} AND key = %(key)s", key=request.key, **values)
+            return (found[0], index.contents([request.key])[0].decode()) if found else None
 
     def scan(self, request: protocol.ScanRequest) -> Iterator[Entry]:
-        with self._reading(request.scope) as part:
-            admits, values = part.admits(None, request.conditions)
-            return iter(part.entries(admits, **values))
+        with self._reading(request.scope) as index:
+            admits, values = index.admits(None, request.conditions)
+            return iter(index.entries(admits, **values))
 
     def erase(self, request: protocol.Request) -> None:
-        with self._writing(request.scope) as part:
-            writing.erase(part)
+        with self._writing(request.scope) as index:
+            writing.erase(index)
 
     def close(self) -> None:
         self._pools.close()
 
     def stored_vectors(self, request: protocol.VectorsRequest) -> NDArray[np.bool_]:
-        with self._reading(request.scope) as part:
-            return part.fill_vectors(request)
+        with self._reading(request.scope) as index:
+            return index.fill_vectors(request)
 
     def dump(self, request: protocol.Request) -> Iterator[Batch | list[Tombstone]]:
-        with self._reading(request.scope) as part:
-            yield from part.dump()
+        with self._reading(request.scope) as index:
+            yield from index.dump()
 
     def notes(self, request: protocol.Request) -> dict[bytes, str]:
-        with self._reading(request.scope) as part:
-            rows = part.run("SELECT key, note FROM notes WHERE part = %(part)s")
+        with self._reading(request.scope) as index:
+            rows = index.run("SELECT key, note FROM notes WHERE scope = %(scope)s")
             return {key: str(note, "utf-8", "surrogatepass") for key, note in rows}
 
     def set_notes(self, request: protocol.Request, notes: Mapping[bytes, str]) -> None:
-        with self._writing(request.scope) as part:
-            part.run(
-                """INSERT INTO notes SELECT %(part)s, * FROM unnest(%(keys)b::bytea[], %(notes)b::bytea[])
-                ON CONFLICT (part, key) DO UPDATE SET note = excluded.note""",
+        with self._writing(request.scope) as index:
+            index.run(
+                """INSERT INTO notes SELECT %(scope)s, * FROM unnest(%(keys)b::bytea[], %(notes)b::bytea[])
+                ON CONFLICT (scope, key) DO UPDATE SET note = excluded.note""",
                 keys=list(notes),
                 notes=[text.encode(errors="surrogatepass") for text in notes.values()],
             )
@@ -203,21 +208,30 @@ class PostgresStore:
         self._collections.update(found)
         return found
 
+    def _upgrading(self, context: Context, opening: str, work: Callable[[Connection], Result]) -> Result:
+        """Runs `work` in a transaction. If it meets an older schema, that is upgraded and it runs again."""
+        with suppress(tables.NeedsUpgradeError), self._transaction(context, opening) as connection:
+            return work(connection)
+        with self._transaction(context, _BEGIN_WRITING) as connection:
+            tables.upgrade(connection, self._schema, self._timeout)
+        with self._transaction(context, opening) as connection:
+            return work(connection)
+
     def _open_pool(self, credential: Mapping[str, str] | None) -> Pool:
         return Pool(with_login(self._address, credential), self._pool_size, self._timeout)
 
     @contextmanager
-    def _reading(self, scope: protocol.Scope) -> Iterator[Part]:
+    def _reading(self, scope: protocol.Scope) -> Iterator[TenantIndex]:
         with self._transaction(scope.context, _BEGIN_READING, _NEED_TABLES) as connection:
-            yield Part(connection, scope)
+            yield TenantIndex(connection, scope)
 
     @contextmanager
-    def _writing(self, scope: protocol.Scope) -> Iterator[Part]:
-        """A part's writers take turns. Each holds one lock and touches no other part: none can deadlock."""
+    def _writing(self, scope: protocol.Scope) -> Iterator[TenantIndex]:
+        """The writers of a tenant index take turns. Each holds only that one lock, so none can deadlock."""
         with self._transaction(scope.context, _BEGIN_WRITING, _NEED_TABLES) as connection:
-            part = Part(connection, scope)
-            tables.lock(connection, self._schema, part.key)
-            yield part
+            index = TenantIndex(connection, scope)
+            tables.lock(connection, self._schema, index.key)
+            yield index
 
     @contextmanager
     def _transaction(self, context: Context, opening: str, check: str = "") -> Iterator[Connection]:

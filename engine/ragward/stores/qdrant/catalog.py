@@ -9,8 +9,9 @@ from qdrant_client import QdrantClient, models
 from ragward.model.access import to_json
 from ragward.model.checks import check_integer, show
 from ragward.model.context import CancellationToken, Context, ambient_cancellation
-from ragward.model.errors import StoreError
+from ragward.model.errors import CredentialError, StoreError
 from ragward.model.identity import key_of
+from ragward.stores.qdrant import upgrading
 from ragward.stores.qdrant.connection import Connection
 from ragward.stores.qdrant.failures import CLIENT_ERRORS
 from ragward.stores.qdrant.layout import DENSE, FORMAT, INDEXES, SPARSE
@@ -18,6 +19,9 @@ from ragward.stores.records import Collection
 
 _OLDEST_SERVER = (1, 19)  # older ones may ignore the scope of IDF and the conditions of a commit, silently
 _MAX_DIMENSIONS = 65536
+_INDEXED_FILTERS_ONLY = models.StrictModeConfig(
+    enabled=True, unindexed_filtering_retrieve=False, unindexed_filtering_update=False
+)
 
 
 class Catalog:
@@ -27,9 +31,9 @@ class Catalog:
         self._server_checked = False
 
     def qdrant_name(self, name: str) -> str:
-        """Readable, and safe and distinct for any name."""
-        readable = re.sub(r"\W+", "_", name, flags=re.ASCII)[:40]
-        return f"{self._settings.prefix}-{readable}-{key_of(name).hex()}"
+        """Returns Qdrant's name for a collection, which is legible, valid and distinct for any name."""
+        legible = re.sub(r"\W+", "_", name, flags=re.ASCII)[:40]
+        return f"{self._settings.prefix}-{legible}-{key_of(name).hex()}"
 
     def find(self, context: Context, name: str) -> Collection | None:
         return self._load(context, self.qdrant_name(name))
@@ -64,9 +68,18 @@ class Catalog:
         if not call(lambda client: client.collection_exists(name)):
             return None
         info = call(lambda client: client.get_collection(name))
-        collection = _settings_of(name, info.config)
-        for field in INDEXES.keys() - info.payload_schema.keys():  # its creator may have stopped short
-            call(partial(_create_index, name, field))
+        format, collection = _settings_of(name, info.config)
+        try:
+            for field in INDEXES.keys() - info.payload_schema.keys():  # its creator may have stopped short
+                call(partial(_create_index, name, field))
+            if format != FORMAT or "tenant" in info.payload_schema:
+                call(partial(_shut_out_format_1, name, collection))
+            upgrading.convert_points(call, name, self._settings)
+        except CredentialError as error:
+            raise CredentialError(
+                f"collection {show(collection.name)} must be upgraded to format {FORMAT}, and this key "
+                f"may not do that; use it once with a key that may manage collections. {error}"
+            ) from error
         self._known[name] = collection
         return collection
 
@@ -84,7 +97,8 @@ class Catalog:
                 shard_number=self._settings.shard_number,
                 replication_factor=replicas,
                 write_consistency_factor=replicas // 2 + 1,
-                metadata={"ragward": to_json({"format": FORMAT, **collection._asdict()})},
+                strict_mode_config=_INDEXED_FILTERS_ONLY,
+                metadata=_metadata(collection),
             )
         except CLIENT_ERRORS:
             if not client.collection_exists(name):  # else another writer was first
@@ -95,14 +109,25 @@ def _create_index(name: str, field: str, client: QdrantClient) -> None:
     client.create_payload_index(name, field, INDEXES[field], wait=True)
 
 
-def _settings_of(name: str, config: models.CollectionConfig) -> Collection:
+def _shut_out_format_1(name: str, collection: Collection, client: QdrantClient) -> None:
+    """Makes the server refuse a process that still speaks format 1, whose every filter names `tenant`."""
+    client.update_collection(name, strict_mode_config=_INDEXED_FILTERS_ONLY, metadata=_metadata(collection))
+    client.delete_payload_index(name, "tenant", wait=True)
+
+
+def _metadata(collection: Collection) -> dict[str, str]:
+    return {"ragward": to_json({"format": FORMAT, **collection._asdict()})}
+
+
+def _settings_of(name: str, config: models.CollectionConfig) -> tuple[int, Collection]:
+    """Returns a collection's format and settings."""
     stated = json.loads((config.metadata or {}).get("ragward", "{}"))
-    if stated.pop("format", None) != FORMAT:
+    if (format := stated.pop("format", None)) not in (1, FORMAT):
         raise StoreError(
             f"Qdrant's collection {show(name)} is not in Ragward's format {FORMAT}; "
             "upgrade Ragward, or choose another `prefix`"
         )
-    return Collection(**stated)
+    return format, Collection(**stated)
 
 
 def _check_version(version: str) -> None:

@@ -7,7 +7,8 @@ from collections.abc import Callable, Mapping
 from typing import TypeVar
 
 import httpx
-from qdrant_client import QdrantClient
+from qdrant_client import QdrantClient, models
+from qdrant_client.http.exceptions import ResponseHandlingException
 
 from ragward.credentials.clients import Clients
 from ragward.credentials.endpoints import check_endpoint
@@ -77,6 +78,28 @@ class Connection:
             check_compatibility=False,
             cloud_inference=True,  # else the client walks every request, looking for text to embed
         )
+
+
+def by_majority(
+    read: Callable[[QdrantClient, models.ReadConsistencyType], Reply], client: QdrantClient
+) -> Reply:
+    """Reads what most replicas agree on. That needs them all, so with one down a quorum is asked."""
+    try:
+        return read(client, models.ReadConsistencyType.MAJORITY)
+    except CLIENT_ERRORS as error:
+        if "enough active replicas" not in Failure.of(error).detail:
+            raise
+    return read(client, models.ReadConsistencyType.QUORUM)
+
+
+def send(
+    name: str, settings: Settings, operations: list[models.UpdateOperation], client: QdrantClient
+) -> None:
+    """Applies operations to a collection, and returns once they are visible."""
+    ordering = models.WriteOrdering(settings.ordering)
+    for result in client.batch_update_points(name, operations, wait=True, ordering=ordering):
+        if result.status != models.UpdateStatus.COMPLETED:
+            raise ResponseHandlingException(TimeoutError(f"the write's status is {result.status.value}"))
 
 
 def pause(attempt: int, cancellation: CancellationToken, *, at_least: float = 0) -> None:

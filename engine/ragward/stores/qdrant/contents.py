@@ -12,8 +12,8 @@ from ragward.kernels.chunking import BYTE_START, CHUNK_COLUMNS, OWNER
 from ragward.model.checks import show
 from ragward.model.errors import CorruptStoreError, StoreError
 from ragward.stores.qdrant.layout import CHUNK, DENSE, PIECE, SPARSE, Head, Payload, Write, access_fields
-from ragward.stores.qdrant.part import Part, dense_vector
 from ragward.stores.qdrant.sparse import chunk_vectors
+from ragward.stores.qdrant.tenant_index import TenantIndex, dense_vector
 from ragward.stores.records import Batch, Tombstone
 from ragward.text.analyzer import Analyzer
 from ragward.text.column import buffers, from_strings, slices
@@ -27,23 +27,23 @@ _MAX_REREADS = 32
 class Upload:
     """Turns the documents of a batch into points, lazily."""
 
-    def __init__(self, part: Part, batch: Batch, analyzer: Analyzer) -> None:
-        self._part, self._batch, self._analyzer = part, batch, analyzer
+    def __init__(self, index: TenantIndex, batch: Batch, analyzer: Analyzer) -> None:
+        self._index, self._batch, self._analyzer = index, batch, analyzer
         self._data, self._offsets = buffers(batch.content)
         self._first_rows = batch.first_rows()
-        self._piece_bytes = min(_PIECE_BYTES, part.settings.max_request_bytes // 4)  # escapes may double it
+        self._piece_bytes = min(_PIECE_BYTES, index.settings.max_request_bytes // 4)  # escapes may double it
 
     def new_write(self, position: int) -> Write:
         chunks = int(self._first_rows[position + 1] - self._first_rows[position])
         return Write(secrets.token_hex(16), chunks, len(self._cuts(position)) - 1)
 
     def points(self, heads: dict[int, Head]) -> Iterator[models.PointStruct]:
-        """Of the writes that these heads name, for the documents at these ascending positions."""
+        """Yields the points of the writes that these heads name, by ascending position in the batch."""
         shared = {position: _shared_fields(head) for position, head in heads.items()}
         for position, fields in shared.items():
-            for index, (start, stop) in enumerate(pairwise(self._cuts(position))):
+            for number, (start, stop) in enumerate(pairwise(self._cuts(position))):
                 payload = {**fields, "kind": PIECE, "text": self._data[start:stop].tobytes().decode()}
-                yield self._part.point(self._part.id(PIECE, fields["write"], index), payload)
+                yield self._index.point(self._index.id(PIECE, fields["write"], number), payload)
         for position, head in heads.items():
             assert head.entry
             shared[position] |= {"kind": CHUNK, "revision": head.revision, **access_fields(head.entry.access)}
@@ -56,11 +56,11 @@ class Upload:
         texts = slices(self._data, *batch.spans()).to_pylist()
         sparse = chunk_vectors(batch.postings(self._analyzer))
         for row, (owner, *span), text, terms in zip(rows, batch.chunks.tolist(), texts, sparse, strict=True):
-            fields, index = shared[owner], row - int(self._first_rows[owner])
+            fields, number = shared[owner], row - int(self._first_rows[owner])
             text_key = batch.text_keys[row].tobytes().hex()
-            yield self._part.point(
-                self._part.id(CHUNK, fields["write"], index),
-                {**fields, "index": index, "span": span, "text": text, "text_key": text_key},
+            yield self._index.point(
+                self._index.id(CHUNK, fields["write"], number),
+                {**fields, "index": number, "span": span, "text": text, "text_key": text_key},
                 {DENSE: batch.vectors[row].tolist(), SPARSE: terms},
             )
 
@@ -75,31 +75,31 @@ class Upload:
 
 def _shared_fields(head: Head) -> Payload:
     assert head.write
-    return {"document": head.key.hex(), "write": head.write.name, "stamp": head.stamp}
+    return {"document": head.key.hex(), "write": head.write.name, "stamp": head.generation}
 
 
-def read_content(part: Part, head: Head, *conditions: models.Condition) -> tuple[Head, str] | None:
+def read_content(index: TenantIndex, head: Head, *conditions: models.Condition) -> tuple[Head, str] | None:
     """The document's content, with the head that it belongs to. None if it no longer meets the conditions."""
     for _ in range(_MAX_REREADS):
         if not head.write:
             return None
-        if (texts := _texts(part, [head.write])) is not None:
+        if (texts := _texts(index, [head.write])) is not None:
             return head, texts[0]
-        head = _newer(part, head, *conditions)
+        head = _newer(index, head, *conditions)
     raise _restless(head)
 
 
-def read_batches(part: Part, heads: list[Head]) -> Iterator[Batch | list[Tombstone]]:
+def read_batches(index: TenantIndex, heads: list[Head]) -> Iterator[Batch | list[Tombstone]]:
     """These documents, each whole. One that changes meanwhile comes as it is then."""
-    if batch := _batch(part, heads):
+    if batch := _batch(index, heads):
         yield batch
         return
     for head in heads:
         for _ in range(_MAX_REREADS):
-            if batch := _batch(part, [head]):
+            if batch := _batch(index, [head]):
                 yield batch
                 break
-            if not (head := _newer(part, head)).write:
+            if not (head := _newer(index, head)).write:
                 if head.tombstone:
                     yield [head.tombstone]
                 break
@@ -107,11 +107,11 @@ def read_batches(part: Part, heads: list[Head]) -> Iterator[Batch | list[Tombsto
             raise _restless(head)
 
 
-def _texts(part: Part, writes: list[Write]) -> list[str] | None:
-    """None if a piece is missing."""
-    ids = (part.id(PIECE, write.name, index) for write in writes for index in range(write.pieces))
+def _texts(index: TenantIndex, writes: list[Write]) -> list[str] | None:
+    """Returns the content of each write, or None if a piece is missing."""
+    ids = (index.id(PIECE, write.name, number) for write in writes for number in range(write.pieces))
     pieces = []
-    for record in part.fetch(ids, size=_PIECES_A_PAGE):
+    for record in index.fetch(ids, size=_PIECES_A_PAGE):
         if not (record and record.payload):
             return None
         pieces.append(record.payload["text"])
@@ -119,29 +119,29 @@ def _texts(part: Part, writes: list[Write]) -> list[str] | None:
     return ["".join(pieces[start:stop]) for start, stop in pairwise(bounds)]
 
 
-def _batch(part: Part, heads: list[Head]) -> Batch | None:
-    """None if a point is missing."""
+def _batch(index: TenantIndex, heads: list[Head]) -> Batch | None:
+    """Returns the documents of these heads, or None if a point is missing."""
     writes = [head.write for head in heads if head.write]
-    if (texts := _texts(part, writes)) is None:
+    if (texts := _texts(index, writes)) is None:
         return None
     counts = [write.chunks for write in writes]
     chunks, text_keys = np.empty((sum(counts), CHUNK_COLUMNS), np.int64), np.empty((sum(counts), 2), np.int64)
-    vectors = np.empty((len(chunks), part.scope.collection.dimensions), np.float32)
+    vectors = np.empty((len(chunks), index.scope.collection.dimensions), np.float32)
     chunks[:, OWNER] = np.repeat(np.arange(len(writes)), counts)
-    ids = (part.id(CHUNK, write.name, index) for write in writes for index in range(write.chunks))
-    for row, record in enumerate(part.fetch(ids, vector=DENSE)):
+    ids = (index.id(CHUNK, write.name, number) for write in writes for number in range(write.chunks))
+    for row, record in enumerate(index.fetch(ids, vector=DENSE)):
         if not (record and record.payload):
             return None
         chunks[row, BYTE_START:], vectors[row] = record.payload["span"], dense_vector(record)
         text_keys[row] = np.frombuffer(bytes.fromhex(record.payload["text_key"]), np.int64)
     return Batch(
-        [head.entry for head in heads if head.entry], from_strings(texts), chunks, text_keys, vectors
+        [head.served for head in heads if head.served], from_strings(texts), chunks, text_keys, vectors
     )
 
 
-def _newer(part: Part, head: Head, *conditions: models.Condition) -> Head:
-    """The head that explains why points of this one are missing."""
-    [newer] = part.heads([head.key], *conditions)
+def _newer(index: TenantIndex, head: Head, *conditions: models.Condition) -> Head:
+    """Returns the newer head that explains why points of this one are missing, or raises if there is none."""
+    [newer] = index.heads([head.key], *conditions)
     if newer.write == head.write:
         assert head.entry
         raise CorruptStoreError(

@@ -1,5 +1,6 @@
 """The client's several families of exceptions, as ours."""
 
+import re
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -12,7 +13,8 @@ from ragward.model.errors import CollectionNotFoundError, CredentialError, RagEr
 
 # A ValueError is a reply that is not JSON, or a gRPC channel that is closed.
 CLIENT_ERRORS = (ApiException, QdrantException, grpc.RpcError, ValueError)
-_NO_REPLY = 0
+_NO_REPLY, _FULL = 0, 507
+_NAMES_QUOTA = re.compile("quota|insufficient storage", re.IGNORECASE)
 
 _PASSING = {_NO_REPLY, 408, 429, 500, 502, 503, 504}
 _HTTP_STATUS = {
@@ -29,6 +31,10 @@ _HTTP_STATUS = {
 }
 
 
+class QuotaError(StoreError):
+    """The server is at its storage quota, where it takes no write but the deletion of points."""
+
+
 class Failure(NamedTuple):
     status: int  # as REST would give it
     detail: str
@@ -41,7 +47,9 @@ class Failure(NamedTuple):
         if isinstance(error, UnexpectedResponse):
             return cls(error.status_code or _NO_REPLY, error.content.decode(errors="replace"))
         if isinstance(error, grpc.RpcError):
-            return cls(_HTTP_STATUS.get(error.code(), 500), f"{error.code().name}: {error.details()}")
+            detail = f"{error.code().name}: {error.details()}"
+            is_full = _NAMES_QUOTA.search(detail)  # gRPC has no code of its own for this
+            return cls(_FULL if is_full else _HTTP_STATUS.get(error.code(), 500), detail)
         source = error.source if isinstance(error, ResponseHandlingException) else error
         return cls(_NO_REPLY, f"{type(source).__name__}: {source}")
 
@@ -59,6 +67,8 @@ class Failure(NamedTuple):
             return CollectionNotFoundError(
                 f"Qdrant at {address} lacks the collection ({detail}); index again"
             )
+        if self.status == _FULL:
+            return QuotaError(f"Qdrant at {address} is at its storage quota ({detail}); make room, and retry")
         what = "gave no usable reply" if self.status == _NO_REPLY else f"failed with status {self.status}"
         advice = "try again" if self.retryable else "check the address, and the server's limits and log"
         return StoreError(f"Qdrant at {address} {what} ({detail}); {advice}", retryable=self.retryable)

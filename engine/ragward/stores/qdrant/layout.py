@@ -1,7 +1,8 @@
 """The points in a Qdrant collection, and the conditions that select them. All of this is stored.
 
 A document is one *head*, which says what is current, and the *chunks* and content *pieces* of one *write*.
-A write has a random name and points of its own, so no two ever overwrite each other.
+A write has a random name and points of its own, so no two ever overwrite each other. A head admits
+readers only while its *permit* exists, so that a deletion can close a document on a server that is full.
 """
 
 import json
@@ -12,14 +13,16 @@ from uuid import UUID
 
 from qdrant_client import models
 
-from ragward.model.access import Access, AnyOf, Filter, metadata_terms, required_terms, to_json
+from ragward.model.access import NOBODY, Access, AnyOf, Filter, metadata_terms, required_terms, to_json
 from ragward.model.identity import framed, key_of
 from ragward.stores.ordering import Stored
 from ragward.stores.records import Entry, Record, Tombstone
 
-FORMAT = 1
+FORMAT = 2
+PAGE = 256  # points in one request or reply
 DENSE, SPARSE = "dense", "sparse"
-HEAD, GONE, CHUNK, PIECE, NOTE = "head", "gone", "chunk", "piece", "note"  # GONE is a head with no document
+HEAD, GONE = "head", "gone"  # GONE is a head with no document
+CHUNK, PIECE, PERMIT, NOTE = "chunk", "piece", "permit", "note"
 
 _REMEMBERED_COMMITS = 16
 _KEYWORD = models.KeywordIndexParams(type=models.KeywordIndexType.KEYWORD, enable_hnsw=False)
@@ -29,12 +32,14 @@ _ORDERED = models.IntegerIndexParams(
 
 # Every field that a filter names. Graphs are built for each tenant, and for nothing else.
 INDEXES: dict[str, models.KeywordIndexParams | models.IntegerIndexParams] = {
-    "tenant": models.KeywordIndexParams(type=models.KeywordIndexType.KEYWORD, is_tenant=True),
-    **dict.fromkeys(("kind", "document", "write", "readers", "terms", "text_key"), _KEYWORD),
-    **dict.fromkeys(("stamp", "revision"), _ORDERED),
+    "scope": models.KeywordIndexParams(type=models.KeywordIndexType.KEYWORD, is_tenant=True),
+    **dict.fromkeys(("kind", "document", "write", "commit", "readers", "terms", "text_key"), _KEYWORD),
+    **dict.fromkeys(("stamp", "revision"), _ORDERED),  # "stamp" holds the generation
 }
 
 Payload = dict[str, Any]
+
+UNSCOPED = models.IsEmptyCondition(is_empty=models.PayloadField(key="scope"))  # a point of format 1
 
 
 class Write(NamedTuple):
@@ -44,62 +49,93 @@ class Write(NamedTuple):
 
 
 class Head(NamedTuple):
-    """A document's state. Replacing it, if its revision is still the one that was read, is the commit."""
+    """A document's state. Replacing it, if nobody has since it was read, is the commit."""
 
     key: bytes
     entry: Entry | None = None
     write: Write | None = None  # given with the entry
     tombstone: Tombstone | None = None  # it outlasts later documents of this id
     revision: int = 0  # counts commits; at 0 there is no point yet
-    stamp: int = 0  # counts the commits that change the content. No other write up to it can still commit
+    generation: int = (
+        0  # counts the commits that change the content. No other write up to it can still commit
+    )
     commits: tuple[str, ...] = ()  # random names of the latest, by which a writer learns that it won
     settled: bool = True  # the chunks have this access, and older writes are gone
+    withheld: bool = False  # the entry has no permit. This is read from the permit, and is not stored
+
+    @property
+    def served(self) -> Entry | None:
+        """The document with the access that is in force."""
+        if self.entry and self.withheld:
+            return self.entry._replace(access=self.entry.access._replace(principals=(NOBODY,)))
+        return self.entry
 
     @property
     def stored(self) -> Stored:
-        return self.entry or self.tombstone
+        return self.served or self.tombstone
 
     def successor(self, **changes: Any) -> "Head":
         commits = (secrets.token_hex(8), *self.commits)[:_REMEMBERED_COMMITS]
-        return self._replace(revision=self.revision + 1, commits=commits, settled=False, **changes)
+        return self._replace(revision=self.revision + 1, commits=commits, **{"settled": False, **changes})
 
     def to_payload(self) -> Payload:
         """The state is one JSON string, which keeps every int64 and every key as it is."""
         entry, tombstone = self.entry, self.tombstone
-        state = [entry and entry[1:], self.write, tombstone and tombstone[1:], self.commits]
+        state = {
+            "record": entry and entry.record._asdict(),
+            "access": entry and entry.access._asdict(),
+            "write": self.write and self.write._asdict(),
+            "tombstone": tombstone and {k: v for k, v in tombstone._asdict().items() if k != "key"},
+            "commits": self.commits,
+        }
         return {
             "kind": HEAD if entry else GONE,
             "document": self.key.hex(),
             "state": to_json(state),
+            "commit": self.commits[0],
             "revision": self.revision,
-            "stamp": self.stamp,
+            "stamp": self.generation,
             "settled": self.settled,
             **(access_fields(entry.access) if entry else {}),
         }
 
     @classmethod
     def from_payload(cls, payload: Payload) -> "Head":
-        key = bytes.fromhex(payload["document"])
-        entry, write, tombstone, commits = json.loads(payload["state"])
-        if entry:
-            record, access = Record(*entry[0]), Access(tuple(entry[1][0]), *entry[1][1:])
+        return cls.from_state(json.loads(payload["state"]), payload)
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any], payload: Payload) -> "Head":
+        key, entry = bytes.fromhex(payload["document"]), None
+        if state["record"]:
+            record, access = Record(**state["record"]), Access(**state["access"])
             pages = None if record.pages is None else tuple(record.pages)
-            entry = Entry(key, record._replace(pages=pages), access)
+            entry = Entry(
+                key, record._replace(pages=pages), access._replace(principals=tuple(access.principals))
+            )
         return cls(
-            key,
-            entry,
-            write and Write(*write),
-            tombstone and Tombstone(key, *tombstone),
-            payload["revision"],
-            payload["stamp"],
-            tuple(commits),
-            payload["settled"],
+            key=key,
+            entry=entry,
+            write=state["write"] and Write(**state["write"]),
+            tombstone=state["tombstone"] and Tombstone(key=key, **state["tombstone"]),
+            revision=payload["revision"],
+            generation=payload["stamp"],
+            commits=tuple(state["commits"]),
+            settled=payload["settled"],
         )
 
 
-def point_id(tenant: str, kind: str, name: str, index: int = 0) -> str:
-    """Ids are shared by the whole collection, so the tenant is part of each."""
-    return str(UUID(bytes=key_of(framed(tenant, kind, name, str(index)).hex())))
+def point_id(tenant: str, kind: str, name: str, number: int = 0) -> str:
+    """Ids are shared by the whole collection, so each is made from the tenant too."""
+    return str(UUID(bytes=key_of(framed(tenant, kind, name, str(number)).hex())))
+
+
+def tenant_fields(tenant: str) -> Payload:
+    """Filters name `scope`. Format 1 filters on `tenant`, and so finds heads that it fails to read."""
+    return {"scope": tenant, "tenant": tenant}
+
+
+def permit_payload(key: bytes) -> Payload:
+    return {"kind": PERMIT, "document": key.hex()}
 
 
 def access_fields(access: Access) -> Payload:
@@ -111,7 +147,7 @@ def equals(field: str, value: str | int) -> models.Condition:
 
 
 def among(field: str, values: Iterable[str]) -> models.Condition:
-    """With no values it matches nothing."""
+    """Matches any of the values, and so nothing if there are none."""
     return models.FieldCondition(key=field, match=models.MatchAny(any=list(values)))
 
 
@@ -136,5 +172,5 @@ def admitted_by(filter: Filter) -> list[models.Condition]:
 
 
 def _hashed(terms: Iterable[str]) -> list[str]:
-    """Every chunk repeats these, so they are short whatever they stand for."""
+    """Hashes principals or metadata terms, to keep short what every chunk repeats."""
     return sorted(key_of(term).hex() for term in terms)

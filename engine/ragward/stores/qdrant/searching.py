@@ -24,8 +24,8 @@ from ragward.stores.qdrant.layout import (
     outside,
     with_ids,
 )
-from ragward.stores.qdrant.part import Part
 from ragward.stores.qdrant.sparse import query_vector
+from ragward.stores.qdrant.tenant_index import TenantIndex
 from ragward.stores.records import NO_CANDIDATES, Candidates, Passage
 from ragward.text.analyzer import Analyzer
 
@@ -48,11 +48,11 @@ class _Found(NamedTuple):
 
 
 class Search:
-    def __init__(self, part: Part, request: SearchRequest, analyzer: Analyzer) -> None:
+    def __init__(self, index: TenantIndex, request: SearchRequest, analyzer: Analyzer) -> None:
         dimensions = request.scope.collection.dimensions
         if request.vector is not None and len(request.vector) != dimensions:
             raise InvalidInputError(f"the query has {len(request.vector)} dimensions, not {dimensions}")
-        self._part, self._request = part, request
+        self._index, self._request = index, request
         self._readable = [equals("kind", CHUNK), *admitted_by(request.filter)]
         self._vector = None if request.vector is None else request.vector.tolist()
         self._terms = None if request.text is None else query_vector(analyzer, request.text)
@@ -87,9 +87,9 @@ class Search:
             queries[VECTOR] = self._dense(scope, limit, request.exact)
         if self._terms is not None:
             queries[LEXICAL] = self._sparse(scope, scope, limit)
-        points = dict(zip(queries, self._part.query(list(queries.values())), strict=True))
+        points = dict(zip(queries, self._index.query(list(queries.values())), strict=True))
         if VECTOR in points and len(points[VECTOR]) < limit and not request.exact:
-            [points[VECTOR]] = self._part.query([self._dense(scope, limit, True)])  # a graph may fall short
+            [points[VECTOR]] = self._index.query([self._dense(scope, limit, True)])  # a graph may fall short
 
         payloads = {str(point.id): point.payload or {} for each in points.values() for point in each}
         scores = _scores(points.get(VECTOR, [])), _scores(points.get(LEXICAL, []))
@@ -120,7 +120,7 @@ class Search:
             queries[LEXICAL] = self._sparse([with_ids(ids)], scope, len(ids))
         only_scores = {"with_payload": False, "score_threshold": None}
         bare = [query.model_copy(update=only_scores) for query in queries.values()]
-        for number, points in zip(queries, self._part.query(bare), strict=True):
+        for number, points in zip(queries, self._index.query(bare), strict=True):
             scores[number].update(_scores(points))
 
     def _dense(self, conditions: list[models.Condition], limit: int, exact: bool) -> models.QueryRequest:
@@ -128,8 +128,8 @@ class Search:
         return models.QueryRequest(
             query=self._vector,
             using=DENSE,
-            filter=self._part.where(*conditions),
-            params=models.SearchParams(exact=exact, hnsw_ef=self._part.settings.hnsw_ef),
+            filter=self._index.where(*conditions),
+            params=models.SearchParams(exact=exact, hnsw_ef=self._index.settings.hnsw_ef),
             score_threshold=None if least is None else least - _ROUNDING,
             limit=limit,
             with_payload=_FIELDS,
@@ -141,30 +141,32 @@ class Search:
         return models.QueryRequest(
             query=self._terms,
             using=SPARSE,
-            filter=self._part.where(*conditions),
-            params=models.SearchParams(idf=models.IdfCorpusParams(corpus=self._part.where(*corpus))),
+            filter=self._index.where(*conditions),
+            params=models.SearchParams(idf=models.IdfCorpusParams(corpus=self._index.where(*corpus))),
             limit=limit,
             with_payload=_FIELDS,
         )
 
     def _confirm(self, payloads: dict[str, Payload]) -> tuple[dict[str, Passage], bool, bool]:
-        """The chunks that may be served; whether there were strays; and whether a version may be missing.
+        """Returns the chunks that may be served, whether there were strays, and whether a version is missing.
 
         One may be missing if it was committed after the query ran, or while it was excluded.
         """
         keys = {bytes.fromhex(payload["document"]) for payload in payloads.values()}
         keys.update(head.key for head in self._awaited.values())
-        heads = {head.key: head for head in self._part.heads(list(keys))}
-        overtaken = [write for write, head in self._awaited.items() if heads[head.key].stamp != head.stamp]
+        heads = {head.key: head for head in self._index.heads(list(keys))}
+        overtaken = [
+            write for write, head in self._awaited.items() if heads[head.key].generation != head.generation
+        ]
         for write in overtaken:
             self._excluded.remove(write)
             del self._awaited[write]
 
         admits = self._request.filter.admits
         served = {
-            head.write.name: head.entry
+            head.write.name: head.served
             for head in heads.values()
-            if head.write and head.entry and admits(head.entry.access)
+            if head.write and head.served and admits(head.served.access)
         }
         passages, raced = {}, bool(overtaken)
         for id, payload in payloads.items():
@@ -179,7 +181,7 @@ class Search:
                 continue
             self._excluded.add(payload["write"])
             head = heads[bytes.fromhex(payload["document"])]
-            if head.write and payload["stamp"] > head.stamp:
+            if head.write and payload["stamp"] > head.generation:
                 self._awaited[payload["write"]] = head
             elif head.write and head.write.name != payload["write"]:
                 raced = True
@@ -188,7 +190,7 @@ class Search:
     def _cut(
         self, leg: _Leg, scores: dict[str, float], passages: dict[str, Passage], limit: int
     ) -> list[str] | None:
-        """The leg's best, in order. None if chunks that were left out could belong among them."""
+        """Returns the leg's best in order, or None if chunks that were left out could belong among them."""
         depth = self._request.depth
         ids = [id for id in leg.ids if id in passages]
         ids.sort(key=lambda id: (-scores[id], passages[id].record.id, passages[id].chunk_index))

@@ -16,15 +16,15 @@ _INDEX_BITS = 32  # Qdrant's; terms that agree in these low bits count as one
 _INDEX_MASK = 2**_INDEX_BITS - 1
 
 
-def chunk_vectors(index: Postings) -> Iterator[models.SparseVector]:
-    """One for each row."""
-    forward = index.by_row()
-    rows = np.repeat(np.arange(len(index.lengths)), np.diff(forward.offsets))
+def chunk_vectors(postings: Postings) -> Iterator[models.SparseVector]:
+    """Yields a sparse vector for each row."""
+    forward = postings.by_row()
+    rows = np.repeat(np.arange(len(postings.lengths)), np.diff(forward.offsets))
     cells, cell_of = np.unique(rows << _INDEX_BITS | forward.terms & _INDEX_MASK, return_inverse=True)
     frequencies = np.bincount(cell_of, forward.frequencies, len(cells))
     rows, indices = cells >> _INDEX_BITS, cells & _INDEX_MASK
-    values = term_score(K1 + 1, frequencies, index.lengths[rows], MEAN_LENGTH)
-    for start, stop in pairwise(np.searchsorted(rows, np.arange(len(index.lengths) + 1)).tolist()):
+    values = term_score(K1 + 1, frequencies, postings.lengths[rows], MEAN_LENGTH)
+    for start, stop in pairwise(np.searchsorted(rows, np.arange(len(postings.lengths) + 1)).tolist()):
         yield models.SparseVector.model_construct(
             indices=indices[start:stop].tolist(), values=values[start:stop].tolist()
         )

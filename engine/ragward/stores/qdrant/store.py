@@ -1,6 +1,7 @@
 """`KnowledgeStore` on a Qdrant server."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import cache
 from typing import Self
 
@@ -16,10 +17,22 @@ from ragward.stores.qdrant import writing
 from ragward.stores.qdrant.catalog import Catalog
 from ragward.stores.qdrant.connection import Connection
 from ragward.stores.qdrant.contents import read_batches, read_content
-from ragward.stores.qdrant.layout import DENSE, GONE, HEAD, NOTE, Head, admitted_by, among, equals, meeting
-from ragward.stores.qdrant.part import PAGE, Part, dense_vector, groups
+from ragward.stores.qdrant.failures import QuotaError
+from ragward.stores.qdrant.layout import (
+    DENSE,
+    GONE,
+    HEAD,
+    NOTE,
+    PAGE,
+    Head,
+    admitted_by,
+    among,
+    equals,
+    meeting,
+)
 from ragward.stores.qdrant.searching import Search
 from ragward.stores.qdrant.settings import Address, Settings, split_options
+from ragward.stores.qdrant.tenant_index import TenantIndex, dense_vector, groups
 from ragward.stores.records import Batch, Candidates, Collection, Entry, Tombstone
 from ragward.text.analyzer import Analyzer
 
@@ -94,87 +107,98 @@ class QdrantStore:
         return [
             scope.collection.name
             for scope in scopes
-            if self._part(scope).page(equals("kind", HEAD), limit=1, fields=["kind"])[0]
+            if self._index(scope).page(equals("kind", HEAD), limit=1, fields=[])
         ]
 
     def lookup(self, request: protocol.LookupRequest) -> list[Stored]:
         """Also finishes interrupted writes, since the caller will skip a document that looks unchanged."""
-        part = self._part(request.scope)
-        return [head.stored for head in writing.settle(part, part.heads(request.keys))]
+        index = self._index(request.scope)
+        heads = index.heads(request.keys)
+        with suppress(QuotaError):  # a revocation or a search may be waiting for this answer
+            heads = writing.settle(index, heads)
+        return [head.stored for head in heads]
 
     def replace(self, request: protocol.ReplaceRequest) -> list[Outcome]:
         analyzer = _analyzer(request.scope.collection.language)
-        return writing.replace(self._part(request.scope), request.batch, analyzer)
+        return writing.replace(self._index(request.scope), request.batch, analyzer)
 
     def update(self, request: protocol.UpdateRequest) -> list[Outcome]:
-        return writing.update(self._part(request.scope), request.changes)
+        return writing.update(self._index(request.scope), request.changes)
 
     def delete(self, request: protocol.DeleteRequest) -> int:
-        return writing.delete(self._part(request.scope), request.deletions)
+        return writing.delete(self._index(request.scope), request.deletions)
 
     def search(self, request: protocol.SearchRequest) -> Candidates:
-        return Search(self._part(request.scope), request, _analyzer(request.scope.collection.language)).run()
+        return Search(self._index(request.scope), request, _analyzer(request.scope.collection.language)).run()
 
     def get(self, request: protocol.GetRequest) -> tuple[Entry, str] | None:
-        part, admitted = self._part(request.scope), admitted_by(request.filter)
-        [head] = part.heads([request.key], *admitted)
-        found = read_content(part, head, *admitted)
-        return (found[0].entry, found[1]) if found and found[0].entry else None
+        index, admitted = self._index(request.scope), admitted_by(request.filter)
+        [head] = index.heads([request.key], *admitted)
+        found = read_content(index, head, *admitted)
+        entry = found and found[0].served
+        return (entry, found[1]) if found and entry and request.filter.admits(entry.access) else None
 
     def scan(self, request: protocol.ScanRequest) -> Iterator[Entry]:
-        payloads = self._part(request.scope).payloads(equals("kind", HEAD), *meeting(request.conditions))
-        return (head.entry for head in map(Head.from_payload, payloads) if head.entry)
+        groups_of_heads = _heads(
+            self._index(request.scope), equals("kind", HEAD), *meeting(request.conditions)
+        )
+        return (head.served for heads in groups_of_heads for head in heads if head.served)
 
     def erase(self, request: protocol.Request) -> None:
-        writing.erase(self._part(request.scope))
+        writing.erase(self._index(request.scope))
 
     def close(self) -> None:
         self._connection.close()
 
     def stored_vectors(self, request: protocol.VectorsRequest) -> NDArray[np.bool_]:
-        part, found = self._part(request.scope), np.zeros(len(request.text_keys), bool)
+        index, found = self._index(request.scope), np.zeros(len(request.text_keys), bool)
         rows_of: dict[str, list[int]] = {}
         for row, key in enumerate(request.text_keys):
             rows_of.setdefault(key.tobytes().hex(), []).append(row)
         for wanted in map(set, groups(rows_of, 4 * PAGE)):
             while wanted:  # asking afresh skips the other copies of a text, however many there are
-                records, more = part.page(among("text_key", wanted), fields=["text_key"], vector=DENSE)
+                records = index.page(among("text_key", wanted), fields=["text_key"], vector=DENSE)
                 for record in records:
                     assert record.payload
                     rows = rows_of[record.payload["text_key"]]
                     request.vectors[rows], found[rows] = dense_vector(record), True
                     wanted.discard(record.payload["text_key"])
-                if more is None:
+                if len(records) < PAGE:
                     break
         return found
 
     def compact(self, request: protocol.Request) -> None:
         """Deletes the points that failed writers left. Qdrant's optimiser frees the bytes when it chooses."""
-        writing.sweep_strays(self._part(request.scope))
+        writing.sweep_strays(self._index(request.scope))
 
     def dump(self, request: protocol.Request) -> Iterator[Batch | list[Tombstone]]:
         """Qdrant has no snapshot reads: each document is whole, as it was at some moment of the dump."""
-        part = self._part(request.scope)
-        for heads in groups(map(Head.from_payload, part.payloads(among("kind", [HEAD, GONE])))):
+        index = self._index(request.scope)
+        for heads in _heads(index, among("kind", [HEAD, GONE])):
             live = [head for head in heads if head.write]
             sizes = [head.write.chunks + head.write.pieces for head in live if head.write]
             piece_of = np.cumsum(sizes) // _DUMPED_CHUNKS
             for piece in np.unique(piece_of):
-                yield from read_batches(part, [live[at] for at in np.flatnonzero(piece_of == piece)])
+                yield from read_batches(index, [live[at] for at in np.flatnonzero(piece_of == piece)])
             if tombstones := [head.tombstone for head in heads if head.tombstone and not head.entry]:
                 yield tombstones
 
     def notes(self, request: protocol.Request) -> dict[bytes, str]:
-        payloads = self._part(request.scope).payloads(equals("kind", NOTE))
-        return {bytes.fromhex(payload["key"]): payload["text"] for payload in payloads}
+        payloads = self._index(request.scope).payloads(equals("kind", NOTE))
+        # The upgrade leaves a note without a key if it cannot tell which path the note is for.
+        return {bytes.fromhex(each["key"]): each["text"] for each in payloads if "key" in each}
 
     def set_notes(self, request: protocol.Request, notes: Mapping[bytes, str]) -> None:
-        part = self._part(request.scope)
+        index = self._index(request.scope)
         points = (
-            part.point(part.id(NOTE, key.hex()), {"kind": NOTE, "key": key.hex(), "text": text})
+            index.point(index.id(NOTE, key.hex()), {"kind": NOTE, "key": key.hex(), "text": text})
             for key, text in notes.items()
         )
-        part.upsert(points, models.UpdateMode.UPSERT)
+        index.upsert(points, models.UpdateMode.UPSERT)
 
-    def _part(self, scope: protocol.Scope) -> Part:
-        return Part(self._connection, self._catalog, scope)
+    def _index(self, scope: protocol.Scope) -> TenantIndex:
+        return TenantIndex(self._connection, self._catalog, scope)
+
+
+def _heads(index: TenantIndex, *conditions: models.Condition) -> Iterator[list[Head]]:
+    return map(index.with_permits, groups(map(Head.from_payload, index.payloads(*conditions))))

@@ -17,8 +17,8 @@ from ragward.stores.ordering import Outcome, Stored
 from ragward.stores.records import Candidates, Collection, Entry
 from ragward.stores.tantivy import fields, rows
 from ragward.stores.tantivy.homes import FolderHome, MemoryHome
-from ragward.stores.tantivy.part import IndexFault, Part
 from ragward.stores.tantivy.querying import Search
+from ragward.stores.tantivy.tenant_index import IndexFault, TenantIndex
 from ragward.text.analyzer import Analyzer
 
 Result = TypeVar("Result")
@@ -85,7 +85,7 @@ class TantivyStore:
         return self.inner.scan(request)
 
     def replace(self, request: protocol.ReplaceRequest) -> Sequence[Outcome]:
-        def change(part: Part) -> Sequence[Outcome]:
+        def change(part: TenantIndex) -> Sequence[Outcome]:
             outcomes = self.inner.replace(request)
             new = {at: each.entry for at, each in enumerate(outcomes) if each.new_content and each.entry}
             written = rows.of_batch(request.batch.select(list(new)), list(new.values()))
@@ -95,7 +95,7 @@ class TantivyStore:
         return self._write(request.scope, change)
 
     def update(self, request: protocol.UpdateRequest) -> list[Outcome]:
-        def change(part: Part) -> list[Outcome]:
+        def change(part: TenantIndex) -> list[Outcome]:
             outcomes = self.inner.update(request)
             part.follow(request.scope, [], [], _restated(outcomes))
             return outcomes
@@ -103,7 +103,7 @@ class TantivyStore:
         return self._write(request.scope, change)
 
     def delete(self, request: protocol.DeleteRequest) -> int:
-        def change(part: Part) -> int:
+        def change(part: TenantIndex) -> int:
             count = self.inner.delete(request)
             keys = [deletion.key for deletion in request.deletions]
             states = zip(keys, self.inner.lookup(protocol.LookupRequest(request.scope, keys)), strict=True)
@@ -157,7 +157,7 @@ class TantivyStore:
         self._memory.clear()
         self.inner.close()
 
-    def _write(self, scope: protocol.Scope, change: Callable[[Part], Result]) -> Result:
+    def _write(self, scope: protocol.Scope, change: Callable[[TenantIndex], Result]) -> Result:
         part = self._part(scope)
 
         def write() -> Result:
@@ -167,16 +167,16 @@ class TantivyStore:
 
         return part.while_locked(write)
 
-    def _part(self, scope: protocol.Scope) -> Part:
+    def _part(self, scope: protocol.Scope) -> TenantIndex:
         collection = scope.collection
         return self._open_part(scope.context.tenant, collection.name, self._language or collection.language)
 
-    def _new_part(self, tenant: str, collection: str, language: str) -> Part:
+    def _new_part(self, tenant: str, collection: str, language: str) -> TenantIndex:
         name = part_name(tenant, collection)
         home = (
             FolderHome(self._folder / name) if self._folder else self._memory.setdefault(name, MemoryHome())
         )
-        return Part(home, self.inner, self._analyzer(language))
+        return TenantIndex(home, self.inner, self._analyzer(language))
 
 
 def _restated(outcomes: Sequence[Outcome]) -> list[Entry]:

@@ -1,4 +1,4 @@
-"""One tenant's part of one collection inside a transaction, and what can be read from it by key."""
+"""A tenant index inside a transaction, and what can be read from it by key."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -15,31 +15,32 @@ from ragward.model.access import Access, AnyOf, metadata_terms, required_terms
 from ragward.model.identity import KEY_BYTES, key_of
 from ragward.stores.ordering import Stored
 from ragward.stores.postgres.pool import Connection
-from ragward.stores.postgres.schema import part_key, vectors_table
+from ragward.stores.postgres.schema import scope_key, vectors_table
 from ragward.stores.protocol import Scope, VectorsRequest
 from ragward.stores.records import Batch, Entry, Record, Tombstone
 
 ENTRY_COLUMNS = (
     "key, id, version, title, source, heading, digest, chunking, pages, sequence,"
-    " principals, metadata, access_sequence"
+    " principals, metadata, access_sequence, history, origin"
 )
+TOMBSTONE_COLUMNS = "key, sequence, access_sequence, history"
 _PIECE_BYTES, _PIECE_DOCUMENTS = 2**25, 4096
 
 
-class Part:
+class TenantIndex:
     def __init__(self, connection: Connection, scope: Scope) -> None:
         self.connection, self.scope = connection, scope
-        self.key = part_key(scope.context.tenant, scope.collection.name)
-        # Stored terms are mixed with the part's key, so that tenants share no list in a GIN index.
+        self.key = scope_key(scope.context.tenant, scope.collection.name)
+        # Stored terms are mixed with the scope's key, so that tenants share no list in a GIN index.
         self.salt = int.from_bytes(self.key[:8], signed=True)
 
     def compose(self, statement: str) -> sql.Composed:
         return sql.SQL(statement).format(vectors=vectors_table(self.scope.collection))
 
     def run(self, statement: str, **values: object) -> psycopg.Cursor[tuple[Any, ...]]:
-        """`%(part)s` is bound to this part, and `{vectors}` is its collection's table."""
+        """Runs a statement, with `%(scope)s` as this index's key and `{vectors}` as its table of vectors."""
         self.scope.cancellation.check()
-        return self.connection.execute(self.compose(statement), {"part": self.key, **values}, binary=True)
+        return self.connection.execute(self.compose(statement), {"scope": self.key, **values}, binary=True)
 
     def access_keys(self, access: Access) -> list[bytes]:
         return self._hashes("principal", access.principals) + self._hashes(
@@ -55,46 +56,41 @@ class Part:
             lists.append(self._hashes("principal", principals))
         values: dict[str, object] = {f"any_{number}": hashes for number, hashes in enumerate(lists)}
         return " AND ".join(
-            ["part = %(part)s", *(f"access && %({name})s::bytea[]" for name in values)]
+            ["scope = %(scope)s", *(f"access && %({name})s::bytea[]" for name in values)]
         ), values
 
     def entries(self, condition: str, **values: object) -> list[Entry]:
         rows = self.run(f"SELECT {ENTRY_COLUMNS} FROM documents WHERE {condition}", **values)
-        return [
-            Entry(
-                key,
-                Record._make((*strings, None if pages is None else tuple(pages), sequence)),
-                Access(tuple(principals), metadata, access_sequence),
-            )
-            for key, *strings, pages, sequence, principals, metadata, access_sequence in rows
-        ]
+        return [_entry(*row) for row in rows]
 
     def entries_of(self, keys: list[bytes]) -> dict[bytes, Entry]:
-        found = self.entries("part = %(part)s AND key = ANY(%(keys)b::bytea[])", keys=keys)
+        found = self.entries("scope = %(scope)s AND key = ANY(%(keys)b::bytea[])", keys=keys)
         return {entry.key: entry for entry in found}
 
     def lookup(self, keys: list[bytes]) -> list[Stored]:
         entries = self.entries_of(keys)
         rows = self.run(
-            """SELECT key, sequence, access_sequence FROM tombstones
-            WHERE part = %(part)s AND key = ANY(%(keys)b::bytea[])""",
+            f"""SELECT {TOMBSTONE_COLUMNS} FROM tombstones
+            WHERE scope = %(scope)s AND key = ANY(%(keys)b::bytea[])""",
             keys=[key for key in keys if key not in entries],
         )
-        tombstones = {row[0]: Tombstone(*row) for row in rows}
+        tombstones = {row[0]: _tombstone(*row) for row in rows}
         return [entries.get(key) or tombstones.get(key) for key in keys]
 
     def contents(self, keys: list[bytes]) -> list[bytes]:
-        """In the order of the keys' bytes."""
-        statement = "SELECT content FROM contents WHERE part = %(part)s AND key = ANY(%(keys)b) ORDER BY key"
+        """Returns the documents' contents, in the order of their keys' bytes."""
+        statement = (
+            "SELECT content FROM contents WHERE scope = %(scope)s AND key = ANY(%(keys)b) ORDER BY key"
+        )
         return [content for (content,) in self.run(statement, keys=keys)]
 
     def is_graphed(self) -> bool:
-        return bool(self.run("SELECT FROM graphed_parts WHERE part = %(part)s").rowcount)
+        return bool(self.run("SELECT FROM graphed_parts WHERE scope = %(scope)s").rowcount)
 
     def fill_vectors(self, request: VectorsRequest) -> NDArray[np.bool_]:
         rows = self.run(
             """SELECT at - 1, vector FROM unnest(%(keys)b::bytea[]) WITH ORDINALITY AS wanted (suffix, at),
-            LATERAL (SELECT vector FROM {vectors} WHERE text_key = %(part)s || suffix LIMIT 1) AS found""",
+            LATERAL (SELECT vector FROM {vectors} WHERE text_key = %(scope)s || suffix LIMIT 1) AS found""",
             keys=np.frombuffer(request.text_keys.tobytes(), f"V{KEY_BYTES}").tolist(),
         ).fetchall()
         found = np.zeros(len(request.text_keys), bool)
@@ -106,7 +102,7 @@ class Part:
     def dump(self) -> Iterator[Batch | list[Tombstone]]:
         keys: list[bytes] = []
         size, vector_bytes = 0, 4 * self.scope.collection.dimensions
-        for rows in self._pages("SELECT key, bytes, chunks FROM documents WHERE part = %s ORDER BY key"):
+        for rows in self._pages("SELECT key, bytes, chunks FROM documents WHERE scope = %s ORDER BY key"):
             for key, content_bytes, chunks in rows:
                 keys.append(key)
                 size += content_bytes + chunks * vector_bytes
@@ -115,9 +111,9 @@ class Part:
                     keys, size = [], 0
         if keys:
             yield self._batch(keys)
-        for rows in self._pages("SELECT key, sequence, access_sequence FROM tombstones WHERE part = %s"):
+        for rows in self._pages(f"SELECT {TOMBSTONE_COLUMNS} FROM tombstones WHERE scope = %s"):
             revived = self.entries_of([row[0] for row in rows])
-            if gone := [Tombstone(*row) for row in rows if row[0] not in revived]:
+            if gone := [_tombstone(*row) for row in rows if row[0] not in revived]:
                 yield gone
 
     def _pages(self, statement: str) -> Iterator[list[tuple[Any, ...]]]:
@@ -128,7 +124,7 @@ class Part:
 
     def _batch(self, keys: list[bytes]) -> Batch:
         """The documents of these ascending keys."""
-        chosen = "WHERE part = %(part)s AND key = ANY(%(keys)b) ORDER BY key, chunk"
+        chosen = "WHERE scope = %(scope)s AND key = ANY(%(keys)b) ORDER BY key, chunk"
         entries = self.entries_of(keys)
         chunks = self.run(
             f"""SELECT key, byte_start, byte_end, start, "end", first_line, last_line FROM chunks {chosen}""",
@@ -150,6 +146,35 @@ class Part:
     def _hashes(self, kind: str, names: Iterable[str]) -> list[bytes]:
         prefix = self.key.hex() + kind
         return [key_of(prefix + name) for name in names]
+
+
+def _entry(key: bytes, *columns: Any) -> Entry:
+    """Makes an entry from a row of `ENTRY_COLUMNS`."""
+    id, version, title, source, heading, digest, chunking, pages, sequence = columns[:9]
+    principals, metadata, access_sequence, history, origin = columns[9:]
+    record = Record(
+        id=id,
+        version=version,
+        title=title,
+        source=source,
+        heading=heading,
+        digest=digest,
+        chunking=chunking,
+        pages=None if pages is None else tuple(pages),
+        sequence=sequence,
+    )
+    access = Access(
+        principals=tuple(principals),
+        metadata=metadata,
+        sequence=access_sequence,
+        history=history,
+        origin=origin,
+    )
+    return Entry(key, record, access)
+
+
+def _tombstone(key: bytes, sequence: int | None, access_sequence: int | None, history: str) -> Tombstone:
+    return Tombstone(key=key, sequence=sequence, access_sequence=access_sequence, history=history)
 
 
 def to_matrix(vectors: Sequence[bytes]) -> Matrix:

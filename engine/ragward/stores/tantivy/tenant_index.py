@@ -32,7 +32,7 @@ class IndexFault(StoreError):
     """tantivy or its folder failed. The inner store is not to blame."""
 
 
-class Part:
+class TenantIndex:
     """Methods other than `searcher`, `while_locked` and `faults` are called with the lock held."""
 
     def __init__(self, home: FolderHome | MemoryHome, inner: KnowledgeStore, analyzer: Analyzer) -> None:
