@@ -30,6 +30,7 @@ from ragward.model.results import (
     SearchResult,
     UpdateReport,
     VerifyReport,
+    WipeReport,
 )
 
 # These need NumPy, Arrow or numba, which take a while to import, so they load on first use.
@@ -110,6 +111,7 @@ __all__ = [
     "UpdateReport",
     "VerifyReport",
     "VersionConflictError",
+    "WipeReport",
     "chunk",
     "clean",
     "connect",

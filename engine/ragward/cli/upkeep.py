@@ -164,8 +164,9 @@ def compact(
     from ragward.cli.session import open_collection
 
     with open_collection(settings) as rag:
-        rag.compact(settings.collection)
-    answer(as_json, {"compacted": settings.collection}, f"Compacted {show(settings.collection)}.")
+        remaining = rag.compact(settings.collection).remaining
+    result = {"compacted": settings.collection, "remaining": remaining}
+    answer(as_json, result, f"Compacted {show(settings.collection)}.", *remaining)
 
 
 def erase(
@@ -183,8 +184,8 @@ def erase(
     from ragward.cli.session import open_collection
 
     with open_collection(settings) as rag:
-        rag.erase(settings.collection)
-    answer(as_json, {"erased": settings.collection}, f"Erased {part}.")
+        remaining = rag.erase(settings.collection).remaining
+    answer(as_json, {"erased": settings.collection, "remaining": remaining}, f"Erased {part}.", *remaining)
 
 
 def warmup(

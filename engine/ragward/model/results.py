@@ -104,3 +104,10 @@ class VerifyReport:
     segments: int
     records: int
     damage: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class WipeReport:
+    """What `compact` or `erase` could not wipe: a sentence for each place where copies remain."""
+
+    remaining: list[str]

@@ -21,12 +21,13 @@ from ragward.model.results import (
     SearchResult,
     UpdateReport,
     VerifyReport,
+    WipeReport,
 )
 from ragward.service import searching
 from ragward.service.embedding import Embedders
 from ragward.service.indexing import Indexer
 from ragward.service.telemetry import observed
-from ragward.stores import protocol
+from ragward.stores import copies, protocol
 from ragward.stores.ordering import AccessChange
 from ragward.stores.protocol import KnowledgeStore, Request, Scope
 from ragward.stores.records import Tombstone
@@ -193,16 +194,17 @@ class Rag:
         self._embedders.of(settings).embed_query("ready")
 
     @observed
-    def compact(self, collection: str) -> None:
-        """Merges the tenant's data now, and wipes what was deleted or replaced."""
-        scope = self._scope(self._context(), collection)
-        if isinstance(self._store, protocol.Compacts):
-            self._store.compact(Request(scope))
+    def compact(self, collection: str) -> WipeReport:
+        """Merges the tenant's data now, and wipes what was deleted or replaced. Says where copies remain."""
+        request = Request(self._scope(self._context(), collection))
+        wipe = self._store.compact if isinstance(self._store, protocol.Compacts) else lambda request: None
+        return WipeReport(remaining=copies.compact(self._store, request, wipe))
 
     @observed
-    def erase(self, collection: str) -> None:
-        """Removes all of the tenant's part of the collection, tombstones included."""
-        self._store.erase(Request(self._scope(self._context(), collection)))
+    def erase(self, collection: str) -> WipeReport:
+        """Removes the tenant's data from the collection, tombstones included. Says where copies remain."""
+        request = Request(self._scope(self._context(), collection))
+        return WipeReport(remaining=copies.erase(self._store, request, self._store.erase))
 
     @observed
     def export_parquet(self, collection: str, path: str | os.PathLike[str]) -> int:

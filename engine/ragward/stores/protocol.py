@@ -115,8 +115,11 @@ class KnowledgeStore(Protocol):
     def scan(self, request: ScanRequest) -> Iterator[Entry]:
         """The documents that meet the conditions, whoever may read them, in any order."""
 
-    def erase(self, request: Request) -> None:
-        """Removes all of the tenant's part, tombstones included."""
+    def erase(self, request: Request) -> list[str] | None:
+        """Removes all of the tenant index, tombstones included.
+
+        It may return sentences, each naming a place where copies remain.
+        """
 
     def close(self) -> None: ...
 
@@ -132,8 +135,8 @@ class ReusesVectors(Protocol):
 
 @runtime_checkable
 class Compacts(Protocol):
-    def compact(self, request: Request) -> None:
-        """Wipes all that was deleted or replaced, or raises."""
+    def compact(self, request: Request) -> list[str] | None:
+        """Wipes what was deleted or replaced, and returns a sentence for each place where copies remain."""
 
 
 @runtime_checkable
