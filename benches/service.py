@@ -66,7 +66,7 @@ def serve_ours(folder: str, model: bool, secret: str, listener: socket.socket) -
 
 
 def serve_empty(listener: socket.socket) -> None:
-    """FastAPI at its quickest: no body, no thread and no log, on the same loop and parser as ours."""
+    """Serves an empty FastAPI route, with no body, thread or log, on the same loop and parser as ours."""
     app = FastAPI()
 
     @app.get("/")
@@ -99,7 +99,7 @@ def post(route: str, token: str, body: str, kind: str = "application/json") -> b
 
 
 def exchange(connection: socket.socket, request: bytes) -> None:
-    """A bare socket: an HTTP library's own time would be added to both sides, and flatter the ratio."""
+    """Sends a request and reads its answer on a bare socket, since an HTTP library would add its own time."""
     connection.sendall(request)
     head, body = b"", b""
     while b"\r\n\r\n" not in head:
@@ -118,18 +118,15 @@ def _received(connection: socket.socket) -> bytes:
 
 
 def overhead(rag: rw.Rag, port: int, reader: Callable[[], str], rounds: int) -> dict[str, tuple[float, ...]]:
-    """For each way of asking: the seconds in the library, served, empty and added, and added over empty.
+    """Times single searches, with a token that the server has seen and with a new one each time.
 
-    Each is a median over rounds, in which all take turns at one block of queries, one request at a time.
+    Returns for each the seconds in the library, over HTTP and of an empty route, and the seconds that HTTP
+    adds. Each is a median over rounds, in which the three take turns.
     """
     source, held = random.Random(1), reader()
     ways = {
         "Added by the HTTP layer": lambda body: post("search", held, body),
         "Added with a new token each time": lambda body: post("search", reader(), body),
-        # Any Content-Encoding keeps a connection from being lent.
-        "Added by way of the event loop": lambda body: post("search", held, body).replace(
-            b"\r\n", b"\r\ncontent-encoding: identity\r\n", 1
-        ),
     }
     turns = {way: [] for way in ways}
     with started(serve_empty) as (empty_port, _), ExitStack() as stack:
@@ -143,7 +140,7 @@ def overhead(rag: rw.Rag, port: int, reader: Callable[[], str], rounds: int) -> 
             library = _median_seconds(partial(rag.search, COLLECTION, principals=ROLES[:2]), queries)
             served = _median_seconds(partial(exchange, connection), requests)
             bare = _median_seconds(partial(exchange, empty), [b"GET / HTTP/1.1\r\nhost: x\r\n\r\n"] * BLOCK)
-            turns[way].append((library, served, bare, served - library, (served - library) / bare))
+            turns[way].append((library, served, bare, served - library))
     return {way: tuple(map(median, zip(*rows, strict=True))) for way, rows in turns.items()}
 
 
@@ -165,7 +162,7 @@ class Load:
 
     @property
     def resident(self) -> tuple[float, float]:
-        """Medians over the tenth of the run that ends at its middle, and over its last tenth."""
+        """Returns the median memory over the tenth of the run before its middle, and over its last tenth."""
         middle, tenth = len(self.memory) // 2, max(len(self.memory) // 10, 1)
         return median(self.memory[middle - tenth : middle]), median(self.memory[-tenth:])
 
@@ -230,24 +227,19 @@ async def under_load(
 
 
 def table(times: dict[str, tuple[float, ...]], load: Load, seconds: float) -> str:
-    middle, last = load.resident
+    middle, last = (each / 2**20 for each in load.resident)
     cuts = quantiles(load.seconds, n=100)
     library, served, empty, *_ = next(iter(times.values()))
     rows = {
         "A search in the library": f"{1e6 * library:,.0f} µs",
         "The same search over HTTP": f"{1e6 * served:,.0f} µs",
         "An empty FastAPI route": f"{1e6 * empty:,.0f} µs",
-        **{
-            way: f"{1e6 * added:,.0f} µs, {ratio:.2f}× the empty route"
-            for way, (*_, added, ratio) in times.items()
-        },
+        **{way: f"{1e6 * added:,.0f} µs" for way, (*_, added) in times.items()},
         "Searches under load": f"{len(load.seconds) / seconds:,.0f} a second",
         "Their median and 99th percentile": f"{1e3 * cuts[49]:,.1f} ms and {1e3 * cuts[98]:,.1f} ms",
         "Documents replaced meanwhile": f"{load.replaced / seconds:,.0f} a second",
         "Failed requests": f"{load.failures.total():,}",
-        "Resident memory at half time and at the end": (
-            f"{middle / 2**20:,.0f} MiB and {last / 2**20:,.0f} MiB ({last / middle - 1:+.1%})"
-        ),
+        "Resident memory at half time and at the end": f"{middle:,.0f} MiB and {last:,.0f} MiB",
     }
     return "\n".join(["| Measure | Result |", "|---|---|", *(f"| {a} | {b} |" for a, b in rows.items())])
 

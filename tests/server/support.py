@@ -1,4 +1,4 @@
-"""An app on a loopback port, tokens for it, and ways to hold it up."""
+"""An app on a loopback port, a client and tokens for it, and a model that can stall."""
 
 import asyncio
 import io
@@ -8,7 +8,7 @@ import time
 from contextlib import contextmanager
 from functools import partial
 from http.client import HTTPResponse
-from threading import Event, Semaphore, Thread, current_thread
+from threading import Event, Semaphore, Thread
 
 import httpx2
 import jwt
@@ -21,8 +21,6 @@ from uvicorn.server import ServerState
 
 import ragward as rw
 from ragward.server.connections import Connection
-from ragward.server.lending import LendingConnection
-from ragward.server.shortcuts import Shortcuts
 from ragward.testing import FakeEmbedder
 
 SECRET = "a secret that is long enough: 32+"
@@ -137,6 +135,11 @@ def head(route, length, kind="application/json", held=DEFAULT, **more):
     return f"POST /v1/collections/kb/{route} HTTP/1.1\r\n{fields}\r\n".encode()
 
 
+def request(route="search", body=None, held=DEFAULT, **headers):
+    encoded = json.dumps(body or {"query": "claim"}).encode()
+    return head(route, len(encoded), held=held, **headers) + encoded
+
+
 def answer(connection):
     with HTTPResponse(connection) as response:
         response.begin()
@@ -147,9 +150,7 @@ def answer(connection):
 def hosted(app, receive_seconds=PATIENCE):
     """Serves the app as `ragward serve` does, but on a thread, and without uvicorn's pauses."""
     loop, state = uvloop.new_event_loop(), ServerState()
-    is_ours = hasattr(app.state, "service")
-    served, protocol = (Shortcuts(app), LendingConnection) if is_ours else (app, Connection)
-    config = uvicorn.Config(served, ws="none", log_config=None, access_log=False, proxy_headers=False)
+    config = uvicorn.Config(app, ws="none", log_config=None, access_log=False, proxy_headers=False)
     config.load()
     state.default_headers = [(b"date", b"Thu, 01 Jan 2026 00:00:00 GMT")]
     lifespan = app.router.lifespan_context(app)
@@ -157,7 +158,7 @@ def hosted(app, receive_seconds=PATIENCE):
     async def start():
         await lifespan.__aenter__()
         return await loop.create_server(
-            partial(protocol, config, state, {}, seconds=receive_seconds), "127.0.0.1", 0
+            partial(Connection, config, state, {}, seconds=receive_seconds), "127.0.0.1", 0
         )
 
     async def drain():
@@ -180,7 +181,7 @@ def hosted(app, receive_seconds=PATIENCE):
     try:
         server = run(start())
         api = Api(server.sockets[0].getsockname()[1])
-        api.connections, api.drain = state.connections, lambda: run(drain())
+        api.open_connections, api.drain = lambda: len(state.connections), lambda: run(drain())
         try:
             with api.http:
                 yield api
@@ -198,12 +199,10 @@ class Model(FakeEmbedder):
     def __init__(self):
         super().__init__()
         self.go, self._stalled, self.fault, self.queries = Event(), Semaphore(0), None, []
-        self.threads = []  # the name of the one that embedded each query
 
     def embed(self, texts, purpose):
         if purpose == "query":
             self.queries += texts
-            self.threads.append(current_thread().name)
         if any("stall" in text for text in texts):
             self._stalled.release()
             assert self.go.wait(PATIENCE)

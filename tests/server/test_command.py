@@ -27,7 +27,9 @@ from tests.server.support import (
     hosted,
     lines,
     refused,
+    request,
     row,
+    token,
     until,
 )
 from tests.server.test_tokens import OTHER_SECRET, pem, private
@@ -80,6 +82,7 @@ def apps(monkeypatch):
         ("--dev --host 0.0.0.0", None, "only on loopback"),
         ("--dev --host ::", None, "only on loopback"),
         ("--jwks-url https://example.com/keys", SECRET, "exactly one"),
+        ("--jwks-url https://example.com/keys", None, "--jwt-issuer"),
         ("--jwt-public-key docs/travel.md", None, "PEM"),
         ("--jwt-public-key missing.pem", None, "missing.pem"),
         ("--dev --limit reads=1", None, "no limit 'reads'"),
@@ -136,6 +139,27 @@ def test_a_public_key_from_a_file(ragward, apps):
     }
     with hosted(*apps) as api:
         assert len(api.found("claim", jwt.encode(stated, private("ES256"), "ES256"))) == 2
+
+
+@pytest.mark.parametrize(("flags", "variable"), [("--jwt-issuer a --jwt-issuer b", ""), ("", "a b")])
+def test_several_issuers(ragward, apps, monkeypatch, flags, variable):
+    monkeypatch.setenv("RAGWARD_JWT_SECRET", SECRET)
+    monkeypatch.setenv("RAGWARD_JWT_ISSUER", variable)
+    assert ragward(f"serve --port 0 --collection kb {flags}").status == 0
+    with hosted(*apps) as api:
+        statuses = [api.post("index", token(iss=each), documents=[]).status_code for each in "abc"]
+    assert statuses == [200, 200, 401]
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_model_that_hangs_does_not_keep_the_server_from_exiting(workers):
+    with started("--limit work_seconds=2", workers) as (api, process, printed), api.connect() as connection:
+        api.call("index", documents=[row("a")])
+        connection.sendall(request(body={"query": "hang"}))
+        until(lambda: "hangs" in printed())
+        process.terminate()
+        assert answer(connection).status_code == 503
+        assert process.wait(PATIENCE) == 0
 
 
 def test_on_sigterm_it_answers_what_ends_in_time_and_gives_the_rest_a_503():

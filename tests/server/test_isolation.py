@@ -130,3 +130,34 @@ def test_tenants_that_share_threads_keep_their_own_data(serve, meanwhile):
         return {hit["text"] for _ in range(10) for hit in api.call("search", held, query="x")["hits"]}
 
     assert [each.result() for each in [meanwhile(converse, t) for t in tenants]] == [{t} for t in tenants]
+
+
+def test_a_reader_sees_only_the_principals_that_it_holds(api):
+    principals = ["link:s3cret", "role:hr", "user:7"]
+    api.call("index", documents=[row("travel", "A travel claim needs a receipt.", principals)])
+    held = ["user:7", "role:hr", "role:other"]
+    reader = token(principals=held, scope=READ)
+    assert api.call("get", reader, id="travel")["principals"] == ["role:hr", "user:7"]
+    assert api.call("get", token(principals=held), id="travel")["principals"] == principals
+    for text in every_read(api, reader):
+        assert "s3cret" not in text
+
+
+def test_no_route_shows_the_path_in_a_rows_version(api):
+    digest = "0123456789abcdef"
+    document = row("travel", "A travel claim needs a receipt.", version=f"{digest}@/srv/private/faq.csv")
+    api.call("index", documents=[document, row("other", version="v2@/my/own")])
+    for held in token(), token(scope=READ):
+        for text in every_read(api, held):
+            assert "private" not in text
+    assert api.call("get", id="travel")["version"] == digest
+    assert [hit["version"] for hit in api.call("search", query="claim")["hits"]] == [digest, "v2@/my/own"]
+
+
+def every_read(api, held):
+    """Returns the text of each way to read the document `travel`."""
+    texts = [api.send(route, body, kind, held).text for route, kind, body in READS]
+    found = api.tool("search", held, query="travel claim").content[0].text
+    texts.append(api.tool("read", held, ref=re.search('ref="(.*?)"', found)[1]).model_dump_json())
+    assert all("receipt" in text for text in texts)
+    return texts

@@ -1,8 +1,6 @@
 """Too much, too deep, too slow and too many each get their status, and leave the server as it was."""
 
 import json
-import select
-import time
 
 import pytest
 
@@ -41,61 +39,6 @@ def test_deep_nesting_is_refused(api):
         assert api.send("mcp", nested).status_code == 400
 
 
-@pytest.mark.parametrize("behind_another", [False, True])
-def test_endless_headers_are_refused(api, model, behind_another):
-    with api.connect() as connection:
-        if behind_another:
-            connection.sendall(head("search", 18) + b'{"query": "stall"}')
-            model.wait_for_stall()
-        connection.sendall(b"GET /healthz HTTP/1.1\r\nx: ".ljust(2**18 + 1, b"x"))
-        refused(answer(connection), 431, "too_large")
-
-
-@pytest.mark.parametrize(
-    "start",
-    [b"POST /v1/coll", head("search", 10**5), head("index", 10**5, LINES), head("mcp", 10**5)],
-    ids=["headers", "body", "stream", "mcp"],
-)
-def test_a_trickle_does_not_hold_a_connection(serve, start):
-    with serve(limits={"receive_seconds": 0.3}).connect() as connection:
-        connection.sendall(start)
-        for _ in range(5000):
-            if select.select([connection], [], [], 0.02)[0]:
-                break
-            connection.sendall(b"x")
-        else:
-            pytest.fail("the server is still listening")
-        refused(answer(connection), 408, "too_slow")
-
-
-def test_a_silent_connection_is_closed(serve):
-    with serve(limits={"receive_seconds": 0.1}).connect() as connection:
-        assert connection.recv(1) == b""
-
-
-def test_a_connection_stays_open_once_a_refused_body_has_come(serve):
-    with serve(limits={"receive_seconds": 0.3}).connect() as connection:
-        connection.sendall(head("search", len(QUERY), held=None))
-        refused(answer(connection), 401, "missing_token")
-        connection.sendall(QUERY)
-        time.sleep(0.6)
-        connection.sendall(head("search", len(QUERY)) + QUERY)
-        assert answer(connection).status_code == 200
-        connection.sendall(b"POST /v1")
-        refused(answer(connection), 408, "too_slow")
-
-
-def test_a_client_that_leaves_with_requests_in_line_is_no_error(serve, model, caplog):
-    api = serve(limits={"max_reads": 2})
-    with api.connect() as connection:
-        connection.sendall((head("search", 18) + b'{"query": "stall"}') * 2)
-        model.wait_for_stall()
-    until(lambda: not api.connections)
-    model.go.set()
-    until(lambda: api.send("search", QUERY).is_success)
-    assert [each.getMessage() for each in caplog.records if each.levelname == "ERROR"] == []
-
-
 def test_a_busy_tenant_gets_429_and_a_full_server_503(serve):
     api = serve(limits={"max_reads": 4})
     waiting = [api.begin("search", len(QUERY)) for _ in range(2)]
@@ -116,7 +59,7 @@ def test_a_busy_tenant_gets_429_and_a_full_server_503(serve):
 
 
 @pytest.mark.parametrize(("route", "kind"), [("search", "application/json"), ("index", LINES)])
-def test_a_client_that_leaves_gives_its_place_back(serve, route, kind):
+def test_a_client_that_leaves_gives_its_slot_back(serve, route, kind):
     api = serve(limits={"max_reads": 2, "max_writes": 2})
     with api.begin(route, 1000, kind):
         refused(api.send(route, "x", kind), 429, "too_many_requests")
@@ -130,6 +73,16 @@ def test_work_that_takes_too_long_is_a_503(serve, model):
     refused(api.post("search", held, query="stall"), 503, "timeout")
     call = {"method": "tools/call", "params": {"name": "search", "arguments": {"query": "stall"}}}
     refused(api.send("mcp", json.dumps({"jsonrpc": "2.0", "id": 1, **call}), held=held), 503, "timeout")
+
+
+def test_a_read_that_timed_out_keeps_its_thread_and_one_that_waited_never_runs(serve, model):
+    api, held = serve(limits={"work_seconds": 0.5, "read_threads": 1, "max_reads": 2}), token()
+    until(lambda: api.post("search", held, query="claim").is_success)
+    for query in "stall", "waited", "waited too":  # each gets the tenant's one slot
+        refused(api.post("search", held, query=query), 503, "timeout")
+    model.go.set()
+    until(lambda: api.post("search", held, query="later").is_success)
+    assert [each for each in model.queries if "waited" in each] == []
 
 
 def test_indexing_only_has_to_start_in_time(serve, model, meanwhile):

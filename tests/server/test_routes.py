@@ -7,10 +7,11 @@ import pytest
 from fastapi import FastAPI
 
 import ragward as rw
-from ragward.server import Limits, Tokens, create_app, service
+from ragward.kernels import jit
+from ragward.server import Limits, Tokens, create_app
 from ragward.testing import FakeEmbedder
 from tests.contract.failing import FallibleMemoryStore
-from tests.server.support import SECRET, answer, bearer, head, hosted, refused, row, token
+from tests.server.support import PATIENCE, SECRET, answer, bearer, head, hosted, refused, row, token, until
 
 BODIES = {
     "search": {"query": "claim"},
@@ -181,13 +182,12 @@ def test_our_own_failure_is_a_5xx_without_its_details(api, model, fault, status,
     assert "receipt" in api.call("get", id="travel")["content"]
 
 
-def test_the_kernels_and_the_model_are_warm_before_the_first_request(serve, model, monkeypatch):
-    prepared = []
-    monkeypatch.setattr(service, "prepare_all", lambda: prepared.append(True))
+def test_the_kernels_and_the_model_are_warm_before_the_first_request(serve, model):
     api = serve()
-    assert (prepared, model.queries) == ([True], ["ready"])
+    assert model.queries == ["ready"]
+    assert {bool(kernel.signatures) for kernel in jit.entry_points} == {True}
     assert [api.http.head(path).status_code for path in ("/readyz", "/healthz")] == [200, 200]
-    assert len(prepared) == 1
+    assert model.queries == ["ready"]
 
 
 def test_a_collection_with_another_embedder_stops_the_start(serve, tmp_path):
@@ -198,14 +198,20 @@ def test_a_collection_with_another_embedder_stops_the_start(serve, tmp_path):
         serve(other)
 
 
-def test_a_mounted_app_works_under_its_prefix_and_is_not_ready_until_warm(rag, model, monkeypatch):
-    monkeypatch.setattr(service, "prepare_all", model.go.wait)
-    outer = FastAPI()
-    outer.mount("/rag", create_app(rag, ["kb"], tokens=Tokens(secret=SECRET), limits=Limits(work_seconds=1)))
+def test_a_mounted_app_works_under_its_prefix_and_is_not_ready_until_warm(rag, model):
+    class SlowToLoad:
+        def score(self, query, texts):
+            assert model.go.wait(PATIENCE)
+            return [0] * len(texts)
+
+    outer, limits = FastAPI(), Limits(work_seconds=1)
+    outer.mount(
+        "/rag", create_app(rag, ["kb"], tokens=Tokens(secret=SECRET), limits=limits, reranker=SlowToLoad())
+    )
     with hosted(outer) as api:
         refused(api.http.get("/rag/readyz"), 503, "not_ready")
         model.go.set()
-        assert api.http.get("/rag/readyz").status_code == 200
+        until(lambda: api.http.get("/rag/readyz").is_success)
         assert api.call("/rag/v1/collections/kb/search", query="claim")["hits"]
         assert api.http.get("/rag/", follow_redirects=True).url.path == "/rag/inspector"
 

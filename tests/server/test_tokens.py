@@ -1,13 +1,14 @@
-"""Which tokens are believed, and what a development server does without any."""
+"""Which tokens are accepted, and what a development server does without any."""
 
+import asyncio
 import hmac
 import json
 import time
 from functools import cache
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from threading import Thread
-from types import SimpleNamespace
 
+import httpx2
 import jwt
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
@@ -15,10 +16,10 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 from jwt.utils import base64url_encode
 
 import ragward as rw
-from ragward.server import Tokens, gate
-from ragward.server import tokens as tokens_module
+from ragward.server import Tokens, create_app
 from tests.server.support import READ, SECRET, WRITE, bearer, claims, refused, row, token
 
+ISSUERS = ["https://login.example.com/acme/", "https://login.example.com/borealis/"]
 OTHER_SECRET = "another secret, and just as long!"
 
 
@@ -40,7 +41,10 @@ def pem(key):
 
 def signed_with_text(key, **header):
     """PyJWT will not use a public key as a secret."""
-    parts = [base64url_encode(json.dumps(each).encode()) for each in ({"alg": "HS256", **header}, claims())]
+    parts = [
+        base64url_encode(json.dumps(each).encode())
+        for each in ({"alg": "HS256", **header}, claims(iss=ISSUERS[0]))
+    ]
     signature = hmac.digest(key.encode(), b".".join(parts), "sha256")
     return b".".join([*parts, base64url_encode(signature)]).decode()
 
@@ -50,9 +54,10 @@ def reason(api, held):
 
 
 def later(monkeypatch, seconds):
-    clock = SimpleNamespace(time=lambda: time.time() + seconds)
-    monkeypatch.setattr(gate, "time", clock)
-    monkeypatch.setattr(tokens_module, "time", clock)
+    """Moves the system's clocks forward."""
+    for name in "time", "monotonic":
+        clock = getattr(time, name)
+        monkeypatch.setattr(time, name, lambda clock=clock: clock() + seconds)
 
 
 def test_each_faulty_claim_is_named(api):
@@ -162,6 +167,9 @@ def test_both_keys_work_during_a_rotation(serve):
         ({"jwks_url": "http://example.com/keys"}, "https"),
         ({"jwks_url": "file:///keys.json"}, "https"),
         ({"secret": SECRET, "audience": ""}, "blank"),
+        ({"jwks_url": "https://example.com/keys"}, "needs the issuers"),
+        ({"jwks_url": "https://example.com/keys", "issuer": []}, "at least one"),
+        ({"jwks_url": "https://example.com/keys", "issuer": ["us", " "]}, "blank"),
     ],
 )
 def test_unsafe_keys_are_refused(arguments, named):
@@ -186,7 +194,7 @@ class Provider(HTTPServer):
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), self.Handler)
-        self.tokens = Tokens(jwks_url=f"http://127.0.0.1:{self.server_port}/keys")
+        self.tokens = Tokens(jwks_url=f"http://127.0.0.1:{self.server_port}/keys", issuer=ISSUERS)
         self.publish("RS256")
 
     def publish(self, *algorithms):
@@ -207,8 +215,17 @@ def provider(monkeypatch):
         provider.shutdown()
 
 
-def issued(algorithm, kid=None, key=None):
-    return jwt.encode(claims(), key or private(algorithm), algorithm, {"kid": kid or algorithm})
+def issued(algorithm, kid=None, key=None, iss=ISSUERS[0]):
+    return jwt.encode(claims(iss=iss), key or private(algorithm), algorithm, {"kid": kid or algorithm})
+
+
+def test_with_published_keys_the_issuer_is_exactly_one_of_those_listed(serve, provider):
+    api, first = serve(tokens=provider.tokens), ISSUERS[0]
+    for each in ISSUERS:
+        assert api.found("claim", issued("RS256", iss=each)) == ["travel"]
+    for other in "https://login.example.com/stranger/", first[:-1], f"{first}x", first.upper(), "":
+        assert "another issuer" in reason(api, issued("RS256", iss=other))
+    assert "lacks the claim 'iss'" in reason(api, issued("RS256", iss=None))
 
 
 def test_published_keys_verify_and_unknown_ones_cause_no_fetch(serve, provider):
@@ -230,9 +247,9 @@ def test_a_new_key_is_fetched_and_a_withdrawn_one_stops_working(serve, provider,
     api, old = serve(tokens=provider.tokens), issued("RS256")
     assert api.found("claim", old)
     provider.publish("ES256")
-    provider.tokens._jwks.cooldown_duration = 0
+    later(monkeypatch, 31)
     assert api.found("claim", issued("ES256"))
-    later(monkeypatch, 61)
+    later(monkeypatch, 30)
     assert "not signed" in reason(api, old)
 
 
@@ -255,7 +272,7 @@ def test_in_development_any_claims_count_and_none_are_needed(serve):
     refused(api.post("delete", token(scope=READ), ids=["pay"]), 403, "forbidden")
 
 
-def test_in_development_a_page_from_elsewhere_is_refused(serve):
+def test_in_development_a_page_from_elsewhere_or_a_proxy_is_refused(serve):
     api = serve(dev=True)
     for host in f"localhost:{api.port}", "127.0.0.1", "[::1]:80":
         assert api.http.get("/v1/collections", headers={"host": host, "origin": f"http://{host}"}).is_success
@@ -268,16 +285,20 @@ def test_in_development_a_page_from_elsewhere_is_refused(serve):
         "",
     ]
     origins = ["http://example.com", "null", "http://localhost:1"]
-    for headers in [*({"host": each} for each in hosts), *({"origin": each} for each in origins)]:
+    proxied = [{"x-forwarded-for": "192.0.2.1"}, {"forwarded": "for=192.0.2.1"}, {"via": "1.1 proxy"}]
+    for headers in [*({"host": each} for each in hosts), *({"origin": each} for each in origins), *proxied]:
         for path in "/v1/collections", "/inspector", "/metrics":
             refused(api.http.get(path, headers=headers), 403, "forbidden_host")
         refused(api.send("delete", '{"ids": ["pay"]}', headers=headers), 403, "forbidden_host")
 
 
-def test_in_development_a_peer_on_another_machine_is_refused():
-    request = {"scheme": "http", "headers": [(b"host", b"localhost")]}
-    assert gate._is_local(request | {"client": ("127.0.0.1", 1)})
-    assert not gate._is_local(request | {"client": ("192.0.2.1", 1)})
+def test_in_development_a_peer_on_another_machine_is_refused(rag):
+    async def status_for(peer):
+        in_process = httpx2.ASGITransport(create_app(rag, ["kb"], dev=True), client=(peer, 1))
+        async with httpx2.AsyncClient(transport=in_process, trust_env=False) as client:
+            return (await client.get("http://localhost/healthz")).status_code
+
+    assert [asyncio.run(status_for(peer)) for peer in ("127.0.0.1", "192.0.2.1")] == [200, 403]
 
 
 def test_with_keys_any_host_name_is_served(api):

@@ -23,11 +23,12 @@ if TYPE_CHECKING:
 
     from ragward.server import Limits
 
-# These are no settings or flags, so that no file or process list shows them.
+# Secrets come only from variables, so that no settings file or process list shows them.
 SECRET, PREVIOUS_SECRET = "RAGWARD_JWT_SECRET", "RAGWARD_JWT_PREVIOUS_SECRET"
 
 
 def _option(name: str, metavar: str, help: str, **more: Any) -> Any:
+    """Declares a flag that a variable can also set, such as RAGWARD_JWKS_URL for --jwks-url."""
     variable = f"RAGWARD_{name.upper().replace('-', '_')}"
     return Option(f"--{name}", metavar=metavar, envvar=variable, help=help, **more)
 
@@ -41,17 +42,21 @@ def serve(
     ] = None,
     host: Annotated[str, _option("host", "ADDRESS", "Where to listen.")] = "127.0.0.1",
     port: Annotated[int, Option(metavar="N", min=0, max=65535, help="0 picks a free one.")] = 8000,
-    workers: Annotated[int, _option("workers", "N", "Processes.", min=1, max=256)] = 1,
-    dev: Annotated[bool, Option("--dev", help="Believe any token, or none. On loopback only.")] = False,
+    workers: Annotated[int, _option("workers", "N", "How many processes serve.", min=1, max=256)] = 1,
+    dev: Annotated[bool, Option("--dev", help="Accept any token, or none. On loopback only.")] = False,
     public_key: Annotated[
         list[Path] | None,
         _option("jwt-public-key", "FILE", "A PEM key that verifies tokens.", exists=True, dir_okay=False),
     ] = None,
     jwks_url: Annotated[str | None, _option("jwks-url", "URL", "Where the keys are published.")] = None,
     audience: Audience = "ragward",
-    issuer: Annotated[str | None, _option("jwt-issuer", "NAME", "The `iss` that a token must have.")] = None,
-    tenant_claim: Annotated[str, _option("tenant-claim", "NAME", "Names the tenant.")] = "tenant",
-    principals_claim: Annotated[str, _option("principals-claim", "NAME", "Lists them.")] = "principals",
+    issuer: Annotated[
+        list[str] | None, _option("jwt-issuer", "NAME", "Each `iss` to accept. Required with --jwks-url.")
+    ] = None,
+    tenant_claim: Annotated[str, _option("tenant-claim", "NAME", "The claim with the tenant.")] = "tenant",
+    principals_claim: Annotated[
+        str, _option("principals-claim", "NAME", "The claim with the caller's principals.")
+    ] = "principals",
     limit: Annotated[list[str] | None, _option("limit", "K=V", "Such as max_reads=128.")] = None,
     reranker: flags.Reranker = None,
     store: flags.Store = None,
@@ -74,7 +79,7 @@ def serve(
             "--jwks-url. To try the server on this machine without one, give --dev"
         )
     claims = {"tenant_claim": tenant_claim, "principals_claim": principals_claim}
-    verifying: dict[str, Any] = {**keys, **claims, "audience": audience, "issuer": issuer}
+    verifying: dict[str, Any] = {**keys, **claims, "audience": audience, "issuer": issuer or None}
     from ragward.server import Tokens, running
 
     if not dev:
@@ -96,7 +101,9 @@ def token(
     scope: Annotated[
         list[str] | None, Option(metavar="read|write", help="Default: read. Write administers the tenant.")
     ] = None,
-    expires_in: Annotated[int, Option(metavar="SECONDS", min=1, max=2**31, help="Its life.")] = 3600,
+    expires_in: Annotated[
+        int, Option(metavar="SECONDS", min=1, max=2**31, help="How long it is valid.")
+    ] = 3600,
     audience: Audience = "ragward",
     dev: Annotated[bool, Option("--dev", help="Leave it unsigned, for `ragward serve --dev`.")] = False,
     tenant: flags.Tenant = None,
@@ -134,6 +141,7 @@ def _app(
     limits: "Limits",
     reranker: str | None,
 ) -> "FastAPI":
+    """Opens the store and builds the app, in the process that serves it. `verifying` is None with --dev."""
     from ragward.cli.session import rag_over, store_of
     from ragward.embedders.transformer import CrossEncoderReranker
     from ragward.server import Tokens, create_app

@@ -1,4 +1,4 @@
-"""Puts the routes together."""
+"""Builds the ASGI app from its routes."""
 
 import re
 from base64 import b64encode
@@ -42,10 +42,10 @@ def create_app(
     region: str | None = None,
     environment: str | None = None,
 ) -> FastAPI:
-    """An ASGI app that serves these collections, to run or to mount. `rag` stays the caller's to close.
+    """Returns an ASGI app that serves these collections, to run or to mount. The caller closes `rag`.
 
-    It needs `tokens`, or `dev=True`, which believes any token and answers only on loopback. `tenant` is whose
-    credentials warm it and check its store, and in development whom a request without a token acts for.
+    It needs `tokens`, or `dev=True`, which accepts any token and answers only on loopback. The credentials
+    of `tenant` warm the app and check its store. In development, a request without a token acts for it.
     """
     if not isinstance(rag, Rag) or not isinstance(limits, Limits | None):
         raise InvalidInputError("rag must be a Rag, and limits a Limits")
@@ -63,10 +63,10 @@ def create_app(
         redirect_slashes=False,
         exception_handlers={HTTPException: _no_route, Refusal: _refused},
         telemetry={
-            "logs": False,  # they quote errors
+            "logs": False,  # its logs quote error messages
             "metrics": False,
             "operation_spans": False,
-            "exclude": lambda request: request.get("query_string", b"") not in ON_ERROR,  # a span shows it
+            "exclude": lambda request: request.get("query_string", b"") not in ON_ERROR,  # spans show queries
         },
     )
     app.state.service = service
@@ -120,7 +120,7 @@ def _add_pages(app: FastAPI, service: Service, dev: bool) -> None:
 
 
 def _inspector(service: Service, dev: bool) -> tuple[str, str]:
-    """The page, and a policy under which only its own style and script run."""
+    """Returns the page, and a content security policy that allows only its own style and script."""
     page = files("ragward.server").joinpath("inspector.html").read_text("utf-8")
     policy = "default-src 'none'; connect-src 'self'; img-src data:; form-action 'none'; base-uri 'none'; "
     for tag, source in re.findall(r"<(style|script)>(.*?)</\1>", page, re.DOTALL):

@@ -12,11 +12,14 @@ _PROGRESS_BYTES = 2**16
 
 
 class Body:
-    """Only the time spent waiting for the client counts, so slow indexing never times an upload out."""
+    """A request's body, of at most `limit` bytes, of which each 64 KiB must arrive within `seconds`.
+
+    Only the time spent waiting for the client counts, so slow indexing never times an upload out.
+    """
 
     def __init__(self, receive: Receive, declared: bytes | None, limit: int, seconds: float) -> None:
         self._receive, self._limit, self._seconds = receive, limit, seconds
-        self._size, self._patience, self._more = 0, seconds, True
+        self._size, self._seconds_left, self._more = 0, seconds, True
         self._loop = asyncio.get_running_loop()
         if declared and declared.isdigit() and (len(declared) > 20 or int(declared) > limit):
             raise self._too_large()
@@ -28,18 +31,18 @@ class Body:
         return b"".join(pieces)
 
     def as_file(self) -> io.BufferedReader:
-        """To be read on another thread, which then sets the pace of the upload."""
+        """Returns the body as a blocking file for a worker thread, whose reads set the pace of the upload."""
         return io.BufferedReader(_File(self), _PROGRESS_BYTES)
 
     def wait_for_piece(self) -> bytes:
-        """Empty at the end."""
+        """Blocks a worker thread until more of the body arrives. Returns no bytes at its end."""
         while self._more:
             if piece := asyncio.run_coroutine_threadsafe(self._piece(), self._loop).result():
                 return piece
         return b""
 
     async def _piece(self) -> bytes:
-        deadline = self._loop.time() + self._patience
+        deadline = self._loop.time() + self._seconds_left
         try:
             async with asyncio.timeout_at(deadline):
                 message = await self._receive()
@@ -52,7 +55,7 @@ class Body:
         if self._size > self._limit:
             raise self._too_large()
         progressed = self._size // _PROGRESS_BYTES > before // _PROGRESS_BYTES
-        self._patience = self._seconds if progressed else deadline - self._loop.time()
+        self._seconds_left = self._seconds if progressed else deadline - self._loop.time()
         return piece
 
     def _too_large(self) -> Refusal:

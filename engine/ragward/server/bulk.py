@@ -1,4 +1,4 @@
-"""Documents from a streamed body, a bounded piece at a time."""
+"""Reads documents from a streamed body, in bounded memory."""
 
 import struct
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ _parse_line = Parser(DocumentBody)
 
 
 def json_lines(file: BufferedReader, limit: int) -> Iterator[Document | InvalidInputError]:
-    """A line that is no document is that document's own fault, which `on_error` decides about."""
+    """Yields a document for each line, or the error of a faulty line, for `on_error` to raise or collect."""
     for number in count(1):
         line = file.readline(limit + 1)
         if not line:
@@ -40,7 +40,10 @@ def _document(line: bytes, number: int) -> Document | InvalidInputError:
 
 
 def arrow_batches(file: BufferedReader, limit: int) -> pa.RecordBatchReader:
-    """Refuses compression and dictionaries, with which a batch's size would not bound its memory."""
+    """Reads an Arrow IPC stream whose batches have at most `limit` bytes each.
+
+    It refuses compression and dictionaries, with which a batch's size would not bound its memory.
+    """
     messages = _messages(_Bounded(file, limit))
     first = next(messages, None)
     if first is None or first.type != "schema":
@@ -76,7 +79,10 @@ def _batch(message: pa.Message, schema: pa.Schema, limit: int) -> pa.RecordBatch
 
 
 def _unpacked_size(column: pa.Array) -> int:
-    """One for each value, and the bytes of views: nulls take no room in a batch, and views may share it."""
+    """Estimates what a column takes beyond its buffers: one for each value, plus the bytes of string views.
+
+    A small batch can unpack into a large one, because nulls take no room and views may share their bytes.
+    """
     kind, types = column.type, pa.types
     if types.is_struct(kind):
         return len(column) + sum(_unpacked_size(column.field(at)) for at in range(kind.num_fields))
@@ -91,7 +97,7 @@ def _unpacked_size(column: pa.Array) -> int:
 
 
 def _is_compressed(metadata: bytes) -> bool:
-    """PyArrow has verified this flatbuffer, but does not show `Message.header.compression`."""
+    """Reads `Message.header.compression` from the flatbuffer, which PyArrow verifies but does not expose."""
 
     def read(form: str, at: int) -> int:
         return int(struct.unpack_from(form, metadata, at)[0])
@@ -106,7 +112,7 @@ def _is_compressed(metadata: bytes) -> bool:
 
 
 class _Bounded:
-    """Arrow reads each part of a message with one call, for as many bytes as the stream declares."""
+    """A file that refuses reads over `limit`. Arrow asks at once for as many bytes as a message declares."""
 
     closed = False
 
@@ -116,7 +122,7 @@ class _Bounded:
     def read(self, size: int) -> bytes:
         self._reads += 1
         if not 0 <= size <= self._limit:
-            if self._reads <= 3:  # other bytes, taken for the length of the schema
+            if self._reads <= 3:  # the start of another format was taken for the schema's length
                 raise invalid("the body is not an Arrow IPC stream; Arrow's file format is not one")
             raise too_large("an Arrow batch", self._limit, "write smaller batches")
         return self._file.read(size)

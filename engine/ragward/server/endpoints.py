@@ -1,27 +1,28 @@
-"""The way of a request: token, collection, a place in a lane, body, work, answer.
+"""The steps of a request: check its token and collection, take a slot, read the body, work, and answer.
 
-These are plain ASGI. FastAPI's own handlers read a body before they check a token, and their dependency
-and response machinery costs more than a search.
+The endpoints are plain ASGI, because FastAPI's own handlers read a body before they check a token.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
+from io import BufferedReader
 from time import perf_counter
 from typing import Any
 
-import orjson
+from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from ragward.model.checks import show
 from ragward.server import bulk
 from ragward.server.bodies import Body
-from ragward.server.errors import Refusal, invalid, refusal_of
+from ragward.server.errors import Refusal, invalid, json_response, refusal_of
 from ragward.server.operations import INDEX, Call, Operation, index_stream
 from ragward.server.schemas import Parser
 from ragward.server.service import Service
 from ragward.server.tokens import Identity
-from ragward.server.wire import Headers
 from ragward.service import telemetry
+
+Headers = dict[bytes, bytes]
 
 REQUESTS = telemetry.Metric(
     "ragward.http.request.duration", "seconds", "Requests to a collection.", ("route", "status")
@@ -35,10 +36,10 @@ def media_type(headers: Headers) -> str:
 
 
 class Endpoint:
-    """A route under a collection. No error leaves it, since the server would log the message."""
+    """A route under a collection. It answers every error itself, since uvicorn would log the message."""
 
-    def __init__(self, service: Service, name: str, scope: str, lane: str) -> None:
-        self.service, self.name, self.scope, self.lane = service, name, scope, service.lanes[lane]
+    def __init__(self, service: Service, name: str, scope: str, pool: str) -> None:
+        self.service, self.name, self.scope, self.pool = service, name, scope, service.pools[pool]
 
     async def __call__(self, request: Scope, receive: Receive, send: Send) -> None:
         started, headers = perf_counter(), dict(request["headers"])
@@ -46,25 +47,18 @@ class Endpoint:
             identity = await self.service.gate.admit(headers.get(b"authorization"), self.scope)
             if (collection := request["path_params"]["collection"]) not in self.service.collections:
                 raise Refusal(404, "collection_not_found", f"no collection {show(collection)} is served")
-            self.lane.enter(identity.tenant)
-            try:
-                status = await self.answer(identity, request, headers, receive, send)
-            finally:
-                self.lane.leave(identity.tenant)
+            with self.pool.slot(identity.tenant):
+                response = await self.answer(identity, request, headers, receive)
         except Exception as error:
-            refusal = refusal_of(error)
-            await refusal.response()(request, receive, send)
-            status = refusal.status
-        self.record(status, perf_counter() - started)
-
-    def record(self, status: int, seconds: float) -> None:
-        for record in telemetry.listening():
-            record(REQUESTS, seconds, (self.name, str(status)))
+            response = refusal_of(error).response()
+        for record in telemetry.active_recorders():
+            record(REQUESTS, perf_counter() - started, (self.name, str(response.status_code)))
+        await response(request, receive, send)  # outside the slot, since the client may be slow to read
 
     async def answer(
-        self, identity: Identity, request: Scope, headers: Headers, receive: Receive, send: Send
-    ) -> int:
-        """Returns the status that it sent."""
+        self, identity: Identity, request: Scope, headers: Headers, receive: Receive
+    ) -> Response:
+        """Reads the body and does the work of a request that has been admitted."""
         raise NotImplementedError
 
     def body(self, headers: Headers, receive: Receive, limit: int) -> Body:
@@ -72,17 +66,16 @@ class Endpoint:
 
 
 class OperationEndpoint(Endpoint):
+    """Serves an `Operation`. Parsing, the work and encoding all run on its worker pool."""
+
     def __init__(self, service: Service, operation: Operation) -> None:
-        super().__init__(service, operation.name, operation.scope, operation.lane)
+        super().__init__(service, operation.name, operation.scope, operation.pool)
         self._run, self._parse, self._indexes = operation.run, Parser(operation.body), operation is INDEX
         self._kinds = (JSON, *bulk.JSON_LINES, bulk.ARROW) if self._indexes else (JSON,)
-        self.max_body_bytes = (
-            service.limits.max_index_bytes if self._indexes else service.limits.max_body_bytes
-        )
 
     async def answer(
-        self, identity: Identity, request: Scope, headers: Headers, receive: Receive, send: Send
-    ) -> int:
+        self, identity: Identity, request: Scope, headers: Headers, receive: Receive
+    ) -> Response:
         query, limits = request["query_string"], self.service.limits
         if query and not (self._indexes and query in ON_ERROR):
             raise invalid("the only query parameter is on_error=raise or on_error=collect, for `index`")
@@ -92,29 +85,23 @@ class OperationEndpoint(Endpoint):
             raise Refusal(415, "unsupported_media_type", message)
 
         collection, on_error = request["path_params"]["collection"], ON_ERROR[query]
-        call = Call(self.service.rag, self.service.reranker, collection, identity.principals, on_error)
-        work: Callable[[], bytes]
+        call = Call(self.service.rag, self.service.reranker, collection, identity, on_error)
+        work: Callable[[], object]
         if kind == JSON:
-            work = partial(self.work, call, await self.body(headers, receive, self.max_body_bytes).whole())
+            limit = limits.max_index_bytes if self._indexes else limits.max_body_bytes
+            work = partial(self._run_json, call, await self.body(headers, receive, limit).whole())
         else:
             file = self.body(headers, receive, limits.max_stream_bytes).as_file()
-            reader = bulk.arrow_batches if kind == bulk.ARROW else bulk.json_lines
-            work = partial(_index_stream, call, partial(reader, file, limits.max_index_bytes))
-        answer = await self.lane.run(partial(self._for_tenant, identity.tenant, work), identity.tenant)
+            work = partial(self._run_stream, call, kind, file)
+        return await self.pool.run(partial(self._respond, identity.tenant, work), identity.tenant)
 
-        sent = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(answer))]
-        await send({"type": "http.response.start", "status": 200, "headers": sent})
-        await send({"type": "http.response.body", "body": answer})
-        return 200
+    def _run_json(self, call: Call, body: bytes) -> object:
+        return self._run(call, self._parse(body))
 
-    def work(self, call: Call, body: bytes) -> bytes:
-        """From JSON to JSON, on a lane and inside the caller's tenant."""
-        return orjson.dumps(self._run(call, self._parse(body)))
+    def _run_stream(self, call: Call, kind: str, file: BufferedReader) -> object:
+        read = bulk.arrow_batches if kind == bulk.ARROW else bulk.json_lines
+        return index_stream(call, read(file, self.service.limits.max_index_bytes))
 
-    def _for_tenant(self, tenant: str, work: Callable[[], bytes]) -> bytes:
+    def _respond(self, tenant: str, work: Callable[[], object]) -> Response:
         with self.service.acting_for(tenant):
-            return work()
-
-
-def _index_stream(call: Call, read: Callable[[], Iterable[Any]]) -> bytes:
-    return orjson.dumps(index_stream(call, read()))
+            return json_response(work())

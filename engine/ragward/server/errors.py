@@ -1,11 +1,11 @@
-"""The one format in which every failure is answered."""
+"""Turns every failure into an answer of one format, and logs the server's own."""
 
 import logging
 from pathlib import Path
 from traceback import walk_tb
 from typing import Any
 
-import orjson
+from pydantic_core import to_json
 from starlette.responses import Response
 
 from ragward.model import errors
@@ -25,7 +25,7 @@ _CALLERS_FAULTS: dict[type[Exception], tuple[int, str]] = {
     errors.VersionConflictError: (409, "version_conflict"),
     errors.CollectionNotFoundError: (404, "collection_not_found"),
 }
-# Their own messages name our files, hosts and settings, which are not the caller's to see.
+# These get a fixed message, because their own may name the server's files, hosts and settings.
 _OUR_FAULTS: dict[type[Exception], tuple[str, str]] = {
     errors.CorruptStoreError: ("corrupt_store", "stored data is damaged; `ragward verify` names it"),
     errors.StoreError: ("store_error", "the store failed"),
@@ -37,7 +37,7 @@ _OUR_FAULTS: dict[type[Exception], tuple[str, str]] = {
 
 
 class Refusal(Exception):
-    """An answer other than 200. The message goes to the caller, and to no log."""
+    """An error with an HTTP status and a code. Its message goes to the caller, and is never logged."""
 
     report: IndexReport | None = None
 
@@ -50,8 +50,12 @@ class Refusal(Exception):
         return described if self.report is None else described | {"report": plain_report(self.report)}
 
     def response(self) -> Response:
-        body = orjson.dumps({"error": self.described()})
-        return Response(body, self.status, _HEADERS.get(self.status), "application/json")
+        return json_response({"error": self.described()}, self.status)
+
+
+def json_response(content: object, status: int = 200) -> Response:
+    """Encodes plain data or dataclasses, and adds the headers that the status calls for."""
+    return Response(to_json(content, inf_nan_mode="null"), status, _HEADERS.get(status), "application/json")
 
 
 def invalid(message: str) -> Refusal:
@@ -63,6 +67,7 @@ def too_large(what: str, limit: int, advice: str) -> Refusal:
 
 
 def refusal_of(error: Exception) -> Refusal:
+    """Returns the answer to any error, with the report of an `index` that it interrupted."""
     if isinstance(error, Refusal):
         return error
     refusal = _translated(error)
@@ -72,7 +77,10 @@ def refusal_of(error: Exception) -> Refusal:
 
 
 def _translated(error: Exception) -> Refusal:
-    """Without its report, which may list this very error."""
+    """Maps an error to its status, and logs it if the server is at fault.
+
+    It leaves out the error's report, which may list this very error.
+    """
     kind = next(kind for kind in type(error).__mro__ if kind in _CALLERS_FAULTS or kind in _OUR_FAULTS)
     if kind in _CALLERS_FAULTS:
         return Refusal(*_CALLERS_FAULTS[kind], str(error))
@@ -87,12 +95,13 @@ def log_failure(code: str, error: Exception) -> None:
 
 
 def plain_report(report: IndexReport) -> dict[str, Any]:
+    """Returns the report as JSON data, with each failure in the format of an error."""
     failures = [{"id": each.id, "error": _translated(each.error).described()} for each in report.failures]
     return vars(report) | {"failures": failures}
 
 
 def _without_messages(error: BaseException) -> str:
-    """The error and its causes, each as its type and where it was raised."""
+    """Describes the error and its causes by their types and where they were raised."""
     chain: list[str] = []
     link: BaseException | None = error
     while link is not None and len(chain) < 8:

@@ -1,8 +1,8 @@
-"""From a request's headers to an identity with the scope that it needs."""
+"""Decides whether a request may enter: by its token, and in development by where it comes from."""
 
 import time
 from collections.abc import Callable
-from threading import Lock
+from functools import partial
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
@@ -10,56 +10,49 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ragward.credentials.endpoints import is_loopback
 from ragward.server.errors import Refusal
-from ragward.server.lanes import Lane
+from ragward.server.pools import WorkerPool
 from ragward.server.tokens import Identity
 
-_REMEMBERED_TOKENS = 2048
-_REMEMBERED_SECONDS = 60  # how long a token outlives the withdrawal of its key
+_CACHED_TOKENS = 2048
+_CACHED_SECONDS = 60  # how long a token outlives the withdrawal of its key
+_PROXY_HEADERS = ("forwarded", "via", "x-forwarded-for", "x-forwarded-host", "x-real-ip")
 
 
 class Gate:
-    """A signature can take as long as a search, so a verified token is remembered for a while."""
+    """Turns an Authorization header into an identity. A request without one gets `anonymous`, if given.
 
-    def __init__(self, verify: Callable[[str], Identity], lane: Lane, anonymous: Identity | None) -> None:
-        self._verify, self._lane, self._anonymous = verify, lane, anonymous
-        self._verified: dict[bytes | None, Identity] = {}
-        self._lock = Lock()
+    Checking a signature can take as long as a search, so verified tokens are cached for a short time.
+    """
+
+    def __init__(
+        self, verify: Callable[[str], Identity], pool: WorkerPool, anonymous: Identity | None
+    ) -> None:
+        self._verify, self._pool, self._anonymous = verify, pool, anonymous
+        self._cache: dict[bytes, Identity] = {}
 
     async def admit(self, authorization: bytes | None, scope: str | None) -> Identity:
-        return _holding(scope, self.known(authorization) or await self._lane.run(self._check(authorization)))
+        """Returns the caller's identity. Raises a 401 for a bad token, and a 403 if it lacks the scope."""
+        identity = self._anonymous if authorization is None else self._cache.get(authorization)
+        if identity is None or identity.expires <= time.time():
+            identity = await self._verified(authorization or b"")
+        if scope and scope not in identity.scopes:
+            raise Refusal(403, "forbidden", f"this needs a token with the scope {scope}")
+        return identity
 
-    def admit_here(self, authorization: bytes | None, scope: str) -> Identity:
-        """For a thread other than the loop's. It may raise `Busy`."""
-        return _holding(scope, self.known(authorization) or self._lane.run_here(self._check(authorization)))
-
-    def known(self, authorization: bytes | None) -> Identity | None:
-        identity = self._anonymous if authorization is None else self._verified.get(authorization)
-        return identity if identity and identity.expires > time.time() else None
-
-    def _check(self, authorization: bytes | None) -> Callable[[], Identity]:
-        """The slow part, for a lane. A request with no token waits for none."""
-        scheme, _, token = (authorization or b"").decode("latin-1").partition(" ")
+    async def _verified(self, authorization: bytes) -> Identity:
+        scheme, _, token = authorization.decode("latin-1").partition(" ")
         if scheme.lower() != "bearer":
             raise Refusal(401, "missing_token", "send the header `Authorization: Bearer TOKEN`")
-        return lambda: self._remember(authorization, self._verify(token.strip()))
-
-    def _remember(self, authorization: bytes | None, identity: Identity) -> Identity:
-        until = min(identity.expires, time.time() + _REMEMBERED_SECONDS)
-        with self._lock:
-            if len(self._verified) >= _REMEMBERED_TOKENS:
-                del self._verified[next(iter(self._verified))]
-            self._verified[authorization] = identity._replace(expires=until)
+        identity = await self._pool.run(partial(self._verify, token.strip()))
+        if len(self._cache) >= _CACHED_TOKENS:
+            del self._cache[next(iter(self._cache))]
+        until = min(identity.expires, time.time() + _CACHED_SECONDS)
+        self._cache[authorization] = identity._replace(expires=until)
         return identity
 
 
-def _holding(scope: str | None, identity: Identity) -> Identity:
-    if scope and scope not in identity.scopes:
-        raise Refusal(403, "forbidden", f"this needs a token with the scope {scope}")
-    return identity
-
-
 class LocalOnly:
-    """Guards a development server, which any page in a browser on this machine could otherwise call."""
+    """Keeps other machines, proxies and foreign web pages away from a development server."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
@@ -68,12 +61,14 @@ class LocalOnly:
         if scope["type"] == "lifespan" or _is_local(scope):
             await self._app(scope, receive, send)
         else:
-            message = "a development server answers only on loopback, as localhost or by its address"
+            message = "a development server answers only on loopback, as localhost, and never through a proxy"
             await Refusal(403, "forbidden_host", message).response()(scope, receive, send)
 
 
 def _is_local(scope: Scope) -> bool:
     headers = Headers(scope=scope)
+    if any(name in headers for name in _PROXY_HEADERS):
+        return False
     host, peer = headers.get("host", ""), scope.get("client")
     try:
         name = urlsplit(f"//{host}").hostname or ""

@@ -1,4 +1,4 @@
-"""What one worker process takes on."""
+"""The limits on size, concurrency and time of one server process."""
 
 from dataclasses import dataclass, fields
 
@@ -10,7 +10,11 @@ _DAY = 86_400
 
 @dataclass(frozen=True, kw_only=True)
 class Limits:
-    """Requests count from their headers to their answer. One tenant may hold half of each `max_` count."""
+    """The limits of one server process.
+
+    A request is in progress from its headers until its answer is ready. One tenant may take half of
+    `max_reads`, and half of `max_writes`.
+    """
 
     max_body_bytes: int = 2**20
     max_index_bytes: int = 2**25  # a JSON body of `index`, one line of JSON Lines, or one Arrow batch
@@ -18,8 +22,8 @@ class Limits:
     max_reads: int = 512
     max_writes: int = 64  # of `index`, and as many of `update` and `delete`
     read_threads: int = 8
-    write_threads: int = 4  # likewise; one tenant indexes on half of them
-    receive_seconds: float = 10  # for the headers, and for each 64 KiB of the body
+    write_threads: int = 4  # for each of those two kinds; one tenant indexes on half of them
+    receive_seconds: float = 10  # for the headers, each 64 KiB of the body, and the client's next read
     work_seconds: float = 30  # `index` must only start in this time
 
     def __post_init__(self) -> None:

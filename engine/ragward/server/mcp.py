@@ -1,26 +1,26 @@
 """The MCP tools over streamable HTTP, behind the same tokens and limits as the other routes."""
 
-import asyncio
 import logging
 from contextvars import ContextVar
 from typing import Any
 
 from mcp.server.context import ServerRequestContext
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
-from starlette.types import Message, Receive, Scope, Send
+from starlette.responses import Response
+from starlette.types import Message, Receive, Scope
 
 from ragward.integrations.mcp import Caller, mcp_server
-from ragward.server.endpoints import Endpoint
+from ragward.server.endpoints import Endpoint, Headers
+from ragward.server.errors import Refusal
 from ragward.server.service import Service
 from ragward.server.tokens import READ, Identity
-from ragward.server.wire import Headers
 
 _CALLER = "ragward.caller"
 _answering = ContextVar("ragward.mcp", default=False)
 
 
 class McpEndpoint(Endpoint):
-    """Stateless: any worker can take any request, and no session outlives the token that opened it."""
+    """Serves MCP without sessions, so any process can take any request and nothing outlives a token."""
 
     def __init__(self, service: Service) -> None:
         super().__init__(service, "mcp", READ, "reads")
@@ -30,17 +30,17 @@ class McpEndpoint(Endpoint):
         self._servers = {name: mcp_server(service.rag, name, _caller) for name in service.collections}
 
     async def answer(
-        self, identity: Identity, request: Scope, headers: Headers, receive: Receive, send: Send
-    ) -> int:
+        self, identity: Identity, request: Scope, headers: Headers, receive: Receive
+    ) -> Response:
         limit, home = self.service.limits.max_body_bytes, self.service.home
         unread = [{"type": "http.request", "body": await self.body(headers, receive, limit).whole()}]
-        answer: list[Message] = []
+        sent: list[Message] = []
 
         async def replay() -> Message:
             return unread.pop() if unread else await receive()
 
-        async def keep(message: Message) -> None:  # so that a timeout can still be answered
-            answer.append(message)
+        async def keep(message: Message) -> None:  # held back, so that a timeout can still be answered
+            sent.append(message)
 
         caller = Caller(
             tenant=identity.tenant,
@@ -57,19 +57,20 @@ class McpEndpoint(Endpoint):
         )
         outside = _answering.set(True)
         try:
-            async with asyncio.timeout(self.lane.seconds), manager.run():
+            async with self.pool.deadline(), manager.run():
                 await manager.handle_request({**request, _CALLER: caller}, replay, keep)
-        except TimeoutError:
-            raise self.lane.timed_out() from None
         finally:
             _answering.reset(outside)
-        for message in answer:
-            await send(message)
-        return int(answer[0]["status"]) if answer else 400  # the client has left
+        if not sent:
+            raise Refusal(400, "bad_request", "the connection closed before the answer")
+        start, *pieces = sent
+        response = Response(b"".join(each.get("body", b"") for each in pieces), start["status"])
+        response.raw_headers = list(start.get("headers", []))
+        return response
 
 
 def _only_types(record: logging.LogRecord) -> bool:
-    """A service's log is read by others than the caller, whose query an error's message may quote."""
+    """Replaces each error in a log record by its type, since its message may quote the caller's query."""
     if _answering.get():
         if isinstance(arguments := record.args, tuple):
             record.args = tuple(

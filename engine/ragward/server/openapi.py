@@ -1,4 +1,4 @@
-"""The OpenAPI document, from the same table and shapes as the routes."""
+"""Builds the OpenAPI document from the operations and schemas that the routes use."""
 
 from importlib.metadata import version
 from typing import Any
@@ -32,7 +32,7 @@ _ON_ERROR = {
 
 
 def document() -> dict[str, Any]:
-    """It names no collection, since it needs no token."""
+    """Returns the OpenAPI document. It names no collection, since it is served without a token."""
     shapes = {schemas.Failure, schemas.Collections, schemas.Status}
     shapes |= {shape for operation in API for shape in (operation.body, operation.answer)}
     references, definitions = TypeAdapter.json_schemas(

@@ -1,5 +1,6 @@
-"""What each route asks of the library. These run on a lane's thread, inside the caller's tenant."""
+"""The library call behind each route. Each runs on a worker pool, in the caller's tenant."""
 
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, replace
 from typing import Any, Literal, NamedTuple
@@ -7,32 +8,36 @@ from typing import Any, Literal, NamedTuple
 from ragward.embedders.protocol import Reranker
 from ragward.model.checks import show
 from ragward.model.document import Document
-from ragward.model.errors import CollectionNotFoundError
 from ragward.model.results import IndexProgress, SearchResult, UpdateReport
 from ragward.server import schemas
 from ragward.server.errors import Refusal, invalid, plain_report
-from ragward.server.tokens import READ, WRITE
+from ragward.server.tokens import READ, WRITE, Identity
 from ragward.service.rag import Rag
 from ragward.text.analyzer import Analyzer
 from ragward.text.highlighting import Highlighter
 
 MAX_FAILURES = 1000
 
+# A table's row that was synced in format 1 has the table's path in its version, until its next sync.
+_VERSION_WITH_PATH = re.compile(r"([0-9a-f]{16})@/")
+
 
 class Call(NamedTuple):
+    """What an operation needs besides the request's body."""
+
     rag: Rag
     reranker: Reranker | None
     collection: str
-    principals: list[str]
+    identity: Identity
     on_error: Literal["raise", "collect"]
 
 
 class Operation(NamedTuple):
-    """The docstring of `run` describes the route in the OpenAPI document."""
+    """A route that takes and returns JSON. The docstring of `run` describes it in the OpenAPI document."""
 
     run: Callable[[Call, Any], object]
     scope: str
-    lane: Literal["reads", "changes", "index calls"]
+    pool: Literal["reads", "changes", "index calls"]
     body: Any
     answer: Any
 
@@ -42,24 +47,32 @@ class Operation(NamedTuple):
 
 
 def search(call: Call, body: dict[str, Any]) -> SearchResult:
-    """The best passages that the token's principals may read, and the same packed for a language model."""
+    """Returns the best passages that the caller may read, and the same packed for a language model."""
     rerank = body.pop("rerank", None)
     if rerank and call.reranker is None:
         raise invalid("this server has no reranker; leave out `rerank`, or start it with --reranker")
     reranker = None if rerank is False else call.reranker
-    return call.rag.search(call.collection, principals=call.principals, reranker=reranker, **body)
+    result = call.rag.search(call.collection, principals=call.identity.principals, reranker=reranker, **body)
+    hits = [replace(hit, version=_without_path(hit.version)) for hit in result.hits]
+    return replace(result, hits=hits)
 
 
 def get(call: Call, body: schemas.GetBody) -> object:
-    """One document. An unreadable one and a missing one both give 404."""
-    document = call.rag.get(call.collection, body["id"], principals=call.principals)
+    """Returns one document. An unreadable one and a missing one both give 404.
+
+    Of its principals, only those that the caller holds are shown, unless the token may also write.
+    """
+    held = call.identity.principals
+    document = call.rag.get(call.collection, body["id"], principals=held)
     if document is None:
         raise Refusal(404, "document_not_found", f"there is no readable document {show(body['id'])}")
-    return asdict(document)
+    if WRITE not in call.identity.scopes:  # a principal can be a secret, such as the key of a share link
+        document = replace(document, principals=sorted(set(document.principals).intersection(held)))
+    return asdict(replace(document, version=document.version and _without_path(document.version)))
 
 
 def index(call: Call, body: schemas.IndexBody) -> object:
-    """States each document whole, access included. Atomic for each document, not for the request."""
+    """Writes each document whole, with its access. It is atomic for each document, not for the request."""
     return index_stream(call, (Document(**fields) for fields in body["documents"]))
 
 
@@ -74,22 +87,24 @@ def update(call: Call, body: schemas.UpdateBody) -> UpdateReport:
 
 
 def delete(call: Call, body: schemas.DeleteBody) -> schemas.DeleteReport:
-    """Removes documents. With a `sequence`, older writes of them stay dead."""
+    """Removes documents. With a `sequence`, a write of them with a lower one is skipped from then on."""
     return {"deleted": call.rag.delete(call.collection, **body)}
 
 
 def inspect(call: Call, body: dict[str, Any]) -> object:
-    """A search, with the spans in each hit that the lexical leg would match."""
+    """Searches, and adds to each hit the spans of its text that the lexical leg would match."""
     result = search(call, body)
-    settings = call.rag._store.collection(call.collection)
-    if settings is None:
-        raise CollectionNotFoundError(f"there is no collection {show(call.collection)}")
-    spans = Highlighter(Analyzer(settings.language), body["query"]).spans
+    spans = Highlighter(Analyzer(call.rag.language(call.collection)), body["query"]).spans
     return vars(result) | {"hits": [vars(hit) | {"marks": spans(hit.text)} for hit in result.hits]}
 
 
+def _without_path(version: str) -> str:
+    match = _VERSION_WITH_PATH.match(version)
+    return match[1] if match else version
+
+
 def _bound_failures(progress: IndexProgress) -> None:
-    """Failures are kept for the report, so a long stream of them would fill the memory."""
+    """Stops indexing after too many failures, which are kept for the report and would fill the memory."""
     if len(failures := progress.report.failures) > MAX_FAILURES:
         refusal = invalid(f"more than {MAX_FAILURES:,} documents failed, so indexing stopped")
         refusal.report = replace(progress.report, failures=failures[:MAX_FAILURES])

@@ -1,4 +1,4 @@
-"""The library's metrics, for Prometheus.
+"""Exposes the library's metrics to Prometheus.
 
 OpenTelemetry's own exporter cannot add up several workers, and would claim the global provider of a program
 that mounts us. So the same measurements also go to Prometheus's client.
@@ -22,6 +22,7 @@ _registry = CollectorRegistry()
 
 @cache
 def start_recording() -> None:
+    """Sends the library's metrics to Prometheus's client from now on. A second call does nothing."""
     # All are made now: on first use, two threads could both register one.
     for metric in (each for each in vars(telemetry).values() if isinstance(each, Metric)):
         _family(metric)
@@ -29,6 +30,7 @@ def start_recording() -> None:
 
 
 def exposition() -> bytes:
+    """Returns the metrics in Prometheus's text format, added up over the server's processes."""
     if SHARED_FOLDER not in os.environ:
         return generate_latest(_registry)
     all_workers = CollectorRegistry()

@@ -10,6 +10,7 @@ import sys
 from collections.abc import Callable
 from functools import partial
 from tempfile import TemporaryDirectory
+from threading import Timer
 from typing import Any
 
 import uvicorn
@@ -19,21 +20,21 @@ from uvicorn.supervisors import Multiprocess
 
 from ragward.credentials.endpoints import is_loopback
 from ragward.model.errors import InvalidInputError, RagError
-from ragward.server.lending import LendingConnection
+from ragward.server.connections import Connection
 from ragward.server.limits import Limits
 from ragward.server.prometheus import SHARED_FOLDER
-from ragward.server.shortcuts import Shortcuts
 
-_KEEP_ALIVE_SECONDS = 75  # longer than the usual 60 of a proxy, which would else send on a closing connection
+_KEEP_ALIVE_SECONDS = 75  # longer than the usual 60 of a proxy, so that the proxy closes first
 _WORKER_SILENCE_SECONDS = 60  # a worker that loads a model may be slow to answer its supervisor
+_EXIT_SECONDS = 3
 _SWITCH_SECONDS = 2e-4
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 10_000
 
 
 def bind(host: str, port: int, loopback_only: bool) -> socket.socket:
-    """It does not listen yet, so a connection is refused until a worker is warm."""
+    """Returns a bound socket. It does not listen yet, so connections are refused until a worker is warm."""
     if loopback_only and not is_loopback(host):
-        raise InvalidInputError("--dev believes any token, so it serves only on loopback; leave out --host")
+        raise InvalidInputError("--dev accepts any token, so it serves only on loopback; leave out --host")
     listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET, proto=socket.IPPROTO_TCP)
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     try:
@@ -45,9 +46,9 @@ def bind(host: str, port: int, loopback_only: bool) -> socket.socket:
 
 
 def run(make_app: Callable[[], FastAPI], listener: socket.socket, workers: int, limits: Limits) -> None:
-    """Returns after SIGTERM, once the requests in hand are answered. `make_app` must pickle."""
+    """Serves until SIGTERM, and then drains the requests in progress. `make_app` must be picklable."""
     settings: dict[str, Any] = {
-        "http": partial(LendingConnection, seconds=limits.receive_seconds),
+        "http": partial(Connection, seconds=limits.receive_seconds),
         "loop": "uvloop",
         "ws": "none",
         "lifespan": "on",
@@ -61,7 +62,7 @@ def run(make_app: Callable[[], FastAPI], listener: socket.socket, workers: int, 
         "workers": workers,
     }
     if workers == 1:
-        signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # uvicorn raises it again after draining
+        signal.signal(signal.SIGTERM, _exit)  # uvicorn raises it again after draining
         uvicorn.Server(uvicorn.Config(_warm(make_app), **settings)).run([listener])
         return
     with TemporaryDirectory(prefix="ragward-metrics-") as folder:
@@ -75,13 +76,21 @@ def run(make_app: Callable[[], FastAPI], listener: socket.socket, workers: int, 
 
 class _Supervisor(Multiprocess):
     def terminate_all(self) -> None:
-        for listener in self.sockets:  # else it would queue connections that no worker will take
+        for listener in self.sockets:  # an open one would queue connections that no worker takes
             listener.close()
         super().terminate_all()
 
 
-def _warm(make_app: Callable[[], FastAPI]) -> Shortcuts:
-    """Before uvicorn starts, which would report a failure as a traceback."""
+def _exit(*_: object) -> None:
+    """Exits with status 0, by force if need be: Python waits for pool threads, and one may hang."""
+    forced = Timer(_EXIT_SECONDS, os._exit, [0])
+    forced.daemon = True
+    forced.start()
+    sys.exit(0)
+
+
+def _warm(make_app: Callable[[], FastAPI]) -> FastAPI:
+    """Makes and warms the app before uvicorn starts, which would report a failure as a traceback."""
     app = make_app()
     app.state.service.warm_up()
     # A search takes the GIL back after each kernel. By default, indexing would keep it for 5 ms each time.
@@ -89,10 +98,10 @@ def _warm(make_app: Callable[[], FastAPI]) -> Shortcuts:
     gc.freeze()  # so that a full collection does not walk all that the imports made
     gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
     print(f"Process {os.getpid()} is ready.", file=sys.stderr, flush=True)
-    return Shortcuts(app)
+    return app
 
 
-def _in_worker(make_app: Callable[[], FastAPI]) -> Shortcuts:
+def _in_worker(make_app: Callable[[], FastAPI]) -> FastAPI:
     try:
         return _warm(make_app)
     except Exception as error:  # any other exit status would have it started again, for ever

@@ -16,7 +16,7 @@ Shape = TypeVar("Shape")
 
 
 def _described(description: str | None = None, **keywords: Any) -> Any:
-    """For the OpenAPI document only."""
+    """Annotates a field in the OpenAPI document, without validating it."""
     return Field(description=description, json_schema_extra=keywords)
 
 
@@ -125,7 +125,7 @@ class Failure(TypedDict):
 
 
 class Parser(Generic[Shape]):
-    """Pydantic's parser refuses deep nesting and lone surrogates by itself."""
+    """Parses JSON into a shape. Any fault, deep nesting included, is an `InvalidInputError`."""
 
     def __init__(self, shape: type[Shape]) -> None:
         self._validate = TypeAdapter(shape).validator.validate_json
@@ -135,6 +135,6 @@ class Parser(Generic[Shape]):
             parsed: Shape = self._validate(text.removeprefix(BOM_UTF8))
         except ValidationError as error:
             first: Any = error.errors(include_url=False, include_context=False, include_input=False)[0]
-            place = f", at {show('.'.join(map(str, first['loc'])))}" if first["loc"] else ""
-            raise InvalidInputError(f"{what}{place}: {first['msg']}") from None
+            location = f", at {show('.'.join(map(str, first['loc'])))}" if first["loc"] else ""
+            raise InvalidInputError(f"{what}{location}: {first['msg']}") from None
         return parsed

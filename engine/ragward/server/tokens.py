@@ -1,4 +1,4 @@
-"""Who is calling: the claims of a verified JSON Web Token."""
+"""Verifies JSON Web Tokens, and reads the caller's identity from their claims."""
 
 import time
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ from ragward.server.errors import Refusal, log_failure
 READ, WRITE = "ragward:read", "ragward:write"
 
 _MIN_SECRET_BYTES, _MIN_RSA_BITS = 32, 2048
-_CLOCK_SKEW_SECONDS = 30  # for `nbf` and `iat`; `exp` gets none
+_CLOCK_SKEW_SECONDS = 30  # allowed for `nbf` and `iat`, but not for `exp`
 _JWKS_SECONDS, _JWKS_TIMEOUT_SECONDS = 300, 5
 _MAX_PRINCIPALS = 2**16  # the search applies the limit of its own options
 _CURVES = {"secp256r1": "ES256", "secp384r1": "ES384", "secp521r1": "ES512"}
@@ -27,6 +27,8 @@ _JWKS_ALGORITHMS = ("RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "EdDSA
 
 
 class Identity(NamedTuple):
+    """The caller that a token describes. `expires` is in seconds since the epoch."""
+
     tenant: str
     principals: list[str]
     scopes: frozenset[str]
@@ -37,7 +39,8 @@ class Tokens:
     """Verifies tokens against exactly one of `secret`, `public_key` (PEM) and `jwks_url`.
 
     The first two also take a list, for the time of a rotation. The key fixes the algorithm; a token never
-    chooses it.
+    chooses it. `issuer` is a string or a list, of which a token's `iss` must equal one. `jwks_url` requires
+    it, because a provider may sign for all of its customers with the same keys.
     """
 
     def __init__(
@@ -47,7 +50,7 @@ class Tokens:
         public_key: str | Sequence[str] | None = None,
         jwks_url: str | None = None,
         audience: str = "ragward",
-        issuer: str | None = None,
+        issuer: str | Sequence[str] | None = None,
         tenant_claim: str = "tenant",
         principals_claim: str = "principals",
     ) -> None:
@@ -59,14 +62,19 @@ class Tokens:
         ]
         self._jwks = None if jwks_url is None else _jwks_client(jwks_url)
         self._audience = check_name("audience", audience)
-        self._issuer = None if issuer is None else check_name("issuer", issuer)
+        self._issuers = [check_name("issuer", each) for each in _listed("issuer", issuer)]
+        if self._jwks and not self._issuers:
+            raise InvalidInputError(
+                "a JWKS address needs the issuers to accept, since a provider's keys may also sign for its "
+                "other customers; give the exact `iss` of your tokens with --jwt-issuer, or as `issuer`"
+            )
         self._names = (
             check_name("tenant_claim", tenant_claim),
             check_name("principals_claim", principals_claim),
         )
 
-    def _verify(self, token: str) -> Identity:
-        """May block, to fetch keys."""
+    def verify(self, token: str) -> Identity:
+        """Returns the token's identity, or raises a `Refusal`. It may block while it fetches keys."""
         try:
             claims = self._claims(token)
         except jwt.PyJWTError as error:
@@ -85,7 +93,7 @@ class Tokens:
                     [algorithm],
                     {"require": ["exp", "aud"]},
                     audience=self._audience,
-                    issuer=self._issuer,
+                    issuer=self._issuers or None,
                     leeway=_CLOCK_SKEW_SECONDS,
                 )
             except (jwt.InvalidSignatureError, jwt.InvalidAlgorithmError):
@@ -110,7 +118,7 @@ class Tokens:
 
 
 def unverified(token: str) -> Identity:
-    """For development: whatever the token claims."""
+    """Returns whatever identity the token claims, without checking it. This is for development only."""
     try:
         claims = jwt.decode(token, options={"verify_signature": False})
     except jwt.PyJWTError as error:
@@ -119,7 +127,7 @@ def unverified(token: str) -> Identity:
 
 
 def mint(identity: Identity, audience: str, secret: str | None) -> str:
-    """With no secret the token is unsigned, and only a development server takes it."""
+    """Returns a token for the identity. Without a secret it is unsigned, for a development server."""
     claims = {
         "aud": check_name("audience", audience),
         "exp": int(identity.expires),
@@ -163,11 +171,11 @@ def _reason(error: jwt.PyJWTError) -> str:
     return reasons.get(type(error), "it is not a well-formed JWT")
 
 
-def _listed(what: str, keys: str | Sequence[str] | None) -> list[str]:
-    if keys is None:
+def _listed(what: str, given: str | Sequence[str] | None) -> list[str]:
+    if given is None:
         return []
-    listed = [keys] if isinstance(keys, str) else check_list(what, keys)
-    if not listed or not all(isinstance(key, str) for key in listed):
+    listed = [given] if isinstance(given, str) else check_list(what, given)
+    if not listed or not all(isinstance(each, str) for each in listed):
         raise InvalidInputError(f"{what} must be a string, or a list of at least one")
     return listed
 

@@ -1,12 +1,13 @@
-"""Spans and metrics. They hold names that we chose, counts and times: never a caller's text.
+"""Reports the library's calls as spans and metrics.
 
-That rules out error messages too, which may quote it. Only an error's type is recorded.
+They hold fixed names, counts and times, and never a caller's text. An error's message may quote that text,
+so only its type is recorded.
 """
 
 import sys
 from collections.abc import Callable
-from contextvars import ContextVar
-from functools import cache, partial, wraps
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache, wraps
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, ParamSpec, TypeVar
 
@@ -23,7 +24,7 @@ SECONDS = (1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.025, 0.05, 0.1, 0.25,
 
 
 class Metric(NamedTuple):
-    """Every label has a small, fixed set of values. So a tenant or a collection is never one."""
+    """Describes a metric. Each label has a small, fixed set of values, so none is a tenant or collection."""
 
     name: str
     kind: Literal["counter", "seconds"]
@@ -42,39 +43,28 @@ TRUNCATED = Metric("ragward.search.truncated", "counter", "Searches whose contex
 DOCUMENTS = Metric("ragward.index.documents", "counter", "Documents given to be indexed.", ("outcome",))
 CHUNKS = Metric("ragward.index.chunks", "counter", "Chunks written.", ("vector",))
 
-# Those that want the metrics besides OpenTelemetry's global provider.
+# These get every measurement, in addition to OpenTelemetry's global provider.
 recorders: list[Recorder] = []
-
-# While a list is set, a call makes no span, and leaves in it the recording of its metrics, to be run later.
-postponed: ContextVar[list[Callable[[], None]] | None] = ContextVar("ragward.postponed", default=None)
 
 
 def observed(method: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Wraps a method of `Rag`, so that each call makes a span and records its metrics, if anyone listens."""
     operation = method.__name__
-
-    def timed(report: Callable[[str, float, object], None], args: Any, kwargs: Any) -> Result:
-        started = perf_counter()
-        try:
-            result = method(*args, **kwargs)
-        except BaseException as error:
-            report(operation, perf_counter() - started, error)
-            raise
-        report(operation, perf_counter() - started, result)
-        return result
 
     @wraps(method)
     def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        if (later := postponed.get()) is not None:
-            return timed(partial(_postpone, later), args, kwargs)
-        listeners = listening()
-        if tracing := tracer():
-            with tracing.start_as_current_span(
-                f"ragward.{operation}", record_exception=False, set_status_on_exception=False
-            ) as span:
-                return timed(partial(_describe, span, listeners), args, kwargs)
-        if listeners:
-            return timed(partial(_describe, None, listeners), args, kwargs)
-        return method(*args, **kwargs)
+        listeners, tracer = active_recorders(), _active_tracer()
+        if not (listeners or tracer):
+            return method(*args, **kwargs)
+        with _span(tracer, operation) as span:
+            started = perf_counter()
+            try:
+                result = method(*args, **kwargs)
+            except BaseException as error:
+                _describe(span, listeners, operation, perf_counter() - started, error)
+                raise
+            _describe(span, listeners, operation, perf_counter() - started, result)
+            return result
 
     return call
 
@@ -82,21 +72,30 @@ def observed(method: Callable[Arguments, Result]) -> Callable[Arguments, Result]
 # A program that has not imported OpenTelemetry has set no provider, so we never import it first.
 
 
-def listening() -> list[Recorder]:
+def active_recorders() -> list[Recorder]:
+    """Returns `recorders`, and one for OpenTelemetry's global provider if the program has set it."""
     api: Any = sys.modules.get("opentelemetry.metrics")
     get_provider = getattr(api, "get_meter_provider", None)  # absent while another thread imports it
     recorder = get_provider and _recorder_of(get_provider())
     return [*recorders, recorder] if recorder else recorders
 
 
-def tracer() -> "Tracer | None":
+def _active_tracer() -> "Tracer | None":
     api: Any = sys.modules.get("opentelemetry.trace")
     get_provider = getattr(api, "get_tracer_provider", None)
     return _tracer_of(get_provider()) if get_provider else None
 
 
+def _span(tracer: "Tracer | None", operation: str) -> "AbstractContextManager[Span | None]":
+    if tracer is None:
+        return nullcontext()
+    return tracer.start_as_current_span(
+        f"ragward.{operation}", record_exception=False, set_status_on_exception=False
+    )
+
+
 def _is_placeholder(provider: object) -> bool:
-    """The API's own providers record nothing. They stand in until a program sets one."""
+    """Tells whether this is one of the API's own providers, which record nothing until a program sets one."""
     return type(provider).__module__.startswith(("opentelemetry.trace", "opentelemetry.metrics"))
 
 
@@ -124,13 +123,10 @@ def _recorder_of(provider: "MeterProvider") -> Recorder | None:
     )
 
 
-def _postpone(later: list[Callable[[], None]], operation: str, seconds: float, outcome: object) -> None:
-    later.append(lambda: _describe(None, listening(), operation, seconds, outcome))
-
-
 def _describe(
     span: "Span | None", listeners: list[Recorder], operation: str, seconds: float, outcome: object
 ) -> None:
+    """Records a finished call, whose `outcome` is its result or its error."""
     for record in listeners:
         record(DURATION, seconds, (operation,))
     if isinstance(outcome, BaseException):
