@@ -1,5 +1,6 @@
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from contextvars import copy_context
 
 import pytest
@@ -101,13 +102,49 @@ def test_a_generator_may_be_closed_in_another_context():
         assert current_context().tenant == "other"
 
 
-def test_blocks_that_end_out_of_order_leave_no_tenant_to_guess():
+def test_a_generators_block_may_end_inside_a_later_one():
     with context("outer", region="cn"):
         generator = suspended_in("acme")
         with context("other"):
             list(generator)
+            assert current_context() == Context(tenant="other", region="cn")
+        assert current_context().tenant == "outer"
+
+
+def test_blocks_that_are_ended_by_hand_out_of_order_leave_no_tenant_to_guess():
+    with context("outer", region="cn"), ExitStack() as first:
+        first.enter_context(context("acme"))
+        with context("other"):
+            first.close()
             with pytest.raises(MissingContextError, match="in doubt"):
                 current_context()
             with context("named"):
                 assert current_context() == Context(tenant="named", region="cn")
         assert current_context().tenant == "outer"
+
+
+def test_an_open_block_cannot_be_entered_again():
+    with (block := context("acme")), pytest.raises(InvalidInputError, match="already open"), block:
+        pass
+
+
+def test_as_a_decorator_it_scopes_the_body_of_any_function():
+    @context("acme")
+    def plain(depth):
+        return plain(depth - 1) if depth else current_context().tenant
+
+    @context("acme")
+    async def coroutine():
+        return current_context().tenant
+
+    @context("acme")
+    def generator():
+        yield current_context().tenant
+
+    async def async_generator():
+        yield
+
+    with context("other"):
+        assert [plain(2), asyncio.run(coroutine()), *generator()] == ["acme"] * 3
+    with pytest.raises(InvalidInputError, match="in its body"):
+        context("acme")(async_generator)

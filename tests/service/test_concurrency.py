@@ -102,7 +102,8 @@ def test_access_stated_for_one_text_does_not_land_on_another_writers(connect, mo
 def test_async_rag_has_every_method_with_its_signature():
     for name, method in inspect.getmembers(rw.Rag, inspect.isfunction):
         if not name.startswith("_"):
-            assert inspect.signature(getattr(rw.AsyncRag, name)) == inspect.signature(method)
+            ours, theirs = inspect.signature(getattr(rw.AsyncRag, name)), inspect.signature(method)
+            assert ours == (theirs.replace(return_annotation="AsyncRag") if name == "tenant" else theirs)
 
 
 def test_async_calls_give_the_same_results_and_errors(rag):

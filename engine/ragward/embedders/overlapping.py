@@ -3,10 +3,9 @@
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future
-from contextvars import copy_context
 from typing import TypeVar
 
-from ragward.model.context import CancellationToken, ambient_cancellation
+from ragward.model.context import CancellationToken, CapturedContext, ambient_cancellation
 from ragward.model.threads import ThreadPool
 
 Item = TypeVar("Item")
@@ -34,7 +33,7 @@ def overlapped(
     if limit == 1 or len(items) <= 1:
         yield from map(work, items)
         return
-    cancellation, context = _Following(ambient_cancellation.get()), copy_context()
+    cancellation, context = _Following(ambient_cancellation.get()), CapturedContext()
     context.run(ambient_cancellation.set, cancellation)
 
     def start(item: Item) -> Result:
@@ -45,7 +44,7 @@ def overlapped(
     with ThreadPool(limit, "ragward-embed") as pool:
         try:
             for item in items:
-                pending.append(pool.submit(context.copy().run, start, item))
+                pending.append(pool.submit(context.variables.copy().run, start, item))
                 if len(pending) == 2 * limit:  # a queue behind the workers, so that one slow call idles none
                     yield pending.popleft().result()
             while pending:

@@ -12,6 +12,7 @@ from ragward.model.checks import check_name
 from ragward.model.context import context
 from ragward.model.errors import InvalidInputError, RagError
 from ragward.model.extras import needs_extra
+from ragward.service.tenant import TenantRag
 from ragward.tools.chat import ChatOptions, ToolCall
 from ragward.tools.errors import ToolError
 from ragward.tools.invocation import Attempt, Invocation, unknown_tool
@@ -60,7 +61,8 @@ def mcp_server(
 ) -> Server[Any]:
     """A server with the tools `search` and `read`, for any of the SDK's transports.
 
-    A function as `caller` is asked on every request. It refuses one by raising the SDK's `MCPError`.
+    A function as `caller` is asked on every request. It refuses one by raising the SDK's `MCPError`. Given a
+    handle from `rag.tenant`, the server refuses the callers of other tenants.
     """
 
     def principals(invocation: Invocation) -> Collection[str]:
@@ -71,7 +73,7 @@ def mcp_server(
     search = search_tool(rag, collection, **scope, filter_keys=filter_keys, mode=mode, ref_of=ref_of)
     tools = {each.name: each for each in (search, read_tool(rag, collection, **scope))}
     if not callable(caller):
-        check_caller(_checked(caller).principals, rag.options.max_principals)
+        check_caller(_checked(caller, rag).principals, rag.options.max_principals)
     listed = [
         types.Tool(
             name=each.name,
@@ -84,7 +86,7 @@ def mcp_server(
 
     async def caller_of(request: ServerRequestContext[Any, Any]) -> Caller:
         try:
-            return caller if isinstance(caller, Caller) else _checked(await awaited(caller(request)))
+            return caller if isinstance(caller, Caller) else _checked(await awaited(caller(request)), rag)
         except MCPError:
             raise
         except Exception as error:  # the SDK would send its message to a client that is not yet known
@@ -120,10 +122,14 @@ async def serve_stdio(server: Server[Any]) -> None:
         await server.run(incoming, outgoing, server.create_initialization_options())
 
 
-def _checked(caller: object) -> Caller:
+def _checked(caller: object, rag: "Rag") -> Caller:
     if not isinstance(caller, Caller):
         raise InvalidInputError(f"caller must be or give a Caller, not {type(caller).__name__}")
     check_name("tenant", caller.tenant)
+    if isinstance(rag, TenantRag):  # it would serve its own tenant's data to any caller
+        for name, value in vars(rag.context).items():
+            if getattr(caller, name) not in (None, value):
+                raise InvalidInputError(f"the caller's {name} is not that of the handle from `rag.tenant`")
     return caller
 
 

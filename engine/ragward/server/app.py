@@ -28,6 +28,7 @@ from ragward.server.operations import API, INSPECT
 from ragward.server.service import Service
 from ragward.server.tokens import Tokens
 from ragward.service.rag import Rag
+from ragward.service.tenant import TenantRag
 
 
 def create_app(
@@ -49,6 +50,10 @@ def create_app(
     """
     if not isinstance(rag, Rag) or not isinstance(limits, Limits | None):
         raise InvalidInputError("rag must be a Rag, and limits a Limits")
+    if isinstance(rag, TenantRag):
+        raise InvalidInputError(
+            "a handle from `rag.tenant` would serve its tenant to every token; pass the Rag"
+        )
     if not ((isinstance(tokens, Tokens) and dev is False) or (tokens is None and dev is True)):
         raise InvalidInputError("give either tokens=Tokens(...), or dev=True for development on loopback")
     with context(tenant, region, environment) as home:

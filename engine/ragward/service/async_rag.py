@@ -2,11 +2,10 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine
-from contextvars import copy_context
 from functools import partial, wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
-from ragward.model.context import CancellationToken, ambient_cancellation
+from ragward.model.context import CancellationToken, CapturedContext, ambient_cancellation
 from ragward.model.errors import InvalidInputError
 from ragward.service.rag import Rag
 
@@ -22,7 +21,7 @@ def _awaitable(
     def call(
         self: "AsyncRag", /, *args: Arguments.args, **kwargs: Arguments.kwargs
     ) -> Coroutine[Any, Any, Result]:
-        context, cancellation = copy_context(), CancellationToken()
+        context, cancellation = CapturedContext(), CancellationToken()
         context.run(ambient_cancellation.set, cancellation)
         work = partial(context.run, getattr(self.rag, method.__name__), *args, **kwargs)
         return _on_a_thread(work, cancellation)
@@ -45,6 +44,10 @@ class AsyncRag:
         if not hasattr(rag, "options"):
             raise InvalidInputError(f"AsyncRag takes a Rag, as `connect` gives, not {type(rag).__name__}")
         self.rag = rag
+
+    def tenant(self, tenant: str, region: str | None = None, environment: str | None = None) -> "AsyncRag":
+        """Returns the awaitable form of `Rag.tenant`. Closing it leaves the store open."""
+        return AsyncRag(self.rag.tenant(tenant, region, environment))
 
     index = _awaitable(Rag.index)
     search = _awaitable(Rag.search)

@@ -58,6 +58,12 @@ class Rag:
         self._embedder, self._embedders = embedder, Embedders(embedder)
         self._closed = False
 
+    def tenant(self, tenant: str, region: str | None = None, environment: str | None = None) -> "Rag":
+        """Returns a handle with the same methods that acts for this tenant, whatever the ambient context."""
+        from ragward.service.tenant import TenantRag  # it derives from this class
+
+        return TenantRag(self, tenant, region, environment)
+
     @observed
     def index(
         self,

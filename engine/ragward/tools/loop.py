@@ -7,11 +7,11 @@ response is a gathered stream.
 import asyncio
 from collections.abc import AsyncGenerator, Coroutine, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextvars import Context, copy_context
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 from ragward.model.checks import check_integer
+from ragward.model.context import CapturedContext
 from ragward.model.errors import InvalidInputError
 from ragward.tools.base import ServiceProvider
 from ragward.tools.chat import (
@@ -90,10 +90,11 @@ class ToolLoop(ChatClient):
                 run.hear(self.client.complete(*request).as_update())
             for attempts in run.batches():
                 if self.max_concurrent_calls == 1:
-                    copy_context().run(attempts[0].run)
+                    CapturedContext().run(attempts[0].run)
                     continue
                 with ThreadPoolExecutor(self.max_concurrent_calls) as pool:
-                    list(pool.map(Context.run, [copy_context() for _ in attempts], [a.run for a in attempts]))
+                    for future in [pool.submit(CapturedContext().run, each.run) for each in attempts]:
+                        future.result()
             yield run.end_round()
 
     async def _aupdates(self, run: "_Run") -> AsyncGenerator[ChatUpdate, None]:

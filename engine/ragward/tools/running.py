@@ -8,12 +8,12 @@ import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from contextvars import ContextVar, copy_context
+from contextvars import ContextVar
 from functools import partial
 from inspect import isawaitable
 from typing import Any, TypeVar
 
-from ragward.model.context import CancellationToken, ambient_cancellation
+from ragward.model.context import CancellationToken, CapturedContext, ambient_cancellation
 
 T = TypeVar("T")
 
@@ -60,7 +60,7 @@ class Captured:
 
     def __init__(self) -> None:
         with cancellable() as self._cancellation:
-            self._context = copy_context()
+            self._context = CapturedContext()
 
     async def run(self, work: Callable[[], Awaitable[T]]) -> T:
         """Cancelling it sets the token, then cancels the work and waits for that to end."""
@@ -68,7 +68,7 @@ class Captured:
         async def working() -> T:
             return await work()
 
-        task = asyncio.create_task(working(), context=self._context)
+        task = asyncio.create_task(working(), context=self._context.variables)
         try:
             return await asyncio.shield(task)
         except asyncio.CancelledError:
@@ -104,7 +104,12 @@ async def iterate_on_thread(start: Callable[[], Iterator[T]]) -> AsyncGenerator[
     def steps() -> Generator[T, None, None]:
         yield from start()
 
-    loop, context, thread, items = asyncio.get_running_loop(), copy_context(), ThreadPoolExecutor(1), steps()
+    loop, context, thread, items = (
+        asyncio.get_running_loop(),
+        CapturedContext(),
+        ThreadPoolExecutor(1),
+        steps(),
+    )
     context.run(_waiting_loop.set, loop)
     try:
         while (
@@ -124,11 +129,11 @@ def settled(value: Any) -> Any:
     """`awaited` for blocking code. If an event loop waits for this thread, the work goes back to it."""
     if not isawaitable(value):
         return value
-    if asyncio._get_running_loop():  # which our caller is blocking, so nothing may be sent to it
-        context = copy_context()
+    context = CapturedContext()
+    if asyncio._get_running_loop():  # our caller is blocking this loop, so nothing may be sent to it
         context.run(_waiting_loop.set, None)
         with ThreadPoolExecutor(1) as thread:
             return thread.submit(context.run, asyncio.run, awaited(value)).result()
     if (loop := _waiting_loop.get()) and loop.is_running():
-        return asyncio.run_coroutine_threadsafe(awaited(value), loop).result()
-    return asyncio.run(awaited(value))
+        return context.run(asyncio.run_coroutine_threadsafe, awaited(value), loop).result()
+    return context.run(asyncio.run, awaited(value))
