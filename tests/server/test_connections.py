@@ -58,11 +58,12 @@ def large(rag):
         (request("mcp", {"jsonrpc": "2.0", "id": 1, "method": "ping"}, accept="*/*"), [200]),
         (head("index", len(lines(row("a"))), LINES) + lines(row("a")), [200]),
         (request() + request("get", {"id": "pay"}) + request(), [200, 404, 200]),
+        (request(connection="Upgrade", upgrade="h2c") * 2, [200, 200]),
         (request()[:20], [400]),
         (request()[:-1], [400]),
         (request() + request()[:-1], [200, 400]),
     ],
-    ids=["nothing", "search", "mcp", "stream", "pipelined", "cut head", "cut body", "cut second"],
+    ids=["nothing", "search", "mcp", "stream", "pipelined", "upgrades", "cut head", "cut body", "cut second"],
 )
 def test_a_client_that_half_closes_gets_its_answers(api, sent, expected):
     with api.connect() as connection:

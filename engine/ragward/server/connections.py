@@ -93,7 +93,8 @@ class Connection(HttpToolsProtocol):
             head = [b"%s %s HTTP/1.1" % (self.parser.get_method(), self.url)]
             head += [b"%s: %s" % pair for pair in self.headers if pair[0] != b"upgrade"]
             self.parser = HttpRequestParser(self)
-            self.parser.feed_data(b"\r\n".join([*head, b"", piece[upgrade.args[0] :]]))
+            self.parser.feed_data(b"\r\n".join([*head, b"", b""]))
+            self._parse(piece[upgrade.args[0] :])
 
     def _should_upgrade(self) -> bool:
         return True  # so that uvicorn leaves a request that offers one to `_parse`

@@ -3,18 +3,20 @@
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, replace
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from ragward.embedders.protocol import Reranker
 from ragward.model.checks import show
 from ragward.model.document import Document
-from ragward.model.results import IndexProgress, SearchResult, UpdateReport
+from ragward.model.results import Hit, IndexProgress, SearchResult, UpdateReport
 from ragward.server import schemas
 from ragward.server.errors import Refusal, invalid, plain_report
 from ragward.server.tokens import READ, WRITE, Identity
 from ragward.service.rag import Rag
 from ragward.text.analyzer import Analyzer
 from ragward.text.highlighting import Highlighter
+
+Versioned = TypeVar("Versioned", Document, Hit)
 
 MAX_FAILURES = 1000
 
@@ -53,8 +55,7 @@ def search(call: Call, body: dict[str, Any]) -> SearchResult:
         raise invalid("this server has no reranker; leave out `rerank`, or start it with --reranker")
     reranker = None if rerank is False else call.reranker
     result = call.rag.search(call.collection, principals=call.identity.principals, reranker=reranker, **body)
-    hits = [replace(hit, version=_without_path(hit.version)) for hit in result.hits]
-    return replace(result, hits=hits)
+    return replace(result, hits=[_without_path(hit) for hit in result.hits])
 
 
 def get(call: Call, body: schemas.GetBody) -> object:
@@ -68,7 +69,7 @@ def get(call: Call, body: schemas.GetBody) -> object:
         raise Refusal(404, "document_not_found", f"there is no readable document {show(body['id'])}")
     if WRITE not in call.identity.scopes:  # a principal can be a secret, such as the key of a share link
         document = replace(document, principals=sorted(set(document.principals).intersection(held)))
-    return asdict(replace(document, version=document.version and _without_path(document.version)))
+    return asdict(_without_path(document))
 
 
 def index(call: Call, body: schemas.IndexBody) -> object:
@@ -98,9 +99,9 @@ def inspect(call: Call, body: dict[str, Any]) -> object:
     return vars(result) | {"hits": [vars(hit) | {"marks": spans(hit.text)} for hit in result.hits]}
 
 
-def _without_path(version: str) -> str:
-    match = _VERSION_WITH_PATH.match(version)
-    return match[1] if match else version
+def _without_path(found: Versioned) -> Versioned:
+    match = _VERSION_WITH_PATH.match(found.version or "")
+    return replace(found, version=match[1]) if match else found
 
 
 def _bound_failures(progress: IndexProgress) -> None:
