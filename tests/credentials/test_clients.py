@@ -66,12 +66,30 @@ def test_a_rotated_client_is_closed_when_its_last_lease_ends():
     assert [client.closings for client in rig.opened] == [1, 1]
 
 
-def test_the_least_recently_used_client_is_evicted():
-    rig = Rig(capacity=2)
-    for tenant in "abac":
-        rig.set(tenant, tenant)
-        rig.client(Context(tenant=tenant))
-    assert {client.fields["api_key"]: client.closings for client in rig.opened} == {"a": 0, "b": 1, "c": 0}
+def take_turns(rig, tenants, rounds):
+    for tenant in list(range(tenants)) * rounds:
+        rig.client(Context(tenant=str(tenant)))
+
+
+def test_many_active_tenants_each_keep_their_client():
+    take_turns(rig := Rig(required=False), 200, rounds=3)
+    assert [client.closings for client in rig.opened] == [0] * 200
+
+
+def test_a_few_tenants_over_the_capacity_cost_a_few_openings():
+    take_turns(rig := Rig(required=False, capacity=32), 33, rounds=100)
+    assert len(rig.opened) < 330  # a tenth of the calls
+    assert sum(not client.closings for client in rig.opened) == 32
+
+
+def test_an_idle_client_is_closed_once_no_call_uses_it():
+    rig = Rig(required=False, idle_seconds=0.001)
+    rig.client(Context(tenant="idle"))
+    with rig.clients.lease(Context(tenant="slow")):
+        time.sleep(0.002)
+        rig.client()
+        assert [client.closings for client in rig.opened] == [1, 0, 0]
+    assert [client.closings for client in rig.opened] == [1, 1, 0]
 
 
 def test_a_removed_key_closes_its_client_and_the_error_names_the_variable(monkeypatch):

@@ -1,11 +1,13 @@
 """One client for each credential, so that no tenant ever uses another's key or connection."""
 
 import os
+import random
 import re
 import threading
+import time
 import weakref
 from collections import OrderedDict, deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeVar
@@ -24,15 +26,17 @@ class _Entry(Generic[Client]):
     fields: dict[str, str] | None
     opened: list[Client] = field(default_factory=list)  # empty, or the one client
     opening: threading.Lock = field(default_factory=threading.Lock)
-    holders: int = 1  # its leases, and the cache
+    ref_count: int = 1  # its leases, and the cache
+    used_at: float = 0
     process: int = field(default_factory=os.getpid)
 
 
 class Clients(Generic[Client]):
-    """Keeps the clients of the `capacity` credentials used last.
+    """A thread-safe cache of one client for each credential.
 
-    `open` gets the named `fields`, or None if there is no credential and none is `required`. A client
-    that is rotated out or evicted is closed when its last lease ends.
+    `open` gets the named `fields`, or None if there is no credential and none is `required`. Each lease
+    evicts the clients that were unused for `idle_seconds`, and a random one if there are over `capacity`.
+    A client that is rotated out or evicted is closed when its last lease ends.
     """
 
     def __init__(
@@ -45,12 +49,14 @@ class Clients(Generic[Client]):
         required: bool,
         open: Callable[[Mapping[str, str] | None], Client],
         close: Callable[[Client], None],
-        capacity: int = 32,
+        capacity: int = 256,
+        idle_seconds: float = 300,
     ) -> None:
         check_resolver(credentials)
         self._credentials, self._fields, self._required = credentials, fields, required is not False
         self._template = CredentialKey(tenant="-", provider=provider, name=credential_name)
         self._open, self._close, self._capacity = open, close, capacity
+        self._idle_seconds, self._random = idle_seconds, random.Random(0)
         self._entries: OrderedDict[CredentialKey, _Entry[Client]] = OrderedDict()
         self._live: set[_Entry[Client]] = set()
         self._former: deque[dict[str, str] | None] = deque(maxlen=capacity)  # an error can outlive its lease
@@ -64,21 +70,20 @@ class Clients(Generic[Client]):
 
     @contextmanager
     def lease(self, context: Context) -> Iterator[Client]:
-        """The client for the context's credential as it is now. Several threads may hold the same one."""
+        """Lends the client of the context's current credential. Several threads may hold the same one."""
         key = self.key(context)
-        entry, dropped = self._hold(key, self._resolve(key))
+        entry, dropped = self._acquire(key, self._resolve(key))
         try:
-            if dropped is not None:
-                self._let_go(dropped)
+            self._release_all(dropped)
             with entry.opening:
                 if not entry.opened:
                     entry.opened.append(self._open(entry.fields))
             yield entry.opened[0]
         finally:
-            self._let_go(entry)
+            self._release(entry)
 
     def redacted(self, text: str) -> str:
-        """The text without any secret in use or lately used, also as `repr` would escape it."""
+        """Replaces each current or recent secret in the text, also where `repr` has escaped it."""
         with self._lock:
             known = [*self._former, *(entry.fields for entry in self._live)]
         secrets = {value for fields in known if fields for name, value in fields.items() if name != "user"}
@@ -90,9 +95,7 @@ class Clients(Generic[Client]):
         """Closes every client, each once it is idle. A later lease opens a new one."""
         with self._lock:
             entries, self._entries = self._entries, OrderedDict()
-        with ExitStack() as closing:
-            for entry in entries.values():
-                closing.callback(self._let_go, entry)
+        self._release_all(entries.values())
 
     def _resolve(self, key: CredentialKey) -> dict[str, str] | None:
         try:
@@ -109,7 +112,7 @@ class Clients(Generic[Client]):
             with self._lock:
                 revoked = self._entries.pop(key, None)
             if revoked is not None:
-                self._let_go(revoked)
+                self._release(revoked)
             raise CredentialError(f"{key} {problem}; {self._advice(key)}")
         return fields
 
@@ -131,25 +134,34 @@ class Clients(Generic[Client]):
             return f"set {locate(key, self._fields)}"
         return f"give the resolver its {' and '.join(self._fields)}"
 
-    def _hold(
+    def _acquire(
         self, key: CredentialKey, fields: dict[str, str] | None
-    ) -> tuple[_Entry[Client], _Entry[Client] | None]:
-        """The entry to use, and the one that it pushed out of the cache."""
+    ) -> tuple[_Entry[Client], list[_Entry[Client]]]:
+        """Returns the entry to use, and those that left the cache, which the caller must release."""
         with self._lock:
-            entry, dropped = self._entries.pop(key, None), None
+            entry, dropped, now = self._entries.pop(key, None), [], time.monotonic()
             if entry is None or entry.fields != fields:
-                entry, dropped = _Entry(fields), entry
-                self._live.add(entry)
-            entry.holders += 1
+                dropped += [entry] if entry else []
+                self._live.add(entry := _Entry(fields))
+            while self._entries and now - next(iter(self._entries.values())).used_at > self._idle_seconds:
+                dropped.append(self._entries.popitem(last=False)[1])
+            if len(self._entries) >= self._capacity:
+                # The least recently used is the next one needed when tenants take turns.
+                dropped.append(self._entries.pop(self._random.choice(list(self._entries))))
+            entry.ref_count, entry.used_at = entry.ref_count + 1, now
             self._entries[key] = entry
-            if len(self._entries) > self._capacity:
-                _, dropped = self._entries.popitem(last=False)
             return entry, dropped
 
-    def _let_go(self, entry: _Entry[Client]) -> None:
+    def _release_all(self, entries: Collection[_Entry[Client]]) -> None:
+        """Releases every entry, even if closing one of them fails."""
+        with ExitStack() as closing:
+            for entry in entries:
+                closing.callback(self._release, entry)
+
+    def _release(self, entry: _Entry[Client]) -> None:
         with self._lock:
-            entry.holders -= 1
-            if entry.holders or entry.process != os.getpid():
+            entry.ref_count -= 1
+            if entry.ref_count or entry.process != os.getpid():
                 return
             self._live.remove(entry)
             self._former.append(entry.fields)
@@ -158,7 +170,7 @@ class Clients(Generic[Client]):
 
 
 def _after_fork() -> None:
-    """The parent's clients stay open and uncollected: closing one could end the parent's session."""
+    """Keeps the parent's clients open and unused, since closing one could end the parent's session."""
     for clients in _instances:
         _inherited.extend(clients._live)
         clients._entries, clients._lock = OrderedDict(), threading.Lock()

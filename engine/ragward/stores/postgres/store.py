@@ -89,6 +89,7 @@ class PostgresStore:
             required=require_api_key,
             open=self._open_pool,
             close=Pool.close,
+            capacity=32,  # each pool keeps a connection, and a server allows 100 by default
         )
         self._analyzer = cache(Analyzer)
         self._collections: dict[str, Collection] = {}
