@@ -34,7 +34,7 @@ from ragward.model.results import (
 )
 
 # These need NumPy, Arrow or numba, which take a while to import, so they load on first use.
-_HOMES = {
+_LAZY_MODULES = {
     "AsyncRag": "service.async_rag",
     "CrossEncoderReranker": "embedders.transformer",
     "Embedder": "embedders.protocol",
@@ -60,12 +60,16 @@ if TYPE_CHECKING:
     from ragward.stores.protocol import KnowledgeStore
     from ragward.text.chunking import chunk
     from ragward.text.cleaning import clean
+
+    __version__: str
 else:
 
     def __getattr__(name: str) -> object:
-        if name not in _HOMES:
+        if name == "__version__":  # importlib.metadata is slow to import too
+            return import_module("importlib.metadata").version("ragward")
+        if name not in _LAZY_MODULES:
             raise AttributeError(f"module 'ragward' has no attribute {name!r}")
-        value = globals()[name] = getattr(import_module(f"ragward.{_HOMES[name]}"), name)
+        value = globals()[name] = getattr(import_module(f"ragward.{_LAZY_MODULES[name]}"), name)
         return value
 
     def __dir__() -> list[str]:

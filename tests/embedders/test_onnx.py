@@ -143,15 +143,17 @@ def test_a_missing_gpu_is_an_error_not_a_fall_back(embedder, monkeypatch):
 
 def test_a_query_does_not_wait_for_a_bulk_job(monkeypatch):
     embedder = OnnxEmbedder(threads=1)
-    run, started, release = embedder._run, threading.Event(), threading.Event()
+    embedder.embed(TEXTS[:1], "query")  # it imports onnxruntime, with its telemetry off
+    session = sys.modules["onnxruntime"].InferenceSession
+    run, started, release = session.run, threading.Event(), threading.Event()
 
-    def stall_in_the_pool(tokens):
+    def stall_in_the_pool(*arguments):
         if threading.current_thread() is not threading.main_thread():
             started.set()
             assert release.wait(30)
-        return run(tokens)
+        return run(*arguments)
 
-    monkeypatch.setattr(embedder, "_run", stall_in_the_pool)
+    monkeypatch.setattr(session, "run", stall_in_the_pool)
     with ThreadPoolExecutor(1) as other:
         bulk = other.submit(embedder.embed, TEXTS, "document")
         assert started.wait(30)

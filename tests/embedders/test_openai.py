@@ -5,8 +5,10 @@ import traceback
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from email.utils import formatdate
+from types import SimpleNamespace
 
 import numpy as np
+import openai
 import pytest
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
 
@@ -33,11 +35,17 @@ def server():
 
 
 @pytest.fixture
-def pauses(monkeypatch):
-    """The pauses between attempts, which are noted and not waited."""
-    asked = []
-    monkeypatch.setattr(openai_client, "_wait", lambda seconds, _: asked.append(seconds))
-    return asked
+def pauses(server, monkeypatch):
+    """The seconds slept after each request. The clock skips them."""
+    pauses = []
+
+    def sleep(seconds):
+        pauses[-1] += seconds
+
+    clock = SimpleNamespace(sleep=sleep, monotonic=lambda: pauses[-1], time=time.time)
+    monkeypatch.setattr(openai_client, "time", clock)
+    server.hold = lambda _: pauses.append(0.0)
+    return pauses
 
 
 def keys(provider="openai", **by_tenant):
@@ -234,8 +242,8 @@ def test_a_query_does_not_wait_for_a_bulk_job(server):
 def test_passing_faults_are_retried_with_growing_pauses(server, pauses):
     server.script += [refusal(429), refusal(500), lambda _: (None, None, None), refusal(424), refusal(503)]
     assert np.array_equal(embedder_of(server).embed(["a"], "query")[0], vector_of("a", 16))
-    assert len(pauses) == 5
-    assert all(2**n / 4 <= pause <= 2**n / 2 for n, pause in enumerate(pauses))
+    assert pauses[5:] == [0]
+    assert all(2**n / 4 <= pause <= 2**n / 2 for n, pause in enumerate(pauses[:5]))
 
 
 def test_retry_after_sets_the_pause(server, pauses):
@@ -243,7 +251,7 @@ def test_retry_after_sets_the_pause(server, pauses):
     hints = [{"Retry-After": "7"}, {"retry-after-ms": "1500"}, {"Retry-After": date}, {"Retry-After": "nan"}]
     server.script += [refusal(429, headers=hint) for hint in hints]
     embedder_of(server).embed(["a"], "query")
-    assert pauses == [7, 1.5, pytest.approx(80, abs=20), pytest.approx(3, abs=1)]
+    assert pauses == [*map(pytest.approx, (7, 1.5)), pytest.approx(80, abs=20), pytest.approx(3, abs=1), 0]
 
 
 @pytest.mark.parametrize(
@@ -363,14 +371,12 @@ def test_a_default_resolver_binds_a_copy_and_yields_to_the_embedders_own(server)
 def test_closing_a_rag_closes_the_copy_that_connect_bound_and_not_the_callers_own(
     server, monkeypatch, has_resolver
 ):
-    opened, open_client = [], openai_client._open
-    monkeypatch.setattr(
-        openai_client, "_open", lambda *given: opened.append(open_client(*given)) or opened[-1]
-    )
+    opened, new = [], openai.DefaultHttpxClient
+    monkeypatch.setattr(openai, "DefaultHttpxClient", lambda **how: opened.append(new(**how)) or opened[-1])
     with closing(embedder_of(server, credentials=keys() if has_resolver else None)) as embedder:
         with rw.connect(":memory:", embedder=embedder, credentials=keys()) as rag:
             rag.index("c", documents(1))
-        assert [client.is_closed() for client in opened] == [not has_resolver]
+        assert [client.is_closed for client in opened] == [not has_resolver]
 
 
 def test_the_key_is_in_no_repr_log_error_or_file(server, tmp_path, caplog):

@@ -5,9 +5,12 @@ from pathlib import Path
 
 import ir_measures
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import ragward as rw
 from ragward.evaluation import evaluate
+from ragward.evaluation.metrics import score_ranking
 from ragward.testing import FakeEmbedder
 from tests.cli.conftest import folder, ragward, write  # noqa: F401 (fixtures)
 from tests.contract.page import run_page
@@ -48,6 +51,26 @@ def test_a_document_ranks_by_its_best_chunk_and_a_query_without_hits_counts(rag)
     assert result.worst(2) == ["none", "third"]
 
 
+IDS = st.sampled_from("abcdefghijklmnopqrst")
+
+
+@given(st.lists(IDS, min_size=1, unique=True), st.dictionaries(IDS, st.integers(-1, 3), min_size=1))
+def test_the_metrics_are_those_of_ir_measures(ranking, grades):
+    names = {ir_measures.nDCG @ 10: "ndcg@10", ir_measures.R @ 10: "recall@10", ir_measures.RR: "mrr"}
+    run = {"q": {id: -float(rank) for rank, id in enumerate(ranking)}}
+    theirs = ir_measures.calc_aggregate(list(names), {"q": grades}, run)
+    assert score_ranking(ranking, grades) == pytest.approx({names[each]: theirs[each] for each in names})
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("mode", "lexical"), ("principals", ["role:hr"]), ("max_per_document", 3)]
+)
+def test_an_argument_that_the_measurement_sets_is_refused_before_it_indexes(rag, name, value):
+    with pytest.raises(rw.InvalidInputError, match=f"does not take {name}"):
+        evaluate(rag, "kb", "set", **{name: value})
+    assert rag.collections() == []
+
+
 def test_a_second_run_embeds_nothing_and_follows_the_corpus(rag, embedder):
     first = evaluate(rag, "kb", "set")
     embedder.embedded.clear()
@@ -77,7 +100,7 @@ def test_the_set_and_the_collections_own_documents_never_meet(rag):
     ],
     ids=range(8),
 )
-def test_a_faulty_set_is_refused_with_its_place(rag, name, text, cause):
+def test_a_faulty_set_is_refused_with_its_line(rag, name, text, cause):
     write(f"set/{name}", text)
     with pytest.raises(rw.InvalidInputError, match=cause):
         evaluate(rag, "kb", "set")

@@ -4,9 +4,11 @@ import atexit
 import gc
 import os
 from collections.abc import Sequence
+from typing import Annotated
 
 import typer
 
+import ragward
 from ragward.cli import assistants, evaluating, everyday, serving, upgrading, upkeep
 from ragward.cli.output import notices_on_stderr, tell
 from ragward.model.errors import CollectionNotFoundError, EmbedderMismatchError, InvalidInputError, RagError
@@ -42,8 +44,24 @@ app.command("upgrade")(upgrading.upgrade)
 app.command("warmup")(upkeep.warmup)
 
 
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"ragward {ragward.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Declares the options that come before a command."""
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
-    if arguments is None:  # the process is ours, and collecting would only walk what its imports made
+    if arguments is None:  # we own the process, and garbage collection would only scan the imported modules
         gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
         atexit.register(gc.freeze)
     status = 0

@@ -40,30 +40,30 @@ def read_set(folder: Path, split: str) -> LabelledSet:
 
 def read_rows(path: Path) -> Iterator[Row]:
     seen = set()
-    for place, line in _lines(path):
+    for where, line in _lines(path):
         try:
             fields = json.loads(line)
             id, text, title = fields["_id"], fields["text"], fields.get("title") or ""
         except (ValueError, KeyError, TypeError, RecursionError) as error:
-            raise InvalidInputError(f'{place} must be a JSON object with "_id" and "text"') from error
+            raise InvalidInputError(f'{where} must be a JSON object with "_id" and "text"') from error
         if not (type(id) in (str, int) and isinstance(text, str) and isinstance(title, str)):
-            raise InvalidInputError(f'{place}: "_id", "text" and "title" must be strings')
+            raise InvalidInputError(f'{where}: "_id", "text" and "title" must be strings')
         if (id := str(id)) in seen:
-            raise InvalidInputError(f"{place} repeats the id {show(id)}")
+            raise InvalidInputError(f"{where} repeats the id {show(id)}")
         seen.add(id)
         yield Row(id, text, title)
 
 
 def _read_labels(path: Path) -> dict[str, dict[str, int]]:
     labels: dict[str, dict[str, int]] = {}
-    for position, (place, line) in enumerate(_lines(path)):
+    for position, (where, line) in enumerate(_lines(path)):
         try:
             query, document, grade = line.rstrip("\n").split("\t")
             if position or not grade.strip().isalpha():  # the header
                 labels.setdefault(query, {})[document] = int(grade)
         except ValueError as error:
             raise InvalidInputError(
-                f"{place} must hold a query id, a document id and a whole number, parted by tabs"
+                f"{where} must hold a query id, a document id and a whole number, separated by tabs"
             ) from error
     return labels
 
@@ -78,7 +78,7 @@ def _find(folder: Path, *names: str) -> Path:
 
 
 def _lines(path: Path) -> Iterator[tuple[str, str]]:
-    """Those that are not blank, each behind its place for a message."""
+    """Yields each line that is not blank, after its location for use in a message."""
     try:
         with (gzip.open if path.suffix == ".gz" else open)(path, "rt", encoding="utf-8-sig") as stream:
             for number, line in enumerate(stream, 1):

@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
-import ir_measures
 import numpy as np
 
 from ragward.evaluation.beir import LabelledSet, read_rows, read_set
+from ragward.evaluation.metrics import CUTOFF, score_ranking
 from ragward.model.checks import check_choice, check_integer, check_list, check_name, show
 from ragward.model.document import Document
 from ragward.model.errors import InvalidInputError
@@ -22,13 +23,16 @@ from ragward.service.searching import Mode
 logger = logging.getLogger("ragward")
 
 MODES: tuple[Mode, ...] = ("hybrid", "vector", "lexical")
-_CUT = 10
-_MEASURES = {ir_measures.nDCG @ _CUT: "ndcg@10", ir_measures.R @ _CUT: "recall@10", ir_measures.RR: "mrr"}
+_NOT_FOR_SEARCH = {
+    "mode": "give modes=[...] instead",
+    "principals": "it searches the corpus under a principal of its own",
+    "max_per_document": "it ranks each document by its one best chunk",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Evaluation:
-    """How one mode did. The last three fields are keyed by query id."""
+    """The scores of one search mode. The last three fields are keyed by query id."""
 
     metrics: dict[str, float]  # "ndcg@10", "recall@10", "mrr", "median_ms" and "p95_ms"
     queries: dict[str, str]
@@ -36,7 +40,7 @@ class Evaluation:
     ndcg: dict[str, float]
 
     def worst(self, count: int) -> list[str]:
-        """The ids of the queries with the lowest nDCG@10."""
+        """Returns the ids of the queries with the lowest nDCG@10."""
         return sorted(self.ndcg, key=self.ndcg.__getitem__)[: check_integer("count", count, 0, 2**31)]
 
     def write_run(self, path: str | os.PathLike[str]) -> None:
@@ -65,9 +69,13 @@ def evaluate(
     """Scores each mode on a BEIR folder, ranking a document by its best chunk.
 
     The corpus stays in the collection, so a second call embeds nothing. It has ids and a principal of its
-    own, so it and the collection's other documents never meet. `search` takes further arguments of
-    `Rag.search`, such as `fusion`, `reranker` or a `top_k` other than 10.
+    own, so no search mixes it with the collection's other documents. `search` takes further arguments of
+    `Rag.search`, such as `fusion`, `reranker` or a `top_k` other than 10, but not those that the measurement
+    sets: `mode`, `principals` and `max_per_document`.
     """
+    for name, reason in _NOT_FOR_SEARCH.items():
+        if name in search:
+            raise InvalidInputError(f"evaluate does not take {name}; {reason}")
     for mode in check_list("modes", modes):
         check_choice("mode", mode, MODES)
     path = Path(folder).expanduser()
@@ -77,7 +85,7 @@ def evaluate(
         labelled = labelled._replace(queries=dict(first))
     tag = f"eval:{path.resolve().name}:"
     _index(rag, collection, labelled, tag, language, progress)
-    how = {"top_k": _CUT, **search, "principals": [tag], "max_per_document": 1}
+    how = {"top_k": CUTOFF, **search, "principals": [tag], "max_per_document": 1}
     return {mode: _measure(rag, collection, labelled, tag, how | {"mode": mode}) for mode in modes}
 
 
@@ -89,7 +97,7 @@ def _index(
     language: str | None,
     progress: Callable[[IndexProgress], object] | None,
 ) -> None:
-    """Makes the documents with this tag those of the corpus, no more."""
+    """Indexes the corpus under the tag, and deletes the tagged documents that it no longer has."""
     ids = set()
 
     def documents() -> Iterator[Document]:
@@ -118,11 +126,8 @@ def _measure(rag: Rag, collection: str, labelled: LabelledSet, tag: str, how: di
         rankings[id] = [hit.document_id.removeprefix(tag) for hit in result.hits]
         seconds.append(result.timings["total"])
 
-    labels = {id: labelled.labels[id] for id in rankings}
-    run = {id: {each: -float(rank) for rank, each in enumerate(ranking)} for id, ranking in rankings.items()}
-    values = {name: dict.fromkeys(rankings, 0.0) for name in _MEASURES.values()}
-    for metric in ir_measures.iter_calc(list(_MEASURES), labels, run):
-        values[_MEASURES[metric.measure]][metric.query_id] = metric.value
-    metrics = {name: sum(by_query.values()) / len(by_query) for name, by_query in values.items()}
+    scores = {id: score_ranking(ranking, labelled.labels[id]) for id, ranking in rankings.items()}
+    metrics = {name: fmean(each[name] for each in scores.values()) for name in next(iter(scores.values()))}
     metrics["median_ms"], metrics["p95_ms"] = (1000 * np.percentile(seconds, [50, 95])).tolist()
-    return Evaluation(metrics=metrics, queries=labelled.queries, rankings=rankings, ndcg=values["ndcg@10"])
+    ndcg = {id: each["ndcg@10"] for id, each in scores.items()}
+    return Evaluation(metrics=metrics, queries=labelled.queries, rankings=rankings, ndcg=ndcg)

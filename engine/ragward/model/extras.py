@@ -1,5 +1,7 @@
-"""Optional dependencies."""
+"""Turns a missing optional dependency into an error that says what to install."""
 
+import re
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -12,11 +14,26 @@ class MissingExtraError(InvalidInputError, ImportError):
 
 @contextmanager
 def needs_extra(extra: str) -> Iterator[None]:
-    """Put it around the imports that an extra provides, so that their absence names the cure."""
+    """Guards the imports that an extra provides, and raises `MissingExtraError` if one is absent.
+
+    The error lists the extra's own packages, so its command works however Ragward was installed.
+    """
     try:
         yield
     except ModuleNotFoundError as error:
+        packages = shlex.join(_requirements(extra))
+        advice = f": run `pip install {packages}`" if packages else ""
         raise MissingExtraError(
-            f"{error.name} is not installed; install Ragward with its {extra!r} extra, "
-            f'for example `pip install ".[{extra}]"` in its source folder',
+            f"{error.name} is not installed; it comes with Ragward's {extra!r} extra{advice}"
         ) from error
+
+
+def _requirements(extra: str) -> list[str]:
+    from importlib import metadata  # it is slow to import
+
+    try:
+        declared = [each.partition(";") for each in metadata.requires("ragward") or ()]
+    except metadata.PackageNotFoundError:
+        return []
+    marker = re.compile(f"extra *== *[\"']{re.escape(extra)}[\"']")
+    return [package.strip() for package, _, condition in declared if marker.search(condition)]
