@@ -1,62 +1,102 @@
-"""The names that programs are written against, and `connect`."""
+"""The Python names that programs are written against, and `connect`. `tests/released` has the tables."""
 
-import inspect
 import pickle
 import subprocess
 import sys
+import tomllib
 from dataclasses import fields
+from pathlib import Path
+from pkgutil import resolve_name
 
 import pytest
 
 import ragward as rw
+from ragward import tools
+from ragward.stores import protocol
 from ragward.stores.memory import MemoryStore
 from ragward.testing import FakeEmbedder
+from tests.embedders.needs import need
+from tests.released import names
+from tests.released.signatures import breaks
 
-ERRORS = """InvalidInputError MissingContextError VersionConflictError CollectionNotFoundError EmbeddingError
-    EmbedderMismatchError CredentialError StoreError CorruptStoreError OperationCancelledError"""
-NAMES = """connect Rag AsyncRag context Document IndexReport SearchResult Hit Options clean chunk Embedder
-    KnowledgeStore TENANT PUBLIC NOBODY RagError"""
-SIGNATURES = {
-    rw.connect: "target, *, embedder=None, options=None, credentials=None, lexical=None",
-    rw.Rag: "store, embedder, options=None",
-    rw.chunk: "texts, options=None",
-    rw.Rag.index: "self, collection, documents, *, language=None, on_error='raise', progress=None",
-    rw.Rag.search: "self, collection, query, *, principals, where=None, top_k=None, mode='hybrid', "
-    "fusion='auto', min_similarity=None, exact=False, max_per_document=None, neighbours=0, reranker=None",
-    rw.Rag.update: "self, collection, ids, *, principals=None, metadata=None, access_sequence=None",
-    rw.Rag.get: "self, collection, id, *, principals",
-    rw.Rag.delete: "self, collection, ids, *, sequence=None",
-    rw.Rag.documents: "self, collection, *, where=None",
-}
-FIELDS = {
-    rw.Hit: "id document_id version chunk_index text start end title source metadata citation score "
-    "similarity lexical_score",
-    rw.SearchResult: "hits context truncated timings",
-    rw.IndexReport: "indexed unchanged stale chunks embedded reused failures",
-    rw.UpdateReport: "updated stale missing",
-}
 DOCUMENT = rw.Document("travel", "A travel claim needs a receipt.", principals=[rw.TENANT])
 
 
-def test_every_promised_name_is_exported():
-    assert {*NAMES.split(), *ERRORS.split()} <= set(rw.__all__)
+def find(name):
+    need(name.partition(":")[0])
+    return resolve_name(name)
+
+
+def test_every_released_name_is_exported():
+    tables = [*names.SIGNATURES, *names.RESULTS, *names.MEMBERS]
+    released = {name.removeprefix("ragward:").split(".")[0] for name in tables if name.startswith("ragward:")}
+    assert {*released, *names.ERRORS.split(), *names.PRINCIPALS, "RagError"} <= set(rw.__all__)
     assert all(hasattr(rw, name) for name in rw.__all__)
     assert not hasattr(rw, "unknown")
+    assert {name: getattr(rw, name) for name in names.PRINCIPALS} == names.PRINCIPALS
 
 
-@pytest.mark.parametrize("function", SIGNATURES)
-def test_signatures(function):
-    parameters = inspect.signature(function).parameters.values()
-    plain = inspect.Signature([each.replace(annotation=each.empty) for each in parameters])
-    assert str(plain) == f"({SIGNATURES[function]})"
+@pytest.mark.parametrize("name", names.SIGNATURES)
+def test_a_released_call_still_works(name):
+    assert breaks(names.SIGNATURES[name], find(name)) == []
 
 
-@pytest.mark.parametrize("kind", FIELDS)
-def test_results_have_their_fields_by_keyword_only(kind):
-    assert set(FIELDS[kind].split()) <= {field.name for field in fields(kind) if field.kw_only}
+def test_the_retriever_has_its_released_fields():
+    assert breaks(names.RETRIEVER, find("ragward.integrations.langchain:RagwardRetriever")) == []
 
 
-@pytest.mark.parametrize("name", ERRORS.split())
+@pytest.mark.parametrize(
+    ("function", "problems"),
+    [
+        (lambda a, b, c=1, new=0, *, other=0: None, []),
+        (lambda a, b: None, ["c is gone"]),
+        (lambda a, renamed, *, c=1: None, ["b is gone", "renamed is new and required"]),
+        (lambda b, a, *, c=1: None, ["a has moved", "b has moved"]),
+        (lambda a, *, b, c=1: None, ["b has moved"]),
+        (lambda a, b, *, c=2: None, ["c has another default"]),
+        (lambda a, b, *, c: None, ["c has another default"]),
+    ],
+)
+def test_the_comparison_allows_additions_and_nothing_else(function, problems):
+    assert breaks("a, b, *, c=1", function) == problems
+
+
+@pytest.mark.parametrize("name", names.RESULTS)
+def test_results_have_their_fields_by_keyword_only(name):
+    assert set(names.RESULTS[name].split()) <= {field.name for field in fields(find(name)) if field.kw_only}
+
+
+@pytest.mark.parametrize("name", names.MEMBERS)
+def test_classes_and_modules_have_their_released_members(name):
+    owner = find(name)
+    assert set(names.MEMBERS[name].split()) <= {*dir(owner), *getattr(owner, "__annotations__", ())}
+
+
+@pytest.mark.parametrize(("capability", "method"), names.CAPABILITIES.items())
+def test_a_released_capability_asks_for_no_further_method(capability, method):
+    assert isinstance(type("Store", (), {method: print})(), getattr(protocol, capability))
+
+
+@pytest.mark.parametrize("setting", names.TOOL_SETTINGS.split())
+def test_tool_takes_its_released_settings(setting):
+    assert tools.tool(lambda: 7, **{setting: None}).invoke({}) == 7
+
+
+@pytest.mark.parametrize("profile", names.PROFILES.split())
+def test_a_hosted_embedder_takes_its_released_profiles(profile):
+    embedder = find("ragward.embedders.openai:OpenAIEmbedder")(
+        "m", profile=profile, base_url="http://127.0.0.1:1/v1", dimensions=8, max_tokens=8
+    )
+    assert embedder.identity == f"{profile} model 'm'"  # collections store it
+
+
+def test_the_version_is_the_projects():
+    version = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]["version"]
+    shown = subprocess.check_output([sys.executable, "-m", "ragward.cli", "--version"], text=True)
+    assert (rw.__version__, shown) == (version, f"ragward {version}\n")
+
+
+@pytest.mark.parametrize("name", names.ERRORS.split())
 def test_errors_are_rag_errors_and_cross_processes_whole(name):
     error = getattr(rw, name)("message", retryable=True)
     error.report = rw.IndexReport(indexed=2, failures=[rw.IndexFailure(id="a", error=error)])
@@ -66,8 +106,9 @@ def test_errors_are_rag_errors_and_cross_processes_whole(name):
     assert isinstance(copy, rw.StoreError) == name.endswith("StoreError")
 
 
-def test_importing_loads_neither_numba_nor_onnxruntime():
-    script = "import sys, ragward; ragward.Options(); print({'numba', 'onnxruntime'} & sys.modules.keys())"
+def test_importing_loads_nothing_slow():
+    slow = {"asyncio", "importlib.metadata", "numba", "onnxruntime"}
+    script = f"import sys; was = set(sys.modules); import ragward; print({slow} & sys.modules.keys() - was)"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
 
 
