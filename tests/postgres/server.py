@@ -97,22 +97,53 @@ def postgres_server(*, durable=False):
         ]
         initdb += ["--auth-local=trust", "--auth-host=scram-sha-256"]
         subprocess.run(initdb, stdout=subprocess.DEVNULL, check=True, **account)
-        server = Server(_free_port(), folder)
-        parameters = {"port": server.port, "listen_addresses": "127.0.0.1", "unix_socket_directories": folder}
-        parameters |= {"fsync": "on" if durable else "off", "max_connections": 200}
-        options = [f"--{parameter}={value}" for parameter, value in parameters.items()]
-        with (folder / "log").open("wb") as log:
-            process = subprocess.Popen([binaries / "postgres", "-D", data, *options], stderr=log, **account)
-        try:
-            _wait_until_ready(server, process)
+        with _running(Server(_free_port(), folder), account, durable) as server:
             create = sql.SQL("CREATE ROLE app LOGIN PASSWORD {}").format(server.password)
             grant = "GRANT CREATE ON DATABASE kb TO app"
             server.administer(create, "CREATE DATABASE kb", grant, database="postgres")
             server.administer("CREATE EXTENSION vector")
             yield server
-        finally:
-            process.send_signal(signal.SIGQUIT)
-            process.wait()
+
+
+@contextmanager
+def standby_of(primary):
+    """Starts a hot standby that streams from the server, and removes it afterwards."""
+    with tempfile.TemporaryDirectory(prefix="ragward-pg-", dir="/tmp") as name:
+        account = _account(folder := Path(name))
+        backup = [
+            _installation() / "pg_basebackup",
+            "-D",
+            folder / "data",
+            "--write-recovery-conf",
+            "--no-sync",
+        ]
+        backup += [
+            "--checkpoint=fast",
+            "--username=admin",
+            "--host",
+            primary.folder,
+            f"--port={primary.port}",
+        ]
+        subprocess.run(backup, check=True, **account)
+        with _running(Server(_free_port(), folder, password=primary.password), account, False) as standby:
+            yield standby
+
+
+@contextmanager
+def _running(server, account, durable):
+    folder = server.folder
+    parameters = {"port": server.port, "listen_addresses": "127.0.0.1", "unix_socket_directories": folder}
+    parameters |= {"fsync": "on" if durable else "off", "max_connections": 200}
+    options = [f"--{parameter}={value}" for parameter, value in parameters.items()]
+    with (folder / "log").open("wb") as log:
+        command = [_installation() / "postgres", "-D", folder / "data", *options]
+        process = subprocess.Popen(command, stderr=log, **account)
+    try:
+        _wait_until_ready(server, process)
+        yield server
+    finally:
+        process.send_signal(signal.SIGQUIT)
+        process.wait()
 
 
 def _account(folder):

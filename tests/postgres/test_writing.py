@@ -6,7 +6,7 @@ import pytest
 import ragward as rw
 from ragward.model.context import CancellationToken, current_context
 from ragward.stores.postgres import PostgresStore, copying, writing
-from ragward.stores.postgres.schema import TENANT_TABLES, vectors_table
+from ragward.stores.postgres.schema import TENANT_TABLES, vectors_table_name
 from ragward.stores.protocol import Request, Scope
 from ragward.testing import FakeEmbedder
 from tests.postgres.corpus import OPTIONS
@@ -124,7 +124,7 @@ def test_erasing_leaves_no_row_and_notes_are_the_tenants_own(postgres, open_stor
     with rw.context("globex") as other:
         assert store.notes(Request(request.scope._replace(context=other))) == {}
 
-    tables = [*TENANT_TABLES, vectors_table(request.scope.collection).as_string()]
+    tables = [*TENANT_TABLES, vectors_table_name(request.scope.collection)]
     held = "SELECT " + ", ".join(f"EXISTS (SELECT FROM {schema}.{table})" for table in tables)
     assert all(postgres.administer(held)[0])
     rag.erase("kb")

@@ -42,6 +42,9 @@ class EdgeCollection:
             ),
         )
 
+    def close(self):
+        self.shard.close()
+
     def info(self):
         return {
             "status": "green",

@@ -18,6 +18,7 @@ from typing import NamedTuple
 from urllib.parse import parse_qsl, urlsplit
 
 from tests.qdrant.edge import EdgeCollection, Refusal
+from tests.qdrant.replicas import Replicas
 
 KEY = "front-key-5f0c1d7e"
 WRITES = ("upsert", "set_payload", "delete")
@@ -51,6 +52,8 @@ class Front:
         self.keys, self.max_request_bytes = keys and set(keys), max_request_bytes
         self.version, self.url = "1.19.0", None
         self.before = self.after = None
+        self.is_full = False  # at the storage quota
+        self.replicated = False  # whether a new collection has as many replicas as it asks for
         self.collections, self.largest_request = {}, 0
         self._folders = (folder / str(number) for number in count())
         self._lock = threading.RLock()
@@ -79,9 +82,9 @@ class Front:
 
     def drop(self, name):
         with self._lock:
-            self.collections.pop(name).shard.close()
+            self.collections.pop(name).close()
 
-    def handle(self, method, path, body, key, wait):
+    def handle(self, method, path, body, key, wait, consistency=None):
         """The `result` of a REST request."""
         if self.keys is not None and key not in self.keys:
             raise Refusal(401, "Invalid API key or JWT")
@@ -96,7 +99,15 @@ class Front:
             return {"status": "completed" if wait else "acknowledged"} if result is None else result
 
         def on_shard(collection, name, body):
-            return step(name, body, lambda: getattr(self._existing(collection), name)(**body))
+            def work():
+                held = self._existing(collection)
+                if self.is_full and name in ("upsert", "set_payload", "index", "drop_index"):
+                    raise Refusal(507, "Insufficient storage: the disk quota is reached")
+                if isinstance(held, Replicas) and name in ("scroll", "count", "query"):
+                    return held.read(name, body, consistency)
+                return getattr(held, name)(**body)
+
+            return step(name, body, work)
 
         match method, path:
             case "GET", []:
@@ -137,7 +148,9 @@ class Front:
             raise Refusal(409, f"Wrong input: Collection `{name}` already exists!")
         if len(name) > 255 or set(name) & set('<>:"/\\|?*%'):
             raise Refusal(422, "Validation error: collection name")
-        self.collections[name] = EdgeCollection(next(self._folders), config)
+        copies = config["replication_factor"] if self.replicated else 1
+        made = [EdgeCollection(next(self._folders), config) for _ in range(copies)]
+        self.collections[name] = Replicas(made) if self.replicated else made[0]
         return True
 
 
@@ -157,11 +170,14 @@ class _Handler(BaseHTTPRequestHandler):
         front, url = self.server.front, urlsplit(self.path)
         raw = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         front.largest_request = max(front.largest_request, len(raw))
-        path, wait = [each for each in url.path.split("/") if each], ("wait", "true") in parse_qsl(url.query)
+        path, query = [each for each in url.path.split("/") if each], dict(parse_qsl(url.query))
         try:
             if len(raw) > front.max_request_bytes:
                 raise Refusal(400, f"Payload error: JSON payload ({len(raw)} bytes) is larger than allowed")
-            result = front.handle(self.command, path, json.loads(raw or "{}"), self.headers["api-key"], wait)
+            body, wait = json.loads(raw or "{}"), query.get("wait") == "true"
+            result = front.handle(
+                self.command, path, body, self.headers["api-key"], wait, query.get("consistency")
+            )
         except Refusal as refusal:
             self._reply(refusal.status, {"status": {"error": str(refusal)}}, refusal.retry_after)
         except Exception as error:  # Edge raises nothing more exact

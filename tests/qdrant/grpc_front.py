@@ -21,6 +21,7 @@ CODES = {
     429: grpc.StatusCode.RESOURCE_EXHAUSTED,
     500: grpc.StatusCode.INTERNAL,
     503: grpc.StatusCode.UNAVAILABLE,
+    507: grpc.StatusCode.RESOURCE_EXHAUSTED,
 }
 
 
@@ -32,10 +33,10 @@ class Services:
     def __init__(self, front):
         self._front = front
 
-    def _call(self, context, method, path, body=None, wait=False):
+    def _call(self, context, method, path, body=None, wait=False, consistency=None):
         key = dict(context.invocation_metadata()).get("api-key")
         try:
-            return self._front.handle(method, path, body or {}, key, wait)
+            return self._front.handle(method, path, body or {}, key, wait, consistency)
         except Refusal as refusal:
             if refusal.retry_after is not None:
                 context.set_trailing_metadata([("retry-after", str(refusal.retry_after))])
@@ -43,7 +44,10 @@ class Services:
 
     def _on(self, request, context, method, path, body=None):
         path = ["collections", request.collection_name, *path.split()]
-        return self._call(context, method, path, body, getattr(request, "wait", False))
+        consistency = None
+        if hasattr(request, "read_consistency") and request.HasField("read_consistency"):
+            consistency = GrpcToRest.convert_read_consistency(request.read_consistency).value
+        return self._call(context, method, path, body, getattr(request, "wait", False), consistency)
 
     def __getattr__(self, name):
         return lambda request, context: context.abort(grpc.StatusCode.UNIMPLEMENTED, name)
@@ -80,8 +84,17 @@ class Collections(Services):
             result=self._on(request, context, "PUT", "", as_json(config))
         )
 
+    def Update(self, request, context):
+        strict = as_json(GrpcToRest.convert_strict_mode_config(request.strict_mode_config))
+        body = {"strict_mode_config": strict, "metadata": grpc_to_payload(request.metadata)}
+        return proto.CollectionOperationResponse(result=self._on(request, context, "PATCH", "", body))
+
 
 class Points(Services):
+    def DeleteFieldIndex(self, request, context):
+        result = self._on(request, context, "DELETE", f"index {request.field_name}")
+        return proto.PointsOperationResponse(result=_result(result))
+
     def CreateFieldIndex(self, request, context):
         schema = as_json(GrpcToRest.convert_payload_schema_params(request.field_index_params))
         body = {"field_name": request.field_name, "field_schema": schema}

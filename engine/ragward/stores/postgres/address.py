@@ -40,7 +40,7 @@ _DEFAULTS = {
 
 
 def parse_address(url: str, *, require_api_key: bool) -> dict[str, str]:
-    """All parameters but the credential. Opens no socket, and never quotes the URL."""
+    """Returns all parameters but the credential. It opens no socket, and never quotes the URL."""
     given = _parameters(url)
     if refused := sorted(_SECRET.intersection(given)):
         raise InvalidInputError(

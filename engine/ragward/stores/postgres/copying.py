@@ -22,7 +22,7 @@ _PIECE_BYTES = 2**23
 
 
 def chunk_rows(scope: bytes, salt: int, batch: Batch, postings: Postings) -> Iterator[Bytes]:
-    """The rows of `chunks`, each with its own terms and their frequencies."""
+    """Yields the rows of `chunks`, each with its own terms and their frequencies."""
     forward = postings.by_row()
     offsets, terms, frequencies = forward.offsets, forward.terms ^ salt, forward.frequencies
     counts = np.diff(offsets)
@@ -51,7 +51,7 @@ def chunk_rows(scope: bytes, salt: int, batch: Batch, postings: Postings) -> Ite
 
 
 def vector_rows(scope: bytes, batch: Batch, graphed: bool) -> Iterator[Bytes]:
-    """The rows of a collection's table of vectors."""
+    """Yields the rows of a collection's table of vectors."""
     dimensions = batch.vectors.shape[1]
     addresses = _row_addresses(scope, batch, columns=6)
     for rows in _pieces(len(addresses), 128 + 4 * dimensions):
@@ -77,7 +77,7 @@ def _pieces(rows: int, row_bytes: int) -> list[slice]:
 
 
 def _encoded(values: ArrayLike, dtype: str) -> Bytes:
-    """A row of bytes for each value, or for each row of values."""
+    """Returns a row of bytes for each value, or for each row of values."""
     array: NDArray[Any] = np.ascontiguousarray(values, dtype)
     return (array[:, np.newaxis] if array.ndim == 1 else array).view(np.uint8)
 

@@ -6,7 +6,7 @@ down only by a timeout. This pool connects in the caller's thread, so that the c
 
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 import psycopg
@@ -27,9 +27,7 @@ class Pool:
     @contextmanager
     def transaction(self, begin: sql.Composed) -> Iterator[Connection]:
         """Runs `begin`, and commits unless the block raises. A failed connection is never used again."""
-        if not self._slots.acquire(timeout=self._wait_seconds):
-            raise StoreError("all connections to PostgreSQL stayed busy; raise `pool_size`", retryable=True)
-        try:
+        with self._slot():
             connection = self._begin(begin)
             try:
                 yield connection
@@ -38,27 +36,40 @@ class Pool:
                 connection.close()
                 raise
             self._idle.append(connection)
-        finally:
-            self._slots.release()
+
+    @contextmanager
+    def session(self) -> Iterator[Connection]:
+        """Opens a connection for statements that no transaction may hold. It is never used again."""
+        with self._slot(), closing(self._connect()) as connection:
+            yield connection
 
     def close(self) -> None:
         while connection := self._take_idle():
             connection.close()
 
+    @contextmanager
+    def _slot(self) -> Iterator[None]:
+        if not self._slots.acquire(timeout=self._wait_seconds):
+            raise StoreError("all connections to PostgreSQL stayed busy; raise `pool_size`", retryable=True)
+        try:
+            yield
+        finally:
+            self._slots.release()
+
+    def _connect(self) -> Connection:
+        # Without prepared statements, each plan is made for the tenant and the filter at hand.
+        return psycopg.connect(make_conninfo("", **self._parameters), autocommit=True, prepare_threshold=None)
+
     def _begin(self, begin: sql.Composed) -> Connection:
         while True:
             idle = self._take_idle()
-            # Without prepared statements, each plan is made for the tenant and the filter at hand.
-            connection = idle or psycopg.connect(
-                make_conninfo("", **self._parameters), autocommit=True, prepare_threshold=None
-            )
+            connection = idle or self._connect()
             try:
                 connection.execute(begin)
             except BaseException as error:
                 connection.close()
-                if not (
-                    idle and isinstance(error, psycopg.OperationalError)
-                ):  # the server may drop an idle one
+                # The server may have dropped an idle one.
+                if not (idle and isinstance(error, psycopg.OperationalError)):
                     raise
             else:
                 return connection

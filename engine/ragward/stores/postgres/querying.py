@@ -177,7 +177,7 @@ class Search:
         )
 
     def _readable(self, table: str, condition: str) -> str:
-        """The readable rows of a table of chunks that meet a condition, each with its document's id."""
+        """Returns a query for a table's readable chunks that meet a condition, with their documents' ids."""
         documents = f"(SELECT key, id FROM documents WHERE {self._admits} OFFSET 0) AS d"
         if self._documents <= FEW_DOCUMENTS:
             rows = f"LATERAL (SELECT * FROM {table} WHERE scope = %(scope)s AND key = d.key OFFSET 0) AS c"

@@ -86,12 +86,12 @@ def scope_key(tenant: str, collection: str) -> bytes:
     return sha256(framed(tenant, collection)).digest()[:KEY_BYTES]
 
 
-def vectors_table(collection: Collection) -> sql.Identifier:
-    return sql.Identifier(f"vectors_{key_of(collection.name).hex()}")
+def vectors_table_name(collection: Collection) -> str:
+    return f"vectors_{key_of(collection.name).hex()}"
 
 
 def graph_type(dimensions: int) -> str | None:
-    """The type as which HNSW can index vectors of this width, if there is one."""
+    """Returns the type as which HNSW can index vectors of this width, if there is one."""
     return "vector" if dimensions <= 2000 else "halfvec" if dimensions <= 4000 else None
 
 
@@ -125,7 +125,7 @@ def add_collection(connection: Connection, schema: str, collection: Collection) 
         _prepare_for_wiping(connection)
         connection.execute("INSERT INTO schema_version VALUES (%s)", [VERSION])
 
-    vectors, dimensions = vectors_table(collection), collection.dimensions
+    vectors, dimensions = sql.Identifier(vectors_table_name(collection)), collection.dimensions
     connection.execute(sql.SQL(_VECTORS).format(vectors=vectors, dimensions=dimensions))
     if kind := graph_type(dimensions):
         type, operators = sql.SQL(f"{kind}({dimensions:d})"), sql.Identifier(f"{kind}_ip_ops")
@@ -214,7 +214,7 @@ def _check_server(connection: Connection) -> None:
 
 
 def _act_as_owner(connection: Connection, schema: str) -> None:
-    """Tables go to the schema's owner, so that they serve every role that is a member of it."""
+    """Takes the role of the schema's owner, so that new tables serve all its members."""
     owned = """SELECT CASE WHEN pg_has_role(nspowner, 'USAGE')
         THEN set_config('role', pg_get_userbyid(nspowner), true) END FROM pg_namespace WHERE nspname = %s"""
     if not connection.execute(owned, [schema]).rowcount:

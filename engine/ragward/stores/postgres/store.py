@@ -20,7 +20,7 @@ from ragward.model.errors import CorruptStoreError, CredentialError, InvalidInpu
 from ragward.stores import protocol
 from ragward.stores.ordering import Outcome, Stored
 from ragward.stores.postgres import schema as tables
-from ragward.stores.postgres import writing
+from ragward.stores.postgres import wiping, writing
 from ragward.stores.postgres.address import parse_address, with_login
 from ragward.stores.postgres.pool import Connection, Pool
 from ragward.stores.postgres.querying import MAX_EF_SEARCH, Search
@@ -175,9 +175,20 @@ class PostgresStore:
             admits, values = index.admits(None, request.conditions)
             return iter(index.entries(admits, **values))
 
-    def erase(self, request: protocol.Request) -> None:
+    def erase(self, request: protocol.Request) -> list[str]:
         with self._writing(request.scope) as index:
             writing.erase(index)
+            began = wiping.transaction_id(index)
+        return [*self._rewrite(request.scope, began), wiping.BEYOND_REACH]
+
+    def compact(self, request: protocol.Request) -> list[str]:
+        with self._locked(request.scope) as index:
+            began = wiping.begin(index)
+        left = self._rewrite(request.scope, began) if began else []
+        if began and not left:
+            with self._locked(request.scope) as index:
+                wiping.finish(index, began)
+        return [*left, wiping.BEYOND_REACH]
 
     def close(self) -> None:
         self._pools.close()
@@ -218,6 +229,11 @@ class PostgresStore:
         with self._transaction(context, opening) as connection:
             return work(connection)
 
+    def _rewrite(self, scope: protocol.Scope, began: str) -> list[str]:
+        with self._pool(scope.context) as pool, pool.session() as connection:
+            rewrite = wiping.Rewrite(connection, self._schema, self._timeout, scope.cancellation)
+            return rewrite.run(scope.collection, began)
+
     def _open_pool(self, credential: Mapping[str, str] | None) -> Pool:
         return Pool(with_login(self._address, credential), self._pool_size, self._timeout)
 
@@ -228,6 +244,12 @@ class PostgresStore:
 
     @contextmanager
     def _writing(self, scope: protocol.Scope) -> Iterator[TenantIndex]:
+        with self._locked(scope) as index:
+            wiping.invalidate(index)
+            yield index
+
+    @contextmanager
+    def _locked(self, scope: protocol.Scope) -> Iterator[TenantIndex]:
         """The writers of a tenant index take turns. Each holds only that one lock, so none can deadlock."""
         with self._transaction(scope.context, _BEGIN_WRITING, _NEED_TABLES) as connection:
             index = TenantIndex(connection, scope)
@@ -241,10 +263,15 @@ class PostgresStore:
             schema=self._schema,
             schema_version=sql.Identifier(self._schema, "schema_version"),
         )
+        with self._pool(context) as pool, pool.transaction(begin) as connection:
+            yield connection
+
+    @contextmanager
+    def _pool(self, context: Context) -> Iterator[Pool]:
+        """Lends the pool of the tenant's credential, and turns psycopg's errors into ours."""
         with self._pools.lease(context) as pool:
             try:
-                with pool.transaction(begin) as connection:
-                    yield connection
+                yield pool
                 return
             except psycopg.Error as error:
                 cause = type(error)(self._pools.redacted(str(error)))  # the original holds the password
@@ -261,6 +288,10 @@ def _typed(error: psycopg.Error) -> RagError:
         return CredentialError(f"PostgreSQL refused the login: {message}; check the tenant's credential")
     if state in ("XX001", "XX002"):
         return CorruptStoreError(f"PostgreSQL found damaged data: {message}")
+    if not state and "session is read-only" in message:
+        message += (
+            "; a standby may serve revoked text, and a read-only role needs target_session_attrs=primary"
+        )
     passing = (
         state[:2] in ("08", "25", "40", "53", "55", "57") if state else not _LASTING_FAULT.search(message)
     )

@@ -15,7 +15,7 @@ from ragward.model.access import Access, AnyOf, metadata_terms, required_terms
 from ragward.model.identity import KEY_BYTES, key_of
 from ragward.stores.ordering import Stored
 from ragward.stores.postgres.pool import Connection
-from ragward.stores.postgres.schema import scope_key, vectors_table
+from ragward.stores.postgres.schema import scope_key, vectors_table_name
 from ragward.stores.protocol import Scope, VectorsRequest
 from ragward.stores.records import Batch, Entry, Record, Tombstone
 
@@ -35,7 +35,7 @@ class TenantIndex:
         self.salt = int.from_bytes(self.key[:8], signed=True)
 
     def compose(self, statement: str) -> sql.Composed:
-        return sql.SQL(statement).format(vectors=vectors_table(self.scope.collection))
+        return sql.SQL(statement).format(vectors=sql.Identifier(vectors_table_name(self.scope.collection)))
 
     def run(self, statement: str, **values: object) -> psycopg.Cursor[tuple[Any, ...]]:
         """Runs a statement, with `%(scope)s` as this index's key and `{vectors}` as its table of vectors."""
@@ -50,7 +50,7 @@ class TenantIndex:
     def admits(
         self, principals: frozenset[str] | None, conditions: tuple[AnyOf, ...]
     ) -> tuple[str, dict[str, object]]:
-        """A condition on a row of `documents`, and the values to bind to it."""
+        """Returns a condition on a row of `documents`, and the values to bind to it."""
         lists = [self._hashes("metadata", terms) for terms in required_terms(conditions)]
         if principals is not None:
             lists.append(self._hashes("principal", principals))
@@ -123,7 +123,7 @@ class TenantIndex:
                 yield rows
 
     def _batch(self, keys: list[bytes]) -> Batch:
-        """The documents of these ascending keys."""
+        """Returns the documents of these ascending keys."""
         chosen = "WHERE scope = %(scope)s AND key = ANY(%(keys)b) ORDER BY key, chunk"
         entries = self.entries_of(keys)
         chunks = self.run(
@@ -178,5 +178,5 @@ def _tombstone(key: bytes, sequence: int | None, access_sequence: int | None, hi
 
 
 def to_matrix(vectors: Sequence[bytes]) -> Matrix:
-    """From pgvector's binary form: four bytes of header, then big-endian floats."""
+    """Decodes pgvector's binary form, which is four bytes of header and then big-endian floats."""
     return np.frombuffer(b"".join(vectors), ">f4").reshape(len(vectors), -1)[:, 1:].astype(np.float32)

@@ -6,6 +6,7 @@ import numpy as np
 
 from ragward.kernels.arrays import Bytes
 from ragward.kernels.chunking import OWNER
+from ragward.stores.copies import RECORD
 from ragward.stores.ordering import AccessChange, Outcome, resolve_change, resolve_deletion, resolve_write
 from ragward.stores.postgres import copying
 from ragward.stores.postgres.schema import TENANT_TABLES, graph_type
@@ -52,8 +53,10 @@ def delete(index: TenantIndex, deletions: list[Tombstone]) -> int:
 
 
 def erase(index: TenantIndex) -> None:
+    """Deletes all the tenant's rows but the notes of copies, which must not be forgotten while they exist."""
     for table in (*TENANT_TABLES, "{vectors}"):
-        index.run(f"DELETE FROM {table} WHERE scope = %(scope)s")
+        kept = " AND position(%(record)s IN note) <> 1" if table == "notes" else ""
+        index.run(f"DELETE FROM {table} WHERE scope = %(scope)s{kept}", record=RECORD.encode())
 
 
 def _remove(index: TenantIndex, keys: list[bytes]) -> None:

@@ -65,7 +65,7 @@ class Upload:
             )
 
     def _cuts(self, position: int) -> list[int]:
-        """Where the pieces start, each at a character, and where the last one ends."""
+        """Returns where the pieces start, each at a character, and where the last one ends."""
         start, stop = self._offsets[position : position + 2].tolist()
         cuts = np.arange(start, stop, self._piece_bytes)
         for _ in range(3):
@@ -79,7 +79,7 @@ def _shared_fields(head: Head) -> Payload:
 
 
 def read_content(index: TenantIndex, head: Head, *conditions: models.Condition) -> tuple[Head, str] | None:
-    """The document's content, with the head that it belongs to. None if it no longer meets the conditions."""
+    """Returns a document's head and content, or None if it no longer meets the conditions."""
     for _ in range(_MAX_REREADS):
         if not head.write:
             return None
@@ -90,7 +90,7 @@ def read_content(index: TenantIndex, head: Head, *conditions: models.Condition) 
 
 
 def read_batches(index: TenantIndex, heads: list[Head]) -> Iterator[Batch | list[Tombstone]]:
-    """These documents, each whole. One that changes meanwhile comes as it is then."""
+    """Yields these documents, each whole. One that changes meanwhile comes as it is then."""
     if batch := _batch(index, heads):
         yield batch
         return

@@ -79,7 +79,7 @@ class Head(NamedTuple):
         return self._replace(revision=self.revision + 1, commits=commits, **{"settled": False, **changes})
 
     def to_payload(self) -> Payload:
-        """The state is one JSON string, which keeps every int64 and every key as it is."""
+        """Returns the point's payload. Its state is one JSON string, which keeps every int64 exact."""
         entry, tombstone = self.entry, self.tombstone
         state = {
             "record": entry and entry.record._asdict(),
@@ -125,12 +125,16 @@ class Head(NamedTuple):
 
 
 def point_id(tenant: str, kind: str, name: str, number: int = 0) -> str:
-    """Ids are shared by the whole collection, so each is made from the tenant too."""
+    """Returns a point's id. All tenants share the ids, so each is made from the tenant too."""
     return str(UUID(bytes=key_of(framed(tenant, kind, name, str(number)).hex())))
 
 
 def tenant_fields(tenant: str) -> Payload:
-    """Filters name `scope`. Format 1 filters on `tenant`, and so finds heads that it fails to read."""
+    """Returns the fields that name a point's tenant.
+
+    Filters use `scope`. `tenant` has no index, and is there so that a process of format 1 that gets past
+    strict mode fails on the heads, rather than take the collection for empty.
+    """
     return {"scope": tenant, "tenant": tenant}
 
 

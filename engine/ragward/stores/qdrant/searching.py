@@ -79,7 +79,7 @@ class Search:
         raise StoreError("the documents that this query finds keep changing; try again", retryable=True)
 
     def _find(self, limit: int) -> _Found:
-        """Each leg's best chunks that are near enough, with their scores in both legs."""
+        """Finds each leg's best chunks that are near enough, with their scores in both legs."""
         request = self._request
         scope = [*self._readable, *([outside(among("write", self._excluded))] if self._excluded else [])]
         queries = {}

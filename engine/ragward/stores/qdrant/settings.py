@@ -86,7 +86,7 @@ class Settings:
 
 
 def split_options(url: str) -> tuple[str, dict[str, Any]]:
-    """The address without its query string, and the keywords that this holds."""
+    """Returns the address without its query string, and the keywords that this holds."""
     address, _, query = check_name("the Qdrant address", url).partition("?")
     kinds = {field.name: field.type for field in fields(Settings)}
     options: dict[str, Any] = {}

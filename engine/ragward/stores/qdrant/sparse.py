@@ -31,7 +31,7 @@ def chunk_vectors(postings: Postings) -> Iterator[models.SparseVector]:
 
 
 def query_vector(analyzer: Analyzer, text: str) -> models.SparseVector | None:
-    """None if the text has no terms."""
+    """Returns the query's sparse vector, or None if the text has no terms."""
     terms, repeats = analyzer.query(text)
     if not len(terms):
         return None

@@ -111,7 +111,7 @@ class QdrantStore:
         ]
 
     def lookup(self, request: protocol.LookupRequest) -> list[Stored]:
-        """Also finishes interrupted writes, since the caller will skip a document that looks unchanged."""
+        """This also finishes interrupted writes, since the caller skips a document that looks unchanged."""
         index = self._index(request.scope)
         heads = index.heads(request.keys)
         with suppress(QuotaError):  # a revocation or a search may be waiting for this answer
@@ -144,8 +144,9 @@ class QdrantStore:
         )
         return (head.served for heads in groups_of_heads for head in heads if head.served)
 
-    def erase(self, request: protocol.Request) -> None:
+    def erase(self, request: protocol.Request) -> list[str]:
         writing.erase(self._index(request.scope))
+        return self._beyond_reach(request.scope)
 
     def close(self) -> None:
         self._connection.close()
@@ -167,9 +168,10 @@ class QdrantStore:
                     break
         return found
 
-    def compact(self, request: protocol.Request) -> None:
-        """Deletes the points that failed writers left. Qdrant's optimiser frees the bytes when it chooses."""
+    def compact(self, request: protocol.Request) -> list[str]:
+        """Deletes the points that failed writers left. Qdrant has no call that wipes a deleted point."""
         writing.sweep_strays(self._index(request.scope))
+        return self._beyond_reach(request.scope)
 
     def dump(self, request: protocol.Request) -> Iterator[Batch | list[Tombstone]]:
         """Qdrant has no snapshot reads: each document is whole, as it was at some moment of the dump."""
@@ -195,6 +197,13 @@ class QdrantStore:
             for key, text in notes.items()
         )
         index.upsert(points, models.UpdateMode.UPSERT)
+
+    def _beyond_reach(self, scope: protocol.Scope) -> list[str]:
+        name = self._catalog.qdrant_name(scope.collection.name)
+        return [
+            f"Deleted points remain in the files of Qdrant's collection {name} until its optimiser rewrites "
+            "their segments, and in its write-ahead log and any snapshot or backup."
+        ]
 
     def _index(self, scope: protocol.Scope) -> TenantIndex:
         return TenantIndex(self._connection, self._catalog, scope)

@@ -19,6 +19,7 @@ from qdrant_client import models
 from ragward.model.access import NOBODY
 from ragward.model.checks import show
 from ragward.model.errors import InvalidInputError, RagError, StoreError
+from ragward.stores.copies import RECORD
 from ragward.stores.ordering import AccessChange, Outcome, resolve_change, resolve_deletion, resolve_write
 from ragward.stores.qdrant.connection import pause
 from ragward.stores.qdrant.contents import Upload
@@ -27,6 +28,7 @@ from ragward.stores.qdrant.layout import (
     CHUNK,
     GONE,
     HEAD,
+    NOTE,
     PIECE,
     Head,
     access_fields,
@@ -157,8 +159,18 @@ def sweep_strays(index: TenantIndex, *conditions: models.Condition) -> None:
 
 
 def erase(index: TenantIndex) -> None:
-    """Deletes all the tenant's points. Heads go first, so an interrupted erasure leaves nothing to serve."""
-    index.apply([index.deleting(among("kind", [HEAD, GONE])), index.deleting()])
+    """Deletes all the tenant's points but the notes of copies, which must not be forgotten while they exist.
+
+    Heads go first, so an interrupted erasure leaves nothing to serve.
+    """
+    notes = index.records(equals("kind", NOTE), fields=["text"])
+    kept = [str(note.id) for note in notes if (note.payload or {})["text"].startswith(RECORD)]
+    index.apply(
+        [
+            index.deleting(among("kind", [HEAD, GONE])),
+            index.deleting(*([outside(with_ids(kept))] if kept else [])),
+        ]
+    )
 
 
 def settle(index: TenantIndex, heads: list[Head]) -> list[Head]:

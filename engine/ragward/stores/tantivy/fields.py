@@ -13,7 +13,7 @@ from tantivy import Occur, Query
 from ragward.kernels.arrays import Int64s
 from ragward.model.access import Filter, metadata_terms, required_terms
 from ragward.model.identity import key_of
-from ragward.stores.tantivy.rows import Indexed, Row, stamp_of
+from ragward.stores.tantivy.rows import Indexed, Row, fingerprint_of
 from ragward.text.analyzer import Analyzer
 from ragward.text.cleaning import normalise
 from ragward.text.column import buffers, from_strings, offsets_of
@@ -48,12 +48,12 @@ def prepared(index: tantivy.Index) -> tantivy.Index:
     return index
 
 
-def state_of(key: bytes, record_stamp: int, access_stamp: int) -> str:
-    return f"{key.hex()} {record_stamp} {access_stamp}"
+def state_of(key: bytes, record_fingerprint: int, access_fingerprint: int) -> str:
+    return f"{key.hex()} {record_fingerprint} {access_fingerprint}"
 
 
-def place_of(key: bytes, stamp: int, chunk_index: int) -> str:
-    return f"{key.hex()} {stamp} {chunk_index}"
+def row_address(key: bytes, fingerprint: int, chunk_index: int) -> str:
+    return f"{key.hex()} {fingerprint} {chunk_index}"
 
 
 def to_documents(documents: list[Indexed], analyzer: Analyzer) -> Iterator[tantivy.Document]:
@@ -62,9 +62,9 @@ def to_documents(documents: list[Indexed], analyzer: Analyzer) -> Iterator[tanti
         principals, metadata = _hashes(access.principals), _hashes(metadata_terms(access.metadata))
         heading = _folded(record.heading)
         for row in rows:
-            document = tantivy.Document(key=key.hex(), place=place_of(*row[:3]), terms=next(terms))
+            document = tantivy.Document(key=key.hex(), place=row_address(*row[:3]), terms=next(terms))
             if row is rows[0]:
-                document.add_text("state", state_of(key, row.stamp, stamp_of(access)))
+                document.add_text("state", state_of(key, row.fingerprint, fingerprint_of(access)))
             if row.text:
                 values = {
                     "words": [heading, _folded(row.text)],
@@ -81,7 +81,7 @@ def read_row(searcher: tantivy.Searcher, address: tantivy.DocAddress) -> Row:
 
 
 def text_query(text: str, analyzer: Analyzer, phrases: bool) -> Query:
-    """Any of the text's terms, scored by BM25; with `phrases`, only where every quoted phrase occurs."""
+    """Returns a BM25 query for any of the text's terms. With `phrases`, each quoted phrase must occur."""
     terms, repeats = analyzer.query(text)
     weighted = [
         (Occur.Should, Query.boost_query(Query.term_query(SCHEMA, "terms", term, "freq"), repeat))
@@ -103,7 +103,7 @@ def any_of(field: str, values: list[str]) -> Query:
 
 
 def restricted(query: Query, conditions: list[Query], occur: Occur = Occur.Must) -> Query:
-    """The conditions add nothing to a score."""
+    """Restricts a query by conditions, which add nothing to its scores."""
     required = [(Occur.Must, Query.const_score_query(condition, 0.0)) for condition in conditions]
     return Query.boolean_query([(occur, query), *required])
 
@@ -115,7 +115,7 @@ def _phrase(words: list[str]) -> Query:
 
 
 def _terms(documents: list[Indexed], analyzer: Analyzer) -> Iterator[str]:
-    """Each row's terms, spelled out as often as they occur."""
+    """Yields each row's terms, spelled out as often as they occur."""
     data, bounds = buffers(from_strings([row.text for _, rows in documents for row in rows]))
     headings = from_strings([entry.record.heading if rows[0].text else "" for entry, rows in documents])
     owners = np.repeat(np.arange(len(documents)), [len(rows) for _, rows in documents])
@@ -130,7 +130,7 @@ def _spelled(terms: Int64s) -> str:
 
 
 def _hashes(names: Iterable[str]) -> list[str]:
-    """tantivy drops a term that is too long."""
+    """Hashes names, since tantivy drops a term that is too long."""
     return [key_of(name).hex() for name in names]
 
 

@@ -1,8 +1,9 @@
-"""Where one part's index lives: in a folder, which processes share, or in memory."""
+"""Where a tenant index lives: in a folder, which processes share, or in memory."""
 
 import fcntl
 import os
 import shutil
+import stat
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,15 +12,18 @@ from typing import NamedTuple, TypeVar
 
 import tantivy
 
+from ragward.model.errors import RagError
+from ragward.stores import copies
 from ragward.stores.embedded.disk import Disk
 from ragward.stores.embedded.locking import while_locked
+from ragward.stores.protocol import KnowledgeStore, Request
 from ragward.stores.tantivy.fields import SCHEMA, prepared
 
 Result = TypeVar("Result")
 
 
 class State(NamedTuple):
-    """It is not synced: it only informs running processes, and a new one checks the index anyway."""
+    """What running processes tell each other of an index. It is not synced, as a new one checks the index."""
 
     settings: str  # the format and the language
     generation: str  # names the index; a rebuilt one has another
@@ -30,6 +34,7 @@ class State(NamedTuple):
 class FolderHome:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
+        self._recorded: str | None = None  # the name under which the inner store knows this copy
 
     def __str__(self) -> str:
         return str(self._folder)
@@ -37,6 +42,18 @@ class FolderHome:
     def while_locked(self, work: Callable[[], Result]) -> Result:
         self._folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         return while_locked(Disk(), self._folder, work)
+
+    def copy_name(self) -> str | None:
+        return copies.read_name(self._folder)
+
+    def record(self, inner: KnowledgeStore, request: Request) -> None:
+        """Notes in the inner store that the folder holds text. Call it with the lock held, before it does."""
+        if (name := copies.name_of(self._folder)) != self._recorded:
+            self._close_to_others()
+            # A search with a key that may only read, or a revocation on a full server, must still go on.
+            with suppress(RagError):
+                copies.record(inner, request, self._folder)
+                self._recorded = name
 
     def is_locked(self) -> bool:
         descriptor = os.open(self._folder, os.O_RDONLY | os.O_DIRECTORY)
@@ -69,13 +86,20 @@ class FolderHome:
         return prepared(tantivy.Index.open(str(self._folder / generation)))
 
     def keep_only(self, generation: str | None) -> None:
-        """Durably removes all other generations; with None, the part's whole folder."""
+        """Durably removes all other generations; with None, the whole folder."""
         for path in self._folder.iterdir():
             if path.is_dir() and path.name != generation:
                 shutil.rmtree(path)
         if generation is None:
             shutil.rmtree(self._folder)
         Disk().sync(self._folder if generation else self._folder.parent)
+
+    def _close_to_others(self) -> None:
+        """Lets in only the owner, and the group if it may write to the folder above."""
+        is_shared = self._folder.parent.stat().st_mode & stat.S_IWGRP
+        closed = stat.S_IRWXO | (0 if is_shared else stat.S_IRWXG)
+        with suppress(PermissionError):  # another member of the group owns it
+            self._folder.chmod(stat.S_IMODE(self._folder.stat().st_mode) & ~closed)
 
 
 class MemoryHome:
@@ -90,6 +114,12 @@ class MemoryHome:
     def while_locked(self, work: Callable[[], Result]) -> Result:
         with self._lock:
             return work()
+
+    def copy_name(self) -> str | None:
+        return None
+
+    def record(self, inner: KnowledgeStore, request: Request) -> None:
+        """Does nothing, since this copy ends with the process."""
 
     def is_locked(self) -> bool:
         return self._lock.locked()

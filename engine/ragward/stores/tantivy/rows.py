@@ -22,7 +22,7 @@ class Row(NamedTuple):
     """A chunk. A document without any has one row with no text, so that the index knows of it."""
 
     key: bytes
-    stamp: int  # of the record that it belongs to
+    fingerprint: int  # of the record that it belongs to
     chunk_index: int = 0
     start: int = 0
     end: int = 0
@@ -32,7 +32,7 @@ class Row(NamedTuple):
     vector: bytes = b""  # float32; empty if the inner store could not hand it back
 
     def pack(self) -> bytes:
-        """With a checksum, since tantivy verifies none when it reads."""
+        """Encodes the row with a checksum, since tantivy verifies none when it reads."""
         text = self.text.encode()
         body = _HEAD.pack(*self[:7], len(text)) + text + self.vector
         return zlib.crc32(body).to_bytes(4) + body
@@ -46,8 +46,8 @@ class Row(NamedTuple):
         return cls._make((*numbers, rest[:size].decode(), rest[size:]))
 
     @classmethod
-    def of(cls, entry: Entry, stamp: int, passage: Passage, vector: bytes = b"") -> "Row":
-        return cls(entry.key, stamp, passage.chunk_index, *passage[4:], passage.text, vector)
+    def of(cls, entry: Entry, fingerprint: int, passage: Passage, vector: bytes = b"") -> "Row":
+        return cls(entry.key, fingerprint, passage.chunk_index, *passage[4:], passage.text, vector)
 
     def to_passage(self, entry: Entry) -> Passage:
         return Passage(entry.record, entry.access.metadata, self.chunk_index, self.text, *self[3:7])
@@ -56,25 +56,27 @@ class Row(NamedTuple):
 Indexed = tuple[Entry, list[Row]]  # a document, and its rows
 
 
-def stamp_of(half: Record | Access) -> int:
-    """Tells one state of a document's content, or of its access, from any other."""
-    indexed = (half.principals, half.metadata, half.sequence) if isinstance(half, Access) else half
+def fingerprint_of(state: Record | Access) -> int:
+    """Returns a number that changes with a document's content, or with the access that is indexed."""
+    indexed = (state.principals, state.metadata, state.sequence) if isinstance(state, Access) else state
     return int.from_bytes(key_of(to_json(indexed))[:8], signed=True)
 
 
 def of_batch(batch: Batch, entries: Sequence[Entry]) -> list[Indexed]:
-    """The batch's documents, as these entries state them."""
+    """Returns the batch's documents, as these entries state them."""
     passages, bounds = list(batch.passages()), batch.first_rows().tolist()
     documents = []
     for entry, start, stop in zip(entries, bounds[:-1], bounds[1:], strict=True):
-        stamp = stamp_of(entry.record)
-        rows = [Row.of(entry, stamp, passages[at], batch.vectors[at].tobytes()) for at in range(start, stop)]
-        documents.append((entry, rows or [Row(entry.key, stamp)]))
+        fingerprint = fingerprint_of(entry.record)
+        rows = [
+            Row.of(entry, fingerprint, passages[at], batch.vectors[at].tobytes()) for at in range(start, stop)
+        ]
+        documents.append((entry, rows or [Row(entry.key, fingerprint)]))
     return documents
 
 
 def read_back(inner: KnowledgeStore, scope: Scope, wanted: dict[bytes, Entry]) -> Iterator[list[Indexed]]:
-    """These documents from the inner store, in pieces."""
+    """Yields these documents from the inner store, in pieces."""
     if not wanted:
         return
     if not isinstance(inner, Dumps):
@@ -89,7 +91,7 @@ def read_back(inner: KnowledgeStore, scope: Scope, wanted: dict[bytes, Entry]) -
 def search_deeper(
     inner: KnowledgeStore, scope: Scope, filter: Filter, vector: Float32s
 ) -> Iterator[tuple[list[Passage], list[float]]]:
-    """Ever longer lists of the nearest passages and their cosines, up to all that the filter admits."""
+    """Yields ever longer lists of the nearest passages and their cosines, up to all that are admitted."""
     depth = _FIRST_DEPTH
     while True:
         scope.cancellation.check()
@@ -103,7 +105,7 @@ def search_deeper(
 def _read_by_searching(
     inner: KnowledgeStore, scope: Scope, entries: Iterable[Entry]
 ) -> Iterator[list[Indexed]]:
-    """Any store yields its chunks, if not their vectors, to a search that is deep enough."""
+    """Reads chunks, without their vectors, by a search that is deep enough to find them all."""
     groups = defaultdict(list)
     for entry in entries:
         groups[entry.access.principals[0]].append(entry)
@@ -119,7 +121,7 @@ def _read_by_searching(
             passages_of[passage.record].append(passage)
         documents = []
         for entry in group:
-            stamp = stamp_of(entry.record)
-            rows = [Row.of(entry, stamp, passage) for passage in passages_of[entry.record]]
-            documents.append((entry, rows or [Row(entry.key, stamp)]))
+            fingerprint = fingerprint_of(entry.record)
+            rows = [Row.of(entry, fingerprint, passage) for passage in passages_of[entry.record]]
+            documents.append((entry, rows or [Row(entry.key, fingerprint)]))
         yield documents

@@ -11,8 +11,7 @@ import tantivy
 from ragward.model.checks import check_folder, check_name, show
 from ragward.model.context import Context
 from ragward.model.errors import InvalidInputError
-from ragward.stores import protocol
-from ragward.stores.embedded.manifest import part_name
+from ragward.stores import copies, protocol
 from ragward.stores.ordering import Outcome, Stored
 from ragward.stores.records import Candidates, Collection, Entry
 from ragward.stores.tantivy import fields, rows
@@ -23,12 +22,12 @@ from ragward.text.analyzer import Analyzer
 
 Result = TypeVar("Result")
 
-OPEN_PARTS = 128  # each has a thread of tantivy's, which watches its folder
+OPEN_INDEXES = 128  # each has a thread of tantivy's, which watches its folder
 
 _FORWARDED = {
     protocol.ReusesVectors: ("stored_vectors",),
     protocol.Dumps: ("dump",),
-    protocol.KeepsNotes: ("notes", "set_notes"),
+    protocol.KeepsNotes: ("set_notes",),
     protocol.Verifies: ("verify",),
 }
 
@@ -58,10 +57,13 @@ class TantivyStore:
         if language is not None:
             self._analyzer(check_name("language", language))
         self._memory: dict[str, MemoryHome] = {}
-        self._open_part = lru_cache(OPEN_PARTS)(self._new_part)
+        self._open_index = lru_cache(OPEN_INDEXES)(self._new_index)
         for capability, methods in _FORWARDED.items():
             if isinstance(inner, capability):
                 vars(self).update({method: getattr(inner, method) for method in methods})
+
+        if isinstance(inner, protocol.KeepsNotes):
+            self.notes = partial(_notes_but_for_copies, inner)
 
     def __repr__(self) -> str:
         return f"TantivyStore({type(self.inner).__name__}, {self._folder and str(self._folder)!r})"
@@ -85,29 +87,29 @@ class TantivyStore:
         return self.inner.scan(request)
 
     def replace(self, request: protocol.ReplaceRequest) -> Sequence[Outcome]:
-        def change(part: TenantIndex) -> Sequence[Outcome]:
+        def change(index: TenantIndex) -> Sequence[Outcome]:
             outcomes = self.inner.replace(request)
             new = {at: each.entry for at, each in enumerate(outcomes) if each.new_content and each.entry}
             written = rows.of_batch(request.batch.select(list(new)), list(new.values()))
-            part.follow(request.scope, [], written, _restated(outcomes))
+            index.follow(request.scope, [], written, _restated(outcomes))
             return outcomes
 
         return self._write(request.scope, change)
 
     def update(self, request: protocol.UpdateRequest) -> list[Outcome]:
-        def change(part: TenantIndex) -> list[Outcome]:
+        def change(index: TenantIndex) -> list[Outcome]:
             outcomes = self.inner.update(request)
-            part.follow(request.scope, [], [], _restated(outcomes))
+            index.follow(request.scope, [], [], _restated(outcomes))
             return outcomes
 
         return self._write(request.scope, change)
 
     def delete(self, request: protocol.DeleteRequest) -> int:
-        def change(part: TenantIndex) -> int:
+        def change(index: TenantIndex) -> int:
             count = self.inner.delete(request)
             keys = [deletion.key for deletion in request.deletions]
             states = zip(keys, self.inner.lookup(protocol.LookupRequest(request.scope, keys)), strict=True)
-            part.follow(request.scope, [key for key, left in states if not isinstance(left, Entry)], [], [])
+            index.follow(request.scope, [key for key, left in states if not isinstance(left, Entry)], [], [])
             return count
 
         return self._write(request.scope, change)
@@ -115,68 +117,79 @@ class TantivyStore:
     def search(self, request: protocol.SearchRequest) -> Candidates:
         if request.text is None:
             return self.inner.search(request)
-        part = self._part(request.scope)
-        text = fields.text_query(request.text, part.analyzer, self._phrases)
+        index = self._index(request.scope)
+        text = fields.text_query(request.text, index.analyzer, self._phrases)
 
         def attempt(searcher: tantivy.Searcher) -> tuple[Candidates, bool]:
             search = Search(self.inner, searcher, request, text)
             return search.run(), search.is_behind
 
         def after_mending() -> Candidates:
-            """Holding the lock, we know that no write of ours is half done."""
-            with suppress(IndexFault), part.faults():
-                found, is_behind = attempt(part.settle(request.scope))
-                return attempt(part.settle(request.scope, compare=True))[0] if is_behind else found
-            return attempt(part.rebuild(request.scope))[0]
+            """Searches with the lock held, when no write through this folder can be half done."""
+            with suppress(IndexFault), index.faults():
+                found, is_behind = attempt(index.settle(request.scope))
+                return attempt(index.settle(request.scope, compare=True))[0] if is_behind else found
+            return attempt(index.rebuild(request.scope))[0]
 
-        with suppress(IndexFault), part.faults():
-            if searcher := part.searcher():
+        with suppress(IndexFault), index.faults():
+            if searcher := index.searcher():
                 found, is_behind = attempt(searcher)
                 if not is_behind:
                     return found
-        return part.while_locked(after_mending)
+        return index.while_locked(after_mending)
 
-    def compact(self, request: protocol.Request) -> None:
-        part = self._part(request.scope)
-        part.while_locked(partial(part.compact, request.scope))
-        if isinstance(self.inner, protocol.Compacts):
-            self.inner.compact(request)
+    def compact(self, request: protocol.Request) -> list[str]:
+        index = self._index(request.scope)
 
-    def erase(self, request: protocol.Request) -> None:
-        part = self._part(request.scope)
+        def compact_both(request: protocol.Request) -> list[str] | None:
+            index.while_locked(partial(index.compact, request.scope))
+            return self.inner.compact(request) if isinstance(self.inner, protocol.Compacts) else None
 
-        def erase_both() -> None:
-            part.unsettle()
-            self.inner.erase(request)
-            part.erase()
+        return copies.compact(self.inner, request, compact_both, own=index.copy_name())
 
-        part.while_locked(erase_both)
+    def erase(self, request: protocol.Request) -> list[str]:
+        index = self._index(request.scope)
+
+        def erase_both() -> list[str] | None:
+            index.unsettle()
+            remaining = self.inner.erase(request)
+            index.erase()
+            return remaining
+
+        return copies.erase(
+            self.inner, request, lambda _: index.while_locked(erase_both), own=index.copy_name()
+        )
 
     def close(self) -> None:
-        self._open_part.cache_clear()
+        self._open_index.cache_clear()
         self._memory.clear()
         self.inner.close()
 
     def _write(self, scope: protocol.Scope, change: Callable[[TenantIndex], Result]) -> Result:
-        part = self._part(scope)
+        index = self._index(scope)
 
         def write() -> Result:
-            part.settle(scope)
-            part.unsettle()
-            return change(part)
+            index.settle(scope)
+            index.unsettle()
+            return change(index)
 
-        return part.while_locked(write)
+        return index.while_locked(write)
 
-    def _part(self, scope: protocol.Scope) -> TenantIndex:
+    def _index(self, scope: protocol.Scope) -> TenantIndex:
         collection = scope.collection
-        return self._open_part(scope.context.tenant, collection.name, self._language or collection.language)
+        return self._open_index(scope.context.tenant, collection.name, self._language or collection.language)
 
-    def _new_part(self, tenant: str, collection: str, language: str) -> TenantIndex:
-        name = part_name(tenant, collection)
+    def _new_index(self, tenant: str, collection: str, language: str) -> TenantIndex:
+        name = copies.folder_name(tenant, collection)
         home = (
             FolderHome(self._folder / name) if self._folder else self._memory.setdefault(name, MemoryHome())
         )
         return TenantIndex(home, self.inner, self._analyzer(language))
+
+
+def _notes_but_for_copies(inner: protocol.KeepsNotes, request: protocol.Request) -> dict[bytes, str]:
+    """Leaves out the notes of copies, since `TantivyStore` sees to those itself."""
+    return {key: text for key, text in inner.notes(request).items() if not text.startswith(copies.LOCAL)}
 
 
 def _restated(outcomes: Sequence[Outcome]) -> list[Entry]:

@@ -1,8 +1,8 @@
-"""The index of one tenant's part of one collection, and how it follows the inner store.
+"""A tenant index in tantivy, and how it follows the inner store.
 
-A writer takes the part's lock, marks the state unsettled, changes the inner store, commits the same change
+A writer takes the index's lock, marks the state unsettled, changes the inner store, commits the same change
 to the index, and settles the state. An unsettled state whose lock is free shows a crash. Then, and when a
-process first uses a part, the index is compared with the inner store, and what differs is read back.
+process first uses an index, it is compared with the inner store, and what differs is read back.
 """
 
 import secrets
@@ -15,11 +15,11 @@ from typing import TypeVar
 import tantivy
 
 from ragward.model.errors import StoreError
-from ragward.stores.protocol import KnowledgeStore, ScanRequest, Scope
+from ragward.stores.protocol import KnowledgeStore, Request, ScanRequest, Scope
 from ragward.stores.records import Entry
 from ragward.stores.tantivy import fields
 from ragward.stores.tantivy.homes import FolderHome, MemoryHome, State
-from ragward.stores.tantivy.rows import Indexed, Row, read_back, stamp_of
+from ragward.stores.tantivy.rows import Indexed, Row, fingerprint_of, read_back
 from ragward.text.analyzer import Analyzer
 
 Result = TypeVar("Result")
@@ -33,7 +33,7 @@ class IndexFault(StoreError):
 
 
 class TenantIndex:
-    """Methods other than `searcher`, `while_locked` and `faults` are called with the lock held."""
+    """Call every method but `searcher`, `copy_name`, `while_locked` and `faults` with the lock held."""
 
     def __init__(self, home: FolderHome | MemoryHome, inner: KnowledgeStore, analyzer: Analyzer) -> None:
         self._home, self._inner, self.analyzer = home, inner, analyzer
@@ -43,7 +43,7 @@ class TenantIndex:
 
     @contextmanager
     def faults(self) -> Iterator[None]:
-        """tantivy reports all as ValueError, or as a panic, which is no Exception and cannot be imported."""
+        """Turns tantivy's failures into `IndexFault`. Its panic is no Exception, and cannot be imported."""
         try:
             yield
         except BaseException as error:
@@ -55,8 +55,11 @@ class TenantIndex:
         with self.faults():
             return self._home.while_locked(work)
 
+    def copy_name(self) -> str | None:
+        return self._home.copy_name()
+
     def searcher(self) -> tantivy.Searcher | None:
-        """The last commit, or None if the index must be brought up to date first."""
+        """Returns the last commit, or None if the index must be brought up to date first."""
         state = self._home.read_state()
         if not self._compared or state is None or state.settings != self._settings:
             return None
@@ -74,10 +77,12 @@ class TenantIndex:
 
     def rebuild(self, scope: Scope) -> tantivy.Searcher:
         entries = {entry.key: entry for entry in self._inner.scan(ScanRequest(scope, ()))}
+        if entries:
+            self._home.record(self._inner, Request(scope))
         return self._replace_index(scope, read_back(self._inner, scope, entries))
 
     def unsettle(self) -> None:
-        """Call it before changing the inner store, and `follow` or `erase` afterwards."""
+        """Marks that the inner store is about to change. Call `follow` or `erase` afterwards."""
         if state := self._home.read_state():
             self._home.write_state(state._replace(settled=False))
 
@@ -89,6 +94,8 @@ class TenantIndex:
             with self.faults():
                 state = self._state()
                 keys = [*removed, *(entry.key for entry, _ in written), *(entry.key for entry in restated)]
+                if written or restated:
+                    self._home.record(self._inner, Request(scope))
                 if keys:
                     kept = self._kept(scope, self._open(state), restated)
                     self._commit(scope, state, keys, chain([written], kept))
@@ -130,11 +137,13 @@ class TenantIndex:
         held = {term for term, count in found if count}
         wanted = {}
         for entry in self._inner.scan(ScanRequest(scope, ())):
-            term = fields.state_of(entry.key, stamp_of(entry.record), stamp_of(entry.access))
+            term = fields.state_of(entry.key, fingerprint_of(entry.record), fingerprint_of(entry.access))
             if term in held:
                 held.remove(term)
             else:
                 wanted[entry.key] = entry
+        if found or wanted:  # `found` has the terms of deleted rows too
+            self._home.record(self._inner, Request(scope))
         if held or wanted or not state.settled:
             keys = [bytes.fromhex(term.partition(" ")[0]) for term in held]
             state = self._commit(scope, state, keys, read_back(self._inner, scope, wanted))
@@ -172,7 +181,7 @@ class TenantIndex:
     def _kept(
         self, scope: Scope, searcher: tantivy.Searcher, entries: list[Entry]
     ) -> Iterator[list[Indexed]]:
-        """These documents with the rows that the index holds. Those that it lacks are read back."""
+        """Yields these documents with the rows that the index holds. Those that it lacks are read back."""
         lacking = {}
         for start in range(0, len(entries), _DOCUMENTS_AT_A_TIME):
             chosen = entries[start : start + _DOCUMENTS_AT_A_TIME]
@@ -180,8 +189,8 @@ class TenantIndex:
             rows: dict[tuple[bytes, int], list[Row]] = defaultdict(list)
             for _, address in searcher.search(query, max(searcher.num_docs, 1), count=False).hits:
                 row = fields.read_row(searcher, address)
-                rows[row.key, row.stamp].append(row)
-            documents = [(entry, rows[entry.key, stamp_of(entry.record)]) for entry in chosen]
+                rows[row.key, row.fingerprint].append(row)
+            documents = [(entry, rows[entry.key, fingerprint_of(entry.record)]) for entry in chosen]
             lacking.update({entry.key: entry for entry, held in documents if not held})
             yield [(entry, held) for entry, held in documents if held]
         yield from read_back(self._inner, scope, lacking)
