@@ -252,6 +252,27 @@ def test_a_late_clean_up_spares_a_document_that_was_deleted_and_made_again(front
     assert site.state() == expected("gamma")
 
 
+def test_requests_that_arrive_after_an_erasure_spare_the_document_that_was_made_again(front, new_site):
+    site, sent = new_site("alpha"), []
+    with front.hooked(lambda step: sent.append(step) if step.name in WRITES else None):
+        after(site, "beta", "revoke", "delete")
+    after(site, "erase", "gamma")
+    for step in sent:
+        getattr(site.on_the_server(), step.name)(**step.body)
+        assert site.state() == expected("gamma")
+
+
+def test_a_writer_that_is_overtaken_by_an_erasure_and_a_new_write_spares_it(front, new_site):
+    for step in count():
+        site = new_site("alpha", "beta")
+        with at_step(front, step, lambda site=site: after(site, "erase", "gamma")) as met:
+            after(site, "revoke")
+        if not met:
+            break
+        assert site.state() in [expected("gamma"), expected("gamma", "revoke")], step
+    assert step >= 5
+
+
 def test_a_writer_whose_clock_is_behind_still_wins(new_site, monkeypatch):
     site = new_site("alpha")
     monkeypatch.setattr(time, "time", lambda: 1.0)

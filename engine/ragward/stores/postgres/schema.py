@@ -53,7 +53,6 @@ ALTER TABLE documents ADD history text NOT NULL DEFAULT '', ADD origin text NOT 
 ALTER TABLE tombstones ADD history text NOT NULL DEFAULT '', ALTER sequence DROP NOT NULL;
 UPDATE schema_version SET version = 2;
 """
-_WIPES = "CREATE TABLE wipes (scope bytea PRIMARY KEY, began xid8 NOT NULL, finished boolean NOT NULL)"
 # ANALYZE would copy samples of these columns into the system catalog, where no wipe reaches them.
 _UNSAMPLED = {
     "contents": {"content": "bytea"},
@@ -122,7 +121,7 @@ def add_collection(connection: Connection, schema: str, collection: Collection) 
     _act_as_owner(connection, schema)
     if not _is_current(connection, schema):
         connection.execute(_TABLES)
-        _prepare_for_wiping(connection)
+        _stop_sampling_text(connection)
         connection.execute("INSERT INTO schema_version VALUES (%s)", [VERSION])
 
     vectors, dimensions = sql.Identifier(vectors_table_name(collection)), collection.dimensions
@@ -130,6 +129,7 @@ def add_collection(connection: Connection, schema: str, collection: Collection) 
     if kind := graph_type(dimensions):
         type, operators = sql.SQL(f"{kind}({dimensions:d})"), sql.Identifier(f"{kind}_ip_ops")
         connection.execute(sql.SQL(_GRAPH).format(vectors=vectors, type=type, operators=operators))
+    _stop_sampling_vectors(connection, vectors_table_name(collection))
     connection.execute(
         "INSERT INTO collections VALUES (%s, %s, %s, %s, %s, %s)",
         [key_of(collection.name), *collection[:-1], json.dumps(collection.recipe)],
@@ -163,11 +163,12 @@ def upgrade(connection: Connection, schema: str, wait_seconds: int) -> None:
     for table in (*TENANT_TABLES, *vectors):
         connection.execute(sql.SQL("ALTER TABLE {} RENAME part TO scope").format(sql.Identifier(table)))
     connection.execute(_FROM_VERSION_1)
-    _prepare_for_wiping(connection)
+    for table in vectors:
+        _stop_sampling_vectors(connection, table)
+    _stop_sampling_text(connection)
 
 
-def _prepare_for_wiping(connection: Connection) -> None:
-    connection.execute(_WIPES)
+def _stop_sampling_text(connection: Connection) -> None:
     for table, columns in _UNSAMPLED.items():
         # Restating a column's type drops the samples that it has, and rewrites nothing.
         changes = (
@@ -176,6 +177,14 @@ def _prepare_for_wiping(connection: Connection) -> None:
         connection.execute(f"ALTER TABLE {table} {', '.join(changes)}")
     # Uncompressed, so that a chunk is read without the rest. Restating the type has reset this.
     connection.execute("ALTER TABLE contents ALTER content SET STORAGE EXTERNAL")
+
+
+def _stop_sampling_vectors(connection: Connection, table: str) -> None:
+    connection.execute(sql.SQL("ALTER TABLE {} ALTER vector SET STATISTICS 0").format(sql.Identifier(table)))
+    on_expressions = """SELECT relname FROM pg_index JOIN pg_class ON oid = indexrelid
+        WHERE indrelid = %s::regclass AND indexprs IS NOT NULL"""
+    for (index,) in connection.execute(on_expressions, [table]).fetchall():
+        connection.execute(sql.SQL("ALTER INDEX {} ALTER 1 SET STATISTICS 0").format(sql.Identifier(index)))
 
 
 def _is_current(connection: Connection, schema: str) -> bool:

@@ -203,7 +203,7 @@ class PostgresStore:
 
     def notes(self, request: protocol.Request) -> dict[bytes, str]:
         with self._reading(request.scope) as index:
-            rows = index.run("SELECT key, note FROM notes WHERE scope = %(scope)s")
+            rows = index.run("SELECT key, note FROM notes WHERE scope = %(scope)s AND key <> ''")
             return {key: str(note, "utf-8", "surrogatepass") for key, note in rows}
 
     def set_notes(self, request: protocol.Request, notes: Mapping[bytes, str]) -> None:

@@ -24,6 +24,7 @@ BEYOND_REACH = (
 )
 
 _TABLES = ("contents", "documents", "tombstones", "notes", "chunks")
+_RECORD = "scope = %(scope)s AND key = ''"  # a tenant's last wipe is a row of `notes` with an empty key
 _LOCK_WAIT = "250ms"  # other tenants' calls queue behind a rewrite that waits for its lock
 _PAUSE = 0.25  # seconds, in which they catch up
 
@@ -47,21 +48,24 @@ def transaction_id(index: TenantIndex) -> str:
 
 def begin(index: TenantIndex) -> str | None:
     """Records that a wipe begins and returns its transaction's id, or None if the last wipe still holds."""
-    if index.run("SELECT FROM wipes WHERE scope = %(scope)s AND finished").rowcount:
+    if index.run(f"SELECT FROM notes WHERE {_RECORD} AND note = 'finished'").rowcount:
         return None
     invalidate(index)
-    index.run("INSERT INTO wipes VALUES (%(scope)s, pg_current_xact_id(), false)")
-    return transaction_id(index)
+    began = transaction_id(index)
+    index.run("INSERT INTO notes VALUES (%(scope)s, '', %(began)s)", began=began.encode())
+    return began
 
 
 def finish(index: TenantIndex, began: str) -> None:
     """Records that a wipe has ended, unless the tenant has written since it began."""
-    index.run("UPDATE wipes SET finished = true WHERE scope = %(scope)s AND began = %(id)s::xid8", id=began)
+    index.run(
+        f"UPDATE notes SET note = 'finished' WHERE {_RECORD} AND note = %(began)s", began=began.encode()
+    )
 
 
 def invalidate(index: TenantIndex) -> None:
     """Forgets the tenant's last wipe. Every write calls this."""
-    index.run("DELETE FROM wipes WHERE scope = %(scope)s")
+    index.run(f"DELETE FROM notes WHERE {_RECORD}")
 
 
 class Rewrite:

@@ -5,6 +5,7 @@ be taken up again, by any number of processes at once. Each of them finishes it 
 """
 
 import json
+import logging
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -14,6 +15,7 @@ from typing import Any
 
 from qdrant_client import QdrantClient, models
 
+from ragward.model.checks import show
 from ragward.model.errors import StoreError
 from ragward.model.identity import key_of
 from ragward.stores.qdrant.connection import by_majority, send
@@ -102,6 +104,12 @@ class _Upgrade:
                     unmatched.remove(id)
                     if not unmatched:
                         break
+            if unmatched:
+                logging.getLogger("ragward").warning(
+                    "%d of the grants of tenant %s in %s are for paths that hold no document, and cannot be "
+                    "carried over; give them again before you add files there",
+                    *(len(unmatched), show(tenant), self._name),
+                )
             for id in unmatched:
                 self._send([_setting(tenant, {}, [id])])
 
@@ -132,7 +140,7 @@ class _Upgrade:
         for page in self._pages([equals("scope", tenant), equals("kind", HEAD)], ["state"]):
             records = [json.loads(_payload(each)["state"])["record"] for each in page]
             tables = (row[1] for record in records if (row := _ROW_VERSION.fullmatch(record["version"])))
-            ids = (record["id"] for record in records if record["id"].startswith("/"))
+            ids = (each[name] for each in records for name in ("id", "source") if each[name].startswith("/"))
             paths = map(PurePosixPath, {*tables, *ids})
             yield from {str(each) for path in paths for each in (path, *path.parents)}
 

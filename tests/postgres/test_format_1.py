@@ -1,0 +1,84 @@
+"""A schema that the release wrote is upgraded when it is first used."""
+
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import psycopg
+import pytest
+
+import ragward as rw
+from ragward.credentials import MemoryCredentials
+from tests.postgres.released import check_whole, rag_on
+
+DUMP = (Path(__file__).parent / "format_1.sql").read_text()
+
+
+@pytest.fixture(autouse=True)
+def _restored(postgres, schema):
+    postgres.administer(
+        "SET ROLE app", DUMP.replace("ragward.", f"{schema}.").replace("SCHEMA ragward", f"SCHEMA {schema}")
+    )
+
+
+def version(postgres, schema):
+    return postgres.administer(f"SELECT version FROM {schema}.schema_version")[0][0]
+
+
+def columns(postgres, schema):
+    return postgres.administer(
+        f"""SELECT relname, attname, atttypid, attnotnull, attstorage, attstattarget, attcollation
+        FROM pg_attribute JOIN pg_class ON oid = attrelid
+        WHERE relnamespace = '{schema}'::regnamespace AND relkind = 'r' ORDER BY relname, attnum"""
+    )
+
+
+def test_it_opens_whole_and_ends_like_a_new_schema(postgres, open_store, schema):
+    check_whole(open_store())
+    rag_on(open_store(schema=f"{schema}_new")).index("kb", [])
+    assert columns(postgres, schema) == columns(postgres, f"{schema}_new")
+
+
+def test_the_statements_of_version_1_fail_on_every_table(postgres, open_store, schema):
+    having = f"""SELECT table_name FROM information_schema.columns
+        WHERE table_schema = '{schema}' AND column_name = 'part'"""
+    assert len(postgres.administer(having)) == 7
+    open_store().collection("kb")
+    assert (postgres.administer(having), version(postgres, schema)) == ([], 2)
+
+
+def test_several_processes_may_upgrade_at_once(open_store):
+    def count(store):
+        with rw.context("acme"):
+            return len(rag_on(store).documents("kb"))
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(count, [open_store() for _ in range(4)])) == [4] * 4
+    check_whole(open_store())
+
+
+def test_an_upgrade_that_cannot_finish_changes_nothing(postgres, open_store, schema):
+    before = columns(postgres, schema)
+    with psycopg.connect(postgres.url, user=postgres.user, password=postgres.password) as reader:
+        reader.execute(f"SELECT FROM {schema}.notes")
+        with pytest.raises(rw.StoreError, match="lock timeout") as raised:
+            open_store(timeout=1).collection("kb")
+    assert (raised.value.retryable, columns(postgres, schema)) == (True, before)
+    check_whole(open_store())
+
+
+def test_a_role_that_may_not_upgrade_is_told_who_may(postgres, open_store, schema):
+    postgres.administer(
+        f"CREATE ROLE {schema} LOGIN PASSWORD 'secret'",
+        f"GRANT USAGE ON SCHEMA {schema} TO {schema}",
+        f"GRANT ALL ON ALL TABLES IN SCHEMA {schema} TO {schema}",
+    )
+    credentials = MemoryCredentials()
+    credentials.set(tenant="acme", provider="AI.VectorStore:postgres", user=schema, password="secret")
+    guest = rag_on(open_store(credentials=credentials))
+    with pytest.raises(rw.CredentialError, match=r"may not upgrade it.* as app"):
+        guest.documents("kb")
+    assert version(postgres, schema) == 1
+
+    open_store().collection("kb")
+    assert guest.delete("kb", ["budget"]) == 1
+    assert "does not own the tables" in guest.compact("kb").remaining[0]
