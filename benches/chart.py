@@ -31,27 +31,27 @@ def draw(rows: list[Row], path: Path) -> None:
 
 
 def _draw_panel(axes, title: str, rows: list[Row]) -> None:
-    places = range(len(rows))
+    positions = range(len(rows))
     ends = [end for row in rows for end in (row.ratio, row.target, 1)]
     axes.barh(
-        places,
+        positions,
         [row.ratio - 1 for row in rows],
         0.65,
         left=1,
         color=[MET if row.met else SHORT for row in rows],
     )
-    axes.plot([row.target for row in rows], places, **TARGET)
-    for place, row in enumerate(rows):
+    axes.plot([row.target for row in rows], positions, **TARGET)
+    for position, row in enumerate(rows):
         end = max(row.ratio, row.target, 1)
         label = f"{digits(row.ratio)}×, target {row.target:g}×"
-        axes.annotate(label, (end, place), (6, 0), textcoords="offset points", va="center", fontsize=9)
+        axes.annotate(label, (end, position), (6, 0), textcoords="offset points", va="center", fontsize=9)
     axes.axvline(1, color="grey", linewidth=0.8)
     axes.set_xscale("log")
     ticks = [0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50, 100, 200, 500]
     axes.set_xticks(ticks, [f"{tick:g}×" for tick in ticks])
     axes.set_xlim(min(ends) / 1.15, max(ends) * (max(ends) / min(ends)) ** 0.3)
     axes.minorticks_off()
-    axes.set_yticks(places, [f"{row.work}  vs  {row.against}" for row in rows], fontsize=9)
+    axes.set_yticks(positions, [f"{row.work}  vs  {row.against}" for row in rows], fontsize=9)
     axes.set_ylim(len(rows) - 0.4, -0.6)
     axes.set_title(title, loc="left", fontsize=10, fontweight="bold")
     axes.spines[["top", "right"]].set_visible(False)

@@ -8,7 +8,7 @@ _MAX_BYTES = 200  # the references are slow
 
 
 def texts_from(data: bytes) -> list[str]:
-    """0xFF parts the texts. Each is UTF-8 if it starts with a high byte, else a byte picks a piece."""
+    """0xFF separates the texts. Each is UTF-8 if it starts with a high byte, else a byte picks a piece."""
     return [
         _decode(part[1:]) if part[:1] >= b"\xe0" else "".join(PIECES[byte % len(PIECES)] for byte in part)
         for part in data[:_MAX_BYTES].split(b"\xff")

@@ -1,7 +1,7 @@
 """A forged segment, with valid checksums, is refused as damaged or read within its bounds.
 
-Kernels read through raw addresses. While their Python bodies run, every such view must lie within one
-section or table; indexing within a view is checked in both phases.
+Kernels read raw memory through `as_array`. While their Python bodies run, each such array must be exactly one
+section, page or table. Indexing within an array is checked in both phases.
 """
 
 import os
@@ -18,8 +18,9 @@ import xxhash
 
 import ragward as rw
 from ragward.kernels import hashing, intrinsics
+from ragward.kernels.buffers import Buffer
 from ragward.kernels.chunking import BYTE_END, CHUNK_COLUMNS
-from ragward.kernels.hashing import CHECKED_BLOCK
+from ragward.kernels.hashing import CHECKSUM_BLOCK
 from ragward.model.access import Access, Filter
 from ragward.model.context import CancellationToken, Context
 from ragward.model.identity import key_of
@@ -41,16 +42,13 @@ _MAX_EDITS = 6
 _HEADER_SIZES = 32  # where the sections' sizes start in the file
 _NAME = "0" * 32
 _ANALYZER = Analyzer("english")
-_regions: list[
-    tuple[int, int]
-] = []  # addresses and sizes: the whole body, then all that a view may lie within
+_buffers: set[Buffer] = set()  # every section, page and table that a kernel may read
 
 
-def _guarded_view(address, size, element, view=intrinsics.view):
-    if _regions and (address, size) != _regions[0]:
-        inside = any(start <= address <= address + size <= start + length for start, length in _regions[1:])
-        assert inside, f"a kernel views {size} bytes that are in no section"
-    return view(address, size, element)
+def _guarded_as_array(buffer, element, as_array=intrinsics.as_array):
+    if _buffers:
+        assert (buffer.pointer, buffer.byte_count) in _buffers, "a kernel reads memory that it was not given"
+    return as_array(buffer, element)
 
 
 def _quick_xxh64(data, at, stop, seed):
@@ -58,7 +56,7 @@ def _quick_xxh64(data, at, stop, seed):
 
 
 def _original():
-    """Enough rows for codes and for a dense term, with ties, a title and characters of each length."""
+    """Enough rows for codes and for a frequent term, with ties, a title and characters of each length."""
     store = MemoryStore()
     options = rw.Options(max_chunk_characters=12, chunk_overlap_characters=0)
     texts = ["all same\n" * 4, "".join(f"all w{n}\n" for n in range(62)), " ", "all é 发票 🙂"]
@@ -71,7 +69,10 @@ def _original():
 
 
 if numba.config.DISABLE_JIT:
-    _replacements = {"view": (intrinsics.view, _guarded_view), "xxh64": (hashing.xxh64, _quick_xxh64)}
+    _replacements = {
+        "as_array": (intrinsics.as_array, _guarded_as_array),
+        "xxh64": (hashing.xxh64, _quick_xxh64),
+    }
     for _module in [module for name, module in sys.modules.items() if name.startswith("ragward.kernels.")]:
         for _name, (_old, _new) in _replacements.items():
             if getattr(_module, _name, None) is _old:
@@ -99,7 +100,7 @@ def check(data: bytes) -> None:
     edits = list(_EDIT.iter_unpack(data[: min(len(data) // _EDIT.size, _MAX_EDITS) * _EDIT.size]))
     folder = Path(_FOLDER.name)
     listing = Listing(_NAME, *_forge(folder / f"{_NAME}.seg", edits), 1, 0, 0, 0)
-    _regions.clear()
+    _buffers.clear()
     try:
         live = LiveSegment(_RECORDS, folder, listing, None)
     except rw.CorruptStoreError:
@@ -107,15 +108,8 @@ def check(data: bytes) -> None:
         return
     if live.segment.dimensions != _SCOPE.collection.dimensions:  # a `Part` refuses it
         return
-    body, size, checksums, checksum_bytes, flags, flag_bytes = live.segment.file.addresses.tolist()
-    _regions[:] = [
-        (body, size),
-        (checksums, checksum_bytes),
-        (flags, flag_bytes),
-        tuple(live.page_addresses),
-        live.pages[0].extent,
-        *((body + start, stop - start) for start, stop in live.segment.file.spans.values()),
-    ]
+    file = live.segment.file
+    _buffers.update(file.mapped, map(file.lazy_buffer, file.spans), live.filters, [live.pages[0].extent])
     for use in (_search, _look_up, _merge):
         with suppress(*[rw.CorruptStoreError] if edits else []), np.errstate(all="ignore"):
             use(Snapshot(1, Manifest((listing,)), [live]))
@@ -133,7 +127,7 @@ def _forge(path, edits):
     for section, kind, _, value in edits:
         if kind % _KINDS == 5:
             struct.pack_into("<q", file, _HEADER_SIZES + 8 * (section % len(SECTIONS)), value)
-    first_checksum = _quick_xxh64(file, 0, min(size, CHECKED_BLOCK), 0)
+    first_checksum = _quick_xxh64(file, 0, min(size, CHECKSUM_BLOCK), 0)
     struct.pack_into("<q", file, size, first_checksum)
     path.write_bytes(file)
     return Seal(size, first_checksum)

@@ -14,13 +14,15 @@ class NumpyScan:
 
     def vector(self, scope: Scope):
         readable = scope.readable(self._workload)
-        places = np.searchsorted(self._rows, readable)
+        positions = np.searchsorted(self._rows, readable)
         # Under a narrow filter, gathering the readable rows costs less than scoring them all.
-        gather = len(places) < len(self._rows) / 8
+        gather = len(positions) < len(self._rows) / 8
 
         def search(query: Query) -> list[int]:
             scores = (
-                self._vectors[places] @ query.vector if gather else (self._vectors @ query.vector)[places]
+                self._vectors[positions] @ query.vector
+                if gather
+                else (self._vectors @ query.vector)[positions]
             )
             best = np.argpartition(scores, -TOP_K)[-TOP_K:] if len(scores) > TOP_K else np.arange(len(scores))
             return readable[best[np.argsort(-scores[best])]].tolist()

@@ -4,7 +4,7 @@
  * byte shuffle looks up four dimensions of a whole register of rows. Within those 64 bytes, position
  * 2i is row i and position 2i + 1 is row 32 + i: splitting 16-bit lanes then gives rows in order.
  *
- * The caller has checked every size. `scan_blocks` in kernels/scan.py is the numba twin.
+ * The caller has checked every size. `scan_blocks` in kernels/scan.py does the same in numba.
  */
 #ifndef RAGWARD_SCAN_H
 #define RAGWARD_SCAN_H
@@ -14,27 +14,34 @@
 
 enum { BLOCK_ROWS = 64, TABLE_BYTES = 16 };
 
-/* With `sum` the total of a row's table entries:
- *     bound = (sum * line[0] + line[1]) * scale + offset + line[2]
+/* What a query adds to its tables, for one segment. `ScanQuery` in kernels/scan.py has the same layout. */
+typedef struct {
+    float slope;        /* what one unit of a table entry is worth */
+    float intercept;    /* centres the sum on zero, and adds the margin for the estimate's error */
+    float centroid_dot; /* the dot product of the query and the segment's centroid */
+} scan_query;
+
+/* With `sum` the total of a row's table entries, and `scale` and `offset` its factors:
+ *     bound = (sum * query->slope + query->intercept) * scale + offset + query->centroid_dot
  * Entries are at most 60, so four fit a byte, and a row's sum is below 65,536. */
 typedef void scan_function(
     const uint8_t *codes,  /* [blocks][code_bytes][64] */
     const float *factors,  /* [blocks][2][64]: scales, then offsets */
-    const uint64_t *mask,  /* [blocks]: a block whose word is 0 is skipped */
+    const uint64_t *bitmap, /* [blocks]: the readable rows; a block with none is skipped */
     int64_t blocks,
     int64_t code_bytes,    /* even */
     const uint8_t *tables, /* [code_bytes][2][16]: for the low nibble, then the high one */
-    const float *line,     /* [3] */
+    const scan_query *query,
     float *bounds,         /* out [blocks][64]; untouched for a skipped block */
-    float *peaks           /* out [blocks]: the highest bound, or -infinity if skipped */
+    float *block_max       /* out [blocks]: the highest bound, or -infinity if skipped */
 );
 
 /* The scans wait on memory, and the hardware's own prefetching stops at each page. So while a block is
- * scored, the next is fetched if it is readable. This starts on its factors, and returns how far its
- * codes lie ahead. */
-static inline int64_t look_ahead(const float *factors, const uint64_t *mask, int64_t block, int64_t blocks,
+ * scored, the next is fetched if it is readable. This prefetches the next block's factors, and returns
+ * how far ahead its codes lie. */
+static inline int64_t look_ahead(const float *factors, const uint64_t *bitmap, int64_t block, int64_t blocks,
                                  int64_t code_bytes) {
-    if (block + 1 == blocks || !mask[block + 1]) return 0;
+    if (block + 1 == blocks || !bitmap[block + 1]) return 0;
     for (int at = 0; at < 2 * BLOCK_ROWS; at += 16)
         __builtin_prefetch(factors + (block + 1) * 2 * BLOCK_ROWS + at);
     return code_bytes * BLOCK_ROWS;

@@ -16,14 +16,14 @@ AVX2 static inline __m256i look_up(const uint8_t *codes, const uint8_t *tables) 
         _mm256_shuffle_epi8(high, _mm256_and_si256(_mm256_srli_epi16(bytes, 4), nibble)));
 }
 
-AVX2 void scan_avx2(const uint8_t *codes, const float *factors, const uint64_t *mask, int64_t blocks,
-                    int64_t code_bytes, const uint8_t *tables, const float *line, float *bounds,
-                    float *peaks) {
+AVX2 void scan_avx2(const uint8_t *codes, const float *factors, const uint64_t *bitmap, int64_t blocks,
+                    int64_t code_bytes, const uint8_t *tables, const scan_query *query, float *bounds,
+                    float *block_max) {
     for (int64_t block = 0; block < blocks; block++) {
-        peaks[block] = -INFINITY;
-        if (!mask[block]) continue;
+        block_max[block] = -INFINITY;
+        if (!bitmap[block]) continue;
         const uint8_t *code = codes + block * code_bytes * BLOCK_ROWS;
-        int64_t ahead = look_ahead(factors, mask, block, blocks, code_bytes);
+        int64_t ahead = look_ahead(factors, bitmap, block, blocks, code_bytes);
 
         /* `both` adds byte pairs as 16-bit lanes; taking the odd bytes out later leaves the even. */
         __m256i both[2] = {{0}, {0}}, odd[2] = {{0}, {0}};
@@ -47,20 +47,20 @@ AVX2 void scan_avx2(const uint8_t *codes, const float *factors, const uint64_t *
         }
 
         const float *scales = factors + block * 2 * BLOCK_ROWS, *offsets = scales + BLOCK_ROWS;
-        const __m256 step = _mm256_set1_ps(line[0]), bias = _mm256_set1_ps(line[1]);
-        const __m256 constant = _mm256_set1_ps(line[2]);
-        __m256 peak = _mm256_set1_ps(-INFINITY);
+        const __m256 slope = _mm256_set1_ps(query->slope), intercept = _mm256_set1_ps(query->intercept);
+        const __m256 centroid_dot = _mm256_set1_ps(query->centroid_dot);
+        __m256 highest = _mm256_set1_ps(-INFINITY);
         for (int row = 0; row < BLOCK_ROWS; row += 8) {
             __m256i sum = _mm256_cvtepu16_epi32(_mm_loadu_si128((const __m128i *)(sums + row)));
-            __m256 bound = _mm256_fmadd_ps(_mm256_fmadd_ps(_mm256_cvtepi32_ps(sum), step, bias),
+            __m256 bound = _mm256_fmadd_ps(_mm256_fmadd_ps(_mm256_cvtepi32_ps(sum), slope, intercept),
                                            _mm256_loadu_ps(scales + row),
-                                           _mm256_add_ps(_mm256_loadu_ps(offsets + row), constant));
+                                           _mm256_add_ps(_mm256_loadu_ps(offsets + row), centroid_dot));
             _mm256_storeu_ps(bounds + block * BLOCK_ROWS + row, bound);
-            peak = _mm256_max_ps(peak, bound);
+            highest = _mm256_max_ps(highest, bound);
         }
-        __m128 four = _mm_max_ps(_mm256_castps256_ps128(peak), _mm256_extractf128_ps(peak, 1));
+        __m128 four = _mm_max_ps(_mm256_castps256_ps128(highest), _mm256_extractf128_ps(highest, 1));
         __m128 two = _mm_max_ps(four, _mm_movehl_ps(four, four));
-        peaks[block] = _mm_cvtss_f32(_mm_max_ss(two, _mm_movehdup_ps(two)));
+        block_max[block] = _mm_cvtss_f32(_mm_max_ss(two, _mm_movehdup_ps(two)));
     }
 }
 #endif

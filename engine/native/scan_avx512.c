@@ -16,14 +16,14 @@ AVX512 static inline __m512i look_up(const uint8_t *codes, const uint8_t *tables
         _mm512_shuffle_epi8(high, _mm512_and_si512(_mm512_srli_epi16(bytes, 4), nibble)));
 }
 
-AVX512 void scan_avx512(const uint8_t *codes, const float *factors, const uint64_t *mask,
-                        int64_t blocks, int64_t code_bytes, const uint8_t *tables, const float *line,
-                        float *bounds, float *peaks) {
+AVX512 void scan_avx512(const uint8_t *codes, const float *factors, const uint64_t *bitmap,
+                        int64_t blocks, int64_t code_bytes, const uint8_t *tables, const scan_query *query,
+                        float *bounds, float *block_max) {
     for (int64_t block = 0; block < blocks; block++) {
-        peaks[block] = -INFINITY;
-        if (!mask[block]) continue;
+        block_max[block] = -INFINITY;
+        if (!bitmap[block]) continue;
         const uint8_t *code = codes + block * code_bytes * BLOCK_ROWS;
-        int64_t ahead = look_ahead(factors, mask, block, blocks, code_bytes);
+        int64_t ahead = look_ahead(factors, bitmap, block, blocks, code_bytes);
 
         /* `both` adds byte pairs as 16-bit lanes; taking the odd bytes out later leaves the even. */
         __m512i both = _mm512_setzero_si512(), odd = _mm512_setzero_si512();
@@ -41,18 +41,18 @@ AVX512 void scan_avx512(const uint8_t *codes, const float *factors, const uint64
         _mm512_storeu_si512(sums + 32, odd);
 
         const float *scales = factors + block * 2 * BLOCK_ROWS, *offsets = scales + BLOCK_ROWS;
-        const __m512 step = _mm512_set1_ps(line[0]), bias = _mm512_set1_ps(line[1]);
-        const __m512 constant = _mm512_set1_ps(line[2]);
-        __m512 peak = _mm512_set1_ps(-INFINITY);
+        const __m512 slope = _mm512_set1_ps(query->slope), intercept = _mm512_set1_ps(query->intercept);
+        const __m512 centroid_dot = _mm512_set1_ps(query->centroid_dot);
+        __m512 highest = _mm512_set1_ps(-INFINITY);
         for (int row = 0; row < BLOCK_ROWS; row += 16) {
             __m512i sum = _mm512_cvtepu16_epi32(_mm256_loadu_si256((const __m256i *)(sums + row)));
-            __m512 bound = _mm512_fmadd_ps(_mm512_fmadd_ps(_mm512_cvtepi32_ps(sum), step, bias),
+            __m512 bound = _mm512_fmadd_ps(_mm512_fmadd_ps(_mm512_cvtepi32_ps(sum), slope, intercept),
                                            _mm512_loadu_ps(scales + row),
-                                           _mm512_add_ps(_mm512_loadu_ps(offsets + row), constant));
+                                           _mm512_add_ps(_mm512_loadu_ps(offsets + row), centroid_dot));
             _mm512_storeu_ps(bounds + block * BLOCK_ROWS + row, bound);
-            peak = _mm512_max_ps(peak, bound);
+            highest = _mm512_max_ps(highest, bound);
         }
-        peaks[block] = _mm512_reduce_max_ps(peak);
+        block_max[block] = _mm512_reduce_max_ps(highest);
     }
 }
 #endif

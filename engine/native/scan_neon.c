@@ -10,14 +10,14 @@ static inline uint8x16_t look_up(const uint8_t *codes, const uint8_t *tables) {
                     vqtbl1q_u8(vld1q_u8(tables + TABLE_BYTES), vshrq_n_u8(bytes, 4)));
 }
 
-void scan_neon(const uint8_t *codes, const float *factors, const uint64_t *mask, int64_t blocks,
-               int64_t code_bytes, const uint8_t *tables, const float *line, float *bounds,
-               float *peaks) {
+void scan_neon(const uint8_t *codes, const float *factors, const uint64_t *bitmap, int64_t blocks,
+               int64_t code_bytes, const uint8_t *tables, const scan_query *query, float *bounds,
+               float *block_max) {
     for (int64_t block = 0; block < blocks; block++) {
-        peaks[block] = -INFINITY;
-        if (!mask[block]) continue;
+        block_max[block] = -INFINITY;
+        if (!bitmap[block]) continue;
         const uint8_t *code = codes + block * code_bytes * BLOCK_ROWS;
-        int64_t ahead = look_ahead(factors, mask, block, blocks, code_bytes);
+        int64_t ahead = look_ahead(factors, bitmap, block, blocks, code_bytes);
 
         /* `both` adds byte pairs as 16-bit lanes; taking the odd bytes out later leaves the even. */
         uint16x8_t both[4] = {{0}}, odd[4] = {{0}};
@@ -40,17 +40,17 @@ void scan_neon(const uint8_t *codes, const float *factors, const uint64_t *mask,
         }
 
         const float *scales = factors + block * 2 * BLOCK_ROWS, *offsets = scales + BLOCK_ROWS;
-        const float32x4_t step = vdupq_n_f32(line[0]), bias = vdupq_n_f32(line[1]);
-        const float32x4_t constant = vdupq_n_f32(line[2]);
-        float32x4_t peak = vdupq_n_f32(-INFINITY);
+        const float32x4_t slope = vdupq_n_f32(query->slope), intercept = vdupq_n_f32(query->intercept);
+        const float32x4_t centroid_dot = vdupq_n_f32(query->centroid_dot);
+        float32x4_t highest = vdupq_n_f32(-INFINITY);
         for (int row = 0; row < BLOCK_ROWS; row += 4) {
             float32x4_t sum = vcvtq_f32_u32(vmovl_u16(vld1_u16(sums + row)));
-            float32x4_t bound = vfmaq_f32(vaddq_f32(vld1q_f32(offsets + row), constant),
-                                          vfmaq_f32(bias, sum, step), vld1q_f32(scales + row));
+            float32x4_t bound = vfmaq_f32(vaddq_f32(vld1q_f32(offsets + row), centroid_dot),
+                                          vfmaq_f32(intercept, sum, slope), vld1q_f32(scales + row));
             vst1q_f32(bounds + block * BLOCK_ROWS + row, bound);
-            peak = vmaxq_f32(peak, bound);
+            highest = vmaxq_f32(highest, bound);
         }
-        peaks[block] = vmaxvq_f32(peak);
+        block_max[block] = vmaxvq_f32(highest);
     }
 }
 #endif

@@ -1,4 +1,4 @@
-/* Runs the scan named by its argument on arrays from stdin, and writes the bounds and peaks to stdout.
+/* Runs the scan named by its argument on arrays from stdin, and writes the bounds and block_max to stdout.
  * Each array has an allocation of its exact size, so that AddressSanitizer sees any step outside it. */
 #include <stdio.h>
 #include <stdlib.h>
@@ -17,13 +17,13 @@ int main(int count, char **arguments) {
     int64_t *shape = take(2 * sizeof(int64_t)), blocks = shape[0], code_bytes = shape[1];
     uint8_t *codes = take(blocks * code_bytes * BLOCK_ROWS);
     float *factors = take(blocks * 2 * BLOCK_ROWS * sizeof(float));
-    uint64_t *mask = take(blocks * sizeof(uint64_t));
+    uint64_t *bitmap = take(blocks * sizeof(uint64_t));
     uint8_t *tables = take(code_bytes * 2 * TABLE_BYTES);
-    float *line = take(3 * sizeof(float));
-    float *bounds = calloc(blocks * BLOCK_ROWS, sizeof(float)), *peaks = calloc(blocks, sizeof(float));
+    scan_query *query = take(sizeof(scan_query));
+    float *bounds = calloc(blocks * BLOCK_ROWS, sizeof(float)), *block_max = calloc(blocks, sizeof(float));
 
-    scan(codes, factors, mask, blocks, code_bytes, tables, line, bounds, peaks);
+    scan(codes, factors, bitmap, blocks, code_bytes, tables, query, bounds, block_max);
     fwrite(bounds, sizeof(float), blocks * BLOCK_ROWS, stdout);
-    fwrite(peaks, sizeof(float), blocks, stdout);
+    fwrite(block_max, sizeof(float), blocks, stdout);
     return 0;
 }

@@ -5,6 +5,7 @@ import os
 import platform
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import numba
@@ -13,11 +14,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ragward import InvalidInputError
-from ragward.kernels.scan import chosen_scan, scan_blocks, scan_paths
+from ragward.kernels.records import dtype_of
+from ragward.kernels.scan import ScanQuery, scan_blocks, scan_paths
 
 NATIVE = Path(__file__).parents[2] / "engine" / "native"
-C_PATHS = [path for path in scan_paths() if path.address]
+C_PATHS = [path for path in scan_paths() if path.pointer]
 
 problems = st.tuples(st.integers(0, 2**32), st.integers(1, 5), st.sampled_from([2, 8, 48, 128, 546, 2048]))
 
@@ -31,19 +32,19 @@ def make_problem(seed, blocks, code_bytes):
         random.normal(size=blocks * 128).astype(np.float32),
         random.choice([0, 1, -1, -(2**63)], blocks),
         random.integers(lowest, highest + 1, code_bytes * 32, np.uint8),
-        np.array([1 / code_bytes, -30, 0.25], np.float32),
+        np.array([ScanQuery(slope=1 / code_bytes, intercept=-30, centroid_dot=0.25)], dtype_of(ScanQuery)),
     )
 
 
-def assert_right(problem, bounds, peaks):
-    codes, factors, mask, tables, line = problem
-    by_row = codes.reshape(len(mask), -1, 32, 2).transpose(0, 3, 2, 1).reshape(len(mask), 64, -1)
+def assert_right(problem, bounds, block_max):
+    codes, factors, bitmap, tables, (query,) = problem
+    by_row = codes.reshape(len(bitmap), -1, 32, 2).transpose(0, 3, 2, 1).reshape(len(bitmap), 64, -1)
     tables, byte = tables.reshape(-1, 2, 16).astype(int), np.arange(by_row.shape[2])
     sums = (tables[byte, 0, by_row & 15] + tables[byte, 1, by_row >> 4]).sum(axis=2)
     scales, offsets = factors.reshape(-1, 2, 64).transpose(1, 0, 2)
-    expected = (sums * line[0] + line[1]) * scales + offsets + line[2]
-    np.testing.assert_allclose(bounds.reshape(-1, 64), expected * (mask != 0)[:, None], atol=1e-4)
-    np.testing.assert_allclose(peaks, np.where(mask, expected.max(axis=1), -np.inf), atol=1e-4)
+    expected = (sums * query.slope + query.intercept) * scales + offsets + query.centroid_dot
+    np.testing.assert_allclose(bounds.reshape(-1, 64), expected * (bitmap != 0)[:, None], atol=1e-4)
+    np.testing.assert_allclose(block_max, np.where(bitmap, expected.max(axis=1), -np.inf), atol=1e-4)
 
 
 def outputs_for(problem):
@@ -77,8 +78,8 @@ def check_driver(*command):
 
 
 @numba.njit
-def twin(codes, factors, mask, tables, line, bounds, peaks):
-    scan_blocks(codes, factors, mask, tables, line, bounds, peaks)
+def twin(codes, factors, bitmap, tables, query, bounds, block_max):
+    scan_blocks(codes, factors, bitmap, tables, query, bounds, block_max)
 
 
 @given(problems)
@@ -95,7 +96,7 @@ def test_each_installed_c_path_matches_numpy(path, arguments):
     problem = make_problem(*arguments)
     outputs = outputs_for(problem)
     pointers = [array.ctypes.data for array in (*problem, *outputs)]
-    ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 9)(path.address)(*pointers[:3], *arguments[1:], *pointers[3:])
+    ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 9)(path.pointer)(*pointers[:3], *arguments[1:], *pointers[3:])
     assert_right(problem, *outputs)
 
 
@@ -121,9 +122,11 @@ def test_an_older_cpu_is_not_offered_a_path_that_it_lacks(tmp_path, cpu, name):
     assert subprocess.run(command, input=b"", capture_output=True).returncode == 3
 
 
-def test_a_path_can_be_forced_but_only_one_that_runs_here(monkeypatch):
-    monkeypatch.setenv("RAGWARD_SCAN", "numba")
-    assert chosen_scan.__wrapped__() == ("numba", 0)
-    monkeypatch.setenv("RAGWARD_SCAN", "sse")
-    with pytest.raises(InvalidInputError, match="RAGWARD_SCAN"):
-        chosen_scan.__wrapped__()
+def test_a_path_can_be_forced_but_only_one_that_runs_here():
+    def choose(name):
+        script = "from ragward.kernels.scan import chosen_scan; print(*chosen_scan())"
+        environment = {**os.environ, "RAGWARD_SCAN": name}
+        return subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
+
+    assert choose("numba").stdout == "numba 0\n"
+    assert "InvalidInputError: RAGWARD_SCAN" in choose("sse").stderr

@@ -7,8 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from ragward.kernels.nearest import fine_bound
-from ragward.kernels.scan import fill_tables, scan_blocks
+from ragward.kernels.nearest import CentredQuery, fine_bound
+from ragward.kernels.records import dtype_of
+from ragward.kernels.scan import ScanQuery, fill_tables, scan_blocks
 from ragward.kernels.vectors import FINE_STEP, encode, normalise, rotate, rotation_for
 
 
@@ -29,38 +30,29 @@ def unit(vectors):
     return (vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)).astype(np.float32)
 
 
-def encoded(vectors):
-    rotation = rotation_for(vectors.shape[1])
-    padded, blocks = rotation.shape[1], -(-len(vectors) // 64)
-    centres = np.zeros((2, padded), np.float32)
-    codes, factors = np.zeros(blocks * 8 * padded, np.uint8), np.zeros(blocks * 128, np.float32)
-    fine_codes = np.zeros((len(vectors), padded // 2), np.uint8)
-    scratch = np.empty((2, 64 * padded), np.float32)
-    encode(vectors, rotation, centres, codes, factors, fine_codes.ravel(), scratch)
-    return centres, codes, factors, fine_codes
-
-
 @numba.njit
-def bound(rotation, plain, centred, centre, tables, line, codes, factors, fine_codes, mask, bounds, peaks):
-    rotate(rotation, plain, centred[:-2])
-    centred[:-2] -= centre
-    centred[-2] = np.sqrt(np.sum(centred[:-2] ** 2))
-    fill_tables(centred[:-2], centred[-2], tables, line)
-    scan_blocks(codes, factors, mask, tables, line, bounds[0], peaks)
+def bound(rotation, query, encoded, centred, scan_query, bounds):
+    residual, tables = np.empty_like(query), np.empty(4 * len(query), np.uint8)
+    rotate(rotation, query, residual)
+    residual -= encoded.centroids[1]
+    centred[0].norm = np.sqrt(np.sum(residual**2))
+    scan_query[0].slope, scan_query[0].intercept = fill_tables(residual, centred[0].norm, tables)
+    blocks, factors = len(encoded.factors) // 128, encoded.factors
+    block_max = np.empty(blocks, np.float32)
+    scan_blocks(encoded.codes, factors, np.full(blocks, -1), tables, scan_query, bounds[0], block_max)
+    fine_codes = encoded.fine_codes.reshape(-1, len(query) // 2)
     for row in range(len(fine_codes)):
-        at = row // 64 * 128 + row % 64
-        bounds[1, row] = fine_bound(fine_codes[row], factors[at], factors[at + 64], centred)
+        at, code = row // 64 * 128 + row % 64, fine_codes[row]
+        bounds[1, row] = fine_bound(code, factors[at], factors[at + 64], residual, centred[0])
 
 
-def bounds_of(query, centres, *codes):
-    """Each row's bound from its 1-bit code, and from its fine code."""
-    padded, blocks = centres.shape[1], len(codes[1]) // 128
-    shift = query @ centres[0, : len(query)]
-    bounds, peaks = np.empty((2, 64 * blocks), np.float32), np.empty(blocks, np.float32)
-    centred, line = np.full(padded + 2, shift), np.full(3, shift)
-    rotation, query = rotation_for(len(query)), np.pad(query, (0, padded - len(query)))
-    tables, mask = np.empty(4 * padded, np.uint8), np.full(blocks, -1)
-    bound(rotation, query, centred, centres[1], tables, line, *codes, mask, bounds, peaks)
+def bounds_of(query, encoded):
+    """Returns each row's bound from its 1-bit code, and from its fine code."""
+    centred, scan_query = np.zeros(1, dtype_of(CentredQuery)), np.zeros(1, dtype_of(ScanQuery))
+    centred["centroid_dot"] = scan_query["centroid_dot"] = query @ encoded.centroids[0, : len(query)]
+    bounds = np.empty((2, len(encoded.factors) // 2), np.float32)
+    padded = np.pad(query, (0, encoded.centroids.shape[1] - len(query)))
+    bound(rotation_for(len(query)), padded, encoded, centred, scan_query, bounds)
     return bounds
 
 
@@ -78,19 +70,21 @@ def test_codes_and_factors_follow_their_definition(rows, dimensions):
     vectors = unit(np.random.default_rng(rows).normal(0.3, 1, (rows, dimensions)))
     matrix = rotation_matrix(dimensions)
     np.testing.assert_allclose(matrix.T @ matrix, np.eye(dimensions), atol=1e-12)
-    centres, codes, factors, fine_codes = encoded(vectors)
+    encoded = encode(vectors)
+    centroids, codes, factors = encoded.centroids, encoded.codes, encoded.factors
+    fine_codes = encoded.fine_codes.reshape(rows, -1)
 
-    centre = vectors.mean(axis=0, dtype=float)
-    rotated = (vectors - centre) @ matrix.T
-    np.testing.assert_allclose(centres[0, :dimensions], centre, atol=1e-6)
-    np.testing.assert_allclose(centres[1], matrix @ centre, atol=1e-6)
+    centroid = vectors.mean(axis=0, dtype=float)
+    rotated = (vectors - centroid) @ matrix.T
+    np.testing.assert_allclose(centroids[0, :dimensions], centroid, atol=1e-6)
+    np.testing.assert_allclose(centroids[1], matrix @ centroid, atol=1e-6)
     by_row = codes.reshape(-1, len(matrix) // 8, 32, 2).transpose(0, 3, 2, 1).reshape(-1, len(matrix) // 8)
     bits = np.unpackbits(by_row[:rows], axis=1, bitorder="little")
     assert (bits == (rotated > 0))[abs(rotated) > 1e-6].all()
     scales, offsets = factors.reshape(-1, 2, 64).transpose(1, 0, 2).reshape(2, -1)[:, :rows]
     projections = abs(rotated).sum(axis=1) / np.sqrt(len(matrix))
     np.testing.assert_allclose(scales * projections, (rotated**2).sum(axis=1), atol=1e-5)
-    np.testing.assert_allclose(offsets, (vectors - centre) @ centre, atol=1e-5)
+    np.testing.assert_allclose(offsets, (vectors - centroid) @ centroid, atol=1e-5)
     levels = np.hstack([fine_codes & 15, fine_codes >> 4]) - 7.5
     steps = FINE_STEP * scales[:, None] / np.sqrt(len(matrix))
     assert (abs(levels * steps - rotated.clip(-8 * steps, 8 * steps)) <= steps / 2 + 1e-6).all()
@@ -108,8 +102,8 @@ SHAPES = {
 @pytest.mark.parametrize("dimensions", [8, 64, 384, 1000, 1536, 5000])
 def test_a_bound_rarely_falls_below_the_cosine_and_is_not_slack(dimensions, shape):
     queries, vectors = np.split(unit(SHAPES[shape](np.random.default_rng(7), (680, dimensions))), [40])
-    index = encoded(vectors)
-    coarse, fine = np.stack([bounds_of(query, *index) - vectors @ query for query in queries], axis=1)
+    index = encode(vectors)
+    coarse, fine = np.stack([bounds_of(query, index) - vectors @ query for query in queries], axis=1)
     assert (coarse < 0).mean() < 0.01
     assert (fine < 0).mean() < 0.001
     assert coarse.mean() < 2.2 / np.sqrt(max(dimensions, 64))
@@ -119,6 +113,6 @@ def test_a_bound_rarely_falls_below_the_cosine_and_is_not_slack(dimensions, shap
 @pytest.mark.parametrize("dimensions", [64, 384])
 def test_the_fine_bound_holds_for_a_query_that_equals_the_row(dimensions):
     vectors = unit(np.random.default_rng(7).normal(size=(1280, dimensions)))
-    index = encoded(vectors)
-    fine = np.array([bounds_of(query, *index)[1][row] for row, query in enumerate(vectors)])
+    index = encode(vectors)
+    fine = np.array([bounds_of(query, index)[1][row] for row, query in enumerate(vectors)])
     assert (fine < 1).mean() < 0.001

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import ragward as rw
-from ragward.text.scripts import readable_share
+from ragward.text.scripts import coverage
 from tests.service.support import ByCosine, Scripted, doc, found, hits
 
 CHINESE = ["出差需要提交发票", "年假按工龄计算", "型号XK-42停产"]
@@ -45,7 +45,7 @@ def test_an_unknown_language_founds_no_collection(rag):
     ],
 )
 def test_a_word_is_readable_if_all_its_letters_are(text, scripts, share):
-    assert readable_share(text, scripts) == pytest.approx(share)
+    assert coverage(text, scripts) == pytest.approx(share)
 
 
 @pytest.mark.parametrize(("scripts", "first"), [([], "words"), (["cyrillic"], "near"), (None, "near")])

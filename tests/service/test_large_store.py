@@ -1,6 +1,6 @@
 """The embedded store against the memory store, at a size where its fast paths run.
 
-There are dense and rare terms, several segments with several access pages each, dead rows, long runs
+There are frequent and rare terms, several segments with several access pages each, dead rows, long runs
 of equal scores, and enough readable rows for the 1-bit scan.
 """
 
@@ -9,11 +9,9 @@ import tracemalloc
 from dataclasses import replace
 from threading import Event, Semaphore, Thread
 
-import numpy as np
 import pytest
 
 import ragward as rw
-from ragward.stores.embedded import querying
 from ragward.stores.embedded.format import SEGMENT_SUFFIX
 from ragward.testing import FakeEmbedder
 from tests.service.support import EFFORT, MODES, doc, hits
@@ -118,20 +116,6 @@ def test_results_equal_those_of_a_store_with_only_the_readable_documents(stores,
             search = random_search(chance) | {"principals": principals, "exact": True}
             for mode in MODES:
                 assert hits(embedded, mode=mode, **search) == hits(fresh, mode=mode, **search), (mode, search)
-
-
-@pytest.mark.parametrize("closeness", [0.6, 0.7, 0.8, 0.9, 0.99])
-def test_a_few_close_rows_do_not_make_the_search_refine_all_the_others(closeness, tmp_path):
-    vectors = np.random.default_rng(0).standard_normal((4097, 384), np.float32)
-    vectors[:3] = closeness * vectors[-1] + (1 - closeness**2) ** 0.5 * vectors[:3]
-    embedder = FakeEmbedder(384)
-    embedder.embed = lambda texts, _: vectors[list(map(int, texts))]
-    with rw.connect(tmp_path, embedder=embedder) as rag, rw.context("gap"):
-        rag.index("kb", [doc(str(n), str(n), ROLES) for n in range(4096)])
-        found = rag.search("kb", "4096", principals=ROLES, mode="vector", top_k=10).hits
-    assert {hit.document_id for hit in found[:3]} == {"0", "1", "2"}
-    never_refined = querying._spare_scratch[-1].for_rows[0][: 4096 // 64]
-    assert np.unpackbits(never_refined.view(np.uint8)).mean() > 0.5
 
 
 def test_threads_that_take_turns_share_one_working_memory(tmp_path):

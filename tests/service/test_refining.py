@@ -7,7 +7,6 @@ from itertools import pairwise
 import pytest
 
 import ragward as rw
-from ragward.service import searching
 from ragward.stores.memory import MemoryStore
 from ragward.testing import FakeEmbedder
 from tests.service.support import ALL, MODES, doc, found, hits, paragraphs
@@ -36,12 +35,13 @@ def test_the_cap_applies_before_the_cut_however_deep_the_other_documents_lie(con
     assert found(rag, "tax", ["stranger"], mode=mode, max_per_document=1) == []
 
 
-def test_the_cap_looks_no_deeper_than_its_limit(connect, monkeypatch):
-    rag = crowd(connect(**SMALL))
-    monkeypatch.setattr(searching, "_DEEPEST", 300)
-    assert found(rag, "tax", mode="lexical", max_per_document=1) == ["big"]
-    monkeypatch.setattr(searching, "_DEEPEST", 301)
-    assert found(rag, "tax", mode="lexical", max_per_document=1) == ["big", "d0"]
+@pytest.mark.parametrize(("chunks", "expected"), [(9_999, ["big", "d0"]), (10_000, ["big"])])
+def test_the_cap_looks_at_no_more_than_ten_thousand_chunks(connect, chunks, expected):
+    rag = connect(max_chunk_characters=12, chunk_overlap_characters=0)
+    assert (
+        rag.index("kb", [doc("big", "tax tax tax\n" * chunks), doc("d0", "tax law act")]).chunks == chunks + 1
+    )
+    assert found(rag, "tax", mode="lexical", max_per_document=1) == expected
 
 
 def test_the_options_work_on_a_store_with_vectors_alone():

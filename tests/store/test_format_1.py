@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 import ragward as rw
+from ragward.kernels.records import read_only
 from ragward.kernels.vectors import rotation_for
 from ragward.stores.embedded import querying
 from tests.store.format_1 import FOLDER, OPTIONS, RULES, SECTIONS, TRAVEL, HashEmbedder, section
@@ -52,7 +53,9 @@ def test_the_stored_codes_lead_the_approximate_scan_to_each_row(rag):
 
 
 def test_another_rotation_would_be_noticed(rag, monkeypatch):
-    monkeypatch.setattr(querying, "rotation_for", lambda width: rotation_for(width)[:, ::-1].copy())
+    monkeypatch.setattr(
+        querying, "rotation_for", lambda width: read_only(rotation_for(width)[:, ::-1].copy())
+    )
     assert rows_that_find_themselves(rag) < 270
 
 

@@ -1,16 +1,15 @@
-import random
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from hypothesis import given, settings
 
 from ragward.model.errors import InvalidInputError
-from ragward.text import analyzer
 from ragward.text.analyzer import Analyzer
 from ragward.text.column import buffers, from_strings
 from tests.text import reference
 from tests.text.properties import check_analysis
-from tests.text.strategies import prose, texts
+from tests.text.strategies import texts
 
 
 def terms(text, language="english"):
@@ -121,11 +120,23 @@ def test_a_word_with_a_huge_run_of_marks_is_one_term():
     assert len(terms("ｶ" + "\u0301ﾞ" * 200_000)) == 1
 
 
-def test_threads_get_the_same_terms_while_the_cache_overflows(monkeypatch):
-    monkeypatch.setattr(analyzer, "_CACHED_WORDS", 100)
-    queries = prose(random.Random(0), "english", 100).split(".") * 3
+def test_threads_get_the_same_terms_while_the_cache_overflows():
+    queries = [" ".join(f"w{n}x{word}" for word in range(200)) for n in range(500)]  # 100,000 distinct words
+    queries = [query for query in queries for _ in range(2)]
     shared = Analyzer()
     with ThreadPoolExecutor(8) as pool:
         found = list(pool.map(lambda query: shared.query(query)[0].tolist(), queries))
-    assert found == [sorted(reference.terms(query)) for query in queries]
-    assert len(shared._known) < 100 + 8 * 30
+    assert found[::2] == found[1::2] == [sorted(reference.terms(query)) for query in queries[::2]]
+
+
+def test_the_cache_of_query_words_stops_growing():
+    shared = Analyzer()
+    shared.query("warm")
+    tracemalloc.start()
+    try:
+        for n in range(300):
+            shared.query(" ".join(f"w{n}x{word}" for word in range(1000)))
+        held, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert held < 300_000 * 40  # a word takes over 100 bytes

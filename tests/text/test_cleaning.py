@@ -1,14 +1,13 @@
 import random
 import unicodedata
 from itertools import pairwise
-from unittest.mock import patch
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ragward.model.errors import InvalidInputError
-from ragward.text.cleaning import clean, clean_column, cleaned_offsets, normalise
+from ragward.text.cleaning import NORMALISED_PIECE_BYTES, clean, clean_column, cleaned_offsets, normalise
 from ragward.text.column import from_strings
 from tests.text import reference
 from tests.text.properties import check_cleaning
@@ -36,10 +35,13 @@ def test_cleaning_matches_its_definition(texts):
 
 
 @settings(max_examples=200)
-@given(texts(), st.integers(1, 20))
-def test_the_size_of_the_pieces_that_are_normalised_changes_nothing(texts, size):
-    with patch("ragward.text.cleaning._PIECE_BYTES", size):
-        check_cleaning(texts)
+@given(texts(), st.integers(0, 20))
+def test_cleaning_is_the_same_where_a_long_text_is_cut_into_pieces(texts, before_the_cut):
+    padding = "\u212b".ljust(
+        NORMALISED_PIECE_BYTES - 2 - before_the_cut, "x"
+    )  # NFC changes the angstrom sign
+    column = from_strings(padded := [padding + "".join(texts), *texts])
+    assert clean_column(column).to_pylist() == list(map(reference.clean, padded))
 
 
 def test_every_character_is_cleaned_as_defined():

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from numba import njit
 
 from ragward.kernels import intrinsics as i
-from ragward.kernels.hashing import CHECKED_BLOCK, checksum_blocks, lower_bound, xxh64
+from ragward.kernels.hashing import CHECKSUM_BLOCK, checksum_blocks, lower_bound, xxh64
 from ragward.kernels.tokens import hash_lines
 
-DATA = np.random.default_rng(0).integers(0, 256, 3 * CHECKED_BLOCK, np.uint8)
+DATA = np.random.default_rng(0).integers(0, 256, 3 * CHECKSUM_BLOCK, np.uint8)
 words = st.integers(-(2**63), 2**63 - 1) | st.sampled_from([0, -1, -(2**63), 2**63 - 1])
 
 
@@ -49,9 +49,9 @@ def test_xxh64_is_right_at_every_length(seed):
         assert call_xxh64(DATA, 3, 3 + size, seed) == expected(DATA[3 : 3 + size], seed)
 
 
-@pytest.mark.parametrize("size", [0, 1, CHECKED_BLOCK, 2 * CHECKED_BLOCK + 37])
+@pytest.mark.parametrize("size", [0, 1, CHECKSUM_BLOCK, 2 * CHECKSUM_BLOCK + 37])
 def test_each_block_has_its_own_checksum(size):
-    blocks = [DATA[:size][at : at + CHECKED_BLOCK] for at in range(0, size, CHECKED_BLOCK)]
+    blocks = [DATA[:size][at : at + CHECKSUM_BLOCK] for at in range(0, size, CHECKSUM_BLOCK)]
     checksums = np.empty(len(blocks), np.int64)
     checksum_blocks(DATA[:size], checksums)
     assert checksums.tolist() == list(map(expected, blocks))

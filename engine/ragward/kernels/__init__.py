@@ -1,6 +1,6 @@
-"""numba kernels over flat buffers: no I/O and no policy.
+"""Functions that numba compiles. They work on flat arrays, do no I/O and decide no policy.
 
-Kernels allocate nothing; their callers pass the outputs in. Each one is also valid plain Python, which
-is how the fuzzers run it. Integers are int64 throughout, bit masks included, because numba turns a mix
-of signed and unsigned 64-bit integers into floats.
+Kernels allocate nothing, so their callers pass in the outputs and the scratch memory. Each is also valid
+plain Python, which is how the fuzzers run it. Integers are int64 throughout, bitmaps included, because numba
+turns a mix of signed and unsigned 64-bit integers into floats.
 """

@@ -46,7 +46,7 @@ def _folders() -> list[Path]:
 
 
 class CompiledCodeCache(NullCache):  # type: ignore[misc]
-    """One file for each kernel and target: a checksum over the sources and the code, then the code."""
+    """Keeps a file for each kernel and target: a checksum over the sources and the code, then the code."""
 
     def __init__(self, function: Callable[..., Any], on_miss: Callable[[], None]) -> None:
         self._name = f"{function.__module__}.{function.__name__}"

@@ -26,7 +26,7 @@ LETTER, DIGIT, MARK, UNSPACED = 0x10, 0x20, 0x30, 0x40
 BLANK = 0x80  # as str.isspace
 FULL_STOP = 0x100
 CLOSER = 0x200  # a bracket or quote that may follow a full stop
-PAUSE = 0x400  # punctuation that parts words in a script without spaces
+PAUSE = 0x400  # punctuation that separates words in a script without spaces
 LINKER = 0x800
 CONJUNCT_EXTEND = 0x1000
 UNSTABLE = 0x2000  # normalising to NFC may change text that holds it
@@ -34,7 +34,7 @@ UNSTABLE = 0x2000  # normalising to NFC may change text that holds it
 
 @cache
 def character_table() -> UInt16s:
-    """The properties of every code point."""
+    """Returns the properties of every code point."""
     lengths, values = np.load(TABLE_PATH)
     table: UInt16s = np.repeat(values.astype(np.uint16), lengths)
     return table
@@ -42,7 +42,7 @@ def character_table() -> UInt16s:
 
 @helper
 def read(table: UInt16s, text: Bytes, at: int) -> tuple[int, int]:
-    """The properties of the character at `at`, and where the next one starts."""
+    """Returns the properties of the character at `at`, and where the next one starts."""
     code, after = wide(text[at]), at + 1
     if code >= 0xC0:
         after = min(at + 2 + (code >= 0xE0) + (code >= 0xF0), len(text))
@@ -55,7 +55,7 @@ def read(table: UInt16s, text: Bytes, at: int) -> tuple[int, int]:
 
 @helper
 def previous(text: Bytes, at: int) -> int:
-    """Where the character before `at` starts."""
+    """Returns where the character before `at` starts."""
     at -= 1
     while at > 0 and text[at] & 0xC0 == 0x80:
         at -= 1
@@ -64,7 +64,7 @@ def previous(text: Bytes, at: int) -> int:
 
 @helper
 def find_bytes(text: Bytes, at: int, stop: int, low: int, high: int) -> int:
-    """Bit i says that `low <= text[at + i] <= high`, for up to 64 bytes before `stop`."""
+    """Returns a bitmap whose bit i says that `low <= text[at + i] <= high`, for 64 bytes up to `stop`."""
     if at + LANES <= len(text):
         found = bytes_between(text, at, low, high)
         return found if stop - at >= LANES else found & ~shift_left(-1, stop - at)
@@ -77,7 +77,7 @@ def find_bytes(text: Bytes, at: int, stop: int, low: int, high: int) -> int:
 
 @helper
 def find_uncommon(text: Bytes, at: int, stop: int) -> int:
-    """As `find_bytes`, for the starts of characters other than ASCII and U+4000 to U+9FFF.
+    """Works like `find_bytes`, for the starts of characters other than ASCII and U+4000 to U+9FFF.
 
     That range is nearly all Han, and holds no blank, punctuation or mark.
     """
@@ -95,7 +95,7 @@ def count_bytes(text: Bytes, at: int, stop: int, low: int, high: int) -> int:
 
 @helper
 def advance(text: Bytes, at: int, stop: int, characters: int) -> int:
-    """The position `characters` after `at`, or `stop`."""
+    """Returns the position `characters` after `at`, or `stop`."""
     while characters > 0 and at < stop:
         reach = min(at + characters, stop)
         characters = count_bytes(text, at, reach, 0x80, 0xBF)  # these bytes started no character
@@ -107,7 +107,7 @@ def advance(text: Bytes, at: int, stop: int, characters: int) -> int:
 
 @helper
 def is_boundary(table: UInt16s, text: Bytes, start: int, at: int) -> bool:
-    """Whether a grapheme starts at `at`, given that one starts at `start`. The text holds no CR."""
+    """Returns whether a grapheme starts at `at`, given that one starts at `start`. The text holds no CR."""
     if at <= start or text[at] | text[at - 1] < 0x80:
         return True
     after = read(table, text, at)[0] & GRAPHEME_CLASS

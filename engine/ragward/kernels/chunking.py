@@ -40,8 +40,9 @@ OWNER, BYTE_START, BYTE_END = range(3)
 SIZE, OVERLAP, SHORT_TAIL, SPAN_COLUMNS = range(3, 7)  # a last chunk under SHORT_TAIL bytes is avoided
 START, END, FIRST_LINE, LAST_LINE, CHUNK_COLUMNS = range(3, 8)
 
+# The levels of a boundary, weakest first. Level 0 is a cut inside a word.
 _WORD, _SENTENCE, _LINE, _SENTENCE_LINE, _PARAGRAPH, _HEADING = range(1, 7)
-_RANK_SHIFT = 32
+_LEVEL_SHIFT = 32
 _MAX_HEADING_BYTES = 128
 _HASH, _DOT, _EXCLAMATION, _QUESTION = b"#.!?"
 _RULE_MARKS = tuple(b"=-~*^")
@@ -49,14 +50,17 @@ _MIXER = 0x2545F4914F6CDD1D
 
 
 @helper
-def _strength(text: Bytes, start: int, at: int, rank: int) -> int:
-    lot = shift_right(multiply_add(load64(text, at - 8), _MIXER, 0), _RANK_SHIFT) if at - 8 >= start else 0
-    return rank << _RANK_SHIFT | lot
+def _strength(text: Bytes, start: int, at: int, level: int) -> int:
+    """Returns what orders boundaries: the level, and below it a hash of the 8 bytes before `at`."""
+    tie_break = (
+        shift_right(multiply_add(load64(text, at - 8), _MIXER, 0), _LEVEL_SHIFT) if at - 8 >= start else 0
+    )
+    return level << _LEVEL_SHIFT | tie_break
 
 
 @helper
 def _is_heading(text: Bytes, at: int, stop: int) -> bool:
-    """Whether the line at `at` opens with Markdown's hashes, or is a rule, or has one under it."""
+    """Returns whether the line at `at` opens with Markdown's hashes, or is a rule, or has one under it."""
     if text[at] == _HASH:
         while at < stop and text[at] == _HASH:
             at += 1
@@ -79,18 +83,18 @@ def _is_heading(text: Bytes, at: int, stop: int) -> bool:
 
 
 @helper
-def _find_in_line(text: Bytes, at: int, stop: int, rank: int) -> int:
-    """As `find_bytes`, for the characters that may end a sentence, or a word."""
+def _find_in_line(text: Bytes, at: int, stop: int, level: int) -> int:
+    """Works like `find_bytes`, for the characters that may end a sentence, or a word."""
     found = find_uncommon(text, at, stop)
-    if rank == _WORD:
+    if level == _WORD:
         return found | find_bytes(text, at, stop, 0, SPACE)
     found |= find_bytes(text, at, stop, _DOT, _DOT) | find_bytes(text, at, stop, _QUESTION, _QUESTION)
     return found | find_bytes(text, at, stop, _EXCLAMATION, _EXCLAMATION)
 
 
 @helper
-def _line_rank(table: UInt16s, text: Bytes, at: int, stop: int) -> int:
-    """The rank of the newline at `at`."""
+def _line_level(table: UInt16s, text: Bytes, at: int, stop: int) -> int:
+    """Returns the level of the newline at `at`."""
     if text[at + 1] == NEWLINE:
         return _HEADING if text[at + 2] != NEWLINE and _is_heading(text, at + 2, stop) else _PARAGRAPH
     if text[at - 1] == NEWLINE:
@@ -101,12 +105,12 @@ def _line_rank(table: UInt16s, text: Bytes, at: int, stop: int) -> int:
 
 
 @helper
-def _boundary_in_line(table: UInt16s, text: Bytes, at: int, high: int, rank: int) -> int:
-    """The end of a sentence or word that the character at `at` marks, if up to `high`; else -1."""
+def _boundary_in_line(table: UInt16s, text: Bytes, at: int, high: int, level: int) -> int:
+    """Returns the end of the sentence or word that the character at `at` closes, or -1 if none by `high`."""
     properties, after = read(table, text, at)
-    if rank == _WORD and properties & BLANK:
+    if level == _WORD and properties & BLANK:
         return at
-    if not properties & (PAUSE if rank == _WORD else FULL_STOP):
+    if not properties & (PAUSE if level == _WORD else FULL_STOP):
         return -1
     needs_blank = after - at == 1  # as "3.14" is one word
     while after <= high:
@@ -119,38 +123,38 @@ def _boundary_in_line(table: UInt16s, text: Bytes, at: int, high: int, rank: int
 
 @helper
 def _best_cut(table: UInt16s, text: Bytes, start: int, low: int, high: int, stop: int) -> tuple[int, int]:
-    """The strongest boundary from `low` to `high` inclusive, and its rank; or rank 0."""
+    """Returns the strongest boundary from `low` to `high` inclusive, and its level, which is 0 if none."""
     best, cut = 0, 0
     for sought in (_PARAGRAPH, _LINE, _SENTENCE, _WORD):
-        block = low if sought >= _LINE else previous(text, low)
-        while block <= high:
+        window = low if sought >= _LINE else previous(text, low)
+        while window <= high:
             if sought >= _LINE:
-                candidates = find_bytes(text, block, high + 1, NEWLINE, NEWLINE)
+                candidates = find_bytes(text, window, high + 1, NEWLINE, NEWLINE)
             else:
-                candidates = _find_in_line(text, block, high + 1, sought)
+                candidates = _find_in_line(text, window, high + 1, sought)
             if sought == _PARAGRAPH:
-                blank_lines = find_bytes(text, block + 1, stop, NEWLINE, NEWLINE)
-                candidates &= blank_lines | find_bytes(text, block + 1, stop, _HASH, _HASH)
+                blank_lines = find_bytes(text, window + 1, stop, NEWLINE, NEWLINE)
+                candidates &= blank_lines | find_bytes(text, window + 1, stop, _HASH, _HASH)
             while candidates:
-                at, rank = block + trailing_zeros(candidates), sought
+                at, level = window + trailing_zeros(candidates), sought
                 candidates = without_lowest_bit(candidates)
                 if sought >= _LINE:
-                    rank = _line_rank(table, text, at, stop)
+                    level = _line_level(table, text, at, stop)
                 else:
                     at = _boundary_in_line(table, text, at, high, sought)
-                if rank >= sought and at >= low:
-                    strength = _strength(text, start, at, rank)
+                if level >= sought and at >= low:
+                    strength = _strength(text, start, at, level)
                     if strength >= best and (sought >= _LINE or is_boundary(table, text, start, at)):
                         best, cut = strength, at
-            block += LANES
+            window += LANES
         if best:
             break
-    return cut, best >> _RANK_SHIFT
+    return cut, best >> _LEVEL_SHIFT
 
 
 @helper
 def _skip_blanks(table: UInt16s, text: Bytes, at: int, stop: int) -> int:
-    """Stops at a blank that carries a combining mark, since the two are one grapheme."""
+    """Skips white space, but not a blank that carries a combining mark, since the two are one grapheme."""
     while at < stop:
         properties, after = read(table, text, at)
         if not properties & BLANK or (after < stop and not is_boundary(table, text, at, after)):
@@ -170,8 +174,8 @@ def _trim_blanks(table: UInt16s, text: Bytes, start: int, end: int) -> int:
 
 
 @helper
-def _overlap_start(table: UInt16s, text: Bytes, start: int, end: int, overlap: int, rank: int) -> int:
-    """The first word within `overlap` characters of `end` and after `start`; or `end`."""
+def _overlap_start(table: UInt16s, text: Bytes, start: int, end: int, overlap: int, level: int) -> int:
+    """Returns the first word start within `overlap` characters of `end` and after `start`, or `end`."""
     at = end
     while overlap > 0 and at > start:
         reach = max(at - overlap, start)
@@ -182,7 +186,7 @@ def _overlap_start(table: UInt16s, text: Bytes, start: int, end: int, overlap: i
     before = read(table, text, previous(text, at))[0]
     while at < end:
         properties, after = read(table, text, at)
-        opens_word = rank == 0 or before & BLANK or properties & WORD_CLASS == UNSPACED
+        opens_word = level == 0 or before & BLANK or properties & WORD_CLASS == UNSPACED
         if opens_word and not properties & BLANK and is_boundary(table, text, start, at):
             break
         before, at = properties, after
@@ -201,16 +205,16 @@ def split(table: UInt16s, text: Bytes, spans: Table, chunks: TableOut) -> int:
         while fresh < stop:
             middle = advance(text, start, stop, (size + overlap) // 2)
             limit = advance(text, middle, stop, size - (size + overlap) // 2)
-            cut, rank = limit, 0
+            cut, level = limit, 0
             if limit < stop:
                 earliest = read(table, text, fresh)[1]
                 middle = max(middle, earliest)
                 latest = min(limit, stop - spans[span, SHORT_TAIL])
                 # A short chunk is better than a broken word.
                 for low, high in ((middle, latest), (max(middle, latest + 1), limit), (earliest, middle - 1)):
-                    if rank == 0 and low <= high:
-                        cut, rank = _best_cut(table, text, start, low, high, stop)
-                if rank == 0:
+                    if level == 0 and low <= high:
+                        cut, level = _best_cut(table, text, start, low, high, stop)
+                if level == 0:
                     cut = limit
                     while cut > fresh and not is_boundary(table, text, start, cut):
                         cut = previous(text, cut)
@@ -228,7 +232,7 @@ def split(table: UInt16s, text: Bytes, spans: Table, chunks: TableOut) -> int:
                 count += 1
             fresh = _skip_blanks(table, text, cut, stop)
             if fresh < stop:
-                start = end if rank == _HEADING else _overlap_start(table, text, start, end, overlap, rank)
+                start = end if level == _HEADING else _overlap_start(table, text, start, end, overlap, level)
                 if start >= end:
                     start = fresh
     return count

@@ -18,7 +18,7 @@ def _starts_with_bom(text: Bytes, at: int, stop: int) -> bool:
 
 @helper
 def _find_controls(text: Bytes, at: int, stop: int) -> int:
-    """As `find_bytes`, for the ASCII controls other than tab and LF."""
+    """Works like `find_bytes`, for the ASCII controls other than tab and LF."""
     controls = find_bytes(text, at, stop, 0, SPACE - 1) & ~find_bytes(text, at, stop, _TAB, NEWLINE)
     return controls | find_bytes(text, at, stop, _DELETE, _DELETE)
 
@@ -30,7 +30,7 @@ def _is_high_control(text: Bytes, at: int, stop: int) -> bool:
 
 @kernel
 def survey(table: UInt16s, text: Bytes, offsets: Int64s, needs: BytesOut) -> int:
-    """Notes what each text needs, and returns what any of them does."""
+    """Sets each text's NEEDS_ flags in `needs`, and returns the union of them all."""
     any_needs = 0
     for index in range(len(needs)):
         at, stop = offsets[index], offsets[index + 1]

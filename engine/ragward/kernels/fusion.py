@@ -1,25 +1,26 @@
-"""Makes one order of the two legs' candidates."""
+"""Fuses the candidates of the two legs into one ranking."""
 
 import math
 
 from ragward.kernels.arrays import Float64sOut, Int64sOut, Scores, Table
 from ragward.kernels.jit import brief_kernel
 
-VECTOR, LEXICAL = 0, 1
+VECTOR, LEXICAL = 0, 1  # the columns of candidates' scores and ranks
 RRF_K = 60
 
 _VECTOR_SCALE = 3.5  # the middle of the range in which no set was hurt: see docs/quality.md
-_LEAST_TRUST = 0.02  # a model that reads nothing of the query still orders what the words leave level
-_LEAST_DISTANCE = 0.05  # or slight differences between near copies of the query would decide all
+_MIN_TRUST = 0.02  # so that a model with no coverage of the query still breaks ties in BM25
+_MIN_DISTANCE = 0.05  # so that slight differences between near copies of the query are not magnified
 
 
-def vector_weight(query: str, readable: float) -> float:
-    """The BM25 points that a perfect cosine is worth, given the share of the query that the model reads.
+def vector_weight(query: str, model_coverage: float) -> float:
+    """Returns how many BM25 points a perfect cosine is worth.
 
-    Chance matches spread BM25 by the root of the query's length. The share counts twice, since the
-    passages that answer a query are about as readable as it is.
+    The weight grows with the square root of the query's length, as the BM25 scores of chance matches do.
+    `model_coverage` is the share of the query in scripts that the model knows. It is squared, because the
+    model covers about the same share of the passages that answer the query.
     """
-    return _VECTOR_SCALE * math.sqrt(len(query.encode())) * (readable * readable + _LEAST_TRUST)
+    return _VECTOR_SCALE * math.sqrt(len(query.encode())) * (model_coverage * model_coverage + _MIN_TRUST)
 
 
 @brief_kernel
@@ -32,20 +33,22 @@ def fuse(
     fused: Float64sOut,
     order: Int64sOut,
 ) -> int:
-    """Fuses by reciprocal rank, or adds `weight` times each candidate's closeness to its BM25 score.
+    """Writes each candidate's fused score to `fused`, and the positions of the best to `order`.
 
-    Closeness is 0 at the candidates' mean cosine and 1 at a cosine of 1, so a model whose cosines crowd
-    together counts the same. Neither leg is stretched to a common spread: weak evidence stays weak.
+    With `by_rank` the score is reciprocal rank fusion, where a rank of 0 means that the leg did not find the
+    candidate. Otherwise it is BM25 plus `weight` times the rescaled cosine, which is 0 at the candidates'
+    mean and 1 at a cosine of 1. A model whose cosines crowd together then counts as much as any other. The
+    legs are not normalised to a common range, so a leg that finds only weak matches has little say.
 
-    A rank of 0 means that the leg did not find the candidate. `order` gets the best `top_k`, and all that
-    tie with the last of them, for the caller to settle; their number is returned.
+    `order` gets the best `top_k` and all that tie with the last of them, so that the caller can break the
+    ties by id. Returns how many that is.
     """
     count = len(fused)
     total = 0.0
     for index in range(count):
         total += scores[index, VECTOR]
     mean = total / count
-    slope = weight / max(1 - mean, _LEAST_DISTANCE)
+    slope = weight / max(1 - mean, _MIN_DISTANCE)
     for index in range(count):
         if by_rank:
             fused[index] = 0

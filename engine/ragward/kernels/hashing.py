@@ -1,10 +1,10 @@
-"""XXH64, for terms and for block checksums, and search in sorted hashes."""
+"""Computes XXH64, for terms and for checksums, and searches sorted hashes."""
 
 from ragward.kernels.arrays import Bytes, Int64s, Int64sOut, Table
 from ragward.kernels.intrinsics import load32, load64, multiply_add, rotate_left, shift_right, wide
 from ragward.kernels.jit import helper, kernel
 
-CHECKED_BLOCK = 4096
+CHECKSUM_BLOCK = 4096  # the bytes of a file that one checksum covers
 
 _PRIME_1 = 0x9E3779B185EBCA87 - 2**64
 _PRIME_2 = 0xC2B2AE3D27D4EB4F - 2**64
@@ -53,13 +53,13 @@ def xxh64(data: Bytes, at: int, stop: int, seed: int) -> int:
 @kernel
 def checksum_blocks(data: Bytes, checksums: Int64sOut) -> None:
     for block in range(len(checksums)):
-        start = block * CHECKED_BLOCK
-        checksums[block] = xxh64(data, start, min(start + CHECKED_BLOCK, len(data)), 0)
+        start = block * CHECKSUM_BLOCK
+        checksums[block] = xxh64(data, start, min(start + CHECKSUM_BLOCK, len(data)), 0)
 
 
 @helper
 def lower_bound(hashes: Int64s, wanted: int) -> int:
-    """The first index in sorted `hashes` that is not below `wanted`.
+    """Returns the first index in sorted `hashes` that is not below `wanted`.
 
     Hashes are spread evenly, so the search starts where `wanted` should be and gallops from there.
     """
@@ -82,7 +82,7 @@ def lower_bound(hashes: Int64s, wanted: int) -> int:
 
 @helper
 def find_key(highs: Int64s, lows: Int64s, high: int, low: int) -> int:
-    """The index of a 128-bit key among keys sorted by their high halves, or -1."""
+    """Returns the index of a 128-bit key among keys sorted by their high halves, or -1."""
     index = lower_bound(highs, high)
     while index < len(highs) and highs[index] == high:
         if lows[index] == low:

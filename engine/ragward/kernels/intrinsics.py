@@ -21,12 +21,15 @@ from ragward.kernels.jit import Function
 
 Element = TypeVar("Element", bound=np.generic)
 
-LANES = 64
+LANES = 64  # how many values the vector intrinsics below compare at once
 _I8, _I32, _I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 
 
 def _compiled_as(result: Any, emit: Callable[..., Any]) -> Callable[[Function], Function]:
-    """`result` is a type, or a function of the argument types. `emit` gets integers as int64."""
+    """Gives a Python function a compiled form, whose LLVM code `emit` writes.
+
+    `result` is a type, or a function of the argument types. `emit` gets integers as int64.
+    """
 
     def register(function: Function) -> Function:
         class Typing(AbstractTemplate):  # type: ignore[misc]
@@ -53,7 +56,7 @@ def _compiled_as(result: Any, emit: Callable[..., Any]) -> Callable[[Function], 
 
 
 def _load(context: Any, builder: Any, array: Any, at: Any, count: int, kind: Any) -> Any:
-    """`count` elements from `array[at]` on, as one value of type `kind`."""
+    """Loads `count` elements from `array[at]` on, as one value of type `kind`."""
     if context.enable_boundscheck:
         for index in (at, builder.add(at, _I64(count - 1))):
             cgutils.do_boundscheck(context, builder, index, array.nitems)
@@ -86,7 +89,7 @@ def popcount(word: int) -> int:
 
 @_compiled_as(types.int64, lambda _, builder, __, word: builder.cttz(word, cgutils.false_bit))
 def trailing_zeros(word: int) -> int:
-    """64 for zero."""
+    """Returns the index of the lowest set bit, or 64 for zero."""
     return (int(word) & -int(word)).bit_length() - 1 if word else 64
 
 
@@ -97,19 +100,19 @@ def without_lowest_bit(word: int) -> int:
 
 @_compiled_as(types.int64, lambda _, builder, __, word, by: builder.shl(word, by))
 def shift_left(word: int, by: int) -> int:
-    """Wraps at 64 bits. `by` is below 64."""
+    """Shifts left, dropping the bits beyond 64. `by` is below 64."""
     return _signed(int(word) << int(by))
 
 
 @_compiled_as(types.int64, lambda _, builder, __, word, by: builder.lshr(word, by))
 def shift_right(word: int, by: int) -> int:
-    """Fills with zeros. `by` is below 64."""
+    """Shifts right, filling with zeros. `by` is below 64."""
     return _signed(int(word) % 2**64 >> int(by))
 
 
 @_compiled_as(types.int64, lambda _, builder, __, a, b, c: builder.add(builder.mul(a, b), c))
 def multiply_add(a: int, b: int, c: int) -> int:
-    """Wraps at 64 bits."""
+    """Returns `a * b + c`, wrapped to 64 bits."""
     return _signed(int(a) * int(b) + int(c))
 
 
@@ -128,7 +131,7 @@ def _emit_widen(context: Any, builder: Any, signature: Any, value: Any) -> Any:
 
 @_compiled_as(types.int64, _emit_widen)
 def wide(value: Any) -> int:
-    """An array element as int64."""
+    """Widens an array element to int64."""
     return int(value)
 
 
@@ -155,7 +158,7 @@ def _emit_between(context: Any, builder: Any, _: Any, data: Any, at: Any, low: A
 
 @_compiled_as(types.int64, _emit_between)
 def bytes_between(data: Bytes, at: int, low: int, high: int) -> int:
-    """Bit i says that `low <= data[at + i] <= high`, for 64 bytes."""
+    """Returns a bitmap whose bit i says that `low <= data[at + i] <= high`, for 64 bytes."""
     block = _window(data, at, LANES)
     return _bits((block >= low) & (block <= high))
 
@@ -168,25 +171,36 @@ def _emit_at_least(context: Any, builder: Any, _: Any, values: Any, at: Any, flo
 
 @_compiled_as(types.int64, _emit_at_least)
 def at_least(values: Float32s, at: int, floor: float) -> int:
-    """Bit i says that `values[at + i] >= floor`, for 64 values."""
+    """Returns a bitmap whose bit i says that `values[at + i] >= floor`, for 64 values."""
     return _bits(_window(values, at, LANES) >= np.float32(floor))
 
 
-def _emit_view(context: Any, builder: Any, signature: Any, address: Any, size: Any, _: Any) -> Any:
+def _emit_as_array(context: Any, builder: Any, signature: Any, buffer: Any, _: Any) -> Any:
+    pointer, size = (
+        context.get_getattr(signature.args[0], field)(context, builder, signature.args[0], buffer, field)
+        for field in ("pointer", "byte_count")
+    )
     kind = signature.return_type
     element = context.get_data_type(kind.dtype)
     width = _I64(context.get_abi_sizeof(element))
     array = context.make_array(kind)(context, builder)
-    data = builder.inttoptr(address, element.as_pointer())
+    data = builder.inttoptr(pointer, element.as_pointer())
     shape = [builder.udiv(size, width)]
     context.populate_array(array, data=data, shape=shape, strides=[width], itemsize=width, meminfo=None)
     return array._getvalue()
 
 
-@_compiled_as(lambda _, __, element: types.Array(element.dtype, 1, "C"), _emit_view)
-def view(address: int, size: int, element: type[Element]) -> NDArray[Element]:
-    """The `size` bytes at `address` as an array. The caller keeps that memory alive."""
-    return np.frombuffer(memoryview((ctypes.c_char * int(size)).from_address(int(address))), element)
+@_compiled_as(lambda _, element: types.Array(element.dtype, 1, "C"), _emit_as_array)
+def as_array(buffer: Any, element: type[Element] | np.dtype[Element]) -> NDArray[Element]:
+    """Returns the memory of a `Buffer` as an array of as many elements as fit. Nothing is copied."""
+    memory = (ctypes.c_char * int(buffer.byte_count)).from_address(int(buffer.pointer))
+    return np.frombuffer(memoryview(memory), element, len(memory) // np.dtype(element).itemsize)
+
+
+@_compiled_as(types.int64, lambda _, builder, __, array: builder.ptrtoint(array.data, _I64))
+def pointer_to(array: NDArray[Any]) -> int:
+    """Returns where an array's first element lies in memory."""
+    return array.ctypes.data
 
 
 def _emit_copy(context: Any, builder: Any, _: Any, *arguments: Any) -> Any:
@@ -204,8 +218,8 @@ def copy_bytes(target: Bytes, to: int, source: Bytes, start: int, count: int) ->
     _window(target, to, count)[:] = _window(source, start, count)
 
 
-def _emit_prefetch(context: Any, builder: Any, _: Any, address: Any) -> Any:
-    pointer = builder.inttoptr(address, _I8.as_pointer())
+def _emit_prefetch(context: Any, builder: Any, _: Any, array: Any, index: Any) -> Any:
+    pointer = builder.bitcast(builder.gep(array.data, [index]), _I8.as_pointer())
     kind = ir.FunctionType(ir.VoidType(), [pointer.type, _I32, _I32, _I32])
     function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
     builder.call(function, [pointer, _I32(0), _I32(3), _I32(1)])
@@ -213,19 +227,19 @@ def _emit_prefetch(context: Any, builder: Any, _: Any, address: Any) -> Any:
 
 
 @_compiled_as(types.none, _emit_prefetch)
-def prefetch(address: int) -> None:
-    """Starts loading a cache line. Harmless at any address."""
+def prefetch(array: NDArray[Any], index: int) -> None:
+    """Starts loading an element's cache line. An index out of bounds is harmless."""
 
 
-def _emit_call(context: Any, builder: Any, _: Any, address: Any, *arguments: Any) -> Any:
+def _emit_call(context: Any, builder: Any, _: Any, pointer: Any, *arguments: Any) -> Any:
     values = [value if isinstance(value, ir.Value) else value.data for value in arguments]
     kind = ir.FunctionType(ir.VoidType(), [value.type for value in values])
-    builder.call(builder.inttoptr(address, kind.as_pointer()), values)
+    builder.call(builder.inttoptr(pointer, kind.as_pointer()), values)
     return context.get_dummy_value()
 
 
 @_compiled_as(types.none, _emit_call)
-def call_c(address: int, *arguments: Any) -> None:
+def call_c(pointer: int, *arguments: Any) -> None:
     """Calls a void C function with integers as int64 and arrays as pointers."""
     values = [value.ctypes.data if isinstance(value, np.ndarray) else int(value) for value in arguments]
-    ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * len(values))(int(address))(*values)
+    ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * len(values))(int(pointer))(*values)

@@ -7,22 +7,23 @@ import logging
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from numba import config, types
+from numba import config
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher
 from numba.extending import register_jitable
 
 from ragward.kernels.cache import CompiledCodeCache
+from ragward.kernels.records import numba_type
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 logger = logging.getLogger("ragward")
 entry_points: list["Compiled"] = []
 
-_SCALARS = {int: types.int64, float: types.float64, bool: types.boolean}
-
 
 class Compiled(CPUDispatcher):  # type: ignore[misc]
+    """A function that has one signature, taken from its annotations."""
+
     announced = False
 
     def prepare(self) -> None:
@@ -30,7 +31,7 @@ class Compiled(CPUDispatcher):  # type: ignore[misc]
         with global_compiler_lock:
             if self._can_compile:
                 hints = [hint for name, hint in self.py_func.__annotations__.items() if name != "return"]
-                self.compile(tuple(_SCALARS.get(hint) or hint.__metadata__[0] for hint in hints))
+                self.compile(tuple(map(numba_type, hints)))
                 self.disable_compile()
 
     def _compile_for_args(self, *_: object) -> "Compiled":
@@ -66,17 +67,17 @@ def _compiler(*, entry: bool, **options: object) -> Callable[[Function], Functio
 
 
 def kernel(function: Function) -> Function:
-    """Called from Python, and releases the GIL."""
+    """Declares a function that Python calls, and that runs without the GIL."""
     return _compiler(entry=True, nogil=True)(function)
 
 
 def brief_kernel(function: Function) -> Function:
-    """Called from Python, and keeps the GIL: handing it over would cost more than the work."""
+    """Declares a kernel that keeps the GIL, because handing it over would cost more than the work."""
     return _compiler(entry=True)(function)
 
 
 def helper(function: Function) -> Function:
-    """Called from kernels only. A call from Python would crash."""
+    """Declares a function that only compiled code calls. A call from Python would crash."""
     return _compiler(entry=False)(function)
 
 
@@ -86,5 +87,5 @@ def generic_helper(function: Function) -> Function:
 
 
 def summing_helper(function: Function) -> Function:
-    """A helper that may reorder floating-point sums, so that they vectorise."""
+    """Declares a helper that may reorder floating-point sums, so that they vectorise."""
     return _compiler(entry=False, fastmath={"reassoc", "contract"})(function)

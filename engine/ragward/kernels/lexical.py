@@ -1,225 +1,276 @@
-"""The lexical leg: BM25 over the readable rows, with statistics from those rows alone.
+"""The lexical leg: finds the readable rows with the highest BM25 score, with statistics from those alone.
 
-Rare terms have postings, and are added up term by term. Common ("dense") terms have a bitmap, which
-counts their readable rows at once, and a frequency for every row, which is read only for rows that could
-still win (MaxScore).
+In each segment a term is rare or frequent. Rare terms have postings, which are scored a term at a time. A
+frequent term has a bitmap of its rows and a frequency for every row. The bitmap gives its document frequency
+and an upper bound, and the frequencies are read only for rows that could still reach the top k (MaxScore).
 """
 
-import numpy as np
+from typing import Annotated, Any, NamedTuple
 
-from ragward.kernels.arrays import Float32s, Float64s, Float64sOut, Int64s, Int64sOut, Table, TableOut
-from ragward.kernels.bm25 import term_score, term_weight
+import numpy as np
+from numpy.typing import NDArray
+
+from ragward.kernels.arrays import Float32s, Float64s, Int64s, Int64sOut
+from ragward.kernels.bm25 import average_length, term_score, term_weight
+from ragward.kernels.buffers import verify
+from ragward.kernels.filtering import RowSet
 from ragward.kernels.hashing import lower_bound
 from ragward.kernels.intrinsics import (
-    LANES,
+    as_array,
     popcount,
     prefetch,
     shift_left,
     trailing_zeros,
-    view,
     wide,
     without_lowest_bit,
 )
-from ragward.kernels.jit import helper
-from ragward.kernels.nearest import cosine
-from ragward.kernels.ranking import SCORE, offer
-from ragward.kernels.segments import (
-    DENSE_BITMAPS,
-    DENSE_FREQUENCIES,
-    DENSE_TERMS,
-    FIRST_WORD,
-    LENGTHS,
-    POSTING_OFFSETS,
-    POSTINGS,
-    ROW_BITS,
-    TERMS,
-    WORDS,
-    verify,
-)
+from ragward.kernels.jit import helper, kernel
+from ragward.kernels.records import array_of, dtype_of, record
+from ragward.kernels.segments import BLOCK_ROWS, Segments, SegmentView, row_address, row_id
+from ragward.kernels.similarity import cosine
 from ragward.kernels.tokens import FREQUENCY_BITS, MAX_FREQUENCY
+from ragward.kernels.top_k import TopK, clear, collect
 from ragward.kernels.vectors import COSINE_UNIT
 
-# A plan has an entry for each segment and query term: the term's position in the query, and either its
-# range of postings or, with STOP at DENSE, its number among the dense terms.
-TERM, START, STOP = range(3)
-DENSE = -1
-
 _POSTINGS_AHEAD = 12  # a rare term's rows lie far apart, so each would miss the cache
+_NOT_FREQUENT = -1
+
+
+@record
+class TermInfo(NamedTuple):
+    """Where one segment keeps one term of the query."""
+
+    weight: float  # its `term_weight`, which is the same in every segment
+    mean_length: float  # of the readable rows, which BM25 needs wherever it needs the weight
+    ordinal: int  # its number among the segment's frequent terms, or _NOT_FREQUENT
+    postings_start: int  # the range of its postings, which is empty unless it is rare
+    postings_stop: int
+
+
+TermInfos = Annotated[NDArray[Any], array_of(TermInfo, writable=True)]
+
+# A row of `TermInfo` for each segment. Its frequent terms come first, in order of falling weight.
+Plan = Annotated[NDArray[Any], array_of(TermInfo, 2, writable=True)]
+
+
+def allocate_plan(segments: int, terms: int) -> Plan:
+    return np.empty((segments, terms), dtype_of(TermInfo))
+
+
+class LexicalScratch(NamedTuple):
+    """The lexical leg's working memory. It may be larger than a search needs, and need not be cleared."""
+
+    has_rare_term: Int64sOut  # a bitmap of the readable rows that hold a rare term of the query
+    rare_scores: Int64sOut  # by row id: what the rare terms add to the score; set only for those rows
+
+    @staticmethod
+    def allocate(blocks: int) -> "LexicalScratch":
+        return LexicalScratch(
+            has_rare_term=np.empty(blocks, np.int64), rare_scores=np.empty(blocks * BLOCK_ROWS, np.int64)
+        )
 
 
 @helper
-def _contribution(weight: float, frequency: int, length: int, mean_length: float) -> int:
-    return int(term_score(weight, frequency, length, mean_length))
+def _look_up(segment: SegmentView, bitmap: Int64s, term: int, infos: TermInfos, index: int) -> int:
+    """Notes in `infos[index]` where a segment keeps a term. Returns how many readable rows there hold it."""
+    sections, blocks, info = segment.postings, segment.blocks, infos[index]
+    readable = bitmap[segment.first_block :]
+    info.ordinal, info.postings_start, info.postings_stop = _NOT_FREQUENT, 0, 0
+    doc_freq = 0
+
+    frequent_terms = as_array(sections.frequent_terms, np.int64)
+    at = lower_bound(frequent_terms, term)
+    if at < len(frequent_terms) and frequent_terms[at] == term:
+        info.ordinal = at
+        frequencies = as_array(sections.frequent_frequencies, np.uint8)
+        verify(segment.file, frequencies[at * blocks * BLOCK_ROWS : (at + 1) * blocks * BLOCK_ROWS])
+        term_bitmap = as_array(sections.frequent_bitmaps, np.int64)[at * blocks :]
+        for block in range(blocks):
+            doc_freq += popcount(term_bitmap[block] & readable[block])
+        return doc_freq
+
+    rare_terms = as_array(sections.rare_terms, np.int64)
+    at = lower_bound(rare_terms, term)
+    if at < len(rare_terms) and rare_terms[at] == term:
+        offsets = as_array(sections.posting_offsets, np.int64)
+        info.postings_start, info.postings_stop = offsets[at], offsets[at + 1]
+        postings = as_array(sections.postings, np.uint32)[offsets[at] : offsets[at + 1]]
+        verify(segment.file, postings)
+        for posting in postings:
+            row = min(wide(posting) >> FREQUENCY_BITS, blocks * BLOCK_ROWS - 1)  # the file may be damaged
+            doc_freq += readable[row >> 6] >> (row & 63) & 1
+    return doc_freq
 
 
 @helper
-def weigh_terms(
-    segments: Table,
-    mask: Int64s,
-    rows: int,
-    terms: Int64s,
-    repeats: Float64s,
-    plan: TableOut,
-    weights: Float64sOut,
-) -> None:
-    """Fills in the plan, each segment's dense terms first and heaviest first.
-
-    A term's weight, from a zeroed array, is the most that it can add to a score.
-    """
-    for number in range(len(segments)):
-        segment = segments[number]
-        words = segment[WORDS]
-        readable = mask[segment[FIRST_WORD] :]
-        dense_terms = view(segment[DENSE_TERMS], segment[DENSE_TERMS + 1], np.int64)
-        rare_terms = view(segment[TERMS], segment[TERMS + 1], np.int64)
-        offsets = view(segment[POSTING_OFFSETS], segment[POSTING_OFFSETS + 1], np.int64)
-        for term in range(len(terms)):
-            start = stop = holders = 0
-            at = lower_bound(dense_terms, terms[term])
-            if at < len(dense_terms) and dense_terms[at] == terms[term]:
-                start, stop = at, DENSE
-                verify(segment, segment[DENSE_FREQUENCIES] + at * words * LANES, words * LANES)
-                bitmap = view(segment[DENSE_BITMAPS] + at * words * 8, words * 8, np.int64)
-                for word in range(words):
-                    holders += popcount(bitmap[word] & readable[word])
-            else:
-                at = lower_bound(rare_terms, terms[term])
-                if at < len(rare_terms) and rare_terms[at] == terms[term]:
-                    start, stop = offsets[at], offsets[at + 1]
-                    verify(segment, segment[POSTINGS] + 4 * start, 4 * (stop - start))
-                    for posting in view(segment[POSTINGS] + 4 * start, 4 * (stop - start), np.uint32):
-                        row = min(wide(posting) >> FREQUENCY_BITS, words * LANES - 1)
-                        holders += readable[row >> 6] >> (row & 63) & 1
-            entry = plan[number * len(terms) + term]
-            entry[TERM], entry[START], entry[STOP] = term, start, stop
-            weights[term] += holders
-    for term in range(len(terms)):
-        weights[term] = term_weight(repeats[term], int(weights[term]), rows)
-
-    for number in range(len(segments)):
-        entries = plan[number * len(terms) : (number + 1) * len(terms)]
-        placed = 0
-        for index in range(len(entries)):
-            if entries[index, STOP] == DENSE:
-                term, start = entries[index, TERM], entries[index, START]
-                at, free = placed, index
-                while True:
-                    for column in range(3):
-                        entries[free, column] = entries[at, column]
-                    free, at = at, at - 1
-                    if at < 0 or weights[entries[at, TERM]] >= weights[term]:
-                        break
-                entries[free, TERM], entries[free, START], entries[free, STOP] = term, start, DENSE
-                placed += 1
+def _move_frequent_terms_first(infos: TermInfos) -> None:
+    """Orders one segment's terms as `Plan` requires, by insertion."""
+    count = 0
+    for index in range(len(infos)):
+        if infos[index].ordinal != _NOT_FREQUENT:
+            weight, ordinal = infos[index].weight, infos[index].ordinal
+            infos[index] = infos[count]
+            at = count
+            while at > 0 and infos[at - 1].weight < weight:
+                infos[at] = infos[at - 1]
+                at -= 1
+            info = infos[at]
+            info.weight, info.ordinal, info.postings_start, info.postings_stop = weight, ordinal, 0, 0
+            count += 1
 
 
 @helper
-def add_dense_terms(segment: Int64s, entries: Table, weights: Float64s, mean_length: float, row: int) -> int:
-    """What the dense terms among a segment's plan entries add to a row's score."""
-    frequencies = view(segment[DENSE_FREQUENCIES], segment[DENSE_FREQUENCIES + 1], np.uint8)
-    length = view(segment[LENGTHS], segment[LENGTHS + 1], np.int32)[row]
+def _frequent_score(segment: SegmentView, infos: TermInfos, row: int) -> int:
+    """Returns what the frequent terms add to a row's score."""
+    frequencies = as_array(segment.postings.frequent_frequencies, np.uint8)
+    length = wide(as_array(segment.postings.lengths, np.int32)[row])
     score = 0
-    for index in range(len(entries)):
-        if entries[index, STOP] != DENSE:
+    for index in range(len(infos)):
+        info = infos[index]
+        if info.ordinal == _NOT_FREQUENT:
             break
-        frequency = frequencies[entries[index, START] * segment[WORDS] * LANES + row]
-        score += _contribution(weights[entries[index, TERM]], frequency, length, mean_length)
+        frequency = wide(frequencies[info.ordinal * segment.blocks * BLOCK_ROWS + row])
+        score += int(term_score(info.weight, frequency, length, info.mean_length))
     return score
 
 
 @helper
-def add_rare_terms(
-    segment: Int64s,
-    mask: Int64s,
-    entries: Table,
-    weights: Float64s,
-    mean_length: float,
-    touched: Int64sOut,
-    totals: Int64sOut,
+def _score_rare_terms(
+    segment: SegmentView, bitmap: Int64s, infos: TermInfos, scratch: LexicalScratch
 ) -> None:
-    """Marks the readable rows that hold a rare term in `touched`. Only their `totals` mean anything."""
-    postings = view(segment[POSTINGS], segment[POSTINGS + 1], np.uint32)
-    lengths = view(segment[LENGTHS], segment[LENGTHS + 1], np.int32)
-    first_row = segment[FIRST_WORD] * LANES
-    for index in range(len(entries)):
-        weight = weights[entries[index, TERM]]
-        stop = entries[index, STOP]
-        for at in range(entries[index, START], stop):
+    """Adds up the postings of one segment's readable rows in `scratch`."""
+    postings = as_array(segment.postings.postings, np.uint32)
+    lengths = as_array(segment.postings.lengths, np.int32)
+    first_id, has_rare_term, scores = row_id(segment, 0), scratch.has_rare_term, scratch.rare_scores
+    for index in range(len(infos)):
+        weight, mean_length, stop = infos[index].weight, infos[index].mean_length, infos[index].postings_stop
+        for at in range(infos[index].postings_start, stop):
             ahead = wide(postings[min(at + _POSTINGS_AHEAD, stop - 1)]) >> FREQUENCY_BITS
-            prefetch(segment[LENGTHS] + 4 * ahead)
-            prefetch(totals.ctypes.data + 8 * (first_row + ahead))
+            prefetch(lengths, ahead)
+            prefetch(scores, first_id + ahead)
             row, frequency = wide(postings[at]) >> FREQUENCY_BITS, wide(postings[at]) & MAX_FREQUENCY
-            word, bit = (first_row + row) >> 6, shift_left(1, row & 63)
-            if row < len(lengths) and mask[word] & bit:
-                score = _contribution(weight, frequency, lengths[row], mean_length)
-                totals[first_row + row] = score + (totals[first_row + row] if touched[word] & bit else 0)
-                touched[word] |= bit
+            block, bit = (first_id + row) >> 6, shift_left(1, row & 63)
+            if row < len(lengths) and bitmap[block] & bit:
+                score = int(term_score(weight, frequency, wide(lengths[row]), mean_length))
+                scores[first_id + row] = score + (scores[first_id + row] if has_rare_term[block] & bit else 0)
+                has_rare_term[block] |= bit
 
 
 @helper
-def _contenders(
-    bitmaps: Int64s, words: int, word: int, entries: Table, weights: Float64s, needed: int
-) -> int:
-    """The rows of a word whose dense terms, heaviest first in `entries`, might score `needed`.
+def _competitive_rows(bitmaps: Int64s, blocks: int, block: int, frequent: TermInfos, threshold: int) -> int:
+    """Returns a bitmap of the rows of a block whose frequent terms alone might score `threshold`.
 
-    Each row is judged by the heaviest term that it holds. If the lighter ones cannot make up the rest, it is
-    out; if that term is not enough alone, the row needs another.
+    Each row is judged by the heaviest term that it holds. The row is out if that term and all lighter ones
+    together fall short. If that term falls short by itself, the row must hold a lighter one too.
     """
-    rows = lighter = rest = 0
-    for index in range(len(entries) - 1, -1, -1):
-        holders, weight = bitmaps[entries[index, START] * words + word], int(weights[entries[index, TERM]])
-        rest += weight
-        if rest >= needed:
-            rows |= holders if weight >= needed else holders & lighter
-        lighter |= holders
+    rows = has_lighter_term = total_weight = 0
+    for index in range(len(frequent) - 1, -1, -1):
+        has_term, weight = bitmaps[frequent[index].ordinal * blocks + block], int(frequent[index].weight)
+        total_weight += weight
+        if total_weight >= threshold:
+            rows |= has_term if weight >= threshold else has_term & has_lighter_term
+        has_lighter_term |= has_term
     return rows
 
 
 @helper
-def rank_matches(
-    segments: Table,
-    mask: Int64s,
-    plan: Table,
-    weights: Float64s,
-    mean_length: float,
-    touched: Int64s,
-    totals: Int64s,
-    query: Float32s,
+def _collect_segment(
+    segments: Segments,
+    number: int,
+    with_rare_term: bool,
+    bitmap: Int64s,
+    infos: TermInfos,
+    vector: Float32s,
     min_cosine: int,
-    ranking: TableOut,
+    scratch: LexicalScratch,
+    top: TopK,
 ) -> None:
-    """Ranks the rows that hold a rare term, and then, if they can still win, those with dense terms only."""
-    for turn in range(2 * len(segments)):
-        number, dense_only = turn % len(segments), turn >= len(segments)
-        segment = segments[number]
-        entries = plan[number * len(weights) : (number + 1) * len(weights)]
-        bitmaps = view(segment[DENSE_BITMAPS], segment[DENSE_BITMAPS + 1], np.int64)
-        first, words = segment[FIRST_WORD], segment[WORDS]
-        dense = ceiling = 0
-        while dense < len(entries) and entries[dense, STOP] == DENSE:
-            ceiling += int(weights[entries[dense, TERM]])
-            dense += 1
-        if dense_only and ceiling < ranking[-1, SCORE]:
-            continue
-        for word in range(words):
-            rows = touched[first + word]
-            if dense_only:
-                rows = _contenders(bitmaps, words, word, entries[:dense], weights, ranking[-1, SCORE]) & ~rows
-                rows &= mask[first + word]
-            while rows:
-                lane = trailing_zeros(rows)
-                rows = without_lowest_bit(rows)
-                row = word * LANES + lane
-                score = bound = 0 if dense_only else totals[first * LANES + row]
-                if score + ceiling < ranking[-1, SCORE]:
-                    continue
-                for index in range(dense):
-                    holds = bitmaps[entries[index, START] * words + word] >> lane & 1
-                    bound += holds * int(weights[entries[index, TERM]])
-                if bound >= ranking[-1, SCORE]:
-                    score += add_dense_terms(segment, entries, weights, mean_length, row)
-                    place = number << ROW_BITS | row
-                    if score >= ranking[-1, SCORE] and (
-                        min_cosine <= -COSINE_UNIT or cosine(segments, place, query) >= min_cosine
-                    ):
-                        offer(segments, ranking, score, place)
+    """Collects either those rows of a segment that hold a rare term, or those that hold none."""
+    segment = segments[number]
+    bitmaps = as_array(segment.postings.frequent_bitmaps, np.int64)
+    first, blocks = segment.first_block, segment.blocks
+    count = max_frequent_score = 0
+    while count < len(infos) and infos[count].ordinal != _NOT_FREQUENT:
+        max_frequent_score += int(infos[count].weight)
+        count += 1
+    frequent = infos[:count]
+    if not with_rare_term and max_frequent_score < top[-1].score:
+        return
+    for block in range(blocks):
+        rows = scratch.has_rare_term[first + block]
+        if not with_rare_term:
+            rows = _competitive_rows(bitmaps, blocks, block, frequent, top[-1].score) & ~rows
+            rows &= bitmap[first + block]
+        while rows:
+            lane = trailing_zeros(rows)
+            rows = without_lowest_bit(rows)
+            row, threshold = block * BLOCK_ROWS + lane, top[-1].score
+            score = bound = scratch.rare_scores[first * BLOCK_ROWS + row] if with_rare_term else 0
+            if score + max_frequent_score < threshold:
+                continue
+            for index in range(count):
+                has_term = bitmaps[frequent[index].ordinal * blocks + block] >> lane & 1
+                bound += has_term * int(frequent[index].weight)
+            if bound >= threshold:
+                score += _frequent_score(segment, frequent, row)
+                if score >= threshold and (
+                    min_cosine <= -COSINE_UNIT or cosine(segment, row, vector) >= min_cosine
+                ):
+                    collect(segments, top, score, row_address(number, row))
+
+
+@kernel
+def top_by_terms(
+    segments: Segments,
+    readable: RowSet,
+    terms: Int64s,
+    query_freqs: Float64s,
+    vector: Float32s,
+    min_cosine: int,
+    plan: Plan,
+    scratch: LexicalScratch,
+    top: TopK,
+) -> None:
+    """Fills `top` with the readable rows that match best, among those with `min_cosine` to `vector`.
+
+    `terms` are distinct, and `query_freqs` says how often each occurs in the query. Afterwards, `plan` and
+    `scratch` hold what `lexical_score` needs.
+    """
+    clear(top, 0)
+    mean_length = average_length(readable.tokens, readable.rows)
+    for index in range(len(terms)):
+        doc_freq = 0
+        for number in range(len(segments)):
+            doc_freq += _look_up(segments[number], readable.bitmap, terms[index], plan[number], index)
+        weight = term_weight(query_freqs[index], doc_freq, readable.rows)
+        for number in range(len(segments)):
+            plan[number, index].weight, plan[number, index].mean_length = weight, mean_length
+
+    for block in range(len(readable.bitmap)):
+        scratch.has_rare_term[block] = 0
+    for number in range(len(segments)):
+        _move_frequent_terms_first(plan[number])
+        _score_rare_terms(segments[number], readable.bitmap, plan[number], scratch)
+
+    # Rows with a rare term go first. They raise the threshold, so that most other rows are never scored.
+    for with_rare_term in (True, False):
+        for number in range(len(segments)):
+            _collect_segment(
+                segments,
+                number,
+                with_rare_term,
+                readable.bitmap,
+                plan[number],
+                vector,
+                min_cosine,
+                scratch,
+                top,
+            )
+
+
+@helper
+def lexical_score(segment: SegmentView, row: int, infos: TermInfos, scratch: LexicalScratch) -> int:
+    """Returns any readable row's score after `top_by_terms`. `infos` is the segment's row of the plan."""
+    at = row_id(segment, row)
+    rare_score = scratch.rare_scores[at] if scratch.has_rare_term[at >> 6] >> (at & 63) & 1 else 0
+    return rare_score + _frequent_score(segment, infos, row)

@@ -1,50 +1,35 @@
-"""The vector leg, in three sieves: 1-bit codes, 4-bit codes, and the vectors themselves.
+"""The vector leg: finds the readable rows with the highest cosine, in three stages.
 
-Each code gives an upper bound on a row's cosine, and a row goes on only while its bound could still win.
-So the work follows from the estimators' error, and there is no number of candidates to tune.
+1. The scan gives every readable row an upper bound on its cosine, from its 1-bit code.
+2. Rows whose bound could still reach the top k get a tighter bound from their 4-bit (fine) code.
+3. Rows whose fine bound could still reach it are scored exactly, from their vector.
+
+So the work follows from the error of the codes, and there is no number of candidates to tune.
 """
 
 import math
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ragward.kernels.arrays import (
-    Bytes,
-    BytesOut,
-    Float32s,
-    Float32sOut,
-    Int64s,
-    Int64sOut,
-    Matrix,
-    MatrixOut,
-    Table,
-    TableOut,
-)
+from ragward.kernels.arrays import Bytes, BytesOut, Float32s, Float32sOut, Int64s, Int64sOut, MatrixOut, Table
+from ragward.kernels.buffers import verify
 from ragward.kernels.intrinsics import (
-    LANES,
+    as_array,
     at_least,
     call_c,
     prefetch,
     trailing_zeros,
-    view,
     without_lowest_bit,
 )
-from ragward.kernels.jit import helper
-from ragward.kernels.ranking import SCORE, offer
-from ragward.kernels.scan import fill_tables, scan_blocks
-from ragward.kernels.segments import (
-    CENTRES,
-    CODES,
-    FACTORS,
-    FINE_CODES,
-    FIRST_WORD,
-    ROW_BITS,
-    ROW_MASK,
-    VECTORS,
-    WORDS,
-    verify,
-)
-from ragward.kernels.vectors import COSINE_UNIT, FINE_STEP, dot, fine_dot, rotate
+from ragward.kernels.jit import helper, kernel
+from ragward.kernels.records import array_of, dtype_of, read_only, record
+from ragward.kernels.scan import TABLE_BYTES, ScanQueries, ScanQuery, fill_tables, scan_blocks
+from ragward.kernels.segments import BLOCK_ROWS, Segments, SegmentView, row_address, row_id, split_address
+from ragward.kernels.similarity import CACHE_LINE, cosine, prefetch_vector
+from ragward.kernels.top_k import TopK, clear, collect
+from ragward.kernels.vectors import COSINE_UNIT, FINE_STEP, dot, fine_dot, padded_dimensions, rotate
 
 # Sixteen levels lose this share of a residual's variance, and shrink it by as much. A fine bound is cheap
 # to keep wide, so it lies four standard deviations above its estimate and adds next to no misses.
@@ -52,179 +37,213 @@ _FINE_LOSS = 0.01154
 _FINE_MARGIN = 4 * math.sqrt(_FINE_LOSS * 2 / math.pi)
 _ROUNDING_SLACK = 1e-5
 
-# After the centred query, a segment's row of `centred` holds its length and <c, q>.
-_LENGTH, _SHIFT = -2, -1
-
-_CACHE_LINE = 64
 # An empty band costs little. A wider one would leap from a few close rows into the mass of all the others.
-_WIDEST_BAND, _FINEST_BAND = 1 / 32, 1 / 128
-_BELOW_ANY_COSINE = -1.0
+_WIDEST_BAND, _NARROWEST_BAND = 1 / 32, 1 / 128
+_LOWEST_COSINE = -1.0
+_CODES_AHEAD, _VECTORS_AHEAD = 8, 2  # how many rows ahead to prefetch
+
+
+@record
+class CentredQuery(NamedTuple):
+    """What a fine bound needs to know of the query and one segment's centroid, besides their difference."""
+
+    norm: np.float32  # of the query's residual
+    centroid_dot: np.float32  # the dot product of the query and the centroid
+
+
+class VectorQuery(NamedTuple):
+    vector: Float32s  # of unit length
+    min_cosine: int  # in units of 1 / COSINE_UNIT
+    rotation: Table  # `rotation_for` its dimensions, or NO_ROTATION to skip the codes and score every row
+    scan: int  # a `ScanPath.pointer`
+
+
+NO_ROTATION = read_only(np.empty((0, 0), np.int64))
+
+
+class VectorScratch(NamedTuple):
+    """The vector leg's working memory. It may be larger than a search needs, and need not be cleared."""
+
+    bounds: Float32sOut  # by row id: the tightest upper bound on the cosine so far; infinite without a code
+    block_max: Float32sOut  # by block: the highest bound that the scan found
+    unvisited: Int64sOut  # a bitmap of the readable rows that no band has reached
+    queue: Int64sOut  # the addresses of the visited rows that are not yet scored
+    # The forms that the query takes, to be compared with codes:
+    padded: Float32sOut  # with zeros after it; `rotate` uses this up
+    rotated: Float32sOut
+    residuals: MatrixOut  # by segment: the rotated query minus the rotated centroid
+    centred: Annotated[NDArray[Any], array_of(CentredQuery, writable=True)]  # by segment
+    tables: BytesOut  # the look-up tables for the segment that is being scanned
+    scan_query: ScanQueries  # one, for that same segment
+
+    @staticmethod
+    def allocate(segments: int, blocks: int, dimensions: int) -> "VectorScratch":
+        padded = padded_dimensions(dimensions)
+        return VectorScratch(
+            bounds=np.empty(blocks * BLOCK_ROWS, np.float32),
+            block_max=np.empty(blocks, np.float32),
+            unvisited=np.empty(blocks, np.int64),
+            queue=np.empty(blocks * BLOCK_ROWS, np.int64),
+            padded=np.empty(padded, np.float32),
+            rotated=np.empty(padded, np.float32),
+            residuals=np.empty((segments, padded), np.float32),
+            centred=np.empty(segments, dtype_of(CentredQuery)),
+            tables=np.empty(padded // 4 * TABLE_BYTES, np.uint8),
+            scan_query=np.empty(1, dtype_of(ScanQuery)),
+        )
 
 
 @helper
-def cosine(segments: Table, place: int, query: Float32s) -> int:
-    """A row's exact similarity, in units of 1 / COSINE_UNIT."""
-    segment, size = segments[place >> ROW_BITS], 4 * len(query)
-    address = segment[VECTORS] + (place & ROW_MASK) * size
-    verify(segment, address, size)
-    similarity = dot(view(address, size, np.float32), query)
-    return math.floor((min(similarity, 1.0) if similarity > -1 else -1.0) * COSINE_UNIT + 0.5)
-
-
-@helper
-def prefetch_row(segments: Table, place: int, column: int, size: int) -> None:
-    """Rows that are worth a look lie far apart, so fetch the next ones while one is scored."""
-    address = segments[place >> ROW_BITS, column] + (place & ROW_MASK) * size
-    for offset in range(0, size, _CACHE_LINE):
-        prefetch(address + offset)
-
-
-@helper
-def bound_rows(
-    segments: Table,
-    mask: Int64s,
-    query: Float32s,
-    rotation: Table,
-    scan: int,
-    centred: MatrixOut,
-    tables: BytesOut,
-    bounds: Float32sOut,
-    peaks: Float32sOut,
+def _scan_segments(
+    segments: Segments, readable: Int64s, query: Float32s, rotation: Table, scan: int, scratch: VectorScratch
 ) -> None:
-    """Bounds each row's cosine by its 1-bit code, and notes each word's highest bound in `peaks`.
-
-    The bound is infinite in a segment without codes, and everywhere if `rotation` is empty. `scan` is
-    the C function, or 0. `centred` has a row for each segment and two more, of a padded vector and 2 values.
-    """
-    padded = centred.shape[1] + _LENGTH
-    line, rotated = centred[-2][:padded], centred[-1][:padded]
-    if len(rotation):
+    """Stage 1: fills in the forms of the query, `scratch.bounds` and `scratch.block_max`."""
+    padded = rotation.shape[1]
+    if padded:
         for index in range(padded):
-            line[index] = query[index] if index < len(query) else 0
-        rotate(rotation, line, rotated)
+            scratch.padded[index] = query[index] if index < len(query) else 0
+        rotate(rotation, scratch.padded[:padded], scratch.rotated[:padded])
     for number in range(len(segments)):
         segment = segments[number]
-        first, words = segment[FIRST_WORD], segment[WORDS]
-        readable = mask[first : first + words]
-        row_bounds, word_peaks = bounds[first * LANES : (first + words) * LANES], peaks[first : first + words]
-        if len(rotation) and segment[CODES + 1]:
-            centres = view(segment[CENTRES], segment[CENTRES + 1], np.float32)
-            residual, rotated_centre = centred[number][:padded], centres[padded:]
+        first, blocks = segment.first_block, segment.blocks
+        bitmap = readable[first : first + blocks]
+        bounds, block_max = scratch.bounds[first * BLOCK_ROWS :], scratch.block_max[first:]
+        codes = as_array(segment.vectors.codes, np.uint8)
+        if padded and len(codes):
+            centroids = as_array(segment.vectors.centroids, np.float32)
+            residual, rotated_centroid = scratch.residuals[number][:padded], centroids[padded:]
             for index in range(padded):
-                residual[index] = rotated[index] - rotated_centre[index]
-            length = centred[number, _LENGTH] = math.sqrt(dot(residual, residual))
-            line[2] = centred[number, _SHIFT] = dot(query, centres) + _ROUNDING_SLACK
-            fill_tables(residual, length, tables, line)
-            codes = view(segment[CODES], segment[CODES + 1], np.uint8)
-            factors = view(segment[FACTORS], segment[FACTORS + 1], np.float32)
+                residual[index] = scratch.rotated[index] - rotated_centroid[index]
+            norm, centroid_dot = math.sqrt(dot(residual, residual)), dot(query, centroids) + _ROUNDING_SLACK
+            scratch.centred[number].norm, scratch.centred[number].centroid_dot = norm, centroid_dot
+
+            tables, scan_query = scratch.tables[: padded // 4 * TABLE_BYTES], scratch.scan_query
+            scan_query[0].slope, scan_query[0].intercept = fill_tables(residual, norm, tables)
+            scan_query[0].centroid_dot = centroid_dot
+            factors = as_array(segment.vectors.factors, np.float32)
             if scan:
                 call_c(
-                    scan, codes, factors, readable, words, padded // 8, tables, line, row_bounds, word_peaks
+                    scan, codes, factors, bitmap, blocks, padded // 8, tables, scan_query, bounds, block_max
                 )
             else:
-                scan_blocks(codes, factors, readable, tables, line, row_bounds, word_peaks)
+                scan_blocks(codes, factors, bitmap, tables, scan_query, bounds, block_max)
         else:
-            for word in range(words):
-                word_peaks[word] = math.inf
-                if readable[word]:
-                    for lane in range(LANES):
-                        row_bounds[word * LANES + lane] = math.inf
+            for block in range(blocks):
+                block_max[block] = math.inf
+                if bitmap[block]:
+                    for lane in range(BLOCK_ROWS):
+                        bounds[block * BLOCK_ROWS + lane] = math.inf
 
 
 @helper
-def fine_bound(code: Bytes, scale: float, offset: float, centred: Float32s) -> float:
-    """A bound on a row's cosine from its fine code, its factors, and its segment's centred query.
+def fine_bound(code: Bytes, scale: float, offset: float, residual: Float32s, centred: CentredQuery) -> float:
+    """Returns an upper bound on a row's cosine, from its fine code and factors and the query's residual.
 
-    The levels clip a residual's largest values, which are those that count for a query along it. There the
-    error is larger and skewed, so the margin doubles.
+    The 16 levels clip a row's largest values, which are those that count for a query that points the same
+    way. For such a query the error is larger and skewed, so the margin grows to twice its usual size.
     """
-    estimate = fine_dot(code, centred) * (FINE_STEP / (1 - _FINE_LOSS))
-    length, root = centred[_LENGTH], math.sqrt(2 * len(code))
-    along = estimate / (length * root * math.sqrt(2 / math.pi)) if estimate > 0 and length > 0 else 0.0
-    square = along * along
-    residual = scale * (estimate + _FINE_MARGIN * length * math.sqrt(1 + 3 * square * square)) / root
-    return float(residual + offset + centred[_SHIFT])
+    estimate = fine_dot(code, residual) * (FINE_STEP / (1 - _FINE_LOSS))
+    norm, root = centred.norm, math.sqrt(2 * len(code))
+    alignment = estimate / (norm * root * math.sqrt(2 / math.pi)) if estimate > 0 and norm > 0 else 0.0
+    square = alignment * alignment
+    residual_dot = scale * (estimate + _FINE_MARGIN * norm * math.sqrt(1 + 3 * square * square)) / root
+    return float(residual_dot + offset + centred.centroid_dot)
 
 
 @helper
-def _take_band(
-    segments: Table, bounds: Float32s, peaks: Float32s, floor: float, rows_of: Int64sOut, queue: Int64sOut
-) -> int:
-    """Moves the marked rows whose bound reaches `floor` to the queue, and returns how many."""
-    count = number = 0
-    for first in range(0, len(peaks), LANES):
-        words = at_least(peaks, first, floor)
-        while words:
-            word = first + trailing_zeros(words)
-            words = without_lowest_bit(words)
-            rows = at_least(bounds, word * LANES, floor) & rows_of[word] if rows_of[word] else 0
-            rows_of[word] ^= rows
+def _refine(segment: SegmentView, row: int, residual: Float32s, centred: CentredQuery) -> float:
+    """Stage 2: returns the `fine_bound` of a stored row."""
+    size = len(residual) // 2
+    code = as_array(segment.vectors.fine_codes, np.uint8)[row * size : (row + 1) * size]
+    verify(segment.file, code)
+    factors = as_array(segment.vectors.factors, np.float32)
+    at = row + (row & -BLOCK_ROWS)  # each block has its 64 scales, then its 64 offsets
+    return fine_bound(code, factors[at], factors[at + BLOCK_ROWS], residual, centred)
+
+
+@helper
+def _prefetch_fine_code(segments: Segments, address: int, size: int) -> None:
+    number, row = split_address(address)
+    codes = as_array(segments[number].vectors.fine_codes, np.uint8)
+    for byte in range(0, size, CACHE_LINE):
+        prefetch(codes, row * size + byte)
+
+
+@helper
+def _visit_band(segments: Segments, blocks: int, scratch: VectorScratch, floor: float, queued: int) -> int:
+    """Appends the unvisited rows whose bound reaches `floor` to the queue, and returns its new length."""
+    number, unvisited = 0, scratch.unvisited
+    for first in range(0, blocks, BLOCK_ROWS):
+        high_blocks = at_least(scratch.block_max, first, floor)
+        while high_blocks:
+            block = first + trailing_zeros(high_blocks)
+            high_blocks = without_lowest_bit(high_blocks)
+            rows = unvisited[block] and unvisited[block] & at_least(scratch.bounds, block * BLOCK_ROWS, floor)
+            unvisited[block] ^= rows
             while rows:
-                while word >= segments[number, FIRST_WORD] + segments[number, WORDS]:
+                while block >= segments[number].first_block + segments[number].blocks:
                     number += 1
-                row = (word - segments[number, FIRST_WORD]) * LANES + trailing_zeros(rows)
-                queue[count] = number << ROW_BITS | row
+                row = (block - segments[number].first_block) * BLOCK_ROWS + trailing_zeros(rows)
+                scratch.queue[queued] = row_address(number, row)
                 rows = without_lowest_bit(rows)
-                count += 1
-    return count
+                queued += 1
+    return queued
 
 
-@helper
-def rank_nearest(
-    segments: Table,
-    query: Float32s,
-    centred: Matrix,
-    bounds: Float32sOut,
-    peaks: Float32s,
-    pending: Int64sOut,
-    queue: Int64sOut,
-    ranking: TableOut,
-) -> None:
-    """Works down the `pending` rows in bands of bounds, until no bound reaches the ranking.
+@kernel
+def top_by_vector(
+    segments: Segments, readable: Int64s, query: VectorQuery, scratch: VectorScratch, top: TopK
+) -> int:
+    """Fills `top` with the nearest rows in the bitmap `readable`. Returns how many it visited after the scan.
 
-    A row's first turn replaces its bound by the fine one. It then waits at the front of `queue`, which has
-    room for every row, and is scored once the bands have come down to it. `pending` and `peaks` are padded
-    to a multiple of 64 words.
+    Rows are visited best bound first, but without a sort. Each round lowers a floor by one band and visits
+    the rows whose bound reaches it. A visited row gets its fine bound, and waits in the queue until the floor
+    has come down to that too. The search ends when the floor meets the k-th best cosine.
     """
-    code_bytes = (centred.shape[1] + _LENGTH) // 2
-    floor = _BELOW_ANY_COSINE
-    for word in range(len(peaks)):
-        if pending[word] and floor < peaks[word] < math.inf:
-            floor = peaks[word]
-    band, waiting = _WIDEST_BAND, 0
+    clear(top, query.min_cosine)
+    blocks, padded, bounds, queue = len(readable), query.rotation.shape[1], scratch.bounds, scratch.queue
+    for block in range(blocks):
+        scratch.unvisited[block], scratch.block_max[block] = readable[block], -math.inf
+    _scan_segments(segments, readable, query.vector, query.rotation, query.scan, scratch)
+
+    floor = _LOWEST_COSINE
+    for block in range(blocks):
+        if scratch.unvisited[block] and floor < scratch.block_max[block] < math.inf:
+            floor = scratch.block_max[block]
+    band, waiting, visited = _WIDEST_BAND, 0, 0
     while True:
-        floor = max(floor - band, ranking[-1, SCORE] / COSINE_UNIT)
-        if floor <= _BELOW_ANY_COSINE:
+        floor = max(floor - band, top[-1].score / COSINE_UNIT)
+        if floor <= _LOWEST_COSINE:
             floor = -math.inf
-        taken = _take_band(segments, bounds, peaks, floor, pending, queue[waiting:])
-        band *= 2 if taken < len(ranking) else 0.5 if taken > 8 * len(ranking) else 1
-        band = min(max(band, _FINEST_BAND), _WIDEST_BAND)
+        queued = _visit_band(segments, blocks, scratch, floor, waiting)
+        new = queued - waiting
+        visited += new
+        band *= 2 if new < len(top) else 0.5 if new > 8 * len(top) else 1
+        band = min(max(band, _NARROWEST_BAND), _WIDEST_BAND)
 
-        # Refine the new rows, and swap all that are due to the back of the queue.
-        due = stop = waiting + taken
-        for index in range(stop - 1, -1, -1):
-            place = queue[index]
-            segment, row = segments[place >> ROW_BITS], place & ROW_MASK
-            at = segment[FIRST_WORD] * LANES + row
+        # Refine the new rows, and swap every row that reaches the floor to the back of the queue.
+        first_due = queued
+        for index in range(queued - 1, -1, -1):
+            address = queue[index]
+            number, row = split_address(address)
+            at = row_id(segments[number], row)
             if index >= waiting and bounds[at] < math.inf:
-                prefetch_row(segments, queue[max(index - 8, 0)], FINE_CODES, code_bytes)
-                address = segment[FINE_CODES] + row * code_bytes
-                verify(segment, address, code_bytes)
-                factors = view(segment[FACTORS], segment[FACTORS + 1], np.float32)[row + (row & -LANES) :]
-                code = view(address, code_bytes, np.uint8)
-                bounds[at] = fine_bound(code, factors[0], factors[LANES], centred[place >> ROW_BITS])
+                _prefetch_fine_code(segments, queue[max(index - _CODES_AHEAD, 0)], padded // 2)
+                residual = scratch.residuals[number][:padded]
+                bounds[at] = _refine(segments[number], row, residual, scratch.centred[number])
             if bounds[at] >= floor:
-                due -= 1
-                queue[index], queue[due] = queue[due], place
-        waiting = due
+                first_due -= 1
+                queue[index], queue[first_due] = queue[first_due], address
+        waiting = first_due
 
-        for index in range(due, stop):
-            prefetch_row(segments, queue[min(index + 2, stop - 1)], VECTORS, 4 * len(query))
-            place = queue[index]
-            bound = bounds[segments[place >> ROW_BITS, FIRST_WORD] * LANES + (place & ROW_MASK)]
-            if ranking[-1, SCORE] < -COSINE_UNIT or bound * COSINE_UNIT >= ranking[-1, SCORE]:
-                score = cosine(segments, place, query)
-                if score >= ranking[-1, SCORE]:
-                    offer(segments, ranking, score, place)
-        if floor <= ranking[-1, SCORE] / COSINE_UNIT:
-            return
+        # Stage 3. Until the threshold is a real cosine, every row is scored, whatever its bound.
+        for index in range(first_due, queued):
+            prefetch_vector(segments, queue[min(index + _VECTORS_AHEAD, queued - 1)], len(query.vector))
+            number, row = split_address(queue[index])
+            threshold = top[-1].score
+            if threshold < -COSINE_UNIT or bounds[row_id(segments[number], row)] * COSINE_UNIT >= threshold:
+                score = cosine(segments[number], row, query.vector)
+                if score >= threshold:
+                    collect(segments, top, score, queue[index])
+        if floor <= top[-1].score / COSINE_UNIT:
+            return visited

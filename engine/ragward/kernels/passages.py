@@ -1,72 +1,103 @@
-"""Copies out all that some hits need, so that Python decodes it in one go."""
+"""Copies the stored fields of some rows into one buffer, so that Python can decode them all at once."""
+
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ragward.kernels.arrays import BytesOut, Int64s, Table, TableOut
-from ragward.kernels.chunking import BYTE_END, BYTE_START, CHUNK_COLUMNS, OWNER, START
-from ragward.kernels.filtering import PAGE_DOCUMENTS, PAGE_HEADER_WORDS, PAGE_TERM_WORDS
-from ragward.kernels.intrinsics import copy_bytes, load32, view
-from ragward.kernels.jit import brief_kernel
-from ragward.kernels.segments import (
-    CHUNKS,
-    CONTENT,
-    CONTENT_OFFSETS,
-    FIRST_ROWS,
-    PAGES,
-    RECORD_OFFSETS,
-    RECORDS,
-    ROW_BITS,
-    ROW_MASK,
-    VERIFIED,
-    verify,
+from ragward.kernels.arrays import Bytes, BytesOut, Int64s
+from ragward.kernels.buffers import BUFFER, is_damaged, verify
+from ragward.kernels.chunking import (
+    BYTE_END,
+    BYTE_START,
+    CHUNK_COLUMNS,
+    END,
+    FIRST_LINE,
+    LAST_LINE,
+    OWNER,
+    START,
 )
+from ragward.kernels.filtering import PAGE_DOCUMENTS, PAGE_HEADER_INTS, PAGE_KEY_INTS
+from ragward.kernels.intrinsics import as_array, copy_bytes, load32
+from ragward.kernels.jit import brief_kernel, helper
+from ragward.kernels.records import array_of, record
+from ragward.kernels.segments import Segments, split_address
 
-POSITION_COLUMNS = 1 + CHUNK_COLUMNS - START
+
+@record
+class ChunkPosition(NamedTuple):
+    """Where a chunk lies in its document."""
+
+    chunk_index: int
+    start: int  # in characters
+    end: int
+    first_line: int
+    last_line: int
+
+
+ChunkPositions = Annotated[NDArray[Any], array_of(ChunkPosition, writable=True)]
+
+
+@helper
+def _metadata_range(page: Bytes, slot: int) -> tuple[int, int]:
+    """Returns where the metadata of a page's document starts and stops. It is the first field of its span."""
+    keys, documents = load32(page, 0), load32(page, 8)
+    spans = 8 * (PAGE_HEADER_INTS + keys * PAGE_KEY_INTS)
+    start = stop = spans + 8 * documents + load32(page, spans + 8 * slot)
+    while stop < len(page) and page[stop]:
+        stop += 1
+    return start, stop
+
+
+@helper
+def _append(text: BytesOut, size: int, field: Bytes) -> int:
+    """Writes a field and a NUL at `size` if they fit, and returns where they end."""
+    if size + len(field) < len(text):
+        copy_bytes(text, size, field, 0, len(field))
+        text[size + len(field)] = 0
+    return size + len(field) + 1
 
 
 @brief_kernel
-def read_passages(segments: Table, places: Int64s, positions: TableOut, text: BytesOut) -> int:
-    """For each row, writes its record, metadata and chunk to `text`, with a NUL after each.
+def read_passages(segments: Segments, addresses: Int64s, positions: ChunkPositions, text: BytesOut) -> int:
+    """For each row, writes its document's record and metadata and its chunk to `text`, each with a NUL.
 
-    `positions` gets its chunk index, then its columns from START on. Returns the bytes needed, even if they
-    did not fit; or the complement of a damaged segment's number.
+    Returns the number of bytes needed, even if they did not fit, or `~number` of a damaged segment.
     """
     size = 0
-    for index in range(len(places)):
-        number, row = int(places[index] >> ROW_BITS), places[index] & ROW_MASK
+    for index in range(len(addresses)):
+        number, row = split_address(addresses[index])
         segment = segments[number]
-        first_rows = view(segment[FIRST_ROWS], segment[FIRST_ROWS + 1], np.int64)
-        records = view(segment[RECORD_OFFSETS], segment[RECORD_OFFSETS + 1], np.int64)
-        contents = view(segment[CONTENT_OFFSETS], segment[CONTENT_OFFSETS + 1], np.int64)
-        address = segment[CHUNKS] + row * CHUNK_COLUMNS * 8
-        verify(segment, address, CHUNK_COLUMNS * 8)
-        chunk = view(address, CHUNK_COLUMNS * 8, np.int64)
-        owner, start, stop = chunk[OWNER], chunk[BYTE_START], chunk[BYTE_END]
-        if not (0 <= owner < len(first_rows) - 1 and first_rows[owner] <= row < first_rows[owner + 1]):
-            return ~number
-        if not 0 <= start < stop <= contents[owner + 1] - contents[owner]:
-            return ~number
-        positions[index, 0] = row - first_rows[owner]
-        for column in range(START, CHUNK_COLUMNS):
-            positions[index, 1 + column - START] = chunk[column]
+        first_rows = as_array(segment.text.first_rows, np.int64)
+        record_offsets = as_array(segment.text.record_offsets, np.int64)
+        content_offsets = as_array(segment.text.content_offsets, np.int64)
+        chunk = as_array(segment.text.chunks, np.int64)[row * CHUNK_COLUMNS : (row + 1) * CHUNK_COLUMNS]
+        verify(segment.file, chunk)
+        document, start, stop = chunk[OWNER], chunk[BYTE_START], chunk[BYTE_END]
+        if not (
+            0 <= document < len(first_rows) - 1 and first_rows[document] <= row < first_rows[document + 1]
+        ):
+            return ~int(number)
+        if not 0 <= start < stop <= content_offsets[document + 1] - content_offsets[document]:
+            return ~int(number)
+        position = positions[index]
+        position.chunk_index, position.start, position.end = (
+            row - first_rows[document],
+            chunk[START],
+            chunk[END],
+        )
+        position.first_line, position.last_line = chunk[FIRST_LINE], chunk[LAST_LINE]
 
-        pages = view(segment[PAGES], segment[PAGES + 1], np.int64)[owner // PAGE_DOCUMENTS * 2 :]
-        page = view(pages[0], pages[1], np.uint8)
-        spans = 8 * (PAGE_HEADER_WORDS + load32(page, 0) * PAGE_TERM_WORDS)
-        first = last = spans + 8 * load32(page, 8) + load32(page, spans + owner % PAGE_DOCUMENTS * 8)
-        while last < len(page) and page[last]:
-            last += 1
-
-        record = segment[RECORDS] + records[owner], records[owner + 1] - records[owner]
-        content = segment[CONTENT] + contents[owner] + start, stop - start
-        verify(segment, record[0], record[1])
-        verify(segment, content[0], content[1])
-        if view(segment[VERIFIED], segment[VERIFIED + 1], np.uint8)[-1]:
-            return ~number
-        for address, count in (record, (pages[0] + first, last - first), content):
-            if size + count < len(text):
-                if count:
-                    copy_bytes(text, size, view(address, count, np.uint8), 0, count)
-                text[size + count] = 0
-            size += count + 1
+        records = as_array(segment.text.records, np.uint8)
+        stored_record = records[record_offsets[document] : record_offsets[document + 1]]
+        content = as_array(segment.text.content, np.uint8)[content_offsets[document] :][start:stop]
+        verify(segment.file, stored_record)
+        verify(segment.file, content)
+        if is_damaged(segment.file):
+            return ~int(number)
+        page = as_array(as_array(segment.filters.pages, BUFFER)[document // PAGE_DOCUMENTS], np.uint8)
+        metadata_start, metadata_stop = _metadata_range(page, document % PAGE_DOCUMENTS)
+        size = _append(text, size, stored_record)
+        size = _append(text, size, page[metadata_start:metadata_stop])
+        size = _append(text, size, content)
     return size

@@ -1,73 +1,95 @@
-"""How kernels see a snapshot: a table with a row of addresses for each segment.
+"""How kernels see a snapshot: an array with one `SegmentView` for each segment.
 
-One call can then cover every segment without the GIL. Whoever builds the table keeps the memory alive,
-and has checked all sizes, and every array except those that kernels pass to `verify`.
+Each structure of a segment has a record that names its sections, and docs/storage.md describes what they
+hold. A new section is a new field of that record.
 """
 
-import numpy as np
+from typing import Annotated, Any, NamedTuple
 
-from ragward.kernels.arrays import Int64s
-from ragward.kernels.hashing import CHECKED_BLOCK, xxh64
-from ragward.kernels.intrinsics import view
-from ragward.kernels.jit import helper, kernel
+from numpy.typing import NDArray
 
-# Each of these columns holds an address, and the next one a size in bytes.
-(
-    BODY,  # all that the checksums cover
-    CHECKSUMS,
-    VERIFIED,  # a flag for each block, then one that says that some block was damaged
-    FIRST_ROWS,
-    RECORD_OFFSETS,
-    RECORDS,
-    CHUNKS,
-    CONTENT_OFFSETS,
-    CONTENT,
-    VECTORS,
-    CENTRES,
-    CODES,
-    FACTORS,
-    FINE_CODES,
-    LENGTHS,
-    TOKEN_OFFSETS,
-    TERMS,
-    POSTING_OFFSETS,
-    POSTINGS,
-    DENSE_TERMS,
-    DENSE_BITMAPS,
-    DENSE_FREQUENCIES,
-    PAGES,  # the address and size of each access page
-) = range(0, 46, 2)
+from ragward.kernels.buffers import Buffer, LazyBuffer, MappedFile
+from ragward.kernels.jit import helper
+from ragward.kernels.records import array_of, record
 
-# The sections of a segment's file that fill the columns from FIRST_ROWS to DENSE_FREQUENCIES.
-SECTION_COLUMNS = (
-    *("first_rows", "record_offsets", "records", "chunks", "content_offsets", "content"),
-    *("vectors", "centres", "codes", "factors", "fine_codes"),
-    *("lengths", "token_offsets", "terms", "posting_offsets", "postings"),
-    *("dense_terms", "dense_bitmaps", "dense_frequencies"),
-)
+BLOCK_ROWS = 64  # the rows of a block share one int64 of a bitmap, and one step of the vector scan
 
-# A snapshot's rows are numbered in words of 64, and each segment starts a new word.
-WORDS, FIRST_WORD = 46, 47
 
-# A place names a row: its segment, then this many bits of its number there.
-ROW_BITS = 32
-ROW_MASK = (1 << ROW_BITS) - 1
+@record
+class TextSections(NamedTuple):
+    """The documents' stored fields and text, and where each chunk lies in that text."""
+
+    first_rows: Buffer  # int64
+    record_offsets: Buffer  # int64
+    records: LazyBuffer  # uint8
+    content_offsets: Buffer  # int64
+    content: LazyBuffer  # uint8
+    chunks: LazyBuffer  # int64
+
+
+@record
+class VectorSections(NamedTuple):
+    """The vectors and their codes. In a segment of very few rows, all but `vectors` are empty."""
+
+    vectors: LazyBuffer  # float32
+    centroids: Buffer  # float32
+    codes: Buffer  # uint8
+    factors: Buffer  # float32
+    fine_codes: LazyBuffer  # uint8
+
+
+@record
+class PostingSections(NamedTuple):
+    """The inverted index. A rare term has postings; a frequent term has a bitmap and a column of bytes."""
+
+    lengths: Buffer  # int32
+    token_offsets: Buffer  # int64
+    rare_terms: Buffer  # int64
+    posting_offsets: Buffer  # int64
+    postings: LazyBuffer  # uint32
+    frequent_terms: Buffer  # int64
+    frequent_bitmaps: Buffer  # int64
+    frequent_frequencies: LazyBuffer  # uint8
+
+
+@record
+class FilterSections(NamedTuple):
+    """What filters are evaluated against. It changes with a document's access, so it is not in the file."""
+
+    pages: Buffer  # a `Buffer` for each access page
+
+
+@record
+class SegmentView(NamedTuple):
+    file: MappedFile
+    text: TextSections
+    vectors: VectorSections
+    postings: PostingSections
+    filters: FilterSections
+    first_block: int  # where the segment starts in a bitmap of the snapshot
+    blocks: int
+
+
+Segments = Annotated[NDArray[Any], array_of(SegmentView)]
+
+# A row has three names. `row` counts within its segment. A row address adds the segment's number above
+# those bits. A row id counts through the whole snapshot, and is the row's index in bitmaps and scratch.
+_ROW_BITS = 32
+NO_ROW = -1  # not a row address
 
 
 @helper
-def verify(segment: Int64s, address: int, size: int) -> None:
-    """Checks the blocks under a range, once each. Damage is flagged, and the caller may read on."""
-    verified = view(segment[VERIFIED], segment[VERIFIED + 1], np.uint8)
-    start = address - segment[BODY]
-    for block in range(start // CHECKED_BLOCK, (start + size + CHECKED_BLOCK - 1) // CHECKED_BLOCK):
-        if not verified[block]:
-            body = view(segment[BODY], segment[BODY + 1], np.uint8)
-            checksum = xxh64(body, block * CHECKED_BLOCK, min((block + 1) * CHECKED_BLOCK, len(body)), 0)
-            expected = view(segment[CHECKSUMS], segment[CHECKSUMS + 1], np.int64)[block]
-            verified[block if checksum == expected else len(verified) - 1] = 1
+def row_address(number: int, row: int) -> int:
+    """Returns the address of a row of the segment with this number."""
+    return number << _ROW_BITS | row
 
 
-@kernel
-def verify_range(segment: Int64s, start: int, stop: int) -> None:
-    """`verify` for offsets in the body. It reads no column after VERIFIED."""
-    verify(segment, segment[BODY] + start, stop - start)
+@helper
+def split_address(address: int) -> tuple[int, int]:
+    """Returns a row address's segment number and row."""
+    return address >> _ROW_BITS, address & ((1 << _ROW_BITS) - 1)
+
+
+@helper
+def row_id(segment: SegmentView, row: int) -> int:
+    return segment.first_block * BLOCK_ROWS + row

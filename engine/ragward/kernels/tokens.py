@@ -36,7 +36,7 @@ _MIXER = 0x2545F4914F6CDD1D
 
 @helper
 def _find_alphanumerics(text: Bytes, at: int, stop: int) -> tuple[int, int]:
-    """As `find_bytes`, for ASCII letters and digits, and for the digits alone."""
+    """Works like `find_bytes`, for ASCII letters and digits, and for the digits alone."""
     digits = find_bytes(text, at, stop, _ZERO, _NINE)
     letters = find_bytes(text, at, stop, _UPPER_A, _UPPER_Z) | find_bytes(text, at, stop, _LOWER_A, _LOWER_Z)
     return letters | digits, digits
@@ -57,7 +57,7 @@ def _run_end(table: UInt16s, text: Bytes, at: int, stop: int, lowest: int) -> tu
 
 @helper
 def _word_key(text: Bytes, at: int, stop: int, seed: int) -> int:
-    """A hash that is never zero. Most words fit one load, which spares XXH64's loop over their bytes."""
+    """Returns a word's hash, never zero. Most words fit one load, which spares XXH64's loop."""
     if stop - at > 8:
         return xxh64(text, at, stop, seed) | 1
     word = 0
@@ -84,7 +84,7 @@ def tokenize(
     tokens: Int32sOut,
     token_offsets: Int64sOut,
 ) -> tuple[int, int]:
-    """Turns each span into numbers of words, and spells each distinct word once, on its own line.
+    """Numbers the distinct words, writes each to a line of `spellings`, and each token's to `tokens`.
 
     A word is a run of letters, digits and marks. Scripts without spaces give each character and each
     pair. Words joined by `-`, `.` or `_` also count as a whole if they hold a digit or an underscore.
@@ -154,6 +154,7 @@ def tokenize(
 
 @brief_kernel
 def hash_lines(lines: Bytes, seed: int, hashes: Int64sOut) -> None:
+    """Writes the XXH64 of each line."""
     at = 0
     for index in range(len(hashes)):
         end = at
@@ -167,9 +168,9 @@ def hash_lines(lines: Bytes, seed: int, hashes: Int64sOut) -> None:
 def invert(
     tokens: Int32s,
     token_offsets: Int64s,
-    title_tokens: Int32s,
-    title_offsets: Int64s,
-    title_of_row: Int64s,
+    heading_tokens: Int32s,
+    heading_offsets: Int64s,
+    heading_of_row: Int64s,
     term_of_word: Int32s,
     last_row: Int32sOut,
     cursors: Int64sOut,
@@ -179,10 +180,10 @@ def invert(
 
     `last_row` is scratch for each term, and starts at -1.
     """
-    for row in range(len(title_of_row)):
-        title = title_of_row[row]
+    for row in range(len(heading_of_row)):
+        heading = heading_of_row[row]
         for words in (
-            title_tokens[title_offsets[title] : title_offsets[title + 1]],
+            heading_tokens[heading_offsets[heading] : heading_offsets[heading + 1]],
             tokens[token_offsets[row] : token_offsets[row + 1]],
         ):
             for index in range(len(words)):

@@ -1,23 +1,25 @@
 """Checks and normalises vectors, and encodes them at one bit a dimension (RaBitQ) and at four.
 
-A vector x is split into its segment's centre c and a residual r, which is rotated at random. With b
+A vector x is split into its segment's centroid c and a residual r, which is rotated at random. With b
 the signs of the rotated residual as a unit vector, and a the cosine between the two,
 
     <x, q> = <r, q - c> + <r, c> + <c, q>      and      <r, q - c> ~ (|r| / a) <b, rotated(q - c)>
 
-without bias. So a row stores b, the scale |r| / a and the offset <r, c>. Its fine code
-rounds the rotated residual to 16 levels, whose step follows from the scale; that errs 7 times less.
+without bias. So a row stores b as its code, and two factors: the scale |r| / a and the offset <r, c>. Its
+fine code rounds the rotated residual to 16 levels, whose step follows from the scale. That errs 7 times less.
 """
 
 import math
 from functools import cache
 from hashlib import shake_256
+from typing import NamedTuple
 
 import numpy as np
 
 from ragward.kernels.arrays import Bytes, BytesOut, Float32s, Float32sOut, Matrix, MatrixOut, Table
-from ragward.kernels.intrinsics import LANES
 from ragward.kernels.jit import brief_kernel, helper, kernel, summing_helper
+from ragward.kernels.records import read_only
+from ragward.kernels.segments import BLOCK_ROWS
 
 MAX_DIMENSIONS = 16384
 
@@ -27,18 +29,44 @@ COSINE_UNIT = 2**24
 # The best step for 16 even levels is 0.3352 standard deviations, and a is close to sqrt(2 / pi).
 FINE_STEP = 0.3352 * math.sqrt(2 / math.pi)  # times scale / sqrt(dimensions)
 
-_ROUNDS = 3
+_ROUNDS, _HADAMARD_SIZE = 3, 64
 _FLOAT32_ROUNDING = 2.0**-24  # the largest relative error
+
+
+class Codes(NamedTuple):
+    """The sections of a segment that are derived from its vectors."""
+
+    centroids: MatrixOut  # two rows: the padded centroid, and the rotated one
+    codes: BytesOut  # laid out as in native/scan.h, like `factors`
+    factors: Float32sOut
+    fine_codes: BytesOut  # a row's low nibbles hold the first half of its dimensions, the high ones the rest
+
+
+class EncodeScratch(NamedTuple):
+    """The block at hand. Its vectors lie side by side, a dimension at a time, in the order of the codes."""
+
+    residuals: Float32sOut  # 64 padded vectors, which `rotate` uses up
+    rotated: Float32sOut
+    squares: Float32sOut  # for each vector, the sum of its squares
+    magnitudes: Float32sOut  # for each vector, the sum of its absolute values
+
+
+def padded_dimensions(dimensions: int) -> int:
+    """Returns the number of dimensions after the rotation."""
+    return -(-dimensions // _HADAMARD_SIZE) * _HADAMARD_SIZE
 
 
 @cache
 def rotation_for(dimensions: int) -> Table:
-    """For each round and padded dimension, twice its source plus a sign bit. Stored codes depend on it."""
-    padded = -(-dimensions // LANES) * LANES
-    lots = np.frombuffer(shake_256(b"ragward rotation").digest(8 * _ROUNDS * padded), "<i8")
-    lots = lots.reshape(_ROUNDS, padded)
-    rotation: Table = np.argsort(lots, axis=1, kind="stable") * 2 + (lots & 1)
-    return rotation
+    """Returns the fixed random shuffles and signs of `rotate`. Stored codes depend on them.
+
+    For each round and padded dimension, it holds twice the dimension to read from, plus 1 to flip its sign.
+    """
+    padded = padded_dimensions(dimensions)
+    random = np.frombuffer(shake_256(b"ragward rotation").digest(8 * _ROUNDS * padded), "<i8")
+    random = random.reshape(_ROUNDS, padded)
+    rotation: Table = np.argsort(random, axis=1, kind="stable") * 2 + (random & 1)
+    return read_only(rotation)
 
 
 @summing_helper
@@ -89,7 +117,7 @@ def rotate(rotation: Table, source: Float32sOut, target: Float32sOut) -> None:
             read, written = source[(origin >> 1) * width :], target[dimension * width :]
             for lane in range(width):
                 written[lane] = read[lane] * factor
-        span = len(target) // LANES
+        span = len(target) // _HADAMARD_SIZE
         while span < len(target):
             for start in range(0, len(target), 2 * span):
                 upper, lower = target[start:], target[start + span :]
@@ -106,7 +134,7 @@ def _level(steps: float) -> int:
 
 @summing_helper
 def fine_dot(code: Bytes, query: Float32s) -> float:
-    """The product of a fine code, in steps, and a rotated query."""
+    """Returns the dot product of a fine code and a rotated query, in steps of the code."""
     second_half, total = query[len(code) :], np.float32(0)
     for index in range(len(code)):
         low, high = np.float32(np.int32(code[index] & 15)), np.float32(np.int32(code[index] >> 4))
@@ -114,66 +142,76 @@ def fine_dot(code: Bytes, query: Float32s) -> float:
     return float(total)
 
 
-@kernel
-def encode(
-    vectors: Matrix,
-    rotation: Table,
-    centres: MatrixOut,
-    codes: BytesOut,
-    factors: Float32sOut,
-    fine_codes: BytesOut,
-    scratch: MatrixOut,
-) -> None:
-    """Fills zeroed `codes` and `factors` in the layout of native/scan.h.
+def encode(vectors: Matrix) -> Codes:
+    """Returns the centroid, codes and factors of some unit vectors. No vectors give empty arrays."""
+    rotation = rotation_for(vectors.shape[1])
+    padded, blocks = rotation.shape[1], -(-len(vectors) // BLOCK_ROWS)
+    encoded = Codes(
+        centroids=np.zeros((2 if blocks else 0, padded), np.float32),
+        codes=np.zeros(blocks * BLOCK_ROWS * padded // 8, np.uint8),
+        factors=np.zeros(blocks * 2 * BLOCK_ROWS, np.float32),
+        fine_codes=np.zeros(len(vectors) * padded // 2, np.uint8),
+    )
+    if blocks:
+        scratch = EncodeScratch(
+            residuals=np.empty(BLOCK_ROWS * padded, np.float32),
+            rotated=np.empty(BLOCK_ROWS * padded, np.float32),
+            squares=np.empty(BLOCK_ROWS, np.float32),
+            magnitudes=np.empty(BLOCK_ROWS, np.float32),
+        )
+        _encode(vectors, rotation, encoded, scratch)
+    return encoded
 
-    A row of `fine_codes` has the first half of the dimensions in its low nibbles, the rest in the high.
-    `centres` gets the padded centre, then the rotated one. `scratch` is two rows of 64 padded vectors.
-    """
+
+@kernel
+def _encode(vectors: Matrix, rotation: Table, encoded: Codes, scratch: EncodeScratch) -> None:
     rows, dimensions = vectors.shape
     padded = rotation.shape[1]
-    centre, plain, rotated = centres[0], scratch[0], scratch[1]
+    codes, factors, fine_codes = encoded.codes, encoded.factors, encoded.fine_codes
+    centroid, residuals, rotated = encoded.centroids[0], scratch.residuals, scratch.rotated
+    squares, magnitudes = scratch.squares, scratch.magnitudes
     for row in range(rows):
         for dimension in range(dimensions):
-            centre[dimension] += vectors[row, dimension]
+            centroid[dimension] += vectors[row, dimension]
     for dimension in range(padded):
-        centre[dimension] /= rows
-        plain[dimension] = centre[dimension]
-    rotate(rotation, plain[:padded], centres[1])
-    centre_square = dot(centre, centre)
+        centroid[dimension] /= rows
+        residuals[dimension] = centroid[dimension]
+    rotate(rotation, residuals[:padded], encoded.centroids[1])
+    centroid_square = dot(centroid, centroid)
 
-    for block in range(-(-rows // LANES)):
-        scales, offsets = factors[2 * block * LANES :], factors[(2 * block + 1) * LANES :]
-        count = min(LANES, rows - block * LANES)
-        for index in range(len(plain)):
-            plain[index] = 0
+    for block in range(-(-rows // BLOCK_ROWS)):
+        scales, offsets = factors[2 * block * BLOCK_ROWS :], factors[(2 * block + 1) * BLOCK_ROWS :]
+        count = min(BLOCK_ROWS, rows - block * BLOCK_ROWS)
+        for index in range(len(residuals)):
+            residuals[index] = 0
         for lane in range(count):
-            vector = vectors[block * LANES + lane]
-            offsets[lane] = dot(vector, centre) - centre_square
-            column = plain[lane % 32 * 2 + lane // 32 :]
+            vector = vectors[block * BLOCK_ROWS + lane]
+            offsets[lane] = dot(vector, centroid) - centroid_square
+            column = residuals[lane % 32 * 2 + lane // 32 :]
             for dimension in range(dimensions):
-                column[dimension * LANES] = vector[dimension] - centre[dimension]
-        rotate(rotation, plain, rotated)
+                column[dimension * BLOCK_ROWS] = vector[dimension] - centroid[dimension]
+        rotate(rotation, residuals, rotated)
 
-        squares, magnitudes = plain[:LANES], plain[LANES:]
-        for index in range(2 * LANES):
-            plain[index] = 0
+        for at in range(BLOCK_ROWS):
+            squares[at] = magnitudes[at] = 0
         for dimension in range(padded):
-            values = rotated[dimension * LANES :]
-            code = codes[(block * padded + dimension) // 8 * LANES :]
+            values = rotated[dimension * BLOCK_ROWS :]
+            code = codes[(block * padded + dimension) // 8 * BLOCK_ROWS :]
             bit = np.uint8(1 << dimension % 8)
-            for at in range(LANES):
+            for at in range(BLOCK_ROWS):
                 squares[at] += values[at] * values[at]
                 magnitudes[at] += abs(values[at])
-            for at in range(LANES):
+            for at in range(BLOCK_ROWS):
                 code[at] |= bit if values[at] > 0 else np.uint8(0)
         for lane in range(count):
             at = lane % 32 * 2 + lane // 32
             if magnitudes[at] > 0:
                 scales[lane] = squares[at] * math.sqrt(padded) / magnitudes[at]
                 per_step = np.float32(math.sqrt(padded) / (FINE_STEP * scales[lane]))
-                fine = fine_codes[(block * LANES + lane) * padded // 2 :]
+                fine = fine_codes[(block * BLOCK_ROWS + lane) * padded // 2 :]
                 low, high = rotated[at:], rotated[len(rotated) // 2 + at :]
                 for byte in range(padded // 2):
                     fine[byte] = (
-                        _level(low[byte * LANES] * per_step) | _level(high[byte * LANES] * per_step) << 4
+                        _level(low[byte * BLOCK_ROWS] * per_step)
+                        | _level(high[byte * BLOCK_ROWS] * per_step) << 4
                     )

@@ -8,7 +8,7 @@ from ragward.kernels.jit import entry_points
 
 
 def prepare_all() -> int:
-    """Returns how many kernels there are."""
+    """Loads or compiles every kernel, and returns how many there are."""
     for module in iter_modules(kernels.__path__):
         if not module.name.startswith("_"):  # the C library
             import_module(f"{kernels.__name__}.{module.name}")

@@ -1,4 +1,4 @@
-"""Chooses a collection's embedder, and holds it to its contract."""
+"""Chooses a collection's embedder, and checks what it returns."""
 
 import logging
 from collections import Counter
@@ -15,7 +15,7 @@ from ragward.model.checks import check_integer, check_name, show
 from ragward.model.errors import EmbedderMismatchError, EmbeddingError, InvalidInputError, RagError
 from ragward.stores.records import Collection
 from ragward.text.fitting import cut_to_tokens
-from ragward.text.scripts import LATIN, readable_share, sample_letters
+from ragward.text.scripts import LATIN, coverage, sample_letters
 
 logger = logging.getLogger("ragward")
 
@@ -64,6 +64,7 @@ class CheckedEmbedder:
         return normalise(vectors, unit)
 
     def embed_query(self, query: str) -> Float32s:
+        """Returns the unit vector of a query, which is first cut to the model's token limit."""
         if self.max_tokens:
             query = cut_to_tokens(query, self.max_tokens, lambda texts: self.count_tokens(texts, "query"))
         unit = np.empty((1, self.dimensions), np.float32)
@@ -72,26 +73,26 @@ class CheckedEmbedder:
         vector: Float32s = unit[0]
         return vector
 
-    def readable_share(self, query: str) -> float:
-        """How much of the query is in scripts that the model reads; all, if it does not name them."""
+    def coverage(self, query: str) -> float:
+        """Returns the share of the query in scripts that the model knows, or 1 if it does not name them."""
         scripts = _declared(self._embedder, "scripts")
-        return 1.0 if scripts is None else readable_share(query, scripts)
+        return 1.0 if scripts is None else coverage(query, scripts)
 
-    def warn_if_unreadable(self, collection: str, text: Bytes) -> None:
-        """Counts new text, and warns the first time that most of it is beyond the model."""
+    def warn_if_not_covered(self, collection: str, text: Bytes) -> None:
+        """Samples newly indexed text, and warns once if the model does not know the scripts of most of it."""
         if (letters := self._letters) is None:
             return
         self._letters = letters = letters + sample_letters(text)
-        if 2 * (unread := self._unread(letters)).total() > letters.total():
+        if 2 * (unknown := self._not_covered(letters)).total() > letters.total():
             self._letters = None
             logger.warning(
                 "Most of the text for collection %s is in a script that its model cannot read (%s), so only "
                 "matching words will find it. To search by meaning, index it with a multilingual model.",
                 show(collection),
-                unread.most_common(1)[0][0],
+                unknown.most_common(1)[0][0],
             )
 
-    def _unread(self, letters: Counter[str]) -> Counter[str]:
+    def _not_covered(self, letters: Counter[str]) -> Counter[str]:
         scripts = _declared(self._embedder, "scripts") if letters.keys() - {LATIN} else None
         if scripts is None:
             return Counter()
@@ -108,7 +109,7 @@ def _as_float32(vectors: NDArray[Any]) -> Matrix:
 
 
 def _declared(embedder: object, name: str) -> Any:
-    """An attribute, or None. It may be a property that loads a model or asks a server."""
+    """Returns an embedder's attribute, or None. It may be a property that loads a model or asks a server."""
     try:
         return getattr(embedder, name, None)
     except RagError:
@@ -130,7 +131,7 @@ def _failure(action: str, error: Exception) -> EmbeddingError:
 
 
 class Embedders:
-    """The caller's one embedder for every collection, or for each the local model that it records."""
+    """Finds each collection's embedder: the one that the caller gave, or else the local model on record."""
 
     def __init__(self, source: Embedder | EmbedderLoader) -> None:
         if isinstance(source, type):
@@ -146,15 +147,15 @@ class Embedders:
         self._checked: dict[str, CheckedEmbedder] = {}  # by collection
 
     def describe(self, name: str, language: str) -> Collection:
-        """The settings of a new collection."""
+        """Returns the settings that a new collection would get."""
         embedder = self._source if self.is_given else self._load(None)
         identity, dimensions = _identity(embedder), _dimensions(embedder)
-        CheckedEmbedder(
-            embedder, dimensions
-        )  # a collection is for good, so an unfit embedder must not found one
+        # A collection's settings never change, so an unfit embedder must be refused before it creates one.
+        CheckedEmbedder(embedder, dimensions)
         return Collection(name, identity, dimensions, language, _recipe(embedder))
 
     def of(self, collection: Collection) -> CheckedEmbedder:
+        """Returns a collection's embedder. Raises EmbedderMismatchError if another one built it."""
         checked = self._checked.get(collection.name)
         if checked is None:
             checked = CheckedEmbedder(self._matching(collection), collection.dimensions)

@@ -130,7 +130,7 @@ class Indexer:
 
     def _write(self, entries: Entries, content: pa.Array) -> None:
         data, offsets = buffers(content)
-        self._embedder.warn_if_unreadable(self._scope.collection.name, data[offsets[0] : offsets[-1]])
+        self._embedder.warn_if_not_covered(self._scope.collection.name, data[offsets[0] : offsets[-1]])
         headings = from_strings(entries.field("heading"))
         chunks = split(content, *self._cut)
         if limit := self._embedder.max_tokens:

@@ -1,8 +1,9 @@
-"""What a search may do with its ranked chunks: spread them over documents, rerank them, and widen them."""
+"""The optional steps after fusion: cap the passages of each document, rerank them, and widen them."""
 
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -19,30 +20,38 @@ from ragward.text.chunking import split
 from ragward.text.column import from_strings
 from ragward.text.fitting import Count, fit
 
-Found = tuple[Passage, float, list[float]]
-"""A passage, the score that orders it, and its score in each leg."""
+
+@dataclass(slots=True)
+class ScoredPassage:
+    """A passage on its way to becoming a hit."""
+
+    passage: Passage
+    score: float  # what orders the hits: the fused score, the one leg's score, or the reranker's
+    similarity: float  # its score in the vector leg
+    lexical_score: float
 
 
-def best_first(found: Found) -> tuple[float, str, int]:
-    passage, score, _ = found
-    return -score, passage.record.id, passage.chunk_index
+def best_first(scored: ScoredPassage) -> tuple[float, str, int]:
+    """Returns the sort key of a hit. Ties break by document id, then chunk index."""
+    return -scored.score, scored.passage.record.id, scored.passage.chunk_index
 
 
-def spread(ranking: list[Found], max_per_document: int) -> list[Found]:
+def cap_per_document(ranking: list[ScoredPassage], max_per_document: int) -> list[ScoredPassage]:
+    """Keeps only the first `max_per_document` passages of each document."""
     seen, kept = Counter[str](), []
-    for found in ranking:
-        id = found[0].record.id
+    for scored in ranking:
+        id = scored.passage.record.id
         seen[id] += 1
         if seen[id] <= max_per_document:
-            kept.append(found)
+            kept.append(scored)
     return kept
 
 
-def reranked(ranking: list[Found], reranker: Reranker, query: str) -> list[Found]:
-    """The reranker sees what the embedder saw: the title, then the chunk."""
+def reranked(ranking: list[ScoredPassage], reranker: Reranker, query: str) -> list[ScoredPassage]:
+    """Orders the passages by a reranker, which sees what the embedder saw: the heading, then the chunk."""
     if not ranking:
         return []
-    texts = ["\n".join(filter(None, [passage.record.heading, passage.text])) for passage, _, _ in ranking]
+    texts = ["\n".join(filter(None, [each.passage.record.heading, each.passage.text])) for each in ranking]
     try:
         scores = list(map(float, reranker.score(query, texts)))
     except RagError:
@@ -54,61 +63,70 @@ def reranked(ranking: list[Found], reranker: Reranker, query: str) -> list[Found
         ) from error
     if len(scores) != len(ranking) or not all(map(math.isfinite, scores)):
         raise EmbeddingError(f"the reranker must return one finite number for each of {len(ranking)} texts")
-    rescored = [(passage, score, legs) for (passage, _, legs), score in zip(ranking, scores, strict=True)]
+    rescored = [replace(scored, score=score) for scored, score in zip(ranking, scores, strict=True)]
     return sorted(rescored, key=best_first)
 
 
 def widened(
-    ranking: list[Found],
+    ranking: list[ScoredPassage],
     neighbours: int,
     store: KnowledgeStore,
     scope: Scope,
     filter: Filter,
     embedders: Embedders,
-) -> list[Found]:
-    """Each passage with `neighbours` chunks on either side. Those that then meet become the best of them.
+) -> list[ScoredPassage]:
+    """Extends each passage by `neighbours` chunks on either side.
 
-    A passage stays as it is if its document was changed or withdrawn since the search.
+    Passages that then touch or overlap are merged, and keep the highest score. A passage stays as it is if
+    its document has changed since the search, or the caller has lost access to it.
     """
 
     def count(texts: list[str]) -> list[int]:
         return list(embedders.of(scope.collection).count_tokens(texts, "document"))
 
-    by_version = defaultdict[Record, list[Found]](list)
-    for found in ranking:
-        by_version[found[0].record].append(found)
-    result: list[Found] = []
+    by_version = defaultdict[Record, list[ScoredPassage]](list)
+    for scored in ranking:
+        by_version[scored.passage.record].append(scored)
+    result: list[ScoredPassage] = []
     for record, group in by_version.items():
         scope.cancellation.check()
         stored = store.get(GetRequest(scope, key_of(record.id), filter))
-        if stored is None or stored[0].record != record:
-            result += group
-        else:
-            result += _merged(group, neighbours, stored[1], count)
+        entry, content = stored or (None, "")
+        is_unchanged = entry is not None and entry.record == record
+        result += _merged(group, neighbours, content, count) if is_unchanged else group
     return sorted(result, key=best_first)
 
 
-def _merged(group: list[Found], neighbours: int, content: str, count: Count) -> Iterator[Found]:
-    group = sorted(group, key=lambda found: found[0].chunk_index)
-    windows = _windows([passage for passage, _, _ in group], neighbours, content, count)
+def _merged(
+    group: list[ScoredPassage], neighbours: int, content: str, count: Count
+) -> Iterator[ScoredPassage]:
+    """Widens the passages of one document, and yields one passage for each run of them that touch."""
+    group = sorted(group, key=lambda scored: scored.passage.chunk_index)
+    passages = [scored.passage for scored in group]
+    windows = _windows(passages, neighbours, content, count)
     first = 0
-    for last, (passage, _, _) in enumerate(group):
-        if last + 1 < len(group):
-            adjoin = group[last + 1][0].chunk_index - passage.chunk_index <= 2 * neighbours + 1
+    for last, passage in enumerate(passages):
+        if last + 1 < len(passages):
+            adjoin = passages[last + 1].chunk_index - passage.chunk_index <= 2 * neighbours + 1
             if adjoin or windows[last + 1][0, START] < windows[last][:, END].max():
                 continue
-        run, chunks = group[first : last + 1], np.concatenate(windows[first : last + 1])
-        best, score, legs = min(run, key=best_first)
+        best, chunks = min(group[first : last + 1], key=best_first), np.concatenate(windows[first : last + 1])
         start, end = int(chunks[:, START].min()), int(chunks[:, END].max())
-        lines = int(chunks[:, FIRST_LINE].min()), int(chunks[:, LAST_LINE].max())
-        yield Passage(*best[:3], content[start:end], start, end, *lines), score, legs
+        merged = best.passage._replace(
+            text=content[start:end],
+            start=start,
+            end=end,
+            first_line=int(chunks[:, FIRST_LINE].min()),
+            last_line=int(chunks[:, LAST_LINE].max()),
+        )
+        yield replace(best, passage=merged)
         first = last + 1
 
 
 def _windows(passages: list[Passage], neighbours: int, content: str, count: Count) -> list[Table]:
-    """The chunks around each passage, cut again with the settings that its record holds.
+    """Returns the chunks around each passage, by cutting the text again with its record's settings.
 
-    Counting tokens is slow, so only nearby chunks are fitted: a cut depends on no text further off.
+    Counting tokens is slow, so only nearby chunks are fitted. A cut depends on no text further off.
     """
     record, column = passages[0].record, from_strings([content])
     size, overlap, limit = map(int, record.chunking.split("/"))

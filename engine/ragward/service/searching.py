@@ -1,8 +1,10 @@
 """The search pipeline: validate, embed, ask the store, fuse, refine, and make hits and their context."""
 
 import json
+from dataclasses import dataclass
+from itertools import starmap
 from time import perf_counter
-from typing import Literal, NamedTuple, TypeVar
+from typing import Literal
 
 import numpy as np
 
@@ -16,9 +18,9 @@ from ragward.model.options import Options
 from ragward.model.packing import cite, pack
 from ragward.model.results import Hit, SearchResult
 from ragward.service.embedding import Embedders
-from ragward.service.refining import Found, best_first, reranked, spread, widened
+from ragward.service.refining import ScoredPassage, best_first, cap_per_document, reranked, widened
 from ragward.stores.protocol import KnowledgeStore, Scope, SearchRequest
-from ragward.stores.records import Candidates, Passage
+from ragward.stores.records import Candidates
 from ragward.text.analyzer import Analyzer
 from ragward.text.cleaning import clean
 from ragward.text.column import buffers, from_strings
@@ -27,15 +29,16 @@ from ragward.text.scoring import bm25
 Mode = Literal["hybrid", "vector", "lexical"]
 Fusion = Literal["auto", "rrf"]
 
-Frozen = TypeVar("Frozen")
-
 _MIN_DEPTH = 20
-_DEEPER, _DEEPEST = 4, 10_000  # the cost of a leg grows with the square of its depth
+_DEPTH_GROWTH, _MAX_DEPTH = 4, 10_000  # the cost of a leg grows with the square of its depth
 _MAX_NEIGHBOURS = 100
 _parse_json = json.JSONDecoder().raw_decode
 
 
-class Query(NamedTuple):
+@dataclass(slots=True)
+class Query:
+    """The arguments of `Rag.search`, checked and with defaults filled in."""
+
     text: str
     filter: Filter
     top_k: int
@@ -62,6 +65,7 @@ def check_query(
     neighbours: int,
     reranker: Reranker | None,
 ) -> Query:
+    """Validates the arguments of `Rag.search`. Raises InvalidInputError at the first bad one."""
     if not isinstance(text, str):
         raise InvalidInputError(f"the query must be a string, not {type(text).__name__}")
     if len(text) > options.max_query_characters:
@@ -101,91 +105,102 @@ def check_query(
 def search(
     store: KnowledgeStore, scope: Scope, embedders: Embedders, options: Options, query: Query
 ) -> SearchResult:
+    """Answers a checked query. docs/architecture.md walks through the steps."""
     started = perf_counter()
-    text, filter, top_k, mode, fusion, min_similarity, exact, max_per_document, neighbours, reranker = query
-    if mode == "lexical" and not store.lexical:
+    if query.mode == "lexical" and not store.lexical:
         raise InvalidInputError('this store has no lexical index; use mode="hybrid" or mode="vector"')
-    vector, readable = None, 1.0
-    if mode != "lexical" or min_similarity is not None:
+    vector, coverage = None, 1.0
+    if query.mode != "lexical" or query.min_similarity is not None:
         embedder = embedders.of(scope.collection)
-        vector = embedder.embed_query(text)
-        if mode == "hybrid" and not text.isascii():
-            readable = embedder.readable_share(text)
+        vector = embedder.embed_query(query.text)
+        if query.mode == "hybrid" and not query.text.isascii():
+            coverage = embedder.coverage(query.text)
     elif embedders.is_given:
         embedders.of(scope.collection)  # another embedder is refused in every mode
     scope.cancellation.check()
     embedded = perf_counter()
 
-    depth = wanted = top_k
-    if mode == "hybrid" or reranker is not None:
-        depth = max(top_k, min(max(2 * top_k, _MIN_DEPTH), options.max_candidates))
-        if reranker is not None:
+    # `depth` is how many candidates each leg finds, and `wanted` how many of them survive fusion.
+    depth = wanted = query.top_k
+    if query.mode == "hybrid" or query.reranker is not None:
+        depth = max(query.top_k, min(max(2 * query.top_k, _MIN_DEPTH), options.max_candidates))
+        if query.reranker is not None:
             wanted = depth
-        if mode == "hybrid" and (fusion == "rrf" or not store.lexical):
+        if query.mode == "hybrid" and (query.fusion == "rrf" or not store.lexical):
             # Ranks say nothing of a chunk that a leg did not find, so RRF needs deep legs; scores do not.
-            depth = max(top_k, options.max_candidates)
-    lexical = text if mode != "vector" and store.lexical else None
-    request = SearchRequest(scope, filter, depth, vector, mode != "lexical", lexical, min_similarity, exact)
+            depth = max(query.top_k, options.max_candidates)
+    by_vector, text = (
+        query.mode != "lexical",
+        query.text if query.mode != "vector" and store.lexical else None,
+    )
+    request = SearchRequest(
+        scope, query.filter, depth, vector, by_vector, text, query.min_similarity, query.exact
+    )
     candidates = store.search(request)
     searched = perf_counter()
 
-    if max_per_document is None:
-        found = _best(candidates, request, query, readable, wanted)
+    if query.max_per_document is None:
+        ranking = _rank(candidates, request, query, coverage, wanted)
     else:
-        while True:  # deeper, until enough documents have had their turn or the legs run dry
+        while True:  # search deeper until the cap leaves enough passages, or there are no more to find
             count = len(candidates.scores)
-            found = spread(_best(candidates, request, query, readable, count), max_per_document)[:wanted]
-            if len(found) == wanted or count < request.depth or request.depth >= _DEEPEST:
+            ranking = _rank(candidates, request, query, coverage, count)
+            ranking = cap_per_document(ranking, query.max_per_document)[:wanted]
+            if len(ranking) == wanted or count < request.depth or request.depth >= _MAX_DEPTH:
                 break
             scope.cancellation.check()
-            request = request._replace(depth=min(_DEEPER * request.depth, _DEEPEST))
+            request = request._replace(depth=min(_DEPTH_GROWTH * request.depth, _MAX_DEPTH))
             candidates = store.search(request)
     ranked = perf_counter()
     timings = {"embed": embedded - started, "search": searched - embedded, "fuse": ranked - searched}
 
-    if reranker is not None:
+    if query.reranker is not None:
         scope.cancellation.check()
-        found = reranked(found, reranker, text)[:top_k]
+        ranking = reranked(ranking, query.reranker, query.text)[: query.top_k]
         timings["rerank"] = perf_counter() - ranked
         ranked += timings["rerank"]
-    if neighbours:
-        found = widened(found, neighbours, store, scope, filter, embedders)
-    prefix = framed(scope.context.tenant, scope.collection.name)
-    hits = [
-        _hit(prefix, passage, score, None if vector is None else cosine, None if mode == "vector" else match)
-        for passage, score, (cosine, match) in found
-    ]
+    if query.neighbours:
+        ranking = widened(ranking, query.neighbours, store, scope, query.filter, embedders)
+    id_prefix = framed(scope.context.tenant, scope.collection.name)
+    has_similarity, has_lexical_score = vector is not None, query.mode != "vector"
+    hits = [_hit(id_prefix, scored, has_similarity, has_lexical_score) for scored in ranking]
     context, truncated = pack(hits, options.context_notice, options.max_context_characters)
     finished = perf_counter()
     timings["pack"], timings["total"] = finished - ranked, finished - started
     return SearchResult(hits=hits, context=context, truncated=truncated, timings=timings)
 
 
-def _best(
-    candidates: Candidates, request: SearchRequest, query: Query, readable: float, count: int
-) -> list[Found]:
-    """The best `count` in their order. `readable` is the share of the query that the model can read."""
+def _rank(
+    candidates: Candidates, request: SearchRequest, query: Query, coverage: float, count: int
+) -> list[ScoredPassage]:
+    """Fuses the legs, and returns the best `count` passages. `coverage` is the model's, of the query."""
     if query.mode == "hybrid" and len(candidates.scores):
         by_rank = query.fusion == "rrf"
         if request.text is None:
             analyzer = Analyzer(request.scope.collection.language)
             candidates, by_rank = _with_lexical_leg(candidates, analyzer, query.text), True
         fused, order = np.empty(len(candidates.scores)), np.empty(len(candidates.scores), np.int64)
-        weight = vector_weight(query.text, readable)
+        weight = vector_weight(query.text, coverage)
         kept = order[: fuse(candidates.scores, candidates.ranks, by_rank, weight, count, fused, order)]
-        chosen, scores, legs = kept.tolist(), fused[kept].tolist(), candidates.scores[kept].tolist()
+        chosen, scores, by_leg = (
+            kept.tolist(),
+            fused[kept].tolist(),
+            candidates.scores.take(kept, 0).T.tolist(),
+        )
     else:
-        legs, column = candidates.scores.tolist(), VECTOR if query.mode == "vector" else LEXICAL
-        chosen, scores = list(range(len(legs))), [leg[column] for leg in legs]
-    found = list(zip(candidates.passages(chosen), scores, legs, strict=True))
-    if len(set(scores)) < len(scores):
-        found.sort(key=best_first)
-    del found[count:]
-    return found
+        by_leg = candidates.scores.T.tolist()
+        scores = by_leg[VECTOR if query.mode == "vector" else LEXICAL]
+        chosen = list(range(len(scores)))
+    columns = candidates.passages(chosen), scores, by_leg[VECTOR], by_leg[LEXICAL]
+    ranking = list(starmap(ScoredPassage, zip(*columns, strict=True)))
+    if len(set(scores)) < len(scores):  # otherwise they are in order already
+        ranking.sort(key=best_first)
+    del ranking[count:]
+    return ranking
 
 
 def _with_lexical_leg(candidates: Candidates, analyzer: Analyzer, text: str) -> Candidates:
-    """For a store with vectors only: BM25 over what they found."""
+    """Stands in for the lexical leg of a store that has none, by scoring its candidates with BM25."""
     passages = candidates.passages(list(range(len(candidates.scores))))
     data, offsets = buffers(from_strings([passage.text for passage in passages]))
     headings = from_strings([passage.record.heading for passage in passages])
@@ -200,33 +215,27 @@ def _with_lexical_leg(candidates: Candidates, analyzer: Analyzer, text: str) -> 
     return Candidates(scores, ranks, lambda chosen: [passages[at] for at in chosen])
 
 
-def _hit(
-    prefix: bytes, passage: Passage, score: float, similarity: float | None, lexical_score: float | None
-) -> Hit:
-    record, metadata, chunk_index, text, start, end, first_line, last_line = passage
-    return _frozen(
-        Hit,
-        {
-            "id": chunk_id(prefix, record.id, record.version, chunk_index),
-            "document_id": record.id,
-            "version": record.version,
-            "chunk_index": chunk_index,
-            "text": text,
-            "start": start,
-            "end": end,
-            "title": record.title,
-            "source": record.source,
-            "metadata": _parse_json(metadata)[0],
-            "citation": cite(record.source or record.id, record.pages, start, end, (first_line, last_line)),
-            "score": score,
-            "similarity": similarity,
-            "lexical_score": lexical_score,
-        },
-    )
-
-
-def _frozen(kind: type[Frozen], fields: dict[str, object]) -> Frozen:
-    """A frozen dataclass's own constructor sets each field by a call, which was a fifth of a small search."""
-    instance = object.__new__(kind)
-    object.__setattr__(instance, "__dict__", fields)
-    return instance
+def _hit(id_prefix: bytes, scored: ScoredPassage, has_similarity: bool, has_lexical_score: bool) -> Hit:
+    passage = scored.passage
+    record, chunk_index, start, end = passage.record, passage.chunk_index, passage.start, passage.end
+    id, version, source = record.id, record.version, record.source
+    fields = {
+        "id": chunk_id(id_prefix, id, version, chunk_index),
+        "document_id": id,
+        "version": version,
+        "chunk_index": chunk_index,
+        "text": passage.text,
+        "start": start,
+        "end": end,
+        "title": record.title,
+        "source": source,
+        "metadata": _parse_json(passage.metadata)[0],
+        "citation": cite(source or id, record.pages, start, end, (passage.first_line, passage.last_line)),
+        "score": scored.score,
+        "similarity": scored.similarity if has_similarity else None,
+        "lexical_score": scored.lexical_score if has_lexical_score else None,
+    }
+    # A frozen dataclass's constructor sets each field by a call, which adds about a tenth to a small search.
+    hit = object.__new__(Hit)
+    object.__setattr__(hit, "__dict__", fields)
+    return hit

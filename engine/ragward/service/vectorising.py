@@ -21,14 +21,18 @@ _KEYS_A_REQUEST = 2**15
 
 
 def keys_of_texts(texts: pa.Array) -> list[bytes]:
-    """`key_of` each text in a column."""
+    """Returns the `key_of` each text in a column."""
     data, offsets = buffers(texts)
     text = data.data
     return [sha256(text[start:stop]).digest()[:KEY_BYTES] for start, stop in pairwise(offsets.tolist())]
 
 
 class Vectoriser:
-    """Fills `text_keys`, `vectors`, `embedded` and `unusable` for its chunks, in their order."""
+    """Finds the vectors of a batch's chunks. Each public array has a row for each chunk.
+
+    `text_keys` identify what the embedder sees. `embedded` marks the rows that were sent to it, as opposed to
+    reused, and `unusable` those for which it returned a vector that is zero or not finite.
+    """
 
     def __init__(
         self, content: pa.Array, digests: list[str], chunks: Table, headings: pa.Array, dimensions: int
@@ -48,21 +52,21 @@ class Vectoriser:
         batch_size: int,
         concurrency: int = 1,
     ) -> Iterator[int]:
-        """After each call of the embedder, yields how many of the first rows are done."""
+        """Fills `vectors`. After each call of the embedder, yields how many leading rows are complete."""
 
         def embed_batch(texts: list[str]) -> tuple[Matrix, int]:
             scope.cancellation.check()
             unit = np.empty((len(texts), self.vectors.shape[1]), np.float32)
             return unit, embed(texts, unit)
 
-        origins = _first_rows(self.text_keys)
-        self.embedded = origins == np.arange(len(origins))
+        firsts = _first_occurrences(self.text_keys)
+        self.embedded = firsts == np.arange(len(firsts))
         repeats = np.flatnonzero(~self.embedded)
         if isinstance(store, ReusesVectors):
-            for start in range(0, len(origins), _KEYS_A_REQUEST):
-                part = slice(start, start + _KEYS_A_REQUEST)
-                request = VectorsRequest(scope, self.text_keys[part], self.vectors[part])
-                self.embedded[part] &= ~store.stored_vectors(request)
+            for start in range(0, len(firsts), _KEYS_A_REQUEST):
+                some = slice(start, start + _KEYS_A_REQUEST)
+                request = VectorsRequest(scope, self.text_keys[some], self.vectors[some])
+                self.embedded[some] &= ~store.stored_vectors(request)
         new = np.flatnonzero(self.embedded)
 
         copied = 0
@@ -70,11 +74,11 @@ class Vectoriser:
         def done_before(position: int) -> int:
             """Completes the rows before `new[position]`, whose texts all have a vector by now."""
             nonlocal copied
-            done = int(new[position]) if position < len(new) else len(origins)
+            done = int(new[position]) if position < len(new) else len(firsts)
             if copied < len(repeats) and repeats[copied] < done:
                 ready = repeats[copied : (copied := int(np.searchsorted(repeats, done)))]
-                self.vectors[ready] = self.vectors[origins[ready]]
-                self.unusable[ready] = self.unusable[origins[ready]]
+                self.vectors[ready] = self.vectors[firsts[ready]]
+                self.unusable[ready] = self.unusable[firsts[ready]]
             return done
 
         step = batch_size * max(_ROWS_AT_A_TIME // batch_size, concurrency)
@@ -93,7 +97,7 @@ class Vectoriser:
             yield done_before(0)
 
     def _text_keys(self, digests: list[str]) -> Table:
-        """A chunk that is the whole of an untitled document has that document's digest as its key."""
+        """Returns each chunk's text key. For the whole of an untitled document, that is the digest."""
         owners = self._chunks[:, OWNER]
         keys = np.frombuffer(bytes.fromhex("".join(digests)), np.int64).reshape(-1, 2)[owners]
         sizes = np.diff(buffers(self._content)[1]) + np.diff(buffers(self._headings)[1])
@@ -107,7 +111,7 @@ class Vectoriser:
         return model_inputs(self._content, self._chunks[rows], self._headings)
 
 
-def _first_rows(keys: Table) -> Int64s:
-    """For each row, the first that has its key."""
+def _first_occurrences(keys: Table) -> Int64s:
+    """Returns, for each row, the first row that has the same key."""
     _, firsts, groups = np.unique(keys[:, 0], return_index=True, return_inverse=True)
     return np.where(keys[firsts[groups], 1] == keys[:, 1], firsts[groups], np.arange(len(keys)))

@@ -74,7 +74,7 @@ class Postings(NamedTuple):
 
 class _Words(NamedTuple):
     spellings: Bytes  # each distinct word, followed by a newline
-    tokens: Int32s  # numbers of words
+    tokens: Int32s  # for each token, the number of its word
     offsets: Int64s  # where each span's tokens start
 
 
@@ -99,7 +99,7 @@ def check_language(language: object) -> None:
 
 
 class Analyzer:
-    """The terms of documents and queries in one Snowball language. Thread-safe."""
+    """Finds the terms of documents and queries in one Snowball language. It is thread-safe."""
 
     def __init__(self, language: str = "english") -> None:
         check_language(language)
@@ -109,15 +109,15 @@ class Analyzer:
         self._stems = _stem_table(language)
 
     def query(self, text: str) -> tuple[Int64s, Float64s]:
-        """The distinct terms of any text, sorted, and how often each occurs."""
+        """Returns the distinct terms of any text, sorted, and how often each occurs."""
         encoded = normalise("NFC", text).encode(errors="replace")
         span = np.array((0, len(encoded)))
-        spellings, tokens, _ = _tokenize(np.frombuffer(encoded, np.uint8), span[:1], span[1:], len(encoded))
-        term_of_word = self._cached_terms(spellings.tobytes().split())
+        words = _tokenize(np.frombuffer(encoded, np.uint8), span[:1], span[1:], len(encoded))
+        term_of_word = self._cached_terms(words.spellings.tobytes().split())
         counts = dict.fromkeys(sorted(term_of_word), 0.0)
-        for word in tokens.tolist():
+        for word in words.tokens.tolist():
             counts[term_of_word[word]] += 1
-        return np.fromiter(counts, np.int64), np.fromiter(counts.values(), np.float64)
+        return np.array([*counts], np.int64), np.array([*counts.values()], np.float64)
 
     def postings(
         self, data: Bytes, starts: Int64s, stops: Int64s, headings: pa.Array, heading_of_row: Int64s
@@ -158,7 +158,7 @@ class Analyzer:
         return terms
 
     def _all_terms(self, spellings: Bytes) -> Int64s:
-        """Stemming is most of the cost of a small batch, so terms are remembered by a hash of their word."""
+        """Returns the term of each line. Stemming dominates a small batch, so terms are cached by word."""
         ends = np.flatnonzero(spellings == NEWLINE) + 1
         keys = np.empty(len(ends), np.int64)
         hash_lines(spellings, _SEED, keys)
@@ -176,7 +176,7 @@ class Analyzer:
         return terms
 
     def _terms(self, lines: bytes) -> Int64s:
-        """The term of the word on each line."""
+        """Folds, stems and hashes the word on each line."""
         if lines.isascii():
             folded = lines.lower()
         else:
@@ -189,7 +189,10 @@ class Analyzer:
 
 @cache
 def _stem_table(language: str) -> Table:
-    """A slot holds a word's hash XOR its term, then the term. Slots never written take no memory."""
+    """Returns a language's cache of terms.
+
+    A slot holds a word's hash XOR its term, then the term. Slots that were never written take no memory.
+    """
     return np.zeros((_REMEMBERED_STEMS, 2), np.int64)
 
 
@@ -202,7 +205,7 @@ def _fold(text: str) -> str:
 
 
 def _tokenize(data: Bytes, starts: Int64s, stops: Int64s, size: int) -> _Words:
-    """`size` is the number of bytes in the spans. Memory that the kernel never writes costs nothing."""
+    """Splits spans of `size` bytes in all into words. Room that the kernel never writes costs nothing."""
     spellings, tokens = np.empty(5 * size, np.uint8), np.empty(size, np.int32)
     offsets = np.empty(len(starts) + 1, np.int64)
     bits = max(min(size, 2**15), min(size // 32, 2**20), 1).bit_length()

@@ -1,4 +1,4 @@
-"""Chunks of cleaned text. The choice of boundaries is described in `kernels/chunking.py`."""
+"""Cuts cleaned text into chunks. The choice of boundaries is described in `kernels/chunking.py`."""
 
 from collections.abc import Iterable
 
@@ -49,7 +49,7 @@ def _checked_column(texts: object) -> pa.Array:
 
 
 def split(content: pa.Array, size: int, overlap: int) -> Table:
-    """The chunks of a cleaned column, in order. Their bytes are positions in `buffers(content)[0]`."""
+    """Returns the chunks of a cleaned column, in order. Their bytes are offsets in `buffers(content)[0]`."""
     data, offsets = buffers(content)
     spans = np.zeros((len(content), SPAN_COLUMNS), np.int64)
     spans[:, BYTE_START], spans[:, BYTE_END] = offsets[:-1], offsets[1:]
@@ -60,7 +60,7 @@ def split(content: pa.Array, size: int, overlap: int) -> Table:
 
 
 def split_spans(data: Bytes, spans: Table) -> Table:
-    """Chunks with only their bytes filled in, and their span's position as OWNER."""
+    """Cuts spans into chunks. It fills in only their bytes, and their span's position as OWNER."""
     stride = np.maximum((spans[:, kernels.SIZE] - spans[:, kernels.OVERLAP]) // 2, 32)
     room = len(spans) + int(((spans[:, BYTE_END] - spans[:, BYTE_START]) // stride).sum())
     while True:

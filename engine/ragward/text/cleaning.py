@@ -1,4 +1,8 @@
-"""Cleaning: line ends become LF, leading BOMs go, other controls but tab become spaces; then NFC."""
+"""Cleans text for storage.
+
+Line ends become LF, leading BOMs are dropped, and other control characters except tab become spaces. The
+result is then normalised to NFC.
+"""
 
 import re
 import unicodedata
@@ -13,16 +17,17 @@ from ragward.kernels.cleaning import NEEDS_NORMALISING, NEEDS_REWRITING, move_to
 from ragward.model.errors import InvalidInputError
 from ragward.text.column import buffers, from_buffers, from_strings, replace_rows
 
+NORMALISED_PIECE_BYTES = 2048  # about how much text around an unnormalised character goes through Python
+
 # `unicodedata` orders combining marks by insertion sort, so longer runs are handed to it in order.
 _SHORT_RUN = 64
 _MAYBE_MARK = r"[^\x00-\u02ff\w]"
 _LONG_RUN = re.compile(f"{_MAYBE_MARK}{_MAYBE_MARK}{{{_SHORT_RUN},}}")  # a leading set scans fastest
-_PIECE_BYTES = 2048
 _COMPOSED_FROM = 3  # the most characters that NFC joins into one, combining marks aside
 
 
 def clean(text: str) -> str:
-    """The text as Ragward stores it, which is what the offsets of chunks and hits refer to."""
+    """Returns the text as Ragward stores it. The offsets of chunks and hits refer to this form."""
     if not isinstance(text, str):
         raise InvalidInputError(f"clean takes a string, not {type(text).__name__}")
     column = from_strings([text])
@@ -49,9 +54,12 @@ def clean_column(column: pa.Array) -> pa.Array:
 
 
 def _normalise_column(column: pa.Array) -> pa.Array:
-    """NFC for a column that is not a slice. By pieces: one stray accent must not cost a whole book."""
+    """Normalises a column, which must not be a slice, to NFC.
+
+    It works in pieces, so that one stray accent does not send a whole book through Python.
+    """
     data, offsets = buffers(column)
-    cuts = np.arange(0, len(data), _PIECE_BYTES)
+    cuts = np.arange(0, len(data), NORMALISED_PIECE_BYTES)
     move_to_stable(character_table(), data, cuts)
     cuts = np.union1d(cuts, offsets)
     needs = np.empty(len(cuts) - 1, np.uint8)
@@ -69,7 +77,7 @@ def _normalise_column(column: pa.Array) -> pa.Array:
 
 
 def normalise(form: Literal["NFC", "NFKD"], text: str) -> str:
-    """`unicodedata.normalize`, without its quadratic time on long runs of combining marks."""
+    """Does what `unicodedata.normalize` does, without its quadratic time on long runs of combining marks."""
     if unicodedata.is_normalized(form, text):
         return text
     if form == "NFKD":  # half-width voicing signs are letters that decompose into marks
@@ -88,9 +96,9 @@ def _in_canonical_order(match: re.Match[str]) -> str:
 
 
 def cleaned_offsets(raw: str, offsets: Sequence[int]) -> list[int]:
-    """Where non-decreasing character offsets into `raw` fall in `clean(raw)`.
+    """Maps non-decreasing character offsets in `raw` to offsets in `clean(raw)`.
 
-    One inside something that cleaning treats as a whole (CRLF, a letter and its marks) moves to its end.
+    An offset inside a unit of cleaning, such as CRLF or a letter with its marks, moves to that unit's end.
     """
     mapped = []
     at, length = len(raw) - len(raw.lstrip("\ufeff")), 0

@@ -17,7 +17,7 @@ _TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view(), pa.null())
 
 
 def buffers(column: pa.Array) -> tuple[Bytes, Int64s]:
-    """A column's bytes, and where each text starts in them and the last one ends. Nothing is copied."""
+    """Returns a column's bytes and the offsets of its texts in them. Nothing is copied."""
     if not len(column):
         return np.empty(0, np.uint8), np.zeros(1, np.int64)
     _, offsets, data = column.buffers()
@@ -28,7 +28,7 @@ def buffers(column: pa.Array) -> tuple[Bytes, Int64s]:
 
 
 def from_buffers(data: Bytes, offsets: Int64s) -> pa.Array:
-    """The inverse of `buffers`."""
+    """Makes a column of the arrays that `buffers` returns."""
     parts = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
     return pa.Array.from_buffers(pa.large_string(), len(offsets) - 1, parts)
 
@@ -40,19 +40,19 @@ def from_strings(texts: Iterable[str]) -> pa.Array:
 
 
 def offsets_of(sizes: Int64s) -> Int64s:
-    """Where things of these sizes start when laid end to end, and where the last one ends."""
+    """Returns where things of these sizes start when laid end to end, and where the last one ends."""
     offsets = np.zeros(len(sizes) + 1, np.int64)
     np.cumsum(sizes, out=offsets[1:])
     return offsets
 
 
 def _allocate(size: int) -> Bytes:
-    """Arrow's pool reuses memory, and fresh pages would cost as much as the copy that fills them."""
+    """Allocates from Arrow's pool, because fresh pages would cost as much as the copy that fills them."""
     return np.frombuffer(pa.allocate_buffer(size), np.uint8)
 
 
 def slices(data: Bytes, starts: Int64s, stops: Int64s) -> pa.Array:
-    """A new column of `data[start:stop]`. The caller vouches for the bounds."""
+    """Copies each `data[start:stop]` into a new column. The bounds are not checked."""
     offsets = offsets_of(stops - starts)
     gathered = _allocate(offsets[-1])
     gather(data, np.ascontiguousarray(starts, np.int64), np.diff(offsets), offsets, gathered)
@@ -60,7 +60,7 @@ def slices(data: Bytes, starts: Int64s, stops: Int64s) -> pa.Array:
 
 
 def replace_rows(column: pa.Array, rows: Int64s, replacements: pa.Array) -> pa.Array:
-    """A column with other texts at some rows, which are distinct and ascending."""
+    """Returns a column with other texts at some rows, which are distinct and ascending."""
     if len(rows) == len(column):
         return replacements
     (data, offsets), (new_data, new_offsets) = buffers(column), buffers(replacements)
@@ -75,7 +75,7 @@ def replace_rows(column: pa.Array, rows: Int64s, replacements: pa.Array) -> pa.A
 
 
 def as_column(array: object) -> pa.Array:
-    """Any Arrow array of text, validated, as one `large_string` array. Nulls are kept."""
+    """Validates any Arrow array of text, and returns it as one `large_string` array. Nulls are kept."""
     if not isinstance(array, pa.Array | pa.ChunkedArray):
         raise InvalidInputError(f"expected an Arrow array of strings, not {type(array).__name__}")
     is_encoded = pa.types.is_dictionary(array.type)

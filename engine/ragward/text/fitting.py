@@ -1,4 +1,4 @@
-"""Fits chunks, titles and queries to a model's token limit, so that it cuts nothing off unseen."""
+"""Fits chunks, titles and queries to a model's token limit, so that the model never truncates them."""
 
 from collections.abc import Callable, Sequence
 
@@ -32,7 +32,7 @@ _MARGIN = 0.95  # tokens are not spread evenly, and a piece that is still too lo
 
 
 def cut_to_tokens(text: str, limit: int, count: Count) -> str:
-    """The text if it fits, else a long prefix that does, ending at a word if it can; or nothing."""
+    """Returns the text if it fits, or else a long prefix that does, which ends at a word if it can."""
     return text if count([text])[0] <= limit else _fitting_prefix(text, limit, count)
 
 
@@ -46,7 +46,7 @@ def _fitting_prefix(text: str, limit: int, count: Count) -> str:
 
 
 def headings(titles: list[str], limit: int | None, count: Count) -> list[str]:
-    """Each title as it goes in front of its chunks: cleaned, and cut to a quarter of the limit."""
+    """Returns each title as it goes in front of its chunks: cleaned, and cut to a quarter of the limit."""
     cleaned: list[str] = clean_column(from_strings(titles)).to_pylist()
     fitted = {title: title for title in cleaned if title.strip()}
     if limit is not None:
@@ -62,7 +62,7 @@ def _count_all(texts: list[str], count: Count) -> list[int]:
 
 
 def model_inputs(content: pa.Array, chunks: Table, headings: pa.Array) -> pa.Array:
-    """Each chunk behind its document's heading and a newline; alone if the heading is empty."""
+    """Returns what the embedder sees of each chunk: the heading and a newline, if any, then the chunk."""
     heading_data, heading_offsets = buffers(headings)
     heading_starts = heading_offsets[chunks[:, OWNER]]
     heading_sizes = heading_offsets[chunks[:, OWNER] + 1] - heading_starts
@@ -129,7 +129,7 @@ def fit(
 
 
 def _measure(content: pa.Array, chunks: Table, headings: pa.Array, size: int, count: Count) -> Int64s:
-    """Two rows: the tokens and the characters of each model input."""
+    """Returns two rows: the tokens and the characters of each model input."""
     measures = np.empty((2, len(chunks)), np.int64)
     step = min(_BATCH_CHARACTERS // size + 1, _BATCH_TEXTS)
     for at in range(0, len(chunks), step):

@@ -28,6 +28,7 @@ class Highlighter:
         self._wanted = self._terms(query)
 
     def spans(self, text: str) -> list[tuple[int, int]]:
+        """Returns the character ranges of the words that match the query."""
         codes = np.frombuffer(text.encode("utf-32-le"), np.uint32)
         classes = (character_table()[codes] & WORD_CLASS).astype(np.uint8).tobytes()
 

@@ -1,4 +1,4 @@
-"""Which scripts a text is written in, and which a model reads.
+"""Finds which scripts a text is written in, and which scripts a model knows.
 
 A script is the first word of its letters' Unicode names, in lower case: "latin", "cyrillic", "thai", "cjk".
 Latin letters beyond ASCII are "accented": an English model strips or lacks them, with the words they spell.
@@ -30,13 +30,13 @@ def letters_by_script(text: str) -> Counter[str]:
     return letters
 
 
-def readable_share(text: str, scripts: Collection[str]) -> float:
-    """How much of the text is in words that have no letter of another script than these and Latin."""
-    readable = {None, LATIN, *scripts}
-    unread = {character for character in set(text) if _script_of(character) not in readable}
-    if not unread or not (words := _WORD.findall(text)):
+def coverage(text: str, scripts: Collection[str]) -> float:
+    """Returns the share of the text that is in words written wholly in these scripts or in Latin."""
+    known = {None, LATIN, *scripts}
+    unknown = {character for character in set(text) if _script_of(character) not in known}
+    if not unknown or not (words := _WORD.findall(text)):
         return 1.0
-    return sum(map(len, filter(unread.isdisjoint, words))) / sum(map(len, words))
+    return sum(map(len, filter(unknown.isdisjoint, words))) / sum(map(len, words))
 
 
 def sample_letters(text: NDArray[np.uint8]) -> Counter[str]:
@@ -52,7 +52,7 @@ def sample_letters(text: NDArray[np.uint8]) -> Counter[str]:
 
 
 def scripts_of_vocabulary(tokenizer: Any) -> frozenset[str]:
-    """Latin, and the scripts that have enough entries in a `tokenizers.Tokenizer` to write words."""
+    """Returns Latin, and each script that has enough entries in a `tokenizers.Tokenizer` to write words."""
     entries = [entry for entry in tokenizer.get_vocab() if not entry.isascii()]
     if tokenizer.decoder:  # an entry may stand for bytes
         entries = [tokenizer.decoder.decode([entry]) for entry in entries]
@@ -66,7 +66,7 @@ def scripts_of_vocabulary(tokenizer: Any) -> frozenset[str]:
 
 @lru_cache(maxsize=2**14)
 def _script_of(character: str) -> str | None:
-    """None for all but letters. Variants such as wide or bold letters count as their plain forms."""
+    """Returns a letter's script, or None for any other character. Wide or bold letters count as plain."""
     plain = unicodedata.normalize("NFKC", character)[0]
     if unicodedata.category(plain) not in ("Ll", "Lu", "Lo"):
         return None

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ragward.kernels.arrays import Matrix, Table
-from ragward.kernels.intrinsics import LANES
+from ragward.kernels.segments import BLOCK_ROWS
 from ragward.kernels.tokens import FREQUENCY_BITS, MAX_FREQUENCY
-from ragward.kernels.vectors import encode, rotation_for
+from ragward.kernels.vectors import encode
 from ragward.model.threads import ThreadPool
 from ragward.stores.records import Batch, Entries, Record
 from ragward.text.analyzer import Analyzer
@@ -16,26 +16,30 @@ from ragward.text.column import buffers, offsets_of
 
 Sections = dict[str, NDArray[Any]]
 
+RECORD_FIELDS = 9  # in an encoded record
+
 _MIN_ROWS_FOR_TWO_THREADS = 512
-_MIN_CODED_ROWS = 64  # fewer are scored faster than a query's tables are made
-_DENSE_SHARE, _MIN_DENSE_ROWS = 32, 64  # a term is dense if one row in 32 holds it, and at least 64 do
+_MIN_CODED_ROWS = 64  # fewer rows are scored exactly in less time than a query's tables take to make
+_FREQUENT_SHARE, _MIN_FREQUENT_ROWS = 32, 64  # a frequent term is in one row of 32, and in at least 64
 
 
 def build_sections(batch: Batch, analyzer: Analyzer) -> Sections:
-    def all_but_words() -> Sections:
-        return _document_sections(batch) | _vector_sections(batch.vectors)
+    """Returns every section of a segment that holds the batch. Some share the batch's memory."""
+
+    def text_and_vectors() -> Sections:
+        return _text_sections(batch) | _vector_sections(batch.vectors)
 
     if len(batch.chunks) < _MIN_ROWS_FOR_TWO_THREADS:
-        return _lexical_sections(batch, analyzer) | all_but_words()
+        return _posting_sections(batch, analyzer) | text_and_vectors()
     with ThreadPool(1, "ragward-encode") as pool:
-        others = pool.submit(all_but_words)
-        return _lexical_sections(batch, analyzer) | others.result()
+        others = pool.submit(text_and_vectors)
+        return _posting_sections(batch, analyzer) | others.result()
 
 
-def _document_sections(batch: Batch) -> Sections:
+def _text_sections(batch: Batch) -> Sections:
     data, offsets = buffers(batch.content)
     entries = Entries.of(batch.entries)
-    records = [encode_record(record).encode() for record in entries.records]
+    records = _encode_records(entries)
     return {
         "shape": np.array([len(records), *batch.vectors.shape]),
         "first_rows": batch.first_rows(),
@@ -50,66 +54,54 @@ def _document_sections(batch: Batch) -> Sections:
 
 
 def key_table(keys: list[bytes]) -> Table:
+    """Returns a row for each key, with its high and its low half."""
     return np.frombuffer(b"".join(keys), np.int64).reshape(-1, 2)
 
 
 def key_directory(keys: Table) -> Table:
-    """Three rows: the keys' high halves in order, their low halves, and their positions in `keys`."""
+    """Sorts a `key_table` for searching. Returns three rows: high halves, low halves and former positions."""
     order = np.argsort(keys[:, 0])
     return np.stack([keys[order, 0], keys[order, 1], order])
 
 
-def encode_record(record: Record) -> str:
-    id, version, title, source, heading, digest, chunking, pages, sequence = record
-    offsets, number = ",".join(map(str, pages)) if pages else "", "" if sequence is None else sequence
-    return f"{id}\0{version}\0{title}\0{source}\0{heading}\0{digest}\0{chunking}\0{offsets}\0{number}"
+def _encode_records(entries: Entries) -> list[bytes]:
+    """Returns each record with NULs between its fields. The id is first, so that records sort by id."""
+    columns = (
+        *map(entries.field, ("id", "version", "title", "source", "heading", "digest", "chunking")),
+        [",".join(map(str, pages)) if pages else "" for pages in entries.field("pages")],
+        ["" if sequence is None else str(sequence) for sequence in entries.field("sequence")],
+    )
+    return ["\0".join(fields).encode() for fields in zip(*columns, strict=True)]
 
 
-def parse_record(fields: list[Any]) -> Record:
-    """From an encoded record's fields, which it may change. Raises ValueError if they are malformed."""
-    _, _, _, _, _, _, _, pages, sequence = fields
-    fields[-2:] = tuple(map(int, pages.split(","))) if pages else None, int(sequence) if sequence else None
-    return tuple.__new__(Record, fields)
+def parse_record(fields: list[str]) -> Record:
+    """Returns the record that has these encoded fields. Raises ValueError if they are malformed."""
+    id, version, title, source, heading, digest, chunking, pages, sequence = fields
+    page_offsets = tuple(map(int, pages.split(","))) if pages else None
+    number = int(sequence) if sequence else None
+    return Record._make((id, version, title, source, heading, digest, chunking, page_offsets, number))
 
 
-def _lexical_sections(batch: Batch, analyzer: Analyzer) -> Sections:
+def _posting_sections(batch: Batch, analyzer: Analyzer) -> Sections:
     index = batch.postings(analyzer)
-    rows, holders = len(index.lengths), np.diff(index.offsets)
-    dense = holders >= max(rows // _DENSE_SHARE, _MIN_DENSE_ROWS)
-    frequencies = np.zeros((np.count_nonzero(dense), -(-rows // LANES) * LANES), np.uint8)
-    for by_row, term in zip(frequencies, np.flatnonzero(dense), strict=True):
+    rows, doc_freq = len(index.lengths), np.diff(index.offsets)
+    frequent = doc_freq >= max(rows // _FREQUENT_SHARE, _MIN_FREQUENT_ROWS)
+    frequencies = np.zeros((np.count_nonzero(frequent), -(-rows // BLOCK_ROWS) * BLOCK_ROWS), np.uint8)
+    for by_row, term in zip(frequencies, np.flatnonzero(frequent), strict=True):
         postings = index.postings[index.offsets[term] : index.offsets[term + 1]]
         by_row[postings >> FREQUENCY_BITS] = postings & MAX_FREQUENCY
     return {
         "token_offsets": offsets_of(index.lengths.astype(np.int64))[batch.first_rows()],
         "lengths": index.lengths,
-        "terms": index.terms[~dense],
-        "posting_offsets": offsets_of(holders[~dense]),
-        "postings": index.postings[np.repeat(~dense, holders)],
-        "dense_terms": index.terms[dense],
-        "dense_bitmaps": np.packbits(frequencies, bitorder="little").view(np.int64),
-        "dense_frequencies": frequencies,
+        "rare_terms": index.terms[~frequent],
+        "posting_offsets": offsets_of(doc_freq[~frequent]),
+        "postings": index.postings[np.repeat(~frequent, doc_freq)],
+        "frequent_terms": index.terms[frequent],
+        "frequent_bitmaps": np.packbits(frequencies, bitorder="little").view(np.int64),
+        "frequent_frequencies": frequencies,
     }
 
 
 def _vector_sections(vectors: Matrix) -> Sections:
-    rotation = rotation_for(vectors.shape[1])
-    padded = rotation.shape[1]
-    blocks = -(-len(vectors) // LANES) if len(vectors) >= _MIN_CODED_ROWS else 0
-    centres = np.zeros((2 if blocks else 0, padded), np.float32)
-    codes, factors = (
-        np.zeros(blocks * LANES * padded // 8, np.uint8),
-        np.zeros(blocks * 2 * LANES, np.float32),
-    )
-    fine_codes = np.zeros(len(vectors) * padded // 2 if blocks else 0, np.uint8)
-    if blocks:
-        encode(
-            vectors, rotation, centres, codes, factors, fine_codes, np.empty((2, LANES * padded), np.float32)
-        )
-    return {
-        "centres": centres,
-        "codes": codes,
-        "factors": factors,
-        "fine_codes": fine_codes,
-        "vectors": vectors,
-    }
+    encoded = encode(vectors if len(vectors) >= _MIN_CODED_ROWS else vectors[:0])
+    return {"vectors": vectors, **encoded._asdict()}

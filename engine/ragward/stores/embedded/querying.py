@@ -1,4 +1,4 @@
-"""Searches a snapshot: hands the kernel its inputs and scratch, and reads the passages that it found."""
+"""Searches a snapshot: runs the kernel of each leg, scores the candidates, and reads their passages."""
 
 import math
 import threading
@@ -6,114 +6,122 @@ from functools import partial
 
 import numpy as np
 
-from ragward.kernels.arrays import Int64s, Table
-from ragward.kernels.intrinsics import LANES
-from ragward.kernels.passages import POSITION_COLUMNS, read_passages
+from ragward.kernels.arrays import Int64s
+from ragward.kernels.candidates import score_candidates
+from ragward.kernels.lexical import LexicalScratch, allocate_plan, top_by_terms
+from ragward.kernels.nearest import NO_ROTATION, VectorQuery, VectorScratch, top_by_vector
+from ragward.kernels.passages import ChunkPosition, read_passages
+from ragward.kernels.records import dtype_of, read_only
 from ragward.kernels.scan import chosen_scan
-from ragward.kernels.search import search
+from ragward.kernels.top_k import allocate_top
 from ragward.kernels.vectors import COSINE_UNIT, rotation_for
-from ragward.stores.embedded.building import parse_record
+from ragward.stores.embedded.building import RECORD_FIELDS, parse_record
 from ragward.stores.embedded.format import damaged
 from ragward.stores.embedded.snapshot import Snapshot
 from ragward.stores.protocol import SearchRequest
-from ragward.stores.records import NO_CANDIDATES, Candidates, Passage, Record
+from ragward.stores.records import NO_CANDIDATES, Candidates, Passage
 from ragward.text.analyzer import Analyzer
 
-EXACT_ROWS = 256  # so few readable rows are all scored
+EXACT_ROWS = 256  # with no more readable rows than this, scoring them all is faster than using their codes
 
-_RECORD_FIELDS = len(Record._fields)
 _NO_VECTOR = np.empty(0, np.float32)
-_NO_ROTATION = np.empty((0, 0), np.int64)
-_NO_TERMS = np.empty(0, np.int64), np.empty(0)
+_NO_ROWS, _NO_PLAN = allocate_top(0), allocate_plan(0, 0)
 
 
 class _Scratch:
-    """The working memory of one search, 12 bytes for each row of the largest part that it has served."""
+    """The working memory of one search. It reserves 20 bytes a row, but seldom touches the queue's 8."""
 
-    def __init__(self, words: int) -> None:
-        self.words = words
-        self.for_rows = (
-            np.empty(words, np.int64),
-            np.empty(words, np.float32),
-            np.empty(words * LANES, np.float32),
-            np.empty(words * LANES, np.int64),
+    def __init__(self, segments: int, blocks: int, dimensions: int) -> None:
+        self._segments, self._blocks, self._dimensions = segments, blocks, dimensions
+        self.vector = VectorScratch.allocate(segments, blocks, dimensions)
+        self.lexical = LexicalScratch.allocate(blocks)
+
+    def grown_to(self, segments: int, blocks: int, dimensions: int) -> "_Scratch":
+        """Returns this scratch if it is large enough, or else one that is larger and nowhere smaller."""
+        if segments <= self._segments and blocks <= self._blocks and dimensions <= self._dimensions:
+            return self
+        return _Scratch(
+            max(segments, self._segments), max(blocks, self._blocks), max(dimensions, self._dimensions)
         )
 
 
-class _Text(threading.local):
+class _TextBuffer(threading.local):
     def __init__(self) -> None:
-        self.room = np.empty(2**16, np.uint8)
+        self.array = np.empty(2**16, np.uint8)
 
 
-# Shared, so that there are only as many as searches ever ran at once, however many threads take turns.
+# All threads share the spares, so there are only as many as searches have ever run at once.
 _spare_scratch: list[_Scratch] = []
-_text = _Text()
+_text_buffer = _TextBuffer()
 
 
-def _take_scratch(words: int) -> _Scratch:
+def _take_scratch(segments: int, blocks: int, dimensions: int) -> _Scratch:
     try:
-        scratch = _spare_scratch.pop()
+        return _spare_scratch.pop().grown_to(segments, blocks, dimensions)
     except IndexError:
-        return _Scratch(words)
-    return scratch if scratch.words >= words else _Scratch(words)
+        return _Scratch(segments, blocks, dimensions)
 
 
 def search_snapshot(snapshot: Snapshot, analyzer: Analyzer, request: SearchRequest) -> Candidates:
-    segments, mask, rows, tokens = snapshot.readable(request.filter)
-    if not rows:
+    """Returns the best `request.depth` readable rows of each leg that the request asks for."""
+    readable = snapshot.readable(request.filter)
+    if not readable.rows:
         return NO_CANDIDATES
-    rotation = rotation_for(request.scope.collection.dimensions)
-    terms, repeats = _NO_TERMS if request.text is None else analyzer.query(request.text)
+    segments, depth = snapshot.views(), min(request.depth, readable.rows)
+    dimensions = request.scope.collection.dimensions
+    vector = _NO_VECTOR if request.vector is None else request.vector
     min_similarity = -1 if request.min_similarity is None else request.min_similarity
-    room = 2 * min(request.depth, rows)
-    places, scores, ranks = np.empty(room, np.int64), np.empty((room, 2)), np.empty((room, 2), np.int64)
+    min_cosine = math.ceil(min_similarity * COSINE_UNIT)
+    scratch = _take_scratch(len(segments), len(readable.bitmap), dimensions)
 
-    scratch = _take_scratch(len(mask))
-    count = search(
-        segments,
-        mask,
-        rows,
-        tokens,
-        _NO_VECTOR if request.vector is None else request.vector,
-        request.by_vector,
-        math.ceil(min_similarity * COSINE_UNIT),
-        _NO_ROTATION if request.exact or rows <= EXACT_ROWS else rotation,
-        chosen_scan().address,
-        terms,
-        repeats,
-        np.empty((len(segments) + 2, rotation.shape[1] + 2), np.float32),
-        np.empty(4 * rotation.shape[1], np.uint8),
-        np.empty((len(segments) * len(terms), 3), np.int64),
-        np.zeros(len(terms)),
-        np.empty((room, 2), np.int64),
-        *scratch.for_rows,
-        places,
-        scores,
-        ranks,
+    nearest = _NO_ROWS
+    if request.by_vector:
+        nearest = allocate_top(depth)
+        rotation = NO_ROTATION if request.exact or readable.rows <= EXACT_ROWS else rotation_for(dimensions)
+        query = VectorQuery(read_only(vector), min_cosine, rotation, chosen_scan().pointer)
+        top_by_vector(segments, readable.bitmap, query, scratch.vector, nearest)
+
+    matches, plan = _NO_ROWS, _NO_PLAN
+    if request.text is not None:
+        terms, query_freqs = analyzer.query(request.text)
+        matches, plan = allocate_top(depth), allocate_plan(len(segments), len(terms))
+        top_by_terms(
+            segments, readable, terms, query_freqs, vector, min_cosine, plan, scratch.lexical, matches
+        )
+
+    room = len(nearest) + len(matches)
+    addresses, scores, ranks = np.empty(room, np.int64), np.empty((room, 2)), np.empty((room, 2), np.int64)
+    count = score_candidates(
+        segments, vector, nearest, matches, plan, scratch.lexical, addresses, scores, ranks
     )
     _spare_scratch.append(scratch)
     if count < 0:
         raise damaged(snapshot.segments[~count].segment.file.path, "a block fails its checksum")
+    return Candidates(scores[:count], ranks[:count], partial(_passages, snapshot, addresses))
 
-    return Candidates(scores[:count], ranks[:count], partial(_passages, snapshot, segments, places))
 
-
-def _passages(snapshot: Snapshot, segments: Table, places: Int64s, chosen: list[int]) -> list[Passage]:
-    places, positions = places.take(chosen), np.empty((len(chosen), POSITION_COLUMNS), np.int64)
-    text = _text.room
-    while (size := read_passages(segments, places, positions, text)) > len(text):
+def _passages(snapshot: Snapshot, addresses: Int64s, chosen: list[int]) -> list[Passage]:
+    """Reads the candidates at the positions `chosen`."""
+    addresses, positions = addresses.take(chosen), np.empty(len(chosen), dtype_of(ChunkPosition))
+    text = _text_buffer.array
+    while (size := read_passages(snapshot.views(), addresses, positions, text)) > len(text):
         text = np.empty(size, np.uint8)
     if size < 0:
         raise damaged(snapshot.segments[~size].segment.file.path, "a chunk fails its checks")
     try:
-        fields = str(text.data[:size], "utf-8").split("\0")
-        passages = []
-        for at, (index, start, end, first_line, last_line) in zip(
-            range(_RECORD_FIELDS, len(fields), _RECORD_FIELDS + 2), positions.tolist(), strict=True
-        ):
-            record = parse_record(fields[at - _RECORD_FIELDS : at])
-            passage = record, fields[at], index, fields[at + 1], start, end, first_line, last_line
-            passages.append(tuple.__new__(Passage, passage))
-        return passages
+        # Each passage is the fields of its record, then its metadata, then its text.
+        fields, stride = str(text.data[:size], "utf-8").split("\0"), RECORD_FIELDS + 2
+        columns = zip(
+            [parse_record(fields[at : at + RECORD_FIELDS]) for at in range(0, len(fields) - 1, stride)],
+            fields[RECORD_FIELDS::stride],
+            positions["chunk_index"].tolist(),
+            fields[RECORD_FIELDS + 1 :: stride],
+            positions["start"].tolist(),
+            positions["end"].tolist(),
+            positions["first_line"].tolist(),
+            positions["last_line"].tolist(),
+            strict=True,
+        )
+        return list(map(Passage._make, columns))
     except ValueError as error:
         raise damaged(snapshot.segments[0].segment.file.path.parent, "a passage is malformed") from error

@@ -1,4 +1,4 @@
-"""A segment's container: named arrays in one immutable file, checksummed in blocks and mapped."""
+"""Writes and maps a segment's file: named arrays, called sections, with a checksum for every 4 KiB."""
 
 import os
 import struct
@@ -11,8 +11,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from ragward.kernels.arrays import Bytes, Int64s
-from ragward.kernels.hashing import CHECKED_BLOCK, checksum_blocks
-from ragward.kernels.segments import verify_range
+from ragward.kernels.buffers import Buffer, LazyBuffer, MappedFile, buffer_of, verify_range
+from ragward.kernels.hashing import CHECKSUM_BLOCK, checksum_blocks
+from ragward.kernels.records import dtype_of
 from ragward.stores.embedded.disk import Disk
 from ragward.stores.embedded.format import SEGMENT_MAGIC, SEGMENT_VERSION, check_version, damaged
 
@@ -29,13 +30,13 @@ SECTIONS = {
     "records": "u1",
     "content": "u1",
     "lengths": "<i4",
-    "terms": "<i8",
+    "rare_terms": "<i8",
     "posting_offsets": "<i8",
     "postings": "<u4",
-    "dense_terms": "<i8",
-    "dense_bitmaps": "<i8",
-    "dense_frequencies": "u1",
-    "centres": "<f4",
+    "frequent_terms": "<i8",
+    "frequent_bitmaps": "<i8",
+    "frequent_frequencies": "u1",
+    "centroids": "<f4",
     "codes": "u1",
     "factors": "<f4",
     "fine_codes": "u1",
@@ -44,11 +45,11 @@ SECTIONS = {
 
 _HEADER = struct.Struct(f"<8sQ16s{len(SECTIONS)}Q")  # magic, format, the file's name, section sizes
 _ALIGNMENT = 64
-_CHECKED_WHOLE_BYTES = 2**23  # about a millisecond's work
+_VERIFIED_AT_OPEN_BYTES = 2**23  # about a millisecond's work
 
 
 class Seal(NamedTuple):
-    """What the catalog knows a file by."""
+    """The size and first checksum by which the catalog recognises a segment's file."""
 
     size: int  # without the checksums at its end
     first_checksum: int
@@ -69,12 +70,12 @@ def write_sections(disk: Disk, path: Path, arrays: Mapping[str, NDArray[Any]]) -
 
 
 def _in_whole_blocks(pieces: list[Bytes]) -> Iterator[Bytes]:
-    """The same bytes, cut only at block boundaries. Large pieces are not copied."""
+    """Yields the same bytes, cut only between checksum blocks. Large pieces are not copied."""
     small: list[Bytes] = []
     for piece in pieces:
-        if len(piece) > 16 * CHECKED_BLOCK:
-            start = -sum(map(len, small)) % CHECKED_BLOCK
-            stop = len(piece) - (len(piece) - start) % CHECKED_BLOCK
+        if len(piece) > 16 * CHECKSUM_BLOCK:
+            start = -sum(map(len, small)) % CHECKSUM_BLOCK
+            stop = len(piece) - (len(piece) - start) % CHECKSUM_BLOCK
             yield np.concatenate([*small, piece[:start]])
             yield piece[start:stop]
             small = [piece[stop:]]
@@ -84,13 +85,13 @@ def _in_whole_blocks(pieces: list[Bytes]) -> Iterator[Bytes]:
 
 
 def _checksums(data: Bytes) -> Int64s:
-    checksums = np.empty(-(-len(data) // CHECKED_BLOCK), np.int64)
+    checksums = np.empty(-(-len(data) // CHECKSUM_BLOCK), np.int64)
     checksum_blocks(data, checksums)
     return checksums
 
 
 class SectionFile:
-    """An open file. It holds no descriptor, and each block is checked when it is first read."""
+    """A mapped segment file. It holds no descriptor, and verifies each checksum on first use."""
 
     def __init__(self, path: Path, seal: Seal) -> None:
         self.path, self._size = path, seal.size
@@ -101,14 +102,19 @@ class SectionFile:
             error.filename = path
             raise
         self._bytes = memoryview(self._buffer).cast("B")
-        blocks = -(-seal.size // CHECKED_BLOCK)
+        blocks = -(-seal.size // CHECKSUM_BLOCK)
         if len(self._bytes) != seal.size + 8 * blocks or seal.size < _HEADER.size:
             raise damaged(path, f"it has {len(self._bytes):,} bytes, not {seal.size + 8 * blocks:,}")
-        self._verified = bytearray(blocks + 1)
-        body, flags = self._buffer.address, np.frombuffer(self._verified, np.uint8).ctypes.data
-        self.addresses = np.array([body, seal.size, body + seal.size, 8 * blocks, flags, blocks + 1])
+        self._verified, self._damaged = bytearray(blocks), np.zeros(1, np.uint8)
+        self.mapped = MappedFile(
+            body=Buffer(self._buffer.address, seal.size),
+            checksums=Buffer(self._buffer.address + seal.size, 8 * blocks),
+            verified=buffer_of(np.frombuffer(self._verified, np.uint8)),
+            damaged=buffer_of(self._damaged),
+        )
+        self._mapped_array = np.array([self.mapped], dtype_of(MappedFile))
 
-        checked = self.read(0, seal.size if seal.size <= _CHECKED_WHOLE_BYTES else _HEADER.size)
+        checked = self.read(0, seal.size if seal.size <= _VERIFIED_AT_OPEN_BYTES else _HEADER.size)
         magic, version, _, *sizes = _HEADER.unpack_from(checked)
         if (
             magic != SEGMENT_MAGIC
@@ -125,24 +131,34 @@ class SectionFile:
                 raise damaged(path, f"its section {name} is misplaced")
 
     def read(self, start: int, stop: int) -> memoryview:
-        """Checked bytes of the file."""
+        """Returns a range of the file's bytes, once their checksums have matched."""
         if not 0 <= start <= stop <= self._size:
             raise damaged(self.path, "an offset points outside it")
-        blocks = start // CHECKED_BLOCK, (stop - 1) // CHECKED_BLOCK + 1
+        blocks = start // CHECKSUM_BLOCK, (stop - 1) // CHECKSUM_BLOCK + 1
         if self._verified.find(0, *blocks) >= 0:
-            verify_range(self.addresses, start, stop)
+            verify_range(self._mapped_array, start, stop)
             if self._verified.find(0, *blocks) >= 0:  # damage elsewhere must not stop a revocation
                 raise damaged(self.path, "a block fails its checksum")
         return self._bytes[start:stop]
 
     def array(self, name: str) -> NDArray[Any]:
-        """A whole section, checked."""
+        """Returns a whole section, verified."""
         return np.frombuffer(self.read(*self.spans[name]), SECTIONS[name])
 
-    def unchecked(self, name: str) -> NDArray[Any]:
-        """A whole section, of which only the parts that have been `read` may be trusted."""
+    def unverified(self, name: str) -> NDArray[Any]:
+        """Returns a whole section. Only the bytes that have gone through `read` may be trusted."""
         start, stop = self.spans[name]
         return np.frombuffer(self._bytes[start:stop], SECTIONS[name])
+
+    def buffer(self, name: str) -> Buffer:
+        """Returns a whole section for a kernel, verified."""
+        self.read(*self.spans[name])
+        return self.lazy_buffer(name)
+
+    def lazy_buffer(self, name: str) -> LazyBuffer:
+        """Returns a whole section for a kernel that verifies what it reads."""
+        start, stop = self.spans[name]
+        return Buffer(self.mapped.body.pointer + start, stop - start)
 
     def check_all(self) -> None:
         self.read(0, self._size)

@@ -1,15 +1,23 @@
-"""A part as one commit left it. Snapshots never change, and share what a commit did not touch."""
+"""A tenant index as one commit left it. Snapshots never change, and share what a commit did not touch."""
 
 from collections.abc import Callable, Iterator
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from ragward.kernels.arrays import Int64s, Table
-from ragward.kernels.filtering import PAGE_DOCUMENTS, PAGE_WORDS, mark_readable
-from ragward.kernels.intrinsics import LANES
+from ragward.kernels.buffers import BUFFER, buffer_of
+from ragward.kernels.filtering import (
+    PAGE_BITMAP_INTS,
+    PAGE_DOCUMENTS,
+    Clauses,
+    FilterScratch,
+    RowSet,
+    mark_readable,
+)
+from ragward.kernels.records import dtype_of, read_only
+from ragward.kernels.segments import FilterSections, Segments, SegmentView
 from ragward.model.access import Access, Filter, required_terms
 from ragward.stores.embedded.building import key_directory, key_table
 from ragward.stores.embedded.catalog import Records
@@ -45,8 +53,8 @@ class LiveSegment:
                     self.pages.append(Page(records.read(f"{prefix}/{number}", stamp), documents))
         except ValueError as error:
             raise damaged(path, "it does not fit its access pages") from error
-        self._page_table = np.array([page.extent for page in self.pages], np.int64)
-        self.page_addresses = [self._page_table.ctypes.data, self._page_table.nbytes]
+        self._page_buffers = np.array([page.extent for page in self.pages], BUFFER)
+        self.filters = FilterSections(pages=buffer_of(self._page_buffers))
 
     def access(self, document: int) -> Access | None:
         return self.pages[document // PAGE_DOCUMENTS].access(document % PAGE_DOCUMENTS)
@@ -64,24 +72,22 @@ class Location(NamedTuple):
     entry: Entry
 
 
-class Readable(NamedTuple):
-    """What a kernel needs to search a snapshot through one filter."""
-
-    segments: Table
-    mask: Int64s  # padded to a multiple of 64 words
-    rows: int
-    tokens: int
-
-
 class Snapshot:
+    """The segments of one commit.
+
+    `views()` returns them as kernels see them. `readable(filter)` returns the rows that pass a filter, and
+    remembers the answers for the filters last used.
+    """
+
     def __init__(self, stamp: int | None, manifest: Manifest, segments: list[LiveSegment]) -> None:
         self.stamp, self.manifest, self.segments = stamp, manifest, segments
-        self.readable = lru_cache(_CACHED_FILTERS)(
-            partial(_readable, lru_cache(1)(partial(_table, segments)))
-        )
+        # The caches hold no reference to `self`, so a snapshot's files are unmapped as soon as it is dropped.
+        self.views = cache(partial(_views, segments))
+        blocks = sum(live.segment.blocks for live in segments)
+        self.readable = lru_cache(_CACHED_FILTERS)(partial(_readable, self.views, blocks))
 
     def locate(self, keys: list[bytes]) -> list[Location | None]:
-        """Where each document is, if it is live."""
+        """Returns where the document with each key is, or None if it is absent or deleted."""
         locations: list[Location | None] = [None] * len(keys)
         wanted = key_directory(key_table(keys))
         for live in self.segments:
@@ -100,23 +106,23 @@ class Snapshot:
                     yield live.segment, document, access
 
 
-def _table(segments: list[LiveSegment]) -> tuple[Table, int]:
-    """The table of kernels/segments.py, and the words that all rows take."""
-    rows, words = [], 0
+def _views(segments: list[LiveSegment]) -> Segments:
+    views, first_block = [], 0
     for live in segments:
-        rows.append([*live.segment.addresses, *live.page_addresses, live.segment.words, words])
-        words += live.segment.words
-    return np.array(rows, np.int64, ndmin=2)[: len(rows)], words
+        views.append(live.segment.view(live.filters, first_block))
+        first_block += live.segment.blocks
+    return np.array(views, dtype_of(SegmentView))
 
 
-def _readable(table: Callable[[], tuple[Table, int]], filter: Filter) -> Readable:
+def _readable(views: Callable[[], Segments], blocks: int, filter: Filter) -> RowSet:
     keys = sorted(principal_keys(filter.principals))
-    groups = [0, len(keys)]
+    offsets = [0, len(keys)]
     for terms in required_terms(filter.conditions):
         keys += sorted(metadata_keys(terms))
-        groups.append(len(keys))
-    segments, words = table()
-    mask = np.zeros(words + -words % LANES, np.int64)
-    halves = np.array(keys, np.int64).reshape(-1, 2).T.copy()
-    rows, tokens = mark_readable(segments, halves, np.array(groups), np.empty(2 * PAGE_WORDS, np.int64), mask)
-    return Readable(segments, mask, rows, tokens)
+        offsets.append(len(keys))
+    highs, lows = read_only(np.array(keys, np.int64).reshape(-1, 2).T.copy())
+    clauses = Clauses(highs, lows, read_only(np.array(offsets)))
+    scratch = FilterScratch(np.empty(PAGE_BITMAP_INTS, np.int64), np.empty(PAGE_BITMAP_INTS, np.int64))
+    bitmap = np.zeros(blocks + -blocks % 64, np.int64)
+    rows, tokens = mark_readable(views(), clauses, scratch, bitmap)
+    return RowSet(read_only(bitmap), rows, tokens)
