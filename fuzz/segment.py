@@ -27,7 +27,7 @@ from ragward.model.identity import key_of
 from ragward.stores.embedded import querying
 from ragward.stores.embedded.building import build_sections, key_directory
 from ragward.stores.embedded.disk import Disk
-from ragward.stores.embedded.manifest import Listing, Manifest, encode_stamps
+from ragward.stores.embedded.manifest import Manifest, SegmentInfo, encode_checksums
 from ragward.stores.embedded.pages import PageEncoder
 from ragward.stores.embedded.sections import SECTIONS, Seal, write_sections
 from ragward.stores.embedded.snapshot import LiveSegment, Snapshot
@@ -84,7 +84,7 @@ _SCOPE, _BATCH = _original()
 _SECTIONS = build_sections(_BATCH, _ANALYZER)
 assert all(array.size for array in _SECTIONS.values())
 _PAGE = PageEncoder().encode([Access(("p",), "{}", None)] * len(_BATCH.entries))
-_RECORDS = SimpleNamespace(read=lambda key, _: encode_stamps([1]) if key.endswith("pages") else _PAGE)
+_RECORDS = SimpleNamespace(read=lambda key, _: encode_checksums([1]) if key.endswith("pages") else _PAGE)
 _FOLDER = tempfile.TemporaryDirectory()
 
 
@@ -99,7 +99,7 @@ def seeds():
 def check(data: bytes) -> None:
     edits = list(_EDIT.iter_unpack(data[: min(len(data) // _EDIT.size, _MAX_EDITS) * _EDIT.size]))
     folder = Path(_FOLDER.name)
-    listing = Listing(_NAME, *_forge(folder / f"{_NAME}.seg", edits), 1, 0, 0, 0)
+    listing = SegmentInfo(_NAME, *_forge(folder / f"{_NAME}.seg", edits), 1, 0, 0, 0)
     _buffers.clear()
     try:
         live = LiveSegment(_RECORDS, folder, listing, None)

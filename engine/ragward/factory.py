@@ -13,13 +13,14 @@ from ragward.model.checks import check_folder, show
 from ragward.model.errors import InvalidInputError
 from ragward.model.options import Options
 from ragward.service.rag import Rag, owning_embedder
+from ragward.stores.embedded.format import TANTIVY_FOLDER
+from ragward.stores.embedded.permissions import check_group
 from ragward.stores.embedded.store import EmbeddedStore
 from ragward.stores.memory import MemoryStore
 from ragward.stores.protocol import KnowledgeStore
 from ragward.stores.tantivy import Tantivy
 
 _URL = re.compile(r"\s*([a-zA-Z][\w+.:-]+)://")
-_TANTIVY_FOLDER = "tantivy"
 _LIBPQ_KEYWORDS = re.compile(r"\s*(host|hostaddr|port|dbname|user|password)=\S*\s+\w+=")
 
 
@@ -30,29 +31,36 @@ def connect(
     options: Options | None = None,
     credentials: CredentialResolver | None = None,
     lexical: Literal["tantivy"] | Tantivy | None = None,
+    group: str | int | None = None,
 ) -> Rag:
     """Opens a folder, which the first write creates; `":memory:"`; or a Qdrant or PostgreSQL address.
 
     With no embedder, a collection uses the local model that it records, and a new one the default.
     `credentials` serves a remote store, and a hosted embedder that has no resolver of its own.
+    A folder is private to its owner, unless `group` names a group of the system to share it with.
     """
     if embedder is not None and (isinstance(embedder, type) or not hasattr(embedder, "embed")):
         raise InvalidInputError(f"embedder must be an object such as OnnxEmbedder(...), not {show(embedder)}")
-    store = open_store(target, credentials, lexical)
+    store = open_store(target, credentials, lexical, group)
     bind = getattr(embedder, "with_default_credentials", None)
     if credentials is not None and bind and (bound := bind(credentials)) is not embedder:
         return owning_embedder(Rag(store, bound, options))
     return Rag(store, partial(local_embedder, {}) if embedder is None else embedder, options)
 
 
-def open_store(target: object, credentials: CredentialResolver | None, lexical: object) -> KnowledgeStore:
+def open_store(
+    target: object, credentials: CredentialResolver | None, lexical: object, group: object = None
+) -> KnowledgeStore:
     check_resolver(credentials)
     if not (lexical in (None, "tantivy") or isinstance(lexical, Tantivy)):
         raise InvalidInputError(f'lexical must be "tantivy" or Tantivy(...), not {show(lexical)}')
     folder = folder_of(target)
+    if group is not None and not folder:
+        raise InvalidInputError("group shares the files of an embedded store, so it needs a folder")
     store: KnowledgeStore
     if folder:
-        store = EmbeddedStore(folder, copies=folder / _TANTIVY_FOLDER if lexical is None else None)
+        copies = folder / TANTIVY_FOLDER if lexical is None else None
+        store = EmbeddedStore(folder, copies=copies, group=check_group(group))
     else:
         store = MemoryStore() if target == ":memory:" else _remote_store(str(target), credentials)
     if lexical is None:
@@ -61,7 +69,7 @@ def open_store(target: object, credentials: CredentialResolver | None, lexical: 
     from ragward.stores.tantivy import TantivyStore
 
     settings = lexical if isinstance(lexical, Tantivy) else Tantivy()
-    index = settings.folder or (folder and folder / _TANTIVY_FOLDER)
+    index = settings.folder or (folder and folder / TANTIVY_FOLDER)
     if not index and target != ":memory:":
         raise InvalidInputError(
             "in front of a remote store, tantivy needs a place for its copy of the terms; "

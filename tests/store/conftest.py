@@ -1,3 +1,6 @@
+import tempfile
+from pathlib import Path
+
 import pytest
 
 import ragward as rw
@@ -18,3 +21,11 @@ def _tenant():
 @pytest.fixture
 def folder(tmp_path):
     return tmp_path / "store"
+
+
+@pytest.fixture
+def public():
+    """A folder that another user can reach, which pytest's own are not."""
+    with tempfile.TemporaryDirectory() as name:
+        Path(name).chmod(0o755)
+        yield Path(name)

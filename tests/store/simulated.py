@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from ragward.stores.embedded.disk import Disk
@@ -35,16 +36,16 @@ class SimulatedDisk(Disk):
         self.on_step, self.sync_sites = on_step, set()
         self._skipped_sync = skipped_sync
 
-    def make_folder(self, path):
+    def make_folder(self, path, permissions=None):
         self.on_step("make_folder", False)
-        super().make_folder(path)
+        super().make_folder(path, permissions)
         self._node(path.parent).now.setdefault(path.name, Node({}, {}))
         self.on_step("make_folder", True)
 
-    def write(self, path, pieces):
+    def write(self, path, pieces, permissions=None):
         data = b"".join(pieces)
         for done, written in ((False, data[: len(data) // 2]), (True, data)):
-            super().write(path, [written])
+            super().write(path, [written], permissions)
             self._node(path.parent).now.setdefault(path.name, Node(b"", b"")).now = written
             self.on_step("write", done)
 
@@ -79,9 +80,15 @@ class SimulatedDisk(Disk):
         self.on_step("remove_folder", True)
 
     def commit(self, connection):
+        self._transact(connection, partial(super().commit, connection))
+
+    def restore(self, source, connection):
+        self._transact(connection, partial(super().restore, source, connection))
+
+    def _transact(self, connection, finish):
         assert connection.execute("PRAGMA synchronous").fetchone() == (2,), "a commit must be FULL"
         self.on_step("commit", False)
-        super().commit(connection)
+        finish()
         node = self._node(Path(connection.execute("PRAGMA database_list").fetchone()[2]))
         node.now = node.synced = connection.serialize()
         self.on_step("commit", True)

@@ -7,6 +7,8 @@ import signal
 import traceback
 from collections import Counter
 
+import pytest
+
 import ragward as rw
 from ragward.model.context import CancellationToken, Context
 from ragward.model.identity import key_of
@@ -19,6 +21,8 @@ OPTIONS = rw.Options(max_chunk_characters=60, chunk_overlap_characters=0, max_to
 READER = ["reader"]
 NOBODY_UID = 65534
 _HUNG_SECONDS = 120
+
+as_root = pytest.mark.skipif(os.geteuid() != 0, reason="it takes two users")
 
 
 def open_rag(folder, disk=None, dimensions=16):
@@ -51,6 +55,16 @@ def size_of(folder):
     return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
 
 
+def set_modes(folder, files, folders):
+    for path in (folder, *folder.rglob("*")):
+        path.chmod(folders if path.is_dir() else files)
+
+
+def holds(folder, text):
+    """Whether any file of the store holds this text."""
+    return any(text.encode() in path.read_bytes() for path in folder.rglob("*") if path.is_file())
+
+
 def warm_up(folder):
     """Loads every kernel and lazy import, so that forked children need none."""
     with open_rag(folder) as rag, rw.context(tenant="warm"):
@@ -63,12 +77,12 @@ def warm_up(folder):
         rag.verify()
 
 
-def drop_privileges():
+def drop_privileges(user=NOBODY_UID, groups=()):
     """Root ignores permissions. For children only."""
     if os.geteuid() == 0:
-        os.setgroups([])
-        os.setgid(NOBODY_UID)
-        os.setuid(NOBODY_UID)
+        os.setgroups(groups)
+        os.setgid(user)
+        os.setuid(user)
 
 
 class Child:
@@ -99,11 +113,14 @@ class Child:
         assert succeeded, value
         return value
 
+    def kill(self):
+        os.kill(self.pid, signal.SIGKILL)
+
     def __enter__(self):
         return self
 
     def __exit__(self, *_):
-        os.kill(self.pid, signal.SIGKILL)
+        self.kill()
         os.waitpid(self.pid, 0)
         os.close(self._reading)
 
@@ -132,7 +149,7 @@ class Signal:
 
 
 class PausingDisk(Disk):
-    """Stops once, holding the part's lock, with a new segment written but not yet in the catalog."""
+    """Stops once, with a new segment written but not yet in the catalog."""
 
     def __init__(self):
         self.paused, self.resume = Signal(), Signal()
@@ -150,6 +167,6 @@ class CountingDisk(Disk):
     def __init__(self):
         self.counts = Counter()
 
-    def write(self, path, pieces):
-        super().write(path, pieces)
+    def write(self, path, pieces, permissions=None):
+        super().write(path, pieces, permissions)
         self.counts.update(files=1, bytes=path.stat().st_size)

@@ -9,12 +9,12 @@ from contextlib import closing, contextmanager
 import pytest
 
 import ragward as rw
-from ragward.stores.embedded.manifest import part_name
+from ragward.stores.embedded.manifest import index_name
 from ragward.stores.embedded.sections import Seal, SectionFile
 from tests.store.support import READER, document, found, open_rag, segment_files
 
 PAGE = 4096
-PART = part_name("acme", "kb")
+PART = index_name("acme", "kb")
 
 
 def fill(folder):
@@ -169,7 +169,7 @@ def test_a_large_segment_is_checked_as_it_is_read(folder):
 def catalog_positions(data, chance):
     """The file's header, each page's header and first pointers, each copy of a key, and some of the rest."""
     positions = {*range(100), *(page + at for page in range(0, len(data), PAGE) for at in (0, 4, 8, 9, 11))}
-    for text in (b"CREATE TABLE", b"collections", PART.encode(), part_name("mourner", "kb").encode()):
+    for text in (b"CREATE TABLE", b"collections", PART.encode(), index_name("mourner", "kb").encode()):
         at = -1
         while (at := data.find(text, at + 1)) >= 0:
             positions |= {at - 2, at + 3, at + len(text), at + len(text) + 9}
@@ -213,18 +213,18 @@ def sql(store, statement, *parameters):
 def test_every_lost_record_is_noticed(original, store):
     path = store / "catalog.sqlite"
     data = path.read_bytes()
-    for (key,) in sql(store, "SELECT key FROM records_2 WHERE key != 'format'"):
-        sql(store, "DELETE FROM records_2 WHERE key = ?", key)
+    for (key,) in sql(store, "SELECT key FROM entries WHERE key != 'format'"):
+        sql(store, "DELETE FROM entries WHERE key = ?", key)
         assert refusals(store, path, original[1])[1], key
         path.write_bytes(data)
 
 
 def test_an_access_page_from_before_a_revocation_is_refused(store):
-    before = sql(store, "SELECT checksum, body, key FROM records_2 WHERE key GLOB ?", f"{PART}/*/0")
+    before = sql(store, "SELECT checksum, body, key FROM entries WHERE key GLOB ?", f"{PART}/*/0")
     with open_rag(store) as rag:
         rag.update("kb", ["1"], principals=["other"])
     for record in before:
-        sql(store, "UPDATE records_2 SET checksum = ?, body = ? WHERE key = ?", *record)
+        sql(store, "UPDATE entries SET checksum = ?, body = ? WHERE key = ?", *record)
     with open_rag(store) as rag, pytest.raises(rw.CorruptStoreError, match=r"catalog\.sqlite"):
         found(rag)
 
@@ -257,7 +257,7 @@ def test_verify_names_every_damaged_thing_and_erase_clears_them(store):
     large, small = sorted(segment_files(store / "segments" / PART), key=lambda path: -path.stat().st_size)
     keys = [f"{PART}/{large.stem}/0", f"{PART}/{large.stem}/1", f"{PART}/tombstones"]
     for key in keys:
-        sql(store, "UPDATE records_2 SET checksum = 1 WHERE key = ?", key)
+        sql(store, "UPDATE entries SET checksum = 1 WHERE key = ?", key)
     os.truncate(large, 1000)
     small.unlink()
     with open_rag(store) as rag:
@@ -272,7 +272,7 @@ def test_verify_names_every_damaged_thing_and_erase_clears_them(store):
 
 
 def test_a_newer_format_is_refused_and_left_alone(store):
-    sql(store, "DROP TABLE records_2")
+    sql(store, "DROP TABLE entries")
     sql(store, "PRAGMA user_version = 3")
     before = (store / "catalog.sqlite").read_bytes()
     with pytest.raises(rw.StoreError, match=r"format 3, newer .* upgrade") as caught:

@@ -4,7 +4,6 @@ import os
 import shutil
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 import numba
@@ -12,22 +11,17 @@ import pytest
 
 import ragward as rw
 from ragward.kernels import cache, jit
-from tests.store.support import Child, Signal, document, drop_privileges, found, in_child, open_rag
-
-as_root = pytest.mark.skipif(os.geteuid() != 0, reason="it takes two users")
-
-
-@pytest.fixture
-def public():
-    """A folder that another user can reach, which pytest's own are not."""
-    with tempfile.TemporaryDirectory() as name:
-        Path(name).chmod(0o755)
-        yield Path(name)
-
-
-def set_modes(folder, files, folders):
-    for path in (folder, *folder.rglob("*")):
-        path.chmod(folders if path.is_dir() else files)
+from tests.store.support import (
+    Child,
+    Signal,
+    as_root,
+    document,
+    drop_privileges,
+    found,
+    in_child,
+    open_rag,
+    set_modes,
+)
 
 
 @pytest.mark.parametrize("left", ["closed", "with its log"])
@@ -97,6 +91,7 @@ def test_a_reader_that_may_not_write_sees_another_user_revoke(public, writer_sta
             writer = open_rag(public)
             if id == "a":
                 writer.index("kb", [document(id) for id in ids])
+                set_modes(public, 0o644, 0o755)
             writer.update("kb", [id], principals=["other"])
             if id == "a" or not writer_stays_open:
                 writer.close()
@@ -114,6 +109,7 @@ def test_a_folder_that_cannot_be_read_is_an_error_and_not_an_empty_store(public)
 
     with open_rag(public) as rag:
         rag.index("kb", [document("a")])
+    set_modes(public, 0o644, 0o755)
     set_modes(public / "segments", 0o000, 0o755)
     in_child(read)
     public.chmod(0o000)

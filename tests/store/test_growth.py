@@ -76,12 +76,12 @@ def test_catching_up_reads_no_more_records_in_a_larger_collection(folder, monkey
 
 
 def test_more_tenants_than_stay_open_all_work(folder, monkeypatch):
-    monkeypatch.setattr(store, "OPEN_PARTS", 16)
+    monkeypatch.setattr(store, "OPEN_INDEXES", 16)
     assert fill_tenants(folder, 100)["tenants"] == 100
 
 
 def test_open_tenants_hold_no_descriptors_and_evicted_ones_no_mappings(folder, monkeypatch):
-    monkeypatch.setattr(store, "OPEN_PARTS", 60)
+    monkeypatch.setattr(store, "OPEN_INDEXES", 60)
     files, open_file = weakref.WeakSet(), segment.SectionFile
     monkeypatch.setattr(segment, "SectionFile", lambda *args: (file := open_file(*args), files.add(file))[0])
 

@@ -7,7 +7,7 @@ import pytest
 
 import ragward as rw
 from ragward.model.identity import key_of
-from ragward.stores.embedded import catalog
+from ragward.stores.embedded import database
 from ragward.testing import FakeEmbedder
 from ragward.text.analyzer import Analyzer
 from tests.store.support import Child, Signal, document, found, open_rag, segment_files
@@ -34,14 +34,8 @@ def content_markers(folder):
 
 
 def on_disk(folder, markers):
-    """Another process reads, because closing one of SQLite's files would drop this one's locks."""
-
-    def look():
-        contents = [path.read_bytes() for path in folder.rglob("*") if path.is_file()]
-        return {name for name, marker in markers.items() if any(marker in data for data in contents)}
-
-    with Child(look) as child:
-        return child.result()
+    contents = [path.read_bytes() for path in folder.rglob("*") if path.is_file()]
+    return {name for name, marker in markers.items() if any(marker in data for data in contents)}
 
 
 def churn(rag):
@@ -114,12 +108,12 @@ def test_erase_takes_tombstones_and_stray_files_too(folder):
 
 @pytest.mark.parametrize("method", ["compact", "erase"])
 def test_wiping_raises_while_a_reader_pins_the_log_and_a_retry_finishes(folder, monkeypatch, method):
-    monkeypatch.setattr(catalog, "BUSY_SECONDS", 0.05)
+    monkeypatch.setattr(database, "BUSY_SECONDS", 0.05)
     with open_rag(folder) as rag:
         rag.index("kb", [DOOMED])
         with closing(sqlite3.connect(folder / "catalog.sqlite", isolation_level=None)) as reader:
             reader.execute("BEGIN")
-            reader.execute("SELECT count(*) FROM records_2").fetchall()
+            reader.execute("SELECT count(*) FROM entries").fetchall()
             rag.delete("kb", ["idmarker"])
             with pytest.raises(rw.StoreError, match="try again") as caught:
                 getattr(rag, method)("kb")

@@ -65,7 +65,7 @@ def store_of(settings: Settings) -> KnowledgeStore:
         raise InvalidInputError("a store in memory would be lost when the command ends; name a folder")
     phrases = settings.lexical == "tantivy+phrases"
     lexical = Tantivy(folder=settings.tantivy_folder, phrases=phrases) if settings.lexical else None
-    return open_store(settings.store, credentials_of(settings), lexical)
+    return open_store(settings.store, credentials_of(settings), lexical, settings.group)
 
 
 def credentials_of(settings: Settings) -> CredentialResolver:

@@ -30,7 +30,7 @@ _OPTIONS = {option.name: option.type for option in fields(Options)}
 _TYPES = {
     **dict.fromkeys(["store", "collection", "tenant", "encoding", *MODEL_SETTINGS], str),
     **dict.fromkeys(["region", "environment", "vault_url", "vault_mount", "vault_prefix"], str),
-    **dict.fromkeys(["lexical", "tantivy_folder"], str),
+    **dict.fromkeys(["lexical", "tantivy_folder", "group"], str),
     "language": str,
     "max_tokens": int,
     "embedder_dimensions": int,
@@ -52,6 +52,7 @@ class Settings:
     vault_prefix: str = "ragward"
     lexical: str | None = None
     tantivy_folder: str | None = None
+    group: str | None = None
     encoding: str = "utf-8"
     model: dict[str, Any] = field(default_factory=dict)  # only the arguments that were given
     hosted: dict[str, Any] = field(default_factory=dict)  # the same, if they name a hosted model

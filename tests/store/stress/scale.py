@@ -25,7 +25,7 @@ def _fill_tenants(folder, tenants, seed):
             with rw.context(tenant=f"tenant {number}"):
                 rag.index("kb", [document(f"{number}", "common")])
                 assert found(rag) == {f"{number}"}
-            if number == min(2 * store.OPEN_PARTS, tenants - 1):
+            if number == min(2 * store.OPEN_INDEXES, tenants - 1):
                 early = _peak_mib()
         for number in random.Random(seed).sample(range(tenants), tenants):
             with rw.context(tenant=f"tenant {number}"):

@@ -1,40 +1,35 @@
 """The store's one mutable file: checksummed records in SQLite.
 
-A record's checksum is also its stamp. Records name their children by stamp, so a record that was lost, or
-that is older than its parent, is noticed just as a changed byte is.
+Records name their children by checksum, so a record that was lost, or that is older than its parent, is
+noticed just as a changed byte is.
 """
 
-import os
 import sqlite3
-import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing, suppress
+from functools import partial
 from hashlib import sha256
 from pathlib import Path
 from typing import TypeVar
 
-from ragward.model.errors import StoreError
-from ragward.stores.embedded.connections import ConnectionPool
+from ragward.model.errors import CorruptStoreError, StoreError
+from ragward.stores.embedded.database import FAILURES, Database
 from ragward.stores.embedded.disk import Disk
 from ragward.stores.embedded.format import CATALOG_MAGIC, FORMAT_VERSION, check_version, damaged
+from ragward.stores.embedded.permissions import Permissions
+from ragward.stores.embedded.salvage import PAGE_BYTES, salvage_rows
 
 Result = TypeVar("Result")
+Changes = Mapping[str, bytes | None]  # None removes the record
 
-BUSY_SECONDS = 60.0
-_READERS = 8
-_FORMAT = "format"  # a record that tells a newer format from a damaged header
-_SETTINGS = """
-    PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = ON; PRAGMA cell_size_check = ON;
-    PRAGMA wal_autocheckpoint = 16; PRAGMA journal_size_limit = 65536; PRAGMA cache_size = 128;
-"""
-_FAILURES = (sqlite3.Error, UnicodeDecodeError)  # SQLite's messages quote a damaged schema
-_SIGNS_OF_DAMAGE = (
-    *(sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR),
-    *(sqlite3.SQLITE_CONSTRAINT, sqlite3.SQLITE_TOOBIG),
-)
+FORMAT = "format"  # the record that tells another format from a damaged header
+COLLECTIONS = "collections"
+
+_CURRENT = b"%d" % FORMAT_VERSION
+_SPARED = (FORMAT, COLLECTIONS)  # every tenant needs these, so another table holds a copy on its own page
 
 
-def stamp_of(key: str, body: bytes) -> int:
+def checksum_of(key: str, body: bytes) -> int:
     return int.from_bytes(sha256(key.encode() + b"\0" + body).digest()[:8], "little", signed=True)
 
 
@@ -45,65 +40,70 @@ class Records:
         self.path, self._connection = path, connection
 
     def find(self, key: str) -> tuple[int, bytes] | None:
-        """A record's stamp and body."""
-        rows = self._connection.execute(
-            "SELECT checksum, body FROM records_2 WHERE key = ?", (key,)
-        ).fetchall()
+        """Returns a record's checksum and body, or None if there is no such record."""
+        rows = self._connection.execute("SELECT checksum, body FROM entries WHERE key = ?", (key,)).fetchall()
         if not rows:
             return None
-        stamp, body = rows[0]
-        if not isinstance(body, bytes) or stamp != stamp_of(key, body):
+        checksum, body = rows[0]
+        if not isinstance(body, bytes) or checksum != checksum_of(key, body):
             raise damaged(self.path, f"the record {key} fails its checksum")
-        return stamp, body
+        return checksum, body
 
-    def read(self, key: str, stamp: int | None = None) -> bytes:
-        """A record that must be there, with this stamp if one is given."""
+    def read(self, key: str, checksum: int | None = None) -> bytes:
+        """Returns a record that must be there, with this checksum if one is given."""
         found = self.find(key)
-        if found is None or stamp not in (None, found[0]):
+        if found is None or checksum not in (None, found[0]):
             raise damaged(self.path, f"the record {key} is missing")
         return found[1]
 
     def keys(self) -> list[str]:
-        rows = self._connection.execute("SELECT CAST(key AS BLOB) FROM records_2 NOT INDEXED").fetchall()
+        rows = self._connection.execute("SELECT CAST(key AS BLOB) FROM entries NOT INDEXED").fetchall()
         return [(key or b"").decode(errors="replace") for (key,) in rows]
 
     def check_structure(self) -> None:
+        """Raises unless SQLite's own structures, and the records that every tenant needs, are sound."""
         (verdict,) = self._connection.execute("PRAGMA integrity_check(1)").fetchone()
         if verdict != "ok":
             raise damaged(self.path, " ".join(verdict.split()))
+        for key in _SPARED:
+            self.read(key)
 
 
 class Catalog:
-    def __init__(self, path: Path, disk: Disk, *, older: bool = False) -> None:
-        self.path, self._disk, self._older = path, disk, older
-        self._log = path.with_name(f"{path.name}-wal")
-        self._readers, self._writer = ConnectionPool(_READERS), ConnectionPool(1)
-        self._read_only = False
-        self._opened_at: object = None
-        self._file: os.stat_result | None = None
+    def __init__(self, path: Path, disk: Disk) -> None:
+        self.path, self._disk = path, disk
+        self._database = Database(path, disk, partial(_check_format, path))
 
-    def create(self, records: Mapping[str, bytes]) -> None:
-        """The file appears whole or not at all. The caller holds the folder's lock, and syncs the folder."""
-        with closing(sqlite3.connect(":memory:", isolation_level=None)) as connection:
-            fill(connection, records)
-            image = bytearray(connection.serialize())
-        image[18:20] = 2, 2  # the header's mark of WAL mode, which a database in memory cannot take
+    def create(self, permissions: Permissions) -> None:
+        """Writes an empty catalog, whole or not at all. The caller locks the folder, and then syncs it."""
+        with closing(_in_memory({COLLECTIONS: b"[]"})) as connection:
+            image = _image_of(connection)
         draft = self.path.with_suffix(".new")
-        self._disk.write(draft, [memoryview(image)])
+        self._disk.write(draft, [image], permissions)
         self._disk.sync(draft)
         self._disk.rename(draft, self.path)
 
-    def stamp(self, key: str) -> int | None:
-        """A record's stamp, unchecked. Each query asks this to learn of newer commits."""
-        rows = self._query(
+    def is_current(self) -> bool:
+        """Tells whether the catalog can be opened, and has the current format."""
+        try:
+            return self._database.read(lambda _: True)
+        except StoreError:
+            return False
+
+    def checksum(self, key: str) -> int | None:
+        """Returns a record's checksum, unchecked. Each query asks for one to learn of newer commits."""
+        rows = self._database.read(
             lambda connection: connection.execute(
-                "SELECT checksum FROM records_2 WHERE key = ?", (key,)
+                "SELECT checksum FROM entries WHERE key = ?", (key,)
             ).fetchall()
         )
         return rows[0][0] if rows else None
 
-    def read(self, work: Callable[[Records], Result]) -> Result:
-        """Calls `work`, perhaps more than once, in one transaction. It must not use the catalog otherwise."""
+    def read(self, work: Callable[[Records], Result], *, without_writers: bool = False) -> Result:
+        """Calls `work`, perhaps more than once, in one transaction. It must not use the catalog otherwise.
+
+        A `StoreError` from `work` is passed on only if it recurs while no commit can happen.
+        """
 
         def transaction(connection: sqlite3.Connection) -> Result:
             connection.execute("BEGIN")
@@ -111,153 +111,152 @@ class Catalog:
             connection.execute("ROLLBACK")
             return result
 
-        return self._query(transaction)
+        return (self._database.read_without_writers if without_writers else self._database.read)(transaction)
 
-    def commit(self, changes: Mapping[str, bytes | None], drop_under: list[str]) -> None:
+    def commit(self, changes: Changes, drop_under: list[str], *, frees_room: bool = False) -> None:
         """In one transaction, drops the records below these keys, then writes or removes the others."""
 
         def transaction(connection: sqlite3.Connection) -> None:
             connection.execute("BEGIN IMMEDIATE")
             ranges = [(f"{key}/", f"{key}0") for key in drop_under]  # "0" follows "/"
-            connection.executemany("DELETE FROM records_2 WHERE key > ? AND key < ?", ranges)
+            connection.executemany("DELETE FROM entries WHERE key > ? AND key < ?", ranges)
             _apply(connection, changes)
             self._disk.commit(connection)
 
-        self._use(self._writer, transaction)
+        self._database.write(transaction, frees_room=frees_room)
 
-    def inspect(self, work: Callable[[sqlite3.Connection], Result]) -> Result:
-        """Lends a reading connection to a migration."""
-        return self._query(work)
-
-    def alter(self, work: Callable[[sqlite3.Connection], None]) -> None:
-        """Lends the writing connection to a migration, for one transaction."""
+    def change(self, key: str, edit: Callable[[bytes], bytes]) -> None:
+        """In one transaction, reads a record and writes what `edit` makes of it."""
 
         def transaction(connection: sqlite3.Connection) -> None:
             connection.execute("BEGIN IMMEDIATE")
-            work(connection)
+            _apply(connection, {key: edit(Records(self.path, connection).read(key))})
             self._disk.commit(connection)
 
-        self._use(self._writer, transaction)
-
-    @property
-    def read_only(self) -> bool:
-        return self._read_only
+        self._database.write(transaction)
 
     def wipe(self) -> None:
         """Leaves nothing of removed records in free space or in the log."""
 
         def rewrite(connection: sqlite3.Connection) -> None:
             connection.execute("VACUUM")  # `secure_delete` misses copies that splitting a page leaves
-            deadline = time.monotonic() + BUSY_SECONDS
-            # SQLite waits for readers and writers, but gives up at once if another checkpoint is running.
-            while connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
-                if time.monotonic() > deadline:
-                    message = f"could not empty the log of {self.path}, which is being read; try again"
-                    raise StoreError(message, retryable=True)
-                time.sleep(0.01)
-            self._sync_log()
+            self._database.empty_log(connection)
 
-        self._use(self._writer, rewrite)
+        self._database.write(rewrite, frees_room=True)
 
-    def check_not_replaced(self) -> None:
-        """A writer that went by a deleted catalog would sweep away the files of the store in its place."""
-        if self._file and not os.path.samestat(self._file, self.path.stat()):
-            raise StoreError(f"{self.path} was replaced while it was open; connect again")
+    def repair(self) -> None:
+        """Rebuilds a catalog whose structure is damaged from its sound records. A sound one is left alone.
+
+        A tenant index that lost a record stays damaged, since the record's parent still names it.
+        """
+        with suppress(CorruptStoreError):
+            return self.read(Records.check_structure)
+        self._database.close()
+        with closing(Database(self.path, self._disk)) as database:
+            return database.without_writers(partial(self._rebuild, database))
+
+    def salvage(self, key: str) -> bytes | None:
+        """Finds one of the records that every tenant needs in a damaged catalog, without changing it."""
+        records = salvage_file(self.path)
+        return records.get(key) if records.get(FORMAT) == _CURRENT else None
 
     def close(self) -> None:
-        self._readers.close()
-        self._writer.close()
+        self._database.close()
 
-    def _use(self, pool: ConnectionPool, work: Callable[[sqlite3.Connection], Result]) -> Result:
-        try:
-            return pool.use(self._connect, work)
-        except _FAILURES as error:
-            code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF
-            if code in _SIGNS_OF_DAMAGE:
-                raise damaged(self.path, str(error)) from error
-            if code == sqlite3.SQLITE_CANTOPEN and self._read_only and self._log.exists():
-                raise StoreError(
-                    f"could not use {self.path}: {error}. To read it without the right to write, its -wal "
-                    "and -shm files must both be readable; or open and close the store once as its owner"
-                ) from error
-            retryable = code not in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_PERM)
-            raise StoreError(f"could not use {self.path}: {error}", retryable=retryable) from error
+    def _rebuild(self, database: Database) -> None:
+        records = salvage_records(database, self._disk)
+        if records.get(FORMAT) != _CURRENT or COLLECTIONS not in records:
+            raise damaged(self.path, "too little of it is left to repair")
+        replace_catalog(database, self._disk, records)
 
-    def _query(self, work: Callable[[sqlite3.Connection], Result]) -> Result:
-        """A reader that may not write takes no lock while there is no log, so it watches for writers."""
-        while True:
-            state = self._state() if self._read_only else None
-            if state != self._opened_at:
-                self._readers.close()
-                self._opened_at = state
-            try:
-                return self._use(self._readers, work)
-            except StoreError:
-                if not self._read_only or self._state() == state:
-                    raise
 
-    def _state(self) -> object:
-        status = self.path.stat()
-        return status.st_mtime_ns, status.st_size, self._log.exists(), self.path.parent.stat().st_mtime_ns
+def sound_records(rows: Iterable[tuple[object, object, object]]) -> dict[str, bytes]:
+    """Returns the records among these rows that pass their checksums."""
+    bodies: dict[str, set[bytes]] = {}
+    for key, checksum, body in rows:
+        if isinstance(key, str) and isinstance(body, bytes) and checksum == checksum_of(key, body):
+            bodies.setdefault(key, set()).add(body)
+    # Of two versions of a record, either could be the one from before a revocation.
+    return {key: found.pop() for key, found in bodies.items() if len(found) == 1}
 
-    def _connect(self) -> sqlite3.Connection:
-        if not all(os.access(path, os.W_OK, effective_ids=True) for path in (self.path, self.path.parent)):
-            self._read_only = self.path.exists()
-        # Without a log there is no writer, and without the right to create one SQLite needs to be told so.
-        mode = "mode=rw" if not self._read_only else "mode=ro" if self._log.exists() else "immutable=1"
-        connection = sqlite3.connect(
-            f"{self.path.as_uri()}?{mode}",
-            BUSY_SECONDS,
-            isolation_level=None,
-            check_same_thread=False,
-            uri=True,
-        )
-        try:
-            _check_format(self.path, connection, self._older)
-            connection.executescript(_SETTINGS)
-            self._file = self._file or self.path.stat()
-            if not self._read_only:
-                self._sync_log()  # opening may have recovered a commit whose writer died before syncing it
-        except BaseException:
-            connection.close()
+
+def salvage_file(path: Path) -> dict[str, bytes]:
+    """Returns the sound records of a damaged catalog's file. It ignores the log, so they may be outdated."""
+    return sound_records(salvage_rows(path.read_bytes()))
+
+
+def salvage_records(database: Database, disk: Disk) -> dict[str, bytes]:
+    """Returns the sound records of a damaged catalog. The caller is within `database.without_writers`."""
+    try:
+        image = database.write_in_turn(sqlite3.Connection.serialize, frees_room=True)
+    except CorruptStoreError:  # SQLite refuses the first page, so give it one that lists no tables
+        if FORMAT not in salvage_file(database.path):
             raise
-        return connection
+        with closing(sqlite3.connect(":memory:")) as blank:
+            blank.executescript(f"PRAGMA page_size = {PAGE_BYTES}; PRAGMA application_id = {CATALOG_MAGIC}")
+            first_page = _image_of(blank)
+        first_page[28:32] = bytes(4)  # the count of pages, which SQLite then takes from the file's size
+        disk.overwrite_start(database.path, first_page)
+        image = database.write_in_turn(sqlite3.Connection.serialize, frees_room=True)
+    return sound_records(salvage_rows(image))
 
-    def _sync_log(self) -> None:
-        """Safe for the log alone: closing a descriptor of SQLite's other files would drop its locks."""
-        with suppress(FileNotFoundError):
-            self._disk.sync(self._log)
+
+def replace_catalog(database: Database, disk: Disk, records: Mapping[str, bytes]) -> None:
+    """Replaces a database, in one transaction, with a catalog of the current format that has these records.
+
+    It works in place, so open connections follow. The caller is within `database.without_writers`.
+    """
+
+    def restore(connection: sqlite3.Connection) -> None:
+        (page_bytes,) = connection.execute("PRAGMA page_size").fetchone()
+        with closing(_in_memory(records, page_bytes)) as source:
+            disk.restore(source, connection)
+
+    database.write_in_turn(restore, frees_room=True)
 
 
-def _check_format(path: Path, connection: sqlite3.Connection, older: bool) -> None:
+def _in_memory(records: Mapping[str, bytes], page_bytes: int = PAGE_BYTES) -> sqlite3.Connection:
+    """Returns a catalog of the current format with these records."""
+    connection = sqlite3.connect(":memory:", isolation_level=None)
+    connection.executescript(f"""
+        PRAGMA page_size = {page_bytes}; PRAGMA secure_delete = ON;
+        PRAGMA application_id = {CATALOG_MAGIC}; PRAGMA user_version = {FORMAT_VERSION};
+        CREATE TABLE entries (key TEXT PRIMARY KEY, checksum INTEGER, body BLOB);
+        CREATE TABLE spares (key TEXT PRIMARY KEY, checksum INTEGER, body BLOB);
+    """)
+    _apply(connection, {**records, FORMAT: _CURRENT})
+    return connection
+
+
+def _image_of(connection: sqlite3.Connection) -> memoryview:
+    image = bytearray(connection.serialize())
+    image[18:20] = 2, 2  # the header's mark of WAL mode, which a database in memory cannot take
+    return memoryview(image)
+
+
+def _check_format(path: Path, connection: sqlite3.Connection) -> None:
     if connection.execute("PRAGMA application_id").fetchone()[0] != CATALOG_MAGIC:
         raise damaged(path, "it is not a Ragward catalog")
     (version,) = connection.execute("PRAGMA user_version").fetchone()
-    if version != FORMAT_VERSION and _recorded_format(path, connection) == b"%d" % FORMAT_VERSION:
+    if version != FORMAT_VERSION and _recorded_format(path, connection) == _CURRENT:
         raise damaged(path, f"its header names another format, {version}, than its records have")
-    if not (older and 0 < version < FORMAT_VERSION):
-        check_version(path, version)
+    check_version(path, version)
+    connection.execute("SELECT key FROM entries LIMIT 0")  # an upgrade that was cut short has no such table
 
 
 def _recorded_format(path: Path, connection: sqlite3.Connection) -> bytes | None:
-    with suppress(StoreError, *_FAILURES):
-        return Records(path, connection).read(_FORMAT)
+    with suppress(StoreError, *FAILURES):
+        return Records(path, connection).read(FORMAT)
     return None
 
 
-def fill(connection: sqlite3.Connection, records: Mapping[str, bytes]) -> None:
-    """Makes the database a catalog of the current format, with these records."""
-    connection.execute(f"PRAGMA application_id = {CATALOG_MAGIC}")
-    connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
-    connection.execute("CREATE TABLE records_2 (key TEXT PRIMARY KEY, checksum INTEGER, body BLOB)")
-    _apply(connection, {**records, _FORMAT: b"%d" % FORMAT_VERSION})
-
-
-def _apply(connection: sqlite3.Connection, changes: Mapping[str, bytes | None]) -> None:
-    connection.executemany(
-        "INSERT INTO records_2 VALUES (?, ?, ?) "
-        "ON CONFLICT (key) DO UPDATE SET checksum = excluded.checksum, body = excluded.body",
-        [(key, stamp_of(key, body), body) for key, body in changes.items() if body is not None],
-    )
+def _apply(connection: sqlite3.Connection, changes: Changes) -> None:
+    rows = [(key, checksum_of(key, body), body) for key, body in changes.items() if body is not None]
+    for table, written in (("entries", rows), ("spares", [row for row in rows if row[0] in _SPARED])):
+        connection.executemany(
+            f"INSERT INTO {table} VALUES (?, ?, ?) "
+            "ON CONFLICT (key) DO UPDATE SET checksum = excluded.checksum, body = excluded.body",
+            written,
+        )
     removed = [(key,) for key, body in changes.items() if body is None]
-    connection.executemany("DELETE FROM records_2 WHERE key = ?", removed)
+    connection.executemany("DELETE FROM entries WHERE key = ?", removed)

@@ -1,68 +1,66 @@
-"""One commit to a part: new segment files, synced, and then one transaction in the catalog."""
+"""One commit to a tenant index: at most one new segment file, synced, and then one catalog transaction."""
 
 import json
-import secrets
-from collections.abc import Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 from ragward.kernels.filtering import PAGE_DOCUMENTS
 from ragward.model.access import Access
-from ragward.stores.embedded.building import Sections
-from ragward.stores.embedded.catalog import stamp_of
+from ragward.stores.embedded.catalog import checksum_of
 from ragward.stores.embedded.disk import Disk
-from ragward.stores.embedded.format import MARKER_FILE, SEGMENT_SUFFIX
-from ragward.stores.embedded.manifest import Listing, Manifest, Tombstones, encode_stamps
+from ragward.stores.embedded.draft import Draft
+from ragward.stores.embedded.format import MARKER_FILE
+from ragward.stores.embedded.manifest import Manifest, SegmentInfo, Tombstones, encode_checksums
 from ragward.stores.embedded.pages import PageEncoder
-from ragward.stores.embedded.part import Part
-from ragward.stores.embedded.sections import write_sections
-from ragward.stores.embedded.segment import weight_of
 from ragward.stores.embedded.snapshot import LiveSegment, Location, Snapshot
+from ragward.stores.embedded.tenant_index import TenantIndex, files_in
 from ragward.stores.records import Tombstone
 
 
 class Commit:
-    """Gathers changes to `snapshot`. The caller holds the part's lock from taking it until `apply` ends."""
+    """Gathers changes to `snapshot`. The caller holds the writer lock from taking it until `apply` ends."""
 
-    def __init__(self, disk: Disk, part: Part, snapshot: Snapshot) -> None:
-        self._disk, self._part, self._snapshot = disk, part, snapshot
+    def __init__(self, disk: Disk, index: TenantIndex, snapshot: Snapshot) -> None:
+        self._disk, self._index, self._snapshot = disk, index, snapshot
         self._manifest = snapshot.manifest
-        self._listings = {listing.name: listing for listing in snapshot.manifest.segments}
-        self._new_segments: list[tuple[Sections, Sequence[Access]]] = []
+        self._segments = {info.name: info for info in snapshot.manifest.segments}
+        self._write_segment: Callable[[], Draft] | None = None
         self._edited_pages: dict[LiveSegment, dict[int, list[Access | None]]] = {}
         self._records: dict[str, bytes | None] = {}
-        self._encoder = PageEncoder()
 
-    def add(self, sections: Sections, accesses: Sequence[Access]) -> None:
-        self._new_segments.append((sections, accesses))
+    def add(self, write_segment: Callable[[], Draft]) -> None:
+        """Adds a segment. `apply` calls `write_segment`, which puts its synced file in the index's folder."""
+        self._write_segment = write_segment
 
-    def drop(self, live: LiveSegment) -> None:
-        del self._listings[live.listing.name]
+    def drop(self, name: str) -> None:
+        """Removes a segment from the manifest."""
+        del self._segments[name]
 
     def set_access(self, location: Location, access: Access | None) -> None:
-        """None deletes the document."""
-        live, document, _ = location
-        number, slot = divmod(document, PAGE_DOCUMENTS)
+        """Changes a document's access. None deletes the document."""
+        live = location.live
+        number, slot = divmod(location.document, PAGE_DOCUMENTS)
         pages = self._edited_pages.setdefault(live, {})
         if number not in pages:
             pages[number] = live.pages[number].accesses()
         pages[number][slot] = access
         if access is None:
-            listing = self._listings[live.listing.name]
-            self._listings[listing.name] = listing._replace(
-                live_documents=listing.live_documents - 1,
-                dead_weight=listing.dead_weight + live.segment.weight(document),
+            info = self._segments[live.listing.name]
+            self._segments[info.name] = info._replace(
+                live_documents=info.live_documents - 1,
+                dead_weight=info.dead_weight + live.segment.weight(location.document),
             )
 
-    def bury(self, tombstones: Tombstones, new: list[Tombstone]) -> None:
-        """`tombstones` holds the buckets of the new ones."""
+    def add_tombstones(self, stored: Tombstones, new: list[Tombstone]) -> None:
+        """Writes the new tombstones. `stored` must hold their buckets."""
         for tombstone in new:
-            tombstones.buckets.setdefault(tombstone.key[0], {})[tombstone.key] = tombstone
+            stored.buckets.setdefault(tombstone.key[0], {})[tombstone.key] = tombstone
         for number in {tombstone.key[0] for tombstone in new}:
-            tombstones.stamps[number] = self._put(f"tombstones/{number}", tombstones.encode(number))
+            stored.checksums[number] = self._put(f"tombstones/{number}", stored.encode(number))
         if new:
-            stamp = self._put("tombstones", encode_stamps(tombstones.stamps))
-            self._manifest = self._manifest._replace(tombstones=stamp)
+            checksum = self._put("tombstones", encode_checksums(stored.checksums))
+            self._manifest = self._manifest._replace(tombstones=checksum)
 
     def set_notes(self, notes: dict[str, str]) -> None:
         self._manifest = self._manifest._replace(notes=self._put("notes", json.dumps(notes).encode()))
@@ -70,66 +68,61 @@ class Commit:
     def apply(self) -> Manifest | None:
         """Makes the changes durable, and returns the new manifest; or None if there were none."""
         self._encode_edited_pages()
-        manifest = self._manifest._replace(segments=tuple(self._listings.values()))
-        if manifest == self._snapshot.manifest and not self._new_segments:
+        manifest = self._manifest._replace(segments=tuple(self._segments.values()))
+        if manifest == self._snapshot.manifest and not self._write_segment:
             return None
-        part = self._part
+        index = self._index
         if not self._snapshot.segments:  # whoever made the folder may not have synced it
-            self._disk.sync(part.folder.parent)
+            self._disk.sync(index.folder.parent)
         if self._snapshot.stamp is None:  # first, so that files without a manifest can only mean damage
-            part.catalog.commit({part.name: Manifest().encode()}, [])
-        manifest = manifest._replace(segments=manifest.segments + self._write_segments())
+            index.catalog.commit({index.name: Manifest().encode()}, [])
+        if self._write_segment:
+            manifest = manifest._replace(segments=(*manifest.segments, self._list(self._write_segment())))
         if not manifest.segments:  # or else damage that hid the manifest would hide its tombstones unnoticed
-            self._disk.write(part.folder / MARKER_FILE, [])
-        dropped = [each.name for each in self._snapshot.manifest.segments if each.name not in self._listings]
-        # If this fails the outcome is unknown, so the new files stay until a later commit sweeps them.
-        part.catalog.commit(
-            {**self._records, part.name: manifest.encode()}, [f"{part.name}/{n}" for n in dropped]
+            self._disk.write(index.folder / MARKER_FILE, [])
+        dropped = [info.name for info in self._snapshot.manifest.segments if info.name not in self._segments]
+        # If this fails the outcome is unknown, so the new file stays until a later commit sweeps it.
+        index.catalog.commit(
+            {**self._records, index.name: manifest.encode()}, [f"{index.name}/{name}" for name in dropped]
         )
         return manifest
 
     def _encode_edited_pages(self) -> None:
+        encoder = PageEncoder()
         for live, pages in self._edited_pages.items():
-            listing = self._listings[live.listing.name]
-            if not listing.live_documents:
-                self.drop(live)
+            info = self._segments[live.listing.name]
+            if not info.live_documents:
+                self.drop(info.name)
                 continue
-            stamps = list(live.stamps)
+            checksums = list(live.stamps)
             for number, accesses in pages.items():
-                stamps[number] = self._put(f"{listing.name}/{number}", self._encoder.encode(accesses))
-            stamp = self._put(f"{listing.name}/pages", encode_stamps(stamps))
-            self._listings[listing.name] = listing._replace(pages=stamp)
+                checksums[number] = self._put(f"{info.name}/{number}", encoder.encode(accesses))
+            checksum = self._put(f"{info.name}/pages", encode_checksums(checksums))
+            self._segments[info.name] = info._replace(pages=checksum)
 
-    def _write_segments(self) -> tuple[Listing, ...]:
-        listings: list[Listing] = []
-        paths: list[Path] = []
+    def _list(self, draft: Draft) -> SegmentInfo:
         try:
-            for sections, accesses in self._new_segments:
-                name = secrets.token_hex(16)
-                paths.append(self._part.folder / f"{name}{SEGMENT_SUFFIX}")
-                seal = write_sections(self._disk, paths[-1], sections)
-                self._disk.sync(paths[-1])
-                stamps = [
-                    self._put(
-                        f"{name}/{number}", self._encoder.encode(accesses[first : first + PAGE_DOCUMENTS])
-                    )
-                    for number, first in enumerate(range(0, len(accesses), PAGE_DOCUMENTS))
-                ]
-                pages = self._put(f"{name}/pages", encode_stamps(stamps))
-                weight = weight_of(
-                    len(sections["records"]) + len(sections["content"]), *sections["vectors"].shape
-                )
-                listings.append(Listing(name, *seal, pages, len(accesses), weight, 0))
-            if paths:
-                self._disk.sync(self._part.folder)
+            self._disk.sync(self._index.folder)
         except OSError:
-            for path in paths:  # on a full disk, give the space back
-                with suppress(OSError):
-                    self._disk.remove(path)
+            with suppress(OSError):
+                self._disk.remove(draft.path)
             raise
-        return tuple(listings)
+        checksums = [self._put(f"{draft.name}/{number}", page) for number, page in enumerate(draft.pages)]
+        return draft.info(self._put(f"{draft.name}/pages", encode_checksums(checksums)))
 
     def _put(self, name: str, body: bytes) -> int:
-        key = f"{self._part.name}/{name}"
+        key = f"{self._index.name}/{name}"
         self._records[key] = body
-        return stamp_of(key, body)
+        return checksum_of(key, body)
+
+
+def unlisted_files(folder: Path, manifest: Manifest) -> set[Path]:
+    """Returns the files that a manifest does not need. Under the writer lock, nobody else needs them."""
+    listed = {info.name for info in manifest.segments} or {MARKER_FILE}
+    return {path for path in files_in(folder) if path.stem not in listed}
+
+
+def sweep(disk: Disk, folder: Path, manifest: Manifest) -> None:
+    """Removes the files that the manifest does not need. The caller holds the writer lock."""
+    for path in sorted(unlisted_files(folder, manifest)):
+        disk.remove(path)

@@ -6,11 +6,13 @@ import threading
 import weakref
 from collections.abc import Callable
 from itertools import cycle
+from pathlib import Path
 from typing import TypeVar
 
 # A thread may load a kernel while it holds a connection, so a fork must wait for the connections before it
 # takes the compiler's lock. Hooks run in the reverse order of their registration.
 import ragward.kernels.cache  # noqa: F401
+from ragward.stores.embedded.connection import Connection
 
 Result = TypeVar("Result")
 
@@ -18,7 +20,7 @@ Result = TypeVar("Result")
 class _Slot:
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        self.connection: sqlite3.Connection | None = None
+        self.connection: Connection | None = None
 
     def close(self) -> None:
         connection, self.connection = self.connection, None
@@ -34,11 +36,12 @@ class ConnectionPool:
             _slots.update(self._slots)
 
     def use(
-        self, connect: Callable[[], sqlite3.Connection], work: Callable[[sqlite3.Connection], Result]
+        self, path: Path, open: Callable[[Connection], None], work: Callable[[sqlite3.Connection], Result]
     ) -> Result:
-        """Lends a connection to `work`, which must not ask for another.
+        """Lends a connection to `work`, which must not ask for another. A new one is first passed to `open`.
 
-        A context manager written in Python could be interrupted on its way out, and keep the connection.
+        It takes a callback because a context manager written in Python could be interrupted on its way out,
+        and keep the connection.
         """
         for slot in self._slots:
             if not slot.lock.locked():
@@ -47,9 +50,11 @@ class ConnectionPool:
             slot = next(self._turns)
         with slot.lock:
             try:
-                if slot.connection is None:
-                    slot.connection = connect()
-                return work(slot.connection)
+                if slot.connection is None or slot.connection.is_outdated():
+                    slot.close()
+                    slot.connection = Connection(path)
+                    open(slot.connection)
+                return work(slot.connection.sql)
             except BaseException:
                 slot.close()  # which ends its transaction
                 raise

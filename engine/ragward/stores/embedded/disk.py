@@ -3,21 +3,45 @@
 import fcntl
 import os
 import sqlite3
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
+from typing import IO
+
+from ragward.stores.embedded.permissions import Permissions
+
+_RESERVE_PIECE = 2**20
 
 
 class Disk:
     """Nothing is durable until its file, and the folder that names it, have been synced."""
 
-    def make_folder(self, path: Path) -> None:
+    def make_folder(self, path: Path, permissions: Permissions | None = None) -> None:
+        """Makes a folder unless it exists, by default with its parent's permissions."""
         with suppress(FileExistsError):  # `exist_ok` would fail if another process removed it just now
-            path.mkdir()
+            path.mkdir(0o700)
+            with suppress(FileNotFoundError, PermissionError):  # some file systems have no permissions
+                (permissions or Permissions.of(path.parent)).apply(path)
 
-    def write(self, path: Path, pieces: Iterable[memoryview]) -> None:
-        with path.open("wb") as file:
+    def write(self, path: Path, pieces: Iterable[memoryview], permissions: Permissions | None = None) -> None:
+        """Writes a whole file. It takes its folder's permissions by default, whatever the umask."""
+        with _open(path, "wb", permissions or Permissions.of(path.parent)) as file:
             file.writelines(pieces)
+
+    def reserve(self, path: Path, size: int, permissions: Permissions) -> None:
+        """Gives a file this size, or as much as fits, in bytes that no file system can compress."""
+        with suppress(FileNotFoundError):
+            if path.stat().st_size == size:
+                return
+        with _open(path, "ab", permissions) as file:
+            file.truncate(min(file.tell(), size))
+            for start in range(file.tell(), size, _RESERVE_PIECE):
+                file.write(os.urandom(min(_RESERVE_PIECE, size - start)))
+
+    def overwrite_start(self, path: Path, data: memoryview) -> None:
+        with path.open("r+b") as file:
+            file.write(data)
 
     def sync(self, path: Path) -> None:
         descriptor = os.open(path, os.O_RDONLY)
@@ -39,5 +63,17 @@ class Disk:
         path.rmdir()
 
     def commit(self, connection: sqlite3.Connection) -> None:
-        """Durable once it returns. If it raises, the transaction may or may not have happened."""
+        """Commits durably. If it raises, the transaction may or may not have happened."""
         connection.execute("COMMIT")
+
+    def restore(self, source: sqlite3.Connection, connection: sqlite3.Connection) -> None:
+        """Replaces all of `connection`'s database with `source`'s. It is one transaction, like `commit`."""
+        source.backup(connection)
+
+
+@contextmanager
+def _open(path: Path, mode: str, permissions: Permissions) -> Iterator[IO[bytes]]:
+    with open(path, mode, opener=partial(os.open, mode=0o600)) as file:
+        with suppress(PermissionError):  # another member of the group made it, or there are no permissions
+            permissions.apply(file.fileno())
+        yield file

@@ -9,9 +9,14 @@ SEGMENT_VERSION = 1  # of a segment file's layout
 
 CATALOG_FILE = "catalog.sqlite"
 CATALOG_MAGIC = int.from_bytes(b"Rgwd")
-PARTS_FOLDER = "segments"
+INDEXES_FOLDER = "segments"
 SEGMENT_SUFFIX = ".seg"
-MARKER_FILE = "empty"  # in the folder of a part that has records but no segment
+MARKER_FILE = "empty"  # in the folder of a tenant index that has records but no segment
+MERGE_SUFFIX = ".merge"  # of the folder in which a tenant index's merge builds its segment
+RESERVE_FILE = "catalog.reserve"
+IGNORE_FILE = ".gitignore"
+TANTIVY_FOLDER = "tantivy"
+OWN_ENTRIES = (f"{CATALOG_FILE}*", "catalog.new", RESERVE_FILE, INDEXES_FOLDER, TANTIVY_FOLDER)  # patterns
 SEGMENT_MAGIC = b"RAGWARD\0"
 
 

@@ -1,5 +1,11 @@
-"""The lock on a folder, by which writers take turns. It excludes threads too, and death releases it."""
+"""The lock on a folder, by which writers take turns.
 
+It is an `flock`, so it excludes threads too, survives the closing of other descriptors, and is released by
+death. The functions take a callback because a context manager written in Python could be interrupted on its
+way out, and keep the lock.
+"""
+
+import errno
 import fcntl
 import os
 import threading
@@ -15,28 +21,44 @@ _opening = threading.Lock()
 _descriptors: set[int] = set()
 
 
-def while_locked(disk: Disk, folder: Path, work: Callable[[], Result]) -> Result:
-    """Makes the folder, waits for its lock, and calls `work`.
+class FolderGoneError(FileNotFoundError):
+    """The folder to lock is not there, or was removed during the wait."""
 
-    A context manager written in Python could be interrupted on its way out, and keep the lock.
-    """
+
+class FolderBusyError(BlockingIOError):
+    """Another holds the lock, and the caller would not wait."""
+
+
+def while_locked(disk: Disk, folder: Path, work: Callable[[], Result], *, wait: bool = True) -> Result:
+    """Makes the folder, takes its lock, and calls `work`."""
     while True:
         disk.make_folder(folder)
         try:
-            with _opening:
-                _descriptors.add(descriptor := os.open(folder, os.O_RDONLY | os.O_DIRECTORY))
-        except FileNotFoundError:
-            if folder.is_symlink():
+            return while_existing_locked(folder, work, wait=wait)
+        except FolderGoneError as error:
+            if error.filename != folder or folder.is_symlink():
                 raise
-            continue
+
+
+def while_existing_locked(folder: Path, work: Callable[[], Result], *, wait: bool = True) -> Result:
+    """Takes the folder's lock, and calls `work`. Raises `FolderGoneError` if there is no such folder."""
+    try:
+        with _opening:
+            _descriptors.add(descriptor := os.open(folder, os.O_RDONLY | os.O_DIRECTORY))
+    except FileNotFoundError as error:
+        raise FolderGoneError(error.errno, error.strerror, folder) from None
+    try:
         try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-            if _is_named(descriptor, folder):  # else it was erased meanwhile
-                return work()
-        finally:
-            fcntl.flock(descriptor, fcntl.LOCK_UN)
-            _descriptors.remove(descriptor)
-            os.close(descriptor)
+            fcntl.flock(descriptor, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError as error:
+            raise FolderBusyError(error.errno, error.strerror, folder) from None
+        if not _is_named(descriptor, folder):
+            raise FolderGoneError(errno.ENOENT, os.strerror(errno.ENOENT), folder)
+        return work()
+    finally:
+        fcntl.flock(descriptor, fcntl.LOCK_UN)
+        _descriptors.remove(descriptor)
+        os.close(descriptor)
 
 
 def _is_named(descriptor: int, folder: Path) -> bool:
@@ -46,13 +68,13 @@ def _is_named(descriptor: int, folder: Path) -> bool:
         return False
 
 
-def _let_go_in_child() -> None:
-    """A child that kept these would hold its parent's locks after the parent's death."""
+def _release_in_child() -> None:
+    """Closes the inherited descriptors, which would hold the parent's locks after the parent's death."""
     while _descriptors:
         os.close(_descriptors.pop())
     _opening.release()
 
 
 os.register_at_fork(
-    before=_opening.acquire, after_in_parent=_opening.release, after_in_child=_let_go_in_child
+    before=_opening.acquire, after_in_parent=_opening.release, after_in_child=_release_in_child
 )

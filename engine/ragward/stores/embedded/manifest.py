@@ -1,11 +1,11 @@
-"""The catalog's records for one tenant's part of a collection.
+"""The catalog's records for one tenant index.
 
-PART                     the manifest, which holds the stamps of the next three
-PART/SEGMENT/pages       the stamps of the segment's access pages
-PART/tombstones          the stamps of the 256 buckets of tombstones
-PART/notes
-PART/SEGMENT/N           an access page
-PART/tombstones/N        the tombstones whose key starts with the byte N
+INDEX                    the manifest, which holds the checksums of the next three
+INDEX/SEGMENT/pages      the checksums of the segment's access pages
+INDEX/tombstones         the checksums of the 256 buckets of tombstones
+INDEX/notes
+INDEX/SEGMENT/N          an access page
+INDEX/tombstones/N       the tombstones whose key starts with the byte N
 """
 
 import json
@@ -19,31 +19,31 @@ from ragward.stores.embedded.catalog import Records
 from ragward.stores.records import Tombstone
 
 BUCKETS = 256
-ABSENT = 0  # the stamp of a record that was never needed
+ABSENT = 0  # the checksum of a record that was never needed
 
 # The key; whether each sequence is set, and its value; the size of the history that follows.
 _TOMBSTONE = struct.Struct("<16s?q?qI")
 
 
-def part_name(tenant: str, collection: str) -> str:
-    """Names a part's folder and records, so that no user's text does."""
+def index_name(tenant: str, collection: str) -> str:
+    """Returns the name of a tenant index's folder and records. No user's text is in it."""
     return sha256(framed(tenant, collection)).hexdigest()[:32]
 
 
-class Listing(NamedTuple):
-    """A live segment."""
+class SegmentInfo(NamedTuple):
+    """What a manifest records of a segment."""
 
     name: str
     size: int
     first_checksum: int
-    pages: int  # a stamp
+    pages: int  # the checksum of the list of its access pages
     live_documents: int
     weight: int
     dead_weight: int
 
 
 class Manifest(NamedTuple):
-    segments: tuple[Listing, ...] = ()
+    segments: tuple[SegmentInfo, ...] = ()
     tombstones: int = ABSENT
     notes: int = ABSENT
 
@@ -53,31 +53,33 @@ class Manifest(NamedTuple):
     @classmethod
     def decode(cls, body: bytes) -> Self:
         segments, tombstones, notes = json.loads(body)
-        return cls(tuple(map(Listing._make, segments)), tombstones, notes)
+        return cls(tuple(map(SegmentInfo._make, segments)), tombstones, notes)
 
 
-def encode_stamps(stamps: Sequence[int]) -> bytes:
-    return struct.pack(f"<{len(stamps)}q", *stamps)
+def encode_checksums(checksums: Sequence[int]) -> bytes:
+    return struct.pack(f"<{len(checksums)}q", *checksums)
 
 
-def read_stamps(records: Records, key: str, stamp: int) -> tuple[int, ...]:
-    body = records.read(key, stamp)
+def read_checksums(records: Records, key: str, checksum: int) -> tuple[int, ...]:
+    body = records.read(key, checksum)
     return struct.unpack_from(f"<{len(body) // 8}q", body)
 
 
 class Tombstones:
-    """Some of a part's buckets of tombstones."""
+    """Some of a tenant index's buckets of tombstones."""
 
-    def __init__(self, records: Records, part: str, manifest: Manifest, keys: Iterable[bytes] | None) -> None:
+    def __init__(
+        self, records: Records, index: str, manifest: Manifest, keys: Iterable[bytes] | None
+    ) -> None:
         """Reads the buckets of these keys, or with None all."""
-        self.stamps = [ABSENT] * BUCKETS
+        self.checksums = [ABSENT] * BUCKETS
         self.buckets: dict[int, dict[bytes, Tombstone]] = {}
         if manifest.tombstones == ABSENT:
             return
-        self.stamps = list(read_stamps(records, f"{part}/tombstones", manifest.tombstones))
+        self.checksums = list(read_checksums(records, f"{index}/tombstones", manifest.tombstones))
         for number in range(BUCKETS) if keys is None else {key[0] for key in keys}:
-            if self.stamps[number] != ABSENT:
-                body = records.read(f"{part}/tombstones/{number}", self.stamps[number])
+            if self.checksums[number] != ABSENT:
+                body = records.read(f"{index}/tombstones/{number}", self.checksums[number])
                 self.buckets[number] = {each.key: each for each in decode_tombstones(body)}
 
     def get(self, key: bytes) -> Tombstone | None:
@@ -116,5 +118,5 @@ def decode_tombstones(body: bytes) -> Iterator[Tombstone]:
         )
 
 
-def read_notes(records: Records, part: str, manifest: Manifest) -> dict[str, str]:
-    return {} if manifest.notes == ABSENT else json.loads(records.read(f"{part}/notes", manifest.notes))
+def read_notes(records: Records, index: str, manifest: Manifest) -> dict[str, str]:
+    return {} if manifest.notes == ABSENT else json.loads(records.read(f"{index}/notes", manifest.notes))

@@ -1,44 +1,148 @@
-"""Which segments to rewrite as one."""
+"""Rewrites segments as one, while other writers go on.
 
-from collections import defaultdict
-from collections.abc import Sequence
+A merge holds the merge lock of its tenant index, which is the lock on the folder where it builds the new
+segment. It takes the writer lock only to commit, and then carries over the updates and deletes that landed
+meanwhile. The merge lock is always taken first.
+"""
 
-from ragward.stores.embedded.manifest import Listing
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
 
-FAN_IN = 4
-_LOWEST_TIER_BITS = 14
+from ragward.kernels.filtering import PAGE_DOCUMENTS
+from ragward.model.access import Access
+from ragward.model.context import CancellationToken
+from ragward.stores.embedded.commit import Commit, sweep
+from ragward.stores.embedded.disk import Disk
+from ragward.stores.embedded.draft import Draft
+from ragward.stores.embedded.locking import (
+    FolderBusyError,
+    FolderGoneError,
+    while_existing_locked,
+    while_locked,
+)
+from ragward.stores.embedded.manifest import Manifest, SegmentInfo
+from ragward.stores.embedded.merge_policy import is_backlogged, next_compaction, next_merge
+from ragward.stores.embedded.snapshot import LiveSegment
+from ragward.stores.embedded.tenant_index import TenantIndex
+from ragward.stores.records import Batch
+from ragward.text.analyzer import Analyzer
 
-# A search spends so little on each segment of this weight that merging them would gain nothing.
-SETTLED_WEIGHT = 2**24
-_MAX_COMPACTED_WEIGHT = 2**27  # a merge holds its documents in memory
-
-
-def next_merge(listings: Sequence[Listing]) -> list[Listing]:
-    """A segment that is over a third dead, or enough of one tier; or none."""
-    tiers: defaultdict[int, list[Listing]] = defaultdict(list)
-    for listing in listings:
-        if 3 * listing.dead_weight > listing.weight:
-            return [listing]
-        if (weight := _live_weight(listing)) < SETTLED_WEIGHT:
-            tier = tiers[((weight >> _LOWEST_TIER_BITS).bit_length() + 1) // 2]
-            tier.append(listing)
-            if len(tier) == FAN_IN:
-                return tier
-    return []
-
-
-def next_compaction(listings: Sequence[Listing]) -> list[Listing]:
-    """Some of the segments that hold anything dead or are small; none once that would change nothing."""
-    chosen: list[Listing] = []
-    room = _MAX_COMPACTED_WEIGHT
-    for listing in sorted(listings, key=lambda listing: (not listing.dead_weight, listing.weight)):
-        if (listing.dead_weight or listing.weight < SETTLED_WEIGHT) and (
-            not chosen or _live_weight(listing) <= room
-        ):
-            chosen.append(listing)
-            room -= _live_weight(listing)
-    return chosen if len(chosen) > 1 or any(listing.dead_weight for listing in chosen) else []
+Policy = Callable[[Sequence[SegmentInfo]], list[SegmentInfo]]
 
 
-def _live_weight(listing: Listing) -> int:
-    return listing.weight - listing.dead_weight
+class Merger:
+    """Merges one tenant index. The caller holds neither of its locks."""
+
+    def __init__(
+        self, disk: Disk, index: TenantIndex, analyzer: Analyzer, cancellation: CancellationToken
+    ) -> None:
+        self._disk, self._index, self._analyzer, self._cancellation = disk, index, analyzer, cancellation
+
+    def merge_if_due(self, manifest: Manifest, *, may_wait: bool) -> None:
+        """Does the merges that a commit made due, unless another thread or process is merging.
+
+        With `may_wait` it waits for that one if segments pile up, so that writers cannot outrun merges.
+        """
+        if next_merge(manifest.segments):
+            with suppress(FolderBusyError):
+                wait = may_wait and is_backlogged(manifest.segments)
+                self._with_merge_lock(partial(self._merge_all, next_merge), wait=wait)
+
+    def compact(self) -> None:
+        """Rewrites the segments that are small, or that hold anything dead by now. Later ones are left."""
+
+        def compact_present() -> None:
+            present = {info.name for info in self._index.snapshot().manifest.segments}
+            self._merge_all(lambda segments: next_compaction([s for s in segments if s.name in present]))
+
+        self.finish_others()  # a merge in flight may hold documents that were deleted since it began
+        if next_compaction(self._index.snapshot().manifest.segments):
+            self._with_merge_lock(compact_present, wait=True)
+
+    def finish_others(self) -> None:
+        """Waits for a merge in flight, or removes the files of a killed one. Then syncs `segments/`."""
+        with suppress(FolderGoneError):
+            while_existing_locked(self._index.merge_folder, self._remove_merge_folder)
+        self._disk.sync(self._index.folder.parent)
+
+    def _with_merge_lock(self, work: Callable[[], None], *, wait: bool) -> None:
+        def work_and_tidy() -> None:
+            try:
+                self._remove_drafts()  # first, since the merge may need the room
+                work()
+            finally:
+                self._remove_merge_folder()
+
+        while_locked(self._disk, self._index.merge_folder, work_and_tidy, wait=wait)
+
+    def _merge_all(self, choose: Policy) -> None:
+        for _ in self._index.snapshot().segments:  # a bound, or other writers could keep this one merging
+            snapshot = self._index.snapshot()
+            if self._cancellation.cancelled or not (chosen := choose(snapshot.manifest.segments)):
+                return
+            sources = [_Source(live) for live in snapshot.segments if live.listing in chosen]
+            batch = Batch.concatenate([source.batch() for source in sources])
+            draft = Draft(self._disk, self._index.merge_folder, batch, self._analyzer)
+            with suppress(FolderGoneError):  # the index was erased
+                while_existing_locked(self._index.folder, partial(self._commit, sources, draft))
+
+    def _commit(self, sources: list["_Source"], draft: Draft) -> None:
+        snapshot = self._index.snapshot()
+        commit = Commit(self._disk, self._index, snapshot)
+        current = {live.listing.name: live for live in snapshot.segments}
+        first = 0
+        for source in sources:
+            changes, dead_weight = source.changes_in(current.get(source.name))
+            draft.set_accesses(
+                {first + position: access for position, access in changes.items()}, dead_weight
+            )
+            first += len(source.positions)
+            if source.name in current:
+                commit.drop(source.name)
+        if draft.live_documents:
+            commit.add(partial(self._move_in, draft))
+        if manifest := commit.apply():
+            sweep(self._disk, self._index.folder, manifest)  # at once, so that compaction needs little room
+
+    def _move_in(self, draft: Draft) -> Draft:
+        self._disk.rename(draft.path, path := self._index.folder / draft.path.name)
+        draft.path = path
+        return draft
+
+    def _remove_drafts(self) -> None:
+        for path in list(self._index.merge_folder.iterdir()):
+            self._disk.remove(path)
+
+    def _remove_merge_folder(self) -> None:
+        self._remove_drafts()
+        self._disk.remove_folder(self._index.merge_folder)
+
+
+class _Source:
+    """A segment as it was when its merge began."""
+
+    def __init__(self, live: LiveSegment) -> None:
+        self.name, self._live, self._accesses = live.listing.name, live, live.accesses()
+        documents = (document for document, access in enumerate(self._accesses) if access)
+        self.positions = {document: position for position, document in enumerate(documents)}
+
+    def batch(self) -> Batch:
+        return self._live.segment.batch(self._accesses)
+
+    def changes_in(self, now: LiveSegment | None) -> tuple[dict[int, Access | None], int]:
+        """Returns each access that has changed since, by position in `batch`, and the weight that died.
+
+        `now` is None if the segment is gone, which under the merge lock means that all of it was deleted.
+        """
+        changes: dict[int, Access | None] = {}
+        dead_weight = 0
+        for number, checksum in enumerate(self._live.stamps):
+            if now and now.stamps[number] == checksum:
+                continue
+            first = number * PAGE_DOCUMENTS
+            for document, before in enumerate(self._accesses[first : first + PAGE_DOCUMENTS], first):
+                if before and (access := now.access(document) if now else None) != before:
+                    changes[self.positions[document]] = access
+                    dead_weight += 0 if access else self._live.segment.weight(document)
+        return changes, dead_weight

@@ -22,7 +22,7 @@ from ragward.model.access import Access, Filter, required_terms
 from ragward.stores.embedded.building import key_directory, key_table
 from ragward.stores.embedded.catalog import Records
 from ragward.stores.embedded.format import SEGMENT_SUFFIX, damaged
-from ragward.stores.embedded.manifest import Listing, Manifest, read_stamps
+from ragward.stores.embedded.manifest import Manifest, SegmentInfo, read_checksums
 from ragward.stores.embedded.pages import Page, metadata_keys, principal_keys
 from ragward.stores.embedded.sections import Seal
 from ragward.stores.embedded.segment import Segment
@@ -35,13 +35,13 @@ class LiveSegment:
     """A segment with its access pages. `earlier` is the same segment in an older snapshot."""
 
     def __init__(
-        self, records: Records, folder: Path, listing: Listing, earlier: "LiveSegment | None"
+        self, records: Records, folder: Path, listing: SegmentInfo, earlier: "LiveSegment | None"
     ) -> None:
         self.listing = listing
         path = folder / f"{listing.name}{SEGMENT_SUFFIX}"
         self.segment: Segment = earlier.segment if earlier else Segment(path, Seal(*listing[1:3]))
         prefix = f"{folder.name}/{listing.name}"
-        self.stamps: tuple[int, ...] = read_stamps(records, f"{prefix}/pages", listing.pages)
+        self.stamps: tuple[int, ...] = read_checksums(records, f"{prefix}/pages", listing.pages)
         self.pages: list[Page] = []
         try:
             firsts = range(0, self.segment.documents, PAGE_DOCUMENTS)

@@ -1,4 +1,4 @@
-"""The embedded store's face: collections, and each request routed to its tenant's part."""
+"""The embedded store: it keeps the collections, and routes each request to its tenant index."""
 
 import errno
 import json
@@ -6,7 +6,7 @@ import os
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, lru_cache, partial, wraps
-from itertools import chain
+from itertools import chain, starmap
 from pathlib import Path
 from typing import ParamSpec, TypeVar
 
@@ -15,18 +15,20 @@ from numpy.typing import NDArray
 
 from ragward.model.access import meets
 from ragward.model.context import Context
-from ragward.model.errors import StoreError
+from ragward.model.errors import CorruptStoreError, StoreError
 from ragward.model.results import VerifyReport
 from ragward.stores import protocol
 from ragward.stores.embedded.building import key_directory
-from ragward.stores.embedded.catalog import Catalog
+from ragward.stores.embedded.catalog import COLLECTIONS, Catalog
 from ragward.stores.embedded.disk import Disk
-from ragward.stores.embedded.format import CATALOG_FILE, PARTS_FOLDER, damaged
-from ragward.stores.embedded.locking import while_locked
-from ragward.stores.embedded.manifest import part_name
+from ragward.stores.embedded.format import CATALOG_FILE, INDEXES_FOLDER, damaged
+from ragward.stores.embedded.locking import while_existing_locked, while_locked
+from ragward.stores.embedded.manifest import index_name
 from ragward.stores.embedded.migration import migrate
-from ragward.stores.embedded.part import Part
+from ragward.stores.embedded.permissions import Permissions
+from ragward.stores.embedded.protecting import is_shared_with, protect
 from ragward.stores.embedded.querying import search_snapshot
+from ragward.stores.embedded.tenant_index import TenantIndex
 from ragward.stores.embedded.verifying import verify_store
 from ragward.stores.embedded.writing import Writer
 from ragward.stores.ordering import Outcome, Stored
@@ -36,8 +38,7 @@ from ragward.text.analyzer import Analyzer
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
-OPEN_PARTS = 512  # the least recently used one is unmapped
-_COLLECTIONS = "collections"
+OPEN_INDEXES = 512  # the least recently used one is unmapped
 _LASTING_ERRORS = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EEXIST, errno.ENAMETOOLONG)
 
 
@@ -56,23 +57,37 @@ def _typed_errors(method: Callable[Arguments, Result]) -> Callable[Arguments, Re
 class EmbeddedStore:
     """Any number of threads and processes may share a folder on a local POSIX file system.
 
-    `copies` is where an index that is not in use may have left a copy of each part, under the part's name.
-    Wiping a part removes its copy, which the index builds again when it is next used.
+    The store is private to its owner, unless `group` is the id of a group to share it with.
+
+    `copies` is where a lexical index that is not in use may have left a copy of each tenant index, under its
+    name. Wiping a tenant index removes its copy, which is built again when it is next used.
     """
 
     lexical = True
 
     @_typed_errors
-    def __init__(self, folder: Path, disk: Disk | None = None, *, copies: Path | None = None) -> None:
+    def __init__(
+        self, folder: Path, disk: Disk | None = None, *, copies: Path | None = None, group: int | None = None
+    ) -> None:
         if folder.exists() and not folder.is_dir():
             raise StoreError(f"{folder} is a file; a store is a folder")
         folder = folder.absolute()
         self._folder, self._disk, self._copies = folder, disk or Disk(), copies
+        self._group = group
         self._catalog = Catalog(folder / CATALOG_FILE, self._disk)
-        self._open_part = lru_cache(OPEN_PARTS)(partial(_open_part, self._catalog, folder / PARTS_FOLDER))
+        self._open_index = lru_cache(OPEN_INDEXES)(
+            partial(_open_index, self._catalog, folder / INDEXES_FOLDER)
+        )
         self._analyzer = cache(Analyzer)
         self._collections: dict[str, Collection] = {}
-        self._read_collections()
+        try:
+            self._read_collections()
+        except CorruptStoreError:  # open it all the same, so that it can be verified, erased and repaired
+            if not (self._catalog.path.exists() and (body := self._catalog.salvage(COLLECTIONS))):
+                raise
+            self._collections = _decode_collections(body)
+        if group is not None and self._catalog.path.exists() and not is_shared_with(folder, group):
+            protect(self._disk, folder, group)
 
     @_typed_errors
     def collection(self, name: str) -> Collection | None:
@@ -80,10 +95,12 @@ class EmbeddedStore:
 
     @_typed_errors
     def ensure_collection(self, collection: Collection) -> Collection:
-        for folder in reversed(self._folder.parents):
-            if not folder.exists():
-                self._disk.make_folder(folder)
-        while_locked(self._disk, self._folder, partial(self._add_collection, collection))
+        if collection.name not in self._read_collections():
+            for folder in reversed((self._folder, *self._folder.parents)):
+                if not folder.exists():
+                    self._disk.make_folder(folder, Permissions.for_store(self._group))
+            while_existing_locked(self._folder, self._create)
+            self._catalog.change(COLLECTIONS, partial(_with_collection, collection))
         return self._read_collections()[collection.name]
 
     @_typed_errors
@@ -91,12 +108,12 @@ class EmbeddedStore:
         return [
             name
             for name, collection in self._read_collections().items()
-            if self._open_part(context.tenant, name, collection.dimensions).snapshot().segments
+            if self._open_index(context.tenant, name, collection.dimensions).snapshot().segments
         ]
 
     @_typed_errors
     def lookup(self, request: protocol.LookupRequest) -> list[Stored]:
-        snapshot, tombstones = self._part(request.scope).snapshot_and_tombstones(request.keys)
+        snapshot, tombstones = self._index(request.scope).snapshot_and_tombstones(request.keys)
         located = zip(request.keys, snapshot.locate(request.keys), strict=True)
         return [location.entry if location else tombstones.get(key) for key, location in located]
 
@@ -115,11 +132,11 @@ class EmbeddedStore:
     @_typed_errors
     def search(self, request: protocol.SearchRequest) -> Candidates:
         analyzer = self._analyzer(request.scope.collection.language)
-        return search_snapshot(self._part(request.scope).snapshot(), analyzer, request)
+        return search_snapshot(self._index(request.scope).snapshot(), analyzer, request)
 
     @_typed_errors
     def get(self, request: protocol.GetRequest) -> tuple[Entry, str] | None:
-        (location,) = self._part(request.scope).snapshot().locate([request.key])
+        (location,) = self._index(request.scope).snapshot().locate([request.key])
         if location is None or not request.filter.admits(location.entry.access):
             return None
         return location.entry, location.live.segment.content(location.document)
@@ -128,7 +145,7 @@ class EmbeddedStore:
     def scan(self, request: protocol.ScanRequest) -> Iterator[Entry]:
         return (
             segment.entry(document, access)
-            for segment, document, access in self._part(request.scope).snapshot().accesses()
+            for segment, document, access in self._index(request.scope).snapshot().accesses()
             if meets(access, request.conditions)
         )
 
@@ -138,14 +155,14 @@ class EmbeddedStore:
         self._remove_copy(request.scope)
 
     def close(self) -> None:
-        self._open_part.cache_clear()
+        self._open_index.cache_clear()
         self._catalog.close()
 
     @_typed_errors
     def stored_vectors(self, request: protocol.VectorsRequest) -> NDArray[np.bool_]:
         wanted = key_directory(request.text_keys)
         filled = np.zeros(len(request.text_keys), bool)
-        for live in self._part(request.scope).snapshot().segments:
+        for live in self._index(request.scope).snapshot().segments:
             rows = live.segment.find_texts(wanted)
             if len(new := np.flatnonzero((rows >= 0) & ~filled)):
                 request.vectors[new], filled[new] = live.segment.vectors(rows[new]), True
@@ -158,15 +175,15 @@ class EmbeddedStore:
 
     @_typed_errors
     def dump(self, request: protocol.Request) -> Iterator[Batch | list[Tombstone]]:
-        snapshot, tombstones = self._part(request.scope).snapshot_and_tombstones(None)
-        buried = tombstones.all()
-        revived = snapshot.locate([tombstone.key for tombstone in buried])
-        gone = [tombstone for tombstone, location in zip(buried, revived, strict=True) if not location]
+        snapshot, tombstones = self._index(request.scope).snapshot_and_tombstones(None)
+        stored = tombstones.all()
+        revived = snapshot.locate([tombstone.key for tombstone in stored])
+        gone = [tombstone for tombstone, location in zip(stored, revived, strict=True) if not location]
         return chain((live.batch() for live in snapshot.segments), [gone] if gone else [])
 
     @_typed_errors
     def notes(self, request: protocol.Request) -> dict[bytes, str]:
-        return {bytes.fromhex(key): text for key, text in self._part(request.scope).notes().items()}
+        return {bytes.fromhex(key): text for key, text in self._index(request.scope).notes().items()}
 
     @_typed_errors
     def set_notes(self, request: protocol.Request, notes: Mapping[bytes, str]) -> None:
@@ -176,38 +193,39 @@ class EmbeddedStore:
     def verify(self) -> VerifyReport:
         if not self._exists():
             raise StoreError(f"there is no store in {self._folder}")
-        return verify_store(self._catalog, self._folder / PARTS_FOLDER, _COLLECTIONS)
+        return verify_store(self._catalog, self._folder / INDEXES_FOLDER)
 
-    def _add_collection(self, collection: Collection) -> None:
+    def _create(self) -> None:
+        """Makes whatever is missing of an empty store, durably. The caller holds the folder's lock."""
+        permissions = Permissions.for_store(self._group, owner=self._folder.stat().st_uid)
         if not self._exists():
-            self._catalog.create({_COLLECTIONS: b"[]"})
-        known = self._read_collections()
-        if collection.name in known:
-            return
-        self._disk.make_folder(self._folder / PARTS_FOLDER)
+            protect(self._disk, self._folder, self._group)
+            self._catalog.create(permissions)
+        self._disk.make_folder(self._folder / INDEXES_FOLDER, permissions)
         for folder in (self._folder, *self._folder.parents):  # whoever made them may not have synced them
             if os.access(folder, os.R_OK | os.W_OK, effective_ids=True):
                 self._disk.sync(folder)
-        self._catalog.commit({_COLLECTIONS: json.dumps([*known.values(), collection]).encode()}, [])
 
     def _remove_copy(self, scope: protocol.Scope) -> None:
-        if self._copies and (copy := self._copies / self._part(scope).name).is_dir():
+        if self._copies and (copy := self._copies / self._index(scope).name).is_dir():
             while_locked(self._disk, copy, partial(shutil.rmtree, copy))
             self._disk.sync(self._copies)
 
-    def _part(self, scope: protocol.Scope) -> Part:
-        return self._open_part(scope.context.tenant, scope.collection.name, scope.collection.dimensions)
+    def _index(self, scope: protocol.Scope) -> TenantIndex:
+        return self._open_index(scope.context.tenant, scope.collection.name, scope.collection.dimensions)
 
     def _writer(self, scope: protocol.Scope) -> Writer:
         return Writer(
-            self._disk, self._part(scope), self._analyzer(scope.collection.language), scope.cancellation
+            self._disk, self._index(scope), self._analyzer(scope.collection.language), scope.cancellation
         )
 
     def _exists(self) -> bool:
-        has_parts = next((self._folder / PARTS_FOLDER).glob("*"), None)  # first: they come after the catalog
+        has_indexes = next(
+            (self._folder / INDEXES_FOLDER).glob("*"), None
+        )  # first: they come after the catalog
         if self._catalog.path.exists():
             return True
-        if has_parts:
+        if has_indexes:
             raise damaged(self._catalog.path, "it is missing")
         return False
 
@@ -215,12 +233,24 @@ class EmbeddedStore:
         if not self._collections:
             if not self._exists():
                 return {}
-            migrate(self._folder, self._disk)
-        body = self._catalog.read(lambda records: records.read(_COLLECTIONS))
-        collections = {fields[0]: Collection(*fields) for fields in json.loads(body)}
+            if not self._catalog.is_current():
+                migrate(self._folder, self._disk, self._group)
+        collections = _decode_collections(self._catalog.read(lambda records: records.read(COLLECTIONS)))
         self._collections = collections
         return collections
 
 
-def _open_part(catalog: Catalog, parts: Path, tenant: str, collection: str, dimensions: int) -> Part:
-    return Part(catalog, parts / part_name(tenant, collection), dimensions)
+def _decode_collections(body: bytes) -> dict[str, Collection]:
+    return {collection.name: collection for collection in starmap(Collection, json.loads(body))}
+
+
+def _with_collection(collection: Collection, body: bytes) -> bytes:
+    collections = _decode_collections(body)
+    collections.setdefault(collection.name, collection)
+    return json.dumps(list(collections.values())).encode()
+
+
+def _open_index(
+    catalog: Catalog, indexes: Path, tenant: str, collection: str, dimensions: int
+) -> TenantIndex:
+    return TenantIndex(catalog, indexes / index_name(tenant, collection), dimensions)

@@ -1,23 +1,23 @@
-"""The writes to a part. Each holds the part's lock, so writers take turns and readers never wait."""
+"""The writes to a tenant index. Each commits under its writer lock, for which readers never wait."""
 
 import dataclasses
 import logging
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import wraps
-from typing import Concatenate, ParamSpec, TypeVar
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
 
 from ragward.model.context import CancellationToken
-from ragward.model.errors import StoreError
-from ragward.stores.embedded.building import build_sections
-from ragward.stores.embedded.commit import Commit
+from ragward.model.errors import CorruptStoreError, StoreError
+from ragward.stores.embedded.commit import Commit, sweep, unlisted_files
 from ragward.stores.embedded.disk import Disk
-from ragward.stores.embedded.format import MARKER_FILE
-from ragward.stores.embedded.locking import while_locked
-from ragward.stores.embedded.manifest import Listing, Manifest, Tombstones
-from ragward.stores.embedded.merging import next_compaction, next_merge
-from ragward.stores.embedded.part import Part, files_in
+from ragward.stores.embedded.draft import Draft
+from ragward.stores.embedded.locking import FolderGoneError, while_existing_locked, while_locked
+from ragward.stores.embedded.manifest import Manifest, Tombstones
+from ragward.stores.embedded.merging import Merger
 from ragward.stores.embedded.snapshot import Location
+from ragward.stores.embedded.tenant_index import TenantIndex
 from ragward.stores.ordering import (
     AccessChange,
     AllNew,
@@ -29,35 +29,29 @@ from ragward.stores.ordering import (
 from ragward.stores.records import Batch, Entries, Tombstone
 from ragward.text.analyzer import Analyzer
 
-Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
+Locations = list[Location | None]
 
 logger = logging.getLogger("ragward")
 
-
-def _locked(
-    method: Callable[Concatenate["Writer", Arguments], Result],
-) -> Callable[Concatenate["Writer", Arguments], Result]:
-    @wraps(method)
-    def call(self: "Writer", /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        self._part.catalog.check_not_replaced()
-        return while_locked(self._disk, self._part.folder, lambda: method(self, *args, **kwargs))
-
-    return call
+_TIDYING_FAILED = "Could not merge or sweep segments; a later write tries again: %s"
 
 
 class Writer:
-    def __init__(self, disk: Disk, part: Part, analyzer: Analyzer, cancellation: CancellationToken) -> None:
-        self._disk, self._part, self._analyzer, self._cancellation = disk, part, analyzer, cancellation
+    def __init__(
+        self, disk: Disk, index: TenantIndex, analyzer: Analyzer, cancellation: CancellationToken
+    ) -> None:
+        self._disk, self._index, self._analyzer, self._cancellation = disk, index, analyzer, cancellation
+        self._merger = Merger(disk, index, analyzer, cancellation)
 
-    @_locked
     def replace(self, batch: Batch) -> Sequence[Outcome]:
-        outcomes, written, entries = [], [], []
         keys = Entries.of(batch.entries).keys
-        with self._committing(keys) as (commit, locations, tombstones):
+
+        def decide(commit: Commit, locations: Locations, tombstones: Tombstones) -> Sequence[Outcome]:
             if keys and not any(locations) and not any(map(tombstones.get, keys)):
                 self._add(commit, batch)
                 return AllNew(batch.entries)
+            outcomes, written, entries = [], [], []
             for position, (entry, location) in enumerate(zip(batch.entries, locations, strict=True)):
                 outcome = resolve_write(location.entry if location else tombstones.get(entry.key), entry)
                 outcomes.append(outcome)
@@ -70,22 +64,24 @@ class Writer:
                     commit.set_access(location, None if outcome.new_content else outcome.entry.access)
             if written:
                 self._add(commit, dataclasses.replace(batch.select(written), entries=entries))
-        return outcomes
+            return outcomes
 
-    @_locked
+        return self._write(keys, decide)
+
     def update(self, changes: list[AccessChange]) -> list[Outcome]:
-        outcomes = []
-        with self._committing([change.key for change in changes]) as (commit, locations, _):
+        def decide(commit: Commit, locations: Locations, _: Tombstones) -> list[Outcome]:
+            outcomes = []
             for change, location in zip(changes, locations, strict=True):
                 outcomes.append(outcome := resolve_change(location.entry if location else None, change))
                 if location and outcome.entry and outcome.new_access:
                     commit.set_access(location, outcome.entry.access)
-        return outcomes
+            return outcomes
 
-    @_locked
+        return self._write([change.key for change in changes], decide)
+
     def delete(self, deletions: list[Tombstone]) -> int:
-        count, buried = 0, []
-        with self._committing([deletion.key for deletion in deletions]) as (commit, locations, tombstones):
+        def decide(commit: Commit, locations: Locations, tombstones: Tombstones) -> int:
+            count, new_tombstones = 0, []
             for deletion, location in zip(deletions, locations, strict=True):
                 stored = location.entry if location else tombstones.get(deletion.key)
                 removed, tombstone = resolve_deletion(stored, deletion)
@@ -93,78 +89,97 @@ class Writer:
                     commit.set_access(location, None)
                     count += 1
                 if tombstone:
-                    buried.append(tombstone)
-            commit.bury(tombstones, buried)
-        return count
+                    new_tombstones.append(tombstone)
+            commit.add_tombstones(tombstones, new_tombstones)
+            return count
 
-    @_locked
+        return self._write([deletion.key for deletion in deletions], decide)
+
     def set_notes(self, notes: dict[str, str]) -> None:
-        with self._committing([]) as (commit, _, _):
-            commit.set_notes(self._part.notes() | notes)
+        self._write([], lambda commit, *_: commit.set_notes(self._index.notes() | notes))
 
     def compact(self) -> None:
-        if self._part.snapshot().stamp is None:
-            self._part.catalog.wipe()  # an erasure may have been cut short
-        else:
-            self._compact()
+        """Merges, and wipes all that was deleted or replaced before the call."""
+        self._repairing(self._compact)
 
     def erase(self) -> None:
-        """Works on a damaged part too, since it reads nothing. Readers see all of it, or none."""
-        self._remove_part()
-        self._disk.sync(self._part.folder.parent)
-        self._part.forget()
-        self._part.catalog.wipe()
+        """Removes and wipes the whole index, even a damaged one. Readers see all of it, or none."""
+        self._repairing(self._erase)
 
-    @_locked
-    def _compact(self) -> None:
-        part = self._part
-        manifest = self._merge(part.snapshot().manifest, next_compaction)
-        self._cancellation.check()
-        part.catalog.wipe()  # which also settles the outcome of any commit that failed
-        self._sweep(manifest)
-        self._disk.sync(part.folder)
-        part.snapshot()  # lets go of the removed files
+    def _write(self, keys: list[bytes], decide: Callable[[Commit, Locations, Tombstones], Result]) -> Result:
+        """Commits what `decide` gathers, given where these documents are, and then merges if that is due."""
 
-    @_locked
-    def _remove_part(self) -> None:
-        part = self._part
-        part.catalog.commit({part.name: Manifest().encode()}, [part.name])
-        for path in list(part.folder.iterdir()):
-            self._disk.remove(path)
-        self._disk.sync(part.folder)
-        part.catalog.commit({part.name: None}, [])
-        self._disk.remove_folder(part.folder)
+        def commit_and_sweep() -> tuple[Result, Manifest, Manifest]:
+            snapshot, tombstones = self._index.snapshot_and_tombstones(keys)
+            commit = Commit(self._disk, self._index, snapshot)
+            result = decide(commit, snapshot.locate(keys), tombstones)
+            if manifest := commit.apply():
+                self._tidy(partial(sweep, self._disk, self._index.folder, manifest))
+            return result, snapshot.manifest, manifest or snapshot.manifest
 
-    @contextmanager
-    def _committing(self, keys: list[bytes]) -> Iterator[tuple[Commit, list[Location | None], Tombstones]]:
-        snapshot, tombstones = self._part.snapshot_and_tombstones(keys)
-        commit = Commit(self._disk, self._part, snapshot)
-        yield commit, snapshot.locate(keys), tombstones
-        if manifest := commit.apply():
-            try:
-                self._sweep(manifest)  # first, since the merge may need the room
-                self._merge(manifest, next_merge)
-            except (OSError, StoreError) as error:  # the write itself is durable, and must be reported so
-                logger.warning("Could not merge or sweep segments; the next write tries again: %s", error)
-
-    def _merge(self, manifest: Manifest, choose: Callable[[Sequence[Listing]], list[Listing]]) -> Manifest:
-        while not self._cancellation.cancelled and (chosen := choose(manifest.segments)):
-            snapshot = self._part.snapshot()
-            commit = Commit(self._disk, self._part, snapshot)
-            sources = [live for live in snapshot.segments if live.listing in chosen]
-            self._add(commit, Batch.concatenate([live.batch() for live in sources]))
-            for live in sources:
-                commit.drop(live)
-            manifest = commit.apply() or manifest
-            self._sweep(manifest)  # at once, so that compaction needs little spare room
-        return manifest
+        result, before, after = self._with_writer_lock(commit_and_sweep)
+        old, new = ({info.name: info.live_documents for info in each.segments} for each in (before, after))
+        if new != old:  # so a change of access never merges, and only a write that adds a segment waits
+            self._tidy(partial(self._merger.merge_if_due, after, may_wait=not new.keys() <= old.keys()))
+        return result
 
     def _add(self, commit: Commit, batch: Batch) -> None:
-        commit.add(build_sections(batch, self._analyzer), Entries.of(batch.entries).accesses)
+        commit.add(partial(Draft, self._disk, self._index.folder, batch, self._analyzer))
 
-    def _sweep(self, manifest: Manifest) -> None:
-        """Removes unlisted files. Safe under the lock, which no other writer's file outlives unlisted."""
-        listed = {listing.name for listing in manifest.segments} or {MARKER_FILE}
-        for path in files_in(self._part.folder):
-            if path.stem not in listed:
+    def _tidy(self, work: Callable[[], None]) -> None:
+        try:
+            work()
+        except (OSError, StoreError) as error:  # the write itself is durable, and must be reported so
+            logger.warning(_TIDYING_FAILED, error)
+
+    def _with_writer_lock(self, work: Callable[[], Result]) -> Result:
+        self._index.catalog.checksum(
+            self._index.name
+        )  # raises if the store was replaced, before we add to it
+        return while_locked(self._disk, self._index.folder, work)
+
+    def _repairing(self, work: Callable[[], None]) -> None:
+        """Calls `work`, and once more after a repair, since the damage may be another tenant's."""
+        try:
+            work()
+        except CorruptStoreError:
+            self._index.catalog.repair()
+            work()
+
+    def _compact(self) -> None:
+        index = self._index
+
+        def unlisted() -> set[Path]:
+            return unlisted_files(index.folder, index.snapshot().manifest)
+
+        def remove(leftovers: set[Path]) -> None:
+            for path in sorted(leftovers & unlisted()):
                 self._disk.remove(path)
+            self._disk.sync(index.folder)
+
+        self._merger.compact()
+        self._cancellation.check()
+        leftovers: set[Path] = set()
+        with suppress(FolderGoneError):
+            leftovers = while_existing_locked(index.folder, unlisted)
+        index.catalog.wipe()  # which also settles whether a commit that failed lists one of the leftovers
+        with suppress(FolderGoneError):
+            while_existing_locked(index.folder, partial(remove, leftovers))
+
+    def _erase(self) -> None:
+        index = self._index
+        # Making a folder only to remove it would fail on a full disk.
+        if index.catalog.checksum(index.name) is not None or index.folder.exists():
+            while_locked(self._disk, index.folder, self._remove_index)
+        self._merger.finish_others()  # whose sync also makes the removal of our folder durable
+        index.unmap()
+        index.catalog.wipe()
+
+    def _remove_index(self) -> None:
+        index = self._index
+        index.catalog.commit({index.name: Manifest().encode()}, [index.name], frees_room=True)
+        for path in list(index.folder.iterdir()):
+            self._disk.remove(path)
+        self._disk.sync(index.folder)
+        index.catalog.commit({index.name: None}, [], frees_room=True)
+        self._disk.remove_folder(index.folder)

@@ -1,0 +1,84 @@
+"""One tenant's index of one collection, as readers see it."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+from ragward.stores.embedded.catalog import Catalog, Records
+from ragward.stores.embedded.format import MARKER_FILE, MERGE_SUFFIX, SEGMENT_SUFFIX, damaged
+from ragward.stores.embedded.manifest import Manifest, Tombstones, read_notes
+from ragward.stores.embedded.snapshot import LiveSegment, Snapshot
+
+Extra = TypeVar("Extra")
+
+
+def files_in(folder: Path) -> list[Path]:
+    """Returns the store's files in a tenant index's folder, whether the manifest lists them or not."""
+    try:
+        return [
+            path for path in folder.iterdir() if path.suffix == SEGMENT_SUFFIX or path.name == MARKER_FILE
+        ]
+    except FileNotFoundError:
+        return []
+
+
+class TenantIndex:
+    """Loads snapshots. Readers take no lock: at worst, two threads load the same commit."""
+
+    def __init__(self, catalog: Catalog, folder: Path, dimensions: int) -> None:
+        self.catalog, self.folder, self.name = catalog, folder, folder.name
+        self._dimensions = dimensions
+        self.unmap()
+
+    @property
+    def merge_folder(self) -> Path:
+        """Where a merge writes its segment. It exists while a merge runs, or after one was killed."""
+        return self.folder.with_suffix(MERGE_SUFFIX)
+
+    def unmap(self) -> None:
+        """Drops the cached snapshot, and with it the mapped files."""
+        self._latest = Snapshot(None, Manifest(), [])
+
+    def snapshot(self) -> Snapshot:
+        """Returns a snapshot that holds every commit that returned before this call."""
+        latest = self._latest
+        if latest.stamp is not None and self.catalog.checksum(self.name) == latest.stamp:
+            return latest
+        return self._read(lambda *_: None)[0]
+
+    def snapshot_and_tombstones(self, keys: list[bytes] | None) -> tuple[Snapshot, Tombstones]:
+        return self._read(lambda records, manifest: Tombstones(records, self.name, manifest, keys))
+
+    def notes(self) -> dict[str, str]:
+        return self._read(lambda records, manifest: read_notes(records, self.name, manifest))[1]
+
+    def _read(self, also: Callable[[Records, Manifest], Extra]) -> tuple[Snapshot, Extra]:
+        return self.catalog.read(partial(self._view, also))
+
+    def _view(self, also: Callable[[Records, Manifest], Extra], records: Records) -> tuple[Snapshot, Extra]:
+        """Raises if the folder disagrees with the catalog, which reads again in case a writer caused that."""
+        checksum, body = records.find(self.name) or (None, Manifest().encode())
+        if checksum is None and files_in(self.folder):
+            raise damaged(self.catalog.path, f"the record {self.name} is missing")
+        snapshot = self._latest
+        if checksum != snapshot.stamp:
+            try:
+                snapshot = self._latest = self._load(records, checksum, Manifest.decode(body), snapshot)
+            except FileNotFoundError as error:
+                raise damaged(Path(error.filename), "it is missing") from error
+        return snapshot, also(records, snapshot.manifest)
+
+    def _load(
+        self, records: Records, checksum: int | None, manifest: Manifest, earlier: Snapshot
+    ) -> Snapshot:
+        known = {live.listing.name: live for live in earlier.segments}
+        segments = []
+        for info in manifest.segments:
+            live = known.get(info.name)
+            if live is None or live.listing != info:
+                live = LiveSegment(records, self.folder, info, live)
+                if live.segment.dimensions != self._dimensions:
+                    raise damaged(live.segment.file.path, "its vectors do not have the collection's width")
+            segments.append(live)
+        return Snapshot(checksum, manifest, segments)
