@@ -117,6 +117,12 @@ def test_the_command_reports_writes_a_run_and_gates(ragward):  # noqa: F811
     assert (status, "0.500" in out, "below 0.51" in err) == (1, True, True)
 
 
+def test_a_run_replaces_an_earlier_run_and_no_other_file(ragward):  # noqa: F811
+    assert [ragward("eval set --run run.txt").status for _ in range(2)] == [0, 0]
+    assert ragward("eval set --run set/qrels/test.tsv").status == 2
+    assert Path("set/qrels/test.tsv").read_text() == LABELS
+
+
 @pytest.mark.parametrize(
     "flags",
     ["typo", "set --mode x", "set --split dev", "set --fail-below 70", "set --run no/run", "set --top-k 0"],

@@ -32,7 +32,7 @@ def answer_question(chat: ChatClient, search: Tool, question: str, as_json: bool
     messages = [Message("system", _INSTRUCTIONS), Message("user", question)]
     loop = ToolLoop(chat, max_rounds=_MAX_ROUNDS)
     updates = _unless_search_failed(loop.stream(messages, ChatOptions(tools=[search])))
-    response = ChatResponse.of(updates if as_json else _shown(updates))
+    response = ChatResponse.of(updates if as_json else _printed(updates))
     if not response.text.strip():
         raise ChatError(f"the model gave no answer (its reason: {response.finish_reason}); ask again")
     if response.finish_reason in ("length", "content_filter"):
@@ -57,7 +57,10 @@ def answer_question(chat: ChatClient, search: Tool, question: str, as_json: bool
 
 
 def _unless_search_failed(updates: Iterable[ChatUpdate]) -> Iterator[ChatUpdate]:
-    """The model may correct its own mistakes. After any other failure it would answer with no documents."""
+    """Passes the updates on, and raises if a search failed for any reason but the model's own mistake.
+
+    The model can correct a mistake. After any other failure it would answer without the documents.
+    """
     for update in updates:
         for message in update.messages:
             if message.error and not isinstance(message.error, ToolError):
@@ -65,7 +68,8 @@ def _unless_search_failed(updates: Iterable[ChatUpdate]) -> Iterator[ChatUpdate]
         yield update
 
 
-def _shown(updates: Iterable[ChatUpdate]) -> Iterator[ChatUpdate]:
+def _printed(updates: Iterable[ChatUpdate]) -> Iterator[ChatUpdate]:
+    """Prints each update's text as it passes, and ends the last line."""
     line_is_open = False
     try:
         for update in updates:

@@ -1,4 +1,4 @@
-"""The commands that put the search in a language model's hands."""
+"""The commands that let a language model search: `ask` and `mcp`."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,7 +16,8 @@ if TYPE_CHECKING:
     from ragward.service.rag import Rag
 
 Principals = Annotated[
-    list[str] | None, Option("--principal", metavar="P", help=f"All that the user holds. Default: {TENANT}")
+    list[str] | None,
+    Option("--principal", metavar="P", help=f"A principal that the user holds. Default: {TENANT}"),
 ]
 FilterKeys = Annotated[
     list[str] | None, Option("--filter-key", metavar="K", help="Let the model narrow by this metadata.")
@@ -51,7 +52,7 @@ def ask(
     """Have a language model answer from the documents, and list the passages that it cites."""
     if not question.strip():
         raise InvalidInputError("the question is blank")
-    settings, how = load(store, collection, tenant), _how(where, filter_key, mode)
+    settings, arguments = load(store, collection, tenant), _search_arguments(where, filter_key, mode)
     from ragward.cli.answering import answer_question
     from ragward.cli.session import credentials_of
     from ragward.tools import OpenAIChat, search_tool
@@ -63,8 +64,8 @@ def ask(
         provider_id=provider_id,
         require_api_key=not no_api_key,
     )
-    with chat, _searching(settings) as rag:
-        search = search_tool(rag, settings.collection, principals=principal or [TENANT], **how)
+    with chat, _open_for_search(settings) as rag:
+        search = search_tool(rag, settings.collection, principals=principal or [TENANT], **arguments)
         answer_question(chat, search, question, as_json)
 
 
@@ -78,25 +79,25 @@ def mcp(
     tenant: flags.Tenant = None,
 ) -> None:
     """Serve search and reading to an MCP client over stdio, as this tenant and these principals."""
-    settings, how = load(store, collection, tenant), _how(where, filter_key, mode)
+    settings, arguments = load(store, collection, tenant), _search_arguments(where, filter_key, mode)
     principals = check_caller(principal or [TENANT], settings.options.max_principals)
     import asyncio
 
     from ragward.integrations.mcp import Caller, mcp_server, serve_stdio
     from ragward.model.context import current_context
 
-    with _searching(settings) as rag:
+    with _open_for_search(settings) as rag:
         caller = Caller(principals=principals, **vars(current_context()))
-        asyncio.run(serve_stdio(mcp_server(rag, settings.collection, caller, **how)))
+        asyncio.run(serve_stdio(mcp_server(rag, settings.collection, caller, **arguments)))
 
 
-def _how(where: list[str] | None, filter_keys: list[str] | None, mode: str) -> dict[str, Any]:
+def _search_arguments(where: list[str] | None, filter_keys: list[str] | None, mode: str) -> dict[str, Any]:
     return {"where": flags.where_of(where), "filter_keys": filter_keys or [], "mode": mode}
 
 
 @contextmanager
-def _searching(settings: Settings) -> Iterator["Rag"]:
-    """A configured embedder is for new collections. This one is searched with its own."""
+def _open_for_search(settings: Settings) -> Iterator["Rag"]:
+    """Opens the collection with the local model that it records, whatever model the settings name."""
     from ragward.cli.session import open_collection
 
     device = {key: value for key, value in settings.model.items() if key == "device"}

@@ -27,7 +27,7 @@ def eval_(
     split: Annotated[str, Option(metavar="NAME", help="Which file in qrels/.")] = "test",
     max_queries: Annotated[int | None, Option(metavar="N", help="Use only the first N.")] = None,
     top_k: Annotated[int, Option(metavar="N", help="How many documents to rank.")] = 10,
-    fusion: Annotated[str, Option(metavar="auto|rrf", help="How the legs are joined.")] = "auto",
+    fusion: Annotated[str, Option(metavar="auto|rrf", help="How the legs are fused.")] = "auto",
     reranker: flags.Reranker = None,
     language: flags.Language = None,
     embedder: flags.Embedder = None,
@@ -61,17 +61,17 @@ def eval_(
     check_choice("--fusion", fusion, ("auto", "rrf"))
     if fail_below is not None and not 0 <= fail_below <= 1:
         raise InvalidInputError(f"--fail-below must be from 0 to 1, not {fail_below}")
-    if run is not None and (Path(run).is_dir() or not Path(run).parent.is_dir()):
-        raise InvalidInputError(f"--run must name a file in a folder that exists, not {run}")
+    if run is not None:
+        _check_run_file(Path(run))
     from ragward.cli.session import open_session
     from ragward.embedders.transformer import CrossEncoderReranker
     from ragward.evaluation import evaluate
 
-    how: dict[str, Any] = {"split": split, "max_queries": max_queries, "top_k": top_k, "fusion": fusion}
+    arguments: dict[str, Any] = {"split": split, "max_queries": max_queries, "top_k": top_k, "fusion": fusion}
     if mode:
-        how["modes"] = mode
+        arguments["modes"] = mode
     if reranker is not None:
-        how["reranker"] = CrossEncoderReranker(reranker, device=settings.model.get("device", "cpu"))
+        arguments["reranker"] = CrossEncoderReranker(reranker, device=settings.model.get("device", "cpu"))
     with open_session(settings) as session, progress_bar("Evaluating", None) as advance:
         results = evaluate(
             session.rag,
@@ -79,7 +79,7 @@ def eval_(
             folder,
             language=settings.language,
             progress=lambda event: advance(event.documents, event.report.embedded),
-            **how,
+            **arguments,
         )
 
     name, first = next(iter(results.items()))
@@ -101,3 +101,14 @@ def eval_(
     if fail_below is not None and (score := first.metrics["ndcg@10"]) < fail_below:
         tell(f"failed: nDCG@10 in {name} mode is {score:.4f}, below {fail_below}")
         raise Exit(1)
+
+
+def _check_run_file(path: Path) -> None:
+    """Raises unless writing a run to the path would replace nothing but an earlier run."""
+    if path.is_dir() or not path.parent.is_dir():
+        raise InvalidInputError(f"--run must name a file in a folder that exists, not {path}")
+    if path.is_file():
+        with path.open("rb") as stream:
+            fields = stream.readline(2**16).split()
+        if path.stat().st_size and not (len(fields) == 6 and fields[1] == b"Q0"):
+            raise InvalidInputError(f"--run would overwrite {path}, which is no TREC run; name another file")

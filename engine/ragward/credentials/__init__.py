@@ -1,4 +1,4 @@
-"""Each tenant's keys for stores and models, found anew for every call."""
+"""Resolves each tenant's keys for stores and models, on every call."""
 
 from ragward.credentials.environment import EnvironmentCredentials
 from ragward.credentials.memory import MemoryCredentials

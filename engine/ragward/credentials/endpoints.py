@@ -1,4 +1,4 @@
-"""Which addresses may be spoken to. Nothing here opens a socket or looks up a name."""
+"""Checks that an address is safe to send a credential to. Nothing here opens a socket or looks up a name."""
 
 import re
 from ipaddress import ip_address
@@ -14,7 +14,7 @@ _HTTP_URL = re.compile(
 
 
 def is_loopback(host: str) -> bool:
-    """True for `localhost` and loopback addresses. Any other name could lead anywhere."""
+    """Whether the host is `localhost` or a loopback address. No other name is trusted to resolve to one."""
     try:
         return ip_address(host.removeprefix("[").removesuffix("]")).is_loopback
     except ValueError:
@@ -38,7 +38,7 @@ def check_endpoint(host: str, *, tls: bool, require_api_key: bool) -> None:
 
 
 def check_http_url(what: str, url: object, *, require_api_key: bool) -> str:
-    """The host of a URL that passes `check_endpoint`. Errors never quote the URL, which may hold a secret."""
+    """Applies `check_endpoint` to a URL, and returns its host. Errors never quote it, as it may be secret."""
     address = check_name(what, url)
     try:
         parts = urlsplit(address)

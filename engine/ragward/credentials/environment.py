@@ -19,9 +19,9 @@ class EnvironmentCredentials:
 
     def variable(self, key: CredentialKey, field: str = "api_key") -> str:
         kind, _, provider_id = key.provider.partition(":")
-        owner = [_spell(part) for part in (key.tenant, key.region, key.environment) if part is not None]
+        owner = [_encode(part) for part in (key.tenant, key.region, key.environment) if part is not None]
         return "__".join(
-            ["RAGWARD", *owner, _KINDS[kind], _spell(provider_id), _spell(key.name), field.upper()]
+            ["RAGWARD", *owner, _KINDS[kind], _encode(provider_id), _encode(key.name), field.upper()]
         )
 
     def resolve(self, key: CredentialKey) -> Mapping[str, str] | None:
@@ -32,10 +32,11 @@ class EnvironmentCredentials:
         return " and ".join(f"the variable {self.variable(key, field)}" for field in fields)
 
 
-def _spell(part: str) -> str:
-    """Small letters become capitals and a hyphen between two of them `_`; any other byte is `x` and its hex.
+def _encode(part: str) -> str:
+    """Encodes one part of a key for a variable's name, reversibly.
 
-    That can be undone, and never gives `__`, or `_` at either end.
+    Small letters become capitals, a hyphen between letters or digits becomes `_`, and any other byte becomes
+    `x` and its hex. The result never has `__`, or `_` at either end.
     """
     return _PIECE.sub(
         lambda piece: piece[1].upper() if piece[1] else b"_" if piece[2] else b"x%02x" % piece[0][0],

@@ -8,7 +8,7 @@ from ragward.model.errors import InvalidInputError
 
 
 class MemoryCredentials:
-    """For development and tests."""
+    """A resolver that returns what `set` was given. It is meant for development and tests."""
 
     def __init__(self) -> None:
         self._fields: dict[CredentialKey, dict[str, str]] = {}

@@ -1,4 +1,4 @@
-"""The official OpenAI client under each tenant's key, with retries and our errors."""
+"""Runs the official OpenAI client with each tenant's key, retries it, and translates its errors."""
 
 import random
 import time
@@ -31,7 +31,7 @@ _QUOTED_CHARACTERS = 400
 class OpenAIClients:
     """Clients of one endpoint, keyed by the credential `AI:<provider_id>`.
 
-    A refused key is a `CredentialError`, and any other failure a `failure`. Nothing is taken from
+    A refused key is a `CredentialError`, and any other error has the type `failure`. Nothing is taken from
     `OPENAI_*` variables, and redirects are not followed.
     """
 
@@ -62,7 +62,7 @@ class OpenAIClients:
 
     @contextmanager
     def lease(self, context: Context | None = None) -> Iterator[openai.OpenAI]:
-        """The client of the context, by default the current one. Read a stream inside the block."""
+        """Lends the client of the context, by default the current one. Read any stream inside the block."""
         context = context or current_context()
         with self._clients.lease(context) as client:
             try:
@@ -73,9 +73,9 @@ class OpenAIClients:
                 raise self._translated(error, context) from cause
 
     def retrying(self, request: Callable[[], Reply], cancellation: CancellationToken | None = None) -> Reply:
-        """Repeats a request after passing faults, pausing as `Retry-After` asks. Call it inside `lease`.
+        """Repeats a request after transient failures, pausing as `Retry-After` asks. Call it inside `lease`.
 
-        The client's own retries are off: they can't be cancelled, and would also repeat for want of credit.
+        The client's own retries are off: they can't be cancelled, and would also retry an exhausted quota.
         """
         cancellation = cancellation or ambient_cancellation.get() or CancellationToken()
         for attempt in range(self._max_retries):
@@ -84,7 +84,7 @@ class OpenAIClients:
                 return request()
             except openai.APIError as error:
                 pause = _retry_after(error)
-                if not _is_passing(error) or (pause or 0) > _LONGEST_RETRY_AFTER:
+                if not _is_transient(error) or (pause or 0) > _LONGEST_RETRY_AFTER:
                     raise
             if pause is None:
                 pause = min(_FIRST_PAUSE * 2**attempt, _LONGEST_PAUSE) * random.uniform(0.5, 1)
@@ -99,13 +99,13 @@ class OpenAIClients:
         if not isinstance(error, openai.APIStatusError):
             detail = self._quoted(f"{error} {error.__cause__ or ''}")
             return self._failure(
-                f"the request to {self._base_url} failed: {detail}", retryable=_is_passing(error)
+                f"the request to {self._base_url} failed: {detail}", retryable=_is_transient(error)
             )
         body = error.body.get("message", error.body) if isinstance(error.body, dict) else error.body
         answer = f"HTTP {error.status_code}, {self._quoted(str(body or ''))}"
         if error.status_code in (401, 403):
             return CredentialError(f"{self._base_url} refused {self._clients.key(context)}: {answer}")
-        return self._failure(f"{self._base_url} answered {answer}", retryable=_is_passing(error))
+        return self._failure(f"{self._base_url} answered {answer}", retryable=_is_transient(error))
 
     def _quoted(self, text: str) -> str:
         return repr(self._clients.redacted(text).strip()[:_QUOTED_CHARACTERS])
@@ -114,7 +114,7 @@ class OpenAIClients:
 class _Client(openai.OpenAI):
     @property
     def default_headers(self) -> dict[str, str | openai.Omit]:
-        """Without the organisation, project and custom headers that the SDK finds in the environment."""
+        """Leaves out the organisation, project and custom headers that the SDK finds in the environment."""
         json = "application/json"
         return {"Accept": json, "Content-Type": json, "User-Agent": self.user_agent}
 
@@ -140,7 +140,7 @@ def _drop_key(request: httpx2.Request) -> None:
     del request.headers["Authorization"]
 
 
-def _is_passing(error: Exception) -> bool:
+def _is_transient(error: Exception) -> bool:
     if not isinstance(error, openai.APIStatusError):
         return isinstance(error, openai.APIConnectionError | httpx2.TransportError)
     if "insufficient_quota" in (error.type, error.code):
@@ -149,7 +149,7 @@ def _is_passing(error: Exception) -> bool:
 
 
 def _retry_after(error: openai.APIError) -> float | None:
-    """The seconds that the server asks for, as a number or as a date."""
+    """Returns the seconds to wait that the server gave, as a number or as a date."""
     if not isinstance(error, openai.APIStatusError):
         return None
     headers = error.response.headers

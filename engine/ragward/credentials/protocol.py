@@ -1,4 +1,4 @@
-"""What the engine asks of a place that keeps secrets."""
+"""The key of a credential, and the protocol of a resolver."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -41,17 +41,17 @@ class CredentialKey:
 
 
 class CredentialResolver(Protocol):
-    """Asked for every call, from any thread.
+    """Looks up credentials. It is asked on every call, from any thread.
 
-    A resolver may also have `locate(key, fields) -> str`: where they belong, for an error to name.
+    A resolver may also have `locate(key, fields) -> str`, which tells an error where missing fields belong.
     """
 
     def resolve(self, key: CredentialKey) -> Mapping[str, str] | None:
-        """The fields, such as `api_key`; None if this very key has none. An outage must raise."""
+        """Returns the fields, such as `api_key`, or None if this exact key has none. An outage must raise."""
 
 
 def check_resolver(credentials: object) -> None:
-    """The error does not quote it, since a common mistake is to pass the key itself."""
+    """Raises unless given a resolver or None. The error quotes nothing, as the value may be a key."""
     if credentials is not None and (isinstance(credentials, type) or not hasattr(credentials, "resolve")):
         found = "a class" if isinstance(credentials, type) else type(credentials).__name__
         raise InvalidInputError(

@@ -54,7 +54,7 @@ class VaultCredentials:
         return f"VaultCredentials({self._url!r}, mount={self._mount!r}, prefix={self._prefix!r})"
 
     def path(self, key: CredentialKey) -> str:
-        """Below the mount. An unsafe byte becomes `~` and its hex, so no two keys share a path."""
+        """Returns the key's own path below the mount. An unsafe byte becomes `~` and its hex."""
         parts = (key.tenant, key.region, key.environment, key.provider, key.name)
         segments = [_ESCAPED.sub(lambda byte: b"~%02x" % byte[0][0], part.encode()) for part in parts if part]
         return f"{self._prefix}/{b'/'.join(segments).decode()}"
@@ -94,7 +94,7 @@ class VaultCredentials:
             session.close()
 
     def _engine(self) -> Any:
-        """Built from hvac's parts, since `hvac.Client` fills what it is not given from the environment."""
+        """Builds the key-value API without `hvac.Client`, which would take settings from the environment."""
         import requests
         from hvac.adapters import JSONAdapter  # type: ignore[import-untyped]
         from hvac.api.secrets_engines import KvV2  # type: ignore[import-untyped]

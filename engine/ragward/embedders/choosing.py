@@ -25,7 +25,7 @@ _SELF_HOSTED = ("ollama", "vllm", "tei")
 
 
 def local_embedder(given: Mapping[str, Any], recipe: Mapping[str, str] | None) -> Embedder:
-    """The recipe's model with the given arguments laid over it, unless those name another model.
+    """Returns the recipe's model, with the given arguments overriding it, unless they name another model.
 
     A recipe is stored data, so it may name weights and their settings, but never code or a server.
     """
@@ -43,7 +43,7 @@ def local_embedder(given: Mapping[str, Any], recipe: Mapping[str, str] | None) -
 
 
 def hosted_embedder(given: Mapping[str, Any], credentials: CredentialResolver) -> Embedder:
-    """For `<profile>:<model>`. Only the caller's own settings lead here, never a collection's."""
+    """Returns the embedder for `<profile>:<model>`. Pass only the caller's settings, never stored ones."""
     from ragward.embedders.openai import OpenAIEmbedder
 
     profile, _, model = given["model"].partition(":")

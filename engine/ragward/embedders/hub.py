@@ -13,7 +13,7 @@ from ragward.model.errors import EmbeddingError, RagError
 
 
 def locate(model: str | os.PathLike[str]) -> str:
-    """A folder as an absolute path; a hub name as it is."""
+    """Returns a folder as an absolute path, and a hub name unchanged."""
     check_name("model", os.fspath(model) if isinstance(model, os.PathLike) else model)
     if isinstance(model, str) and not model.startswith(("/", ".", "~")) and not Path(model).is_dir():
         return model
@@ -21,7 +21,7 @@ def locate(model: str | os.PathLike[str]) -> str:
 
 
 def fetch(model: str, name: str) -> Path | None:
-    """One file, if the model has it. Downloads only what the hub's cache lacks."""
+    """Returns the path of one of the model's files, or None. It downloads only what the hub's cache lacks."""
     if Path(model).is_absolute():
         path = Path(model, name)
         return path if path.is_file() else None
@@ -42,14 +42,14 @@ def fetch(model: str, name: str) -> Path | None:
 
 
 def first(model: str, names: tuple[str, ...], kind: str) -> tuple[str, Path]:
-    """The first of these files that there is. `kind` describes a model that has one."""
+    """Returns the name and path of the first of these files that exists. `kind` is for the error."""
     for name in names:
         if path := fetch(model, name):
             return name, path
     wanted = " or ".join(map(show, names))
     if Path(model).is_absolute() and not Path(model).exists():
         raise EmbeddingError(
-            f"The model's folder {show(model)} does not exist; if it moved, name its new place"
+            f"The model's folder {show(model)} does not exist; if it moved, name its new path"
         )
     if Path(model).is_absolute():
         raise EmbeddingError(f"There is no {wanted} in {show(model)}; name the folder of {kind}")
@@ -61,22 +61,23 @@ def first(model: str, names: tuple[str, ...], kind: str) -> tuple[str, Path]:
 
 
 def read_json(model: str, name: str) -> Any:
-    """Empty if the model has no such file."""
+    """Parses one of the model's files, or returns an empty dict if it has none of that name."""
     path = fetch(model, name)
     return json.loads(path.read_bytes()) if path else {}
 
 
-def digest(path: Path) -> str:
+def checksum(path: Path) -> str:
     with path.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
-def fingerprint(digests: list[str]) -> str:
-    return hashlib.sha256("".join(digests).encode()).hexdigest()[:24]
+def fingerprint(checksums: list[str]) -> str:
+    return hashlib.sha256("".join(checksums).encode()).hexdigest()[:24]
 
 
 @contextmanager
 def failing_to(action: str, model: str, kind: str) -> Iterator[None]:
+    """Turns any error of a model's library into an `EmbeddingError` that names the action."""
     try:
         yield
     except RagError:

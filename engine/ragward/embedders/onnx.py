@@ -64,10 +64,10 @@ class OnnxEmbedder:
         self._files: ModelFiles | None = None
         self._dimensions: int | None = None
         self._scripts: frozenset[str] | None = None
-        self._start_afresh()
+        self._reset()
         _embedders.add(self)
 
-    def _start_afresh(self) -> None:
+    def _reset(self) -> None:
         self._lock = threading.RLock()
         self._pool: ThreadPool | None = None
         self._tokenizer: Any = None
@@ -130,7 +130,7 @@ class OnnxEmbedder:
             return np.stack(list(vectors))[np.argsort(order)]
 
     def close(self) -> None:
-        """Frees the model and the threads, once the work in hand is done. A later call loads them again."""
+        """Frees the model and the threads, once running calls end. A later call loads them again."""
         with self._lock:
             pool, self._pool = self._pool, None
         if pool is not None:
@@ -219,9 +219,9 @@ def _usable_cores() -> int:
 
 
 def _after_fork() -> None:
-    """The child has none of the threads, and one of them may have held our lock or the session's."""
+    """Resets each embedder, since a thread that the child lacks may have held its lock or its session's."""
     for embedder in _embedders:
-        embedder._start_afresh()
+        embedder._reset()
 
 
 _embedders: weakref.WeakSet[OnnxEmbedder] = weakref.WeakSet()

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from ragward.embedders.hub import digest, fingerprint, first, read_json
+from ragward.embedders.hub import checksum, fingerprint, first, read_json
 from ragward.model.checks import show
 from ragward.model.errors import EmbeddingError
 
@@ -30,18 +30,18 @@ class ModelFiles:
 
 
 def find_files(model: str, file: str | None, max_tokens: int | None) -> ModelFiles:
-    """Downloads only what the hub's cache lacks: weights and JSON, never code."""
+    """Finds the model's files. It downloads only the weights and JSON that the cache lacks, never code."""
     tokenizer = first(model, ("tokenizer.json",), _KIND)[1]
     names = (file,) if file else _WEIGHTS[:1] if model == DEFAULT_MODEL else _WEIGHTS
     file, weights = first(model, names, _KIND)
     # Large models keep their tensors in a second file.
     parts = [weights, *sorted(weights.parent.glob(f"{weights.name}?data*")), tokenizer]
-    digests = [digest(part) for part in parts]
-    name = _DEFAULT_WEIGHTS.get(digests[0])
+    checksums = [checksum(part) for part in parts]
+    name = _DEFAULT_WEIGHTS.get(checksums[0])
     if max_tokens is None:
         max_tokens = _DEFAULT_MAX_TOKENS if name or model == DEFAULT_MODEL else _declared_limit(model)
     return ModelFiles(
-        file, weights, tokenizer, f"{name or 'model'} (ONNX, {fingerprint(digests)})", max_tokens
+        file, weights, tokenizer, f"{name or 'model'} (ONNX, {fingerprint(checksums)})", max_tokens
     )
 
 

@@ -102,7 +102,7 @@ class OpenAIEmbedder:
         return f"<OpenAIEmbedder: {self.identity}>"
 
     def with_default_credentials(self, credentials: CredentialResolver) -> Self:
-        """Itself if it has a resolver. Otherwise a copy that uses this one, and has its own connections."""
+        """Returns a copy with this resolver and its own connections, or itself if it has a resolver."""
         if self._has_resolver:
             return self
         bound = copy(self)
@@ -134,7 +134,7 @@ class OpenAIEmbedder:
         return [self._prefixes[purpose] + text or " " for text in texts]  # an empty one would be refused
 
     def _request(self, purpose: Purpose, texts: list[str]) -> NDArray[np.float32]:
-        # Queries have slots of their own, so they never wait for a bulk job. So has a forked child.
+        # Queries have slots of their own, so they never wait for a bulk job. A forked child gets new ones.
         slots = self._slots.setdefault((os.getpid(), purpose), Semaphore(self.max_concurrency))
         with self._clients.lease() as client:
 

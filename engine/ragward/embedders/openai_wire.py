@@ -22,7 +22,7 @@ _ENVELOPE_BYTES = 2**15  # all of a request but its texts
 
 
 def token_bound(text: str) -> int:
-    """At least the tokens of any usual tokenizer: none gives more than one a byte, after it normalises."""
+    """Returns an upper bound on the text's tokens. No usual tokenizer gives over one a normalised byte."""
     if text.isascii():
         return len(text) + _ADDED_TOKENS
     folded = unicodedata.normalize("NFKC", text)
@@ -46,7 +46,7 @@ def token_counter(tokenizer: str | os.PathLike[str] | Callable[[str], int] | Non
 
 
 def pack(texts: list[str], tokens: Sequence[int], profile: Profile) -> list[list[str]]:
-    """The texts in order, in as few requests as the profile's caps allow."""
+    """Groups the texts, in order, into as few requests as the profile's caps allow."""
     requests: list[list[str]] = []
     token_room = byte_room = 0.0
     for text, count in zip(texts, tokens, strict=True):
@@ -62,7 +62,7 @@ def pack(texts: list[str], tokens: Sequence[int], profile: Profile) -> list[list
 
 
 def read_vectors(body: bytes, count: int, dimensions: int) -> NDArray[np.float32]:
-    """The reply's vectors in the order of the request. Errors quote nothing of it."""
+    """Returns the reply's vectors in the order of the request. Errors never quote the reply."""
     try:
         items = from_json(body)["data"]  # several times as fast as `json` on decimals
         by_index = {item["index"]: _vector(item["embedding"]) for item in items}
@@ -83,7 +83,7 @@ def read_vectors(body: bytes, count: int, dimensions: int) -> NDArray[np.float32
 
 
 def _vector(embedding: object) -> NDArray[np.float32]:
-    """Either encoding is read, since a server may ignore the one asked for."""
+    """Decodes base64 or a list of numbers, since a server may ignore the one asked for."""
     if isinstance(embedding, str):
         return np.frombuffer(b64decode(embedding, validate=True), "<f4")
     values = np.array(embedding)

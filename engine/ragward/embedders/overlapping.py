@@ -12,14 +12,14 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-class _Following(CancellationToken):
-    """Cancelled on its own, or with its leader."""
+class _ChildToken(CancellationToken):
+    """A token that is also cancelled when its parent is."""
 
-    def __init__(self, leader: CancellationToken | None) -> None:
-        self._leader = leader or CancellationToken()
+    def __init__(self, parent: CancellationToken | None) -> None:
+        self._parent = parent or CancellationToken()
 
     def check(self) -> None:
-        self._leader.check()
+        self._parent.check()
         super().check()
 
 
@@ -33,7 +33,7 @@ def overlapped(
     if limit == 1 or len(items) <= 1:
         yield from map(work, items)
         return
-    cancellation, context = _Following(ambient_cancellation.get()), CapturedContext()
+    cancellation, context = _ChildToken(ambient_cancellation.get()), CapturedContext()
     context.run(ambient_cancellation.set, cancellation)
 
     def start(item: Item) -> Result:

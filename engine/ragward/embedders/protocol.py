@@ -1,4 +1,4 @@
-"""What the engine asks of an embedding model, and of a reranker."""
+"""The protocols of an embedding model and of a reranker."""
 
 from collections.abc import Callable, Sequence
 from typing import Literal, Protocol
@@ -18,28 +18,28 @@ class Embedder(Protocol):
     - `max_concurrency: int`, how many calls `index` keeps in flight, each in the caller's context;
     - `max_tokens: int` and `count_tokens(texts, purpose) -> Sequence[int]`, which counts all that the
       model would see, prefix and special tokens included. No input is then over the limit;
-    - `scripts: Collection[str]`, those that it reads beside plain Latin, such as "accented", "cyrillic" or
+    - `scripts: Collection[str]`, its coverage beside plain Latin, such as "accented", "cyrillic" or
       "cjk". Hybrid search then leans on the lexical leg for a query in any other;
     - `recipe: dict[str, str]`, the arguments with which `connect` loads a local model again.
     """
 
     @property
     def identity(self) -> str:
-        """All that affects a vector: model, quantisation, pooling and prefixes."""
+        """A string that changes with all that affects a vector: model, quantisation, pooling and prefixes."""
 
     @property
     def dimensions(self) -> int: ...
 
     def embed(self, texts: list[str], purpose: Purpose) -> NDArray[np.float32]:
-        """One row of `dimensions` values for each text."""
+        """Returns one row of `dimensions` values for each text."""
 
 
 EmbedderLoader = Callable[[dict[str, str] | None], Embedder]
-"""Gives the local model of a recipe, or with None the default one."""
+"""Returns the local model that a recipe names, or the default model for None."""
 
 
 class Reranker(Protocol):
-    """Reads a query beside each candidate. It may be called from several threads."""
+    """Scores candidate texts against a query. It may be called from several threads."""
 
     def score(self, query: str, texts: list[str]) -> Sequence[float]:
-        """One finite number for each text, higher for a better answer."""
+        """Returns one finite number for each text, higher for a better answer."""

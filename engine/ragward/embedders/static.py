@@ -27,7 +27,7 @@ class StaticEmbedder:
 
     @cached_property
     def identity(self) -> str:
-        return f"model (model2vec, {hub.fingerprint(list(map(hub.digest, self._files[:2])))})"
+        return f"model (model2vec, {hub.fingerprint(list(map(hub.checksum, self._files[:2])))})"
 
     @property
     def dimensions(self) -> int:

@@ -27,7 +27,7 @@ _PROMPT_NAMES = {"query": ("query",), "document": ("document", "passage", "corpu
 
 
 class _Model:
-    """Loads on first need. One call runs at a time: torch uses every core, and its tokenizer has state."""
+    """A model that loads on first need. Calls take turns: torch uses all cores, and tokenizers have state."""
 
     def __init__(self, model: str | os.PathLike[str], device: str, loader: str) -> None:
         self._name, self._device, self._loader = hub.locate(model), check_name("device", device), loader
@@ -85,7 +85,7 @@ class SentenceTransformerEmbedder(_Model):
 
     @cached_property
     def identity(self) -> str:
-        """Depends on the contents of the files, so that a copy in a folder is the same model."""
+        """Identifies the model by the contents of its files, so that a copy in a folder is the same model."""
         with self._failing_to("find"):
             folders = [module["path"] for module in hub.read_json(self._name, "modules.json")] or [""]
             name, weights = hub.first(
@@ -97,7 +97,7 @@ class SentenceTransformerEmbedder(_Model):
                 names.append(f"{folder}/config.json")
                 names += [f"{folder}/{each}" for each in _WEIGHTS if "Dense" in folder]
             files = filter(None, [weights, *(hub.fetch(self._name, each) for each in names)])
-            fingerprint = hub.fingerprint(list(map(hub.digest, files)))
+            fingerprint = hub.fingerprint(list(map(hub.checksum, files)))
         prefixes = [f"{purpose} prefix {prefix!r}" for purpose, prefix in self._prefixes.items() if prefix]
         return ", ".join([f"model (sentence-transformers, {fingerprint})", *prefixes])
 
@@ -151,7 +151,7 @@ class SentenceTransformerEmbedder(_Model):
 
     @cached_property
     def _tokenizer(self) -> Any:
-        """A copy that cuts and pads nothing."""
+        """Returns a copy of the model's tokenizer that neither truncates nor pads."""
         from tokenizers import Tokenizer
 
         with self._lock, self._failing_to("tokenise for"):
@@ -184,7 +184,7 @@ class CrossEncoderReranker(_Model):
 
     @cached_property
     def _has_scoring_layer(self) -> bool:
-        """The library gives any other model a layer of random weights, and with it a random order."""
+        """Whether the model is a cross-encoder. The library would give any other a random scoring layer."""
         with self._failing_to("find"):
             config = json.loads(hub.first(self._name, ("config.json",), "a cross-encoder")[1].read_bytes())
             kind = hub.read_json(self._name, "config_sentence_transformers.json").get("model_type")

@@ -19,7 +19,7 @@ __all__ = ["RagwardRetriever"]
 
 
 class RagwardRetriever(BaseRetriever):
-    """Searches one collection as these principals, in the tenant of the ambient `context`.
+    """Searches one collection as these principals, for the tenant of the `context` or of the handle.
 
     A call may change `k`, and nothing else: no input of a chain widens what it can read.
     """
@@ -59,7 +59,7 @@ class RagwardRetriever(BaseRetriever):
 
 
 def _documents(result: SearchResult) -> list[Document]:
-    """A document's own metadata stays under `metadata`, where no key of it can pose as a citation."""
+    """Converts the hits. A document's own metadata stays under `metadata`, so it can't pose as a citation."""
     return [
         Document(
             hit.text,

@@ -40,7 +40,7 @@ _READ_ONLY = types.ToolAnnotations(read_only_hint=True, open_world_hint=False)
 class Caller:
     """Whom a request acts for. Without a region or an environment, those of the server's context apply.
 
-    Passage numbers go on rising over the requests that share one of these.
+    Passage numbers keep rising over the requests that share one `Caller` object.
     """
 
     tenant: str
@@ -59,7 +59,7 @@ def mcp_server(
     filter_keys: FilterKeys = (),
     mode: "Mode" = "hybrid",
 ) -> Server[Any]:
-    """A server with the tools `search` and `read`, for any of the SDK's transports.
+    """Returns a server with the tools `search` and `read`, for any of the SDK's transports.
 
     A function as `caller` is asked on every request. It refuses one by raising the SDK's `MCPError`. Given a
     handle from `rag.tenant`, the server refuses the callers of other tenants.
@@ -117,7 +117,7 @@ def mcp_server(
 
 
 async def serve_stdio(server: Server[Any]) -> None:
-    """Returns when standard input ends."""
+    """Serves over standard input and output until the input ends."""
     async with stdio_server() as (incoming, outgoing):
         await server.run(incoming, outgoing, server.create_initialization_options())
 
@@ -134,10 +134,10 @@ def _checked(caller: object, rag: "Rag") -> Caller:
 
 
 def _log_failure(what: str, error: Exception) -> None:
-    """Only our own messages are known to hold no secret."""
+    """Logs a failure. Of a foreign error it logs only the type, since the message may hold a secret."""
     _log.warning("%s failed: %s", what, error if isinstance(error, RagError) else type(error).__name__)
 
 
 def _result(text: str, *, is_error: bool) -> types.CallToolResult:
-    """Text alone: a client may show structured content to its model, and that would lack the frame."""
+    """Returns text only, since a client may show structured content to its model without the notice."""
     return types.CallToolResult(content=[types.TextContent(type="text", text=text)], is_error=is_error)

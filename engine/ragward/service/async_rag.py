@@ -38,7 +38,10 @@ async def _on_a_thread(work: Callable[[], Result], cancellation: CancellationTok
 
 
 class AsyncRag:
-    """The methods of `Rag`, each run on a thread. Cancelling the task stops the work at its next batch."""
+    """Runs each method of a `Rag` on a thread, for the tenant that is in force where the call is written.
+
+    Cancelling the task stops the work at its next batch.
+    """
 
     def __init__(self, rag: Rag) -> None:
         if not hasattr(rag, "options"):

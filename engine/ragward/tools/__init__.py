@@ -1,4 +1,4 @@
-"""Functions that a model can call, with data that it can't touch."""
+"""Lets a model call your functions, and passes them data that the model can neither see nor set."""
 
 from ragward.model.context import CancellationToken
 from ragward.tools.base import DelegatingTool, ServiceProvider, Tool, ToolArguments

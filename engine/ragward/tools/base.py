@@ -1,4 +1,4 @@
-"""What a model can call, and what a call carries."""
+"""The base classes of tools, and the arguments of a call."""
 
 from collections.abc import Callable, Coroutine, Mapping, MutableMapping
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from types import MappingProxyType
 from typing import Any, Protocol
 
 from ragward.model.errors import InvalidInputError
-from ragward.tools.running import Captured, on_thread, settled
+from ragward.tools.running import Captured, blocking_result, on_thread
 
 
 class ServiceProvider(Protocol):
@@ -36,9 +36,9 @@ class ToolArguments:
 
 
 class Tool:
-    """Derive from it: give a `name`, and `invoke`, `ainvoke` or both.
+    """Something that a model can call. A subclass gives a `name`, and `invoke`, `ainvoke` or both.
 
-    A class that defines one of the two gets the other from it, so neither can pass by an override. Both take
+    A class that defines one of the two gets the other from it, so neither can bypass an override. Both take
     a plain mapping too, and an override always receives `ToolArguments`.
     """
 
@@ -66,7 +66,7 @@ def _paired(blocking: Any, awaitable: Any) -> dict[str, Callable[..., Any]]:
 
     @wraps(blocking or Tool.invoke)
     def invoke(self: Tool, arguments: Any) -> Any:
-        return settled((blocking or awaitable)(self, _coerced(arguments)))
+        return blocking_result((blocking or awaitable)(self, _coerced(arguments)))
 
     # Not `async def`: the tenant is the one where the call is written, not where it is awaited.
     @wraps(awaitable or Tool.ainvoke)
@@ -84,7 +84,7 @@ def _coerced(arguments: Any) -> ToolArguments:
 
 
 class DelegatingTool(Tool):
-    """Passes all on to `inner`. Override what should differ; `properties` are laid over the inner ones."""
+    """Forwards everything to `inner`, except what a subclass overrides. `properties` add to its own."""
 
     def __init__(self, inner: Tool, *, properties: Mapping[str, Any] | None = None) -> None:
         self.inner = inner

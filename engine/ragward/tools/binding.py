@@ -13,7 +13,7 @@ from pydantic.json_schema import GenerateJsonSchema
 from ragward.model.context import CancellationToken
 from ragward.model.errors import InvalidInputError
 from ragward.tools.base import ServiceProvider, ToolArguments
-from ragward.tools.errors import ToolError, faults
+from ragward.tools.errors import ToolError, describe_errors
 from ragward.tools.running import current_cancellation
 
 Binder = Callable[[ToolArguments], Any]
@@ -28,12 +28,15 @@ class Inject:
 
     @staticmethod
     def __get_pydantic_core_schema__(*_: object) -> NoReturn:
-        """Only a mark that no binder took reaches the validator, and there the model would fill its value."""
+        """Refuses a mark that reaches the validator, since the model would then fill that value."""
         raise InvalidInputError("Inject must mark a whole parameter, not a part of its type")
 
 
 class Bindings:
-    """A parameter with a binder is in neither the schema nor the validator, so no model can fill it."""
+    """Builds a function's JSON Schema, and fills its parameters for each call.
+
+    A parameter that the host supplies is in neither the schema nor the validator, so no model can fill it.
+    """
 
     def __init__(
         self, parameters: Iterable[Parameter], hook: BindParameter | None, descriptions: Mapping[str, str]
@@ -62,11 +65,11 @@ class Bindings:
             self.schema["properties"][name].setdefault("description", descriptions[name])
 
     def values(self, arguments: ToolArguments) -> dict[str, Any]:
-        """One for each parameter. Named arguments that are not in the schema are ignored."""
+        """Returns a value for each parameter. Named arguments that are not in the schema are ignored."""
         try:
             stated = self._model.model_validate(arguments.values)
         except ValidationError as error:
-            raise ToolError(f"the arguments are invalid: {faults(error)}") from error
+            raise ToolError(f"the arguments are invalid: {describe_errors(error)}") from error
         supplied = {name: binder(arguments) for name, binder in self._binders.items()}
         return {name: getattr(stated, field) for field, name in self._names.items()} | supplied
 
@@ -102,7 +105,7 @@ def _is_inject(mark: object) -> bool:
 
 
 def _unwrapped(annotation: Any) -> tuple[Any, list[Any]]:
-    """The type without aliases, `Annotated` and `| None`, and the marks that were on it."""
+    """Returns the type without aliases, `Annotated` and `| None`, and the marks that were on it."""
     if type(annotation).__name__ == "TypeAliasType":  # of `typing` or of `typing_extensions`
         return _unwrapped(annotation.__value__)
     if get_origin(annotation) is Annotated:

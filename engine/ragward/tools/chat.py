@@ -11,7 +11,7 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 from ragward.model.checks import check_choice, check_list, show
 from ragward.model.errors import InvalidInputError
 from ragward.tools.base import Tool
-from ragward.tools.errors import faults
+from ragward.tools.errors import describe_errors
 from ragward.tools.running import Captured, iterate_on_thread, on_thread
 
 TOOL_CHOICES = ("auto", "none", "required")
@@ -19,7 +19,7 @@ TOOL_CHOICES = ("auto", "none", "required")
 
 @dataclass(frozen=True)
 class ToolCall:
-    """`arguments` is as the model wrote it, and may not be JSON."""
+    """A model's request to run a tool. `arguments` is as the model wrote it, and may not be JSON."""
 
     id: str
     name: str
@@ -28,7 +28,7 @@ class ToolCall:
 
 @dataclass(frozen=True)
 class Message:
-    """On a tool's message, `result` and `error` are what it returned or raised. They are never sent."""
+    """One message of a conversation. A tool's `result` and `error` are for the host, and are never sent."""
 
     __pydantic_config__ = ConfigDict(extra="forbid", arbitrary_types_allowed=True, defer_build=True)
 
@@ -50,13 +50,13 @@ _MESSAGES = TypeAdapter(list[Message])
 
 
 def check_messages(messages: Messages) -> list[Message]:
-    """A string is one message from the user. A mapping has the fields of `Message`."""
+    """Returns a list of `Message`. A string is one message from the user, and a mapping holds the fields."""
     if isinstance(messages, str):
         return [Message("user", messages)]
     try:
         return _MESSAGES.validate_python(check_list("messages", messages))
     except ValidationError as error:
-        raise InvalidInputError(f"the messages are invalid: {faults(error)}") from None
+        raise InvalidInputError(f"the messages are invalid: {describe_errors(error)}") from None
 
 
 def check_tool_name(name: object) -> str:
@@ -67,8 +67,9 @@ def check_tool_name(name: object) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class ChatOptions:
-    """`parameters`, such as `temperature`, go into each request. `properties` are for tools, and never do.
+    """The tools and settings of a chat call.
 
+    `parameters`, such as `temperature`, go into each request. `properties` are for tools, and never do.
     `tool_choice` is `auto`, `none`, `required` or the name of a tool.
     """
 
@@ -125,12 +126,12 @@ class ChatResponse:
 
     @property
     def text(self) -> str:
-        """What the model said last."""
+        """The content of the model's last message."""
         return next((each.content for each in reversed(self.messages) if each.role == "assistant"), "")
 
     @staticmethod
     def of(updates: Iterable[ChatUpdate]) -> "ChatResponse":
-        """Gathers a stream."""
+        """Gathers the updates of a stream into one response."""
         messages: list[Message] = []
         usage, finish_reason = Usage(), None
         for update in updates:
@@ -146,7 +147,7 @@ class ChatResponse:
 
 
 class ChatClient(Protocol):
-    """Derive from it and write `complete`; the rest follow from that, the async ones on a thread.
+    """A client of a chat model. A subclass needs only `complete`; the async methods run it on a thread.
 
     Each call uses the context in which it is written, wherever it is awaited or iterated.
     """

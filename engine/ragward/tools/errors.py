@@ -9,7 +9,7 @@ from ragward.model.errors import RagError
 if TYPE_CHECKING:
     from ragward.tools.chat import ChatResponse
 
-_FAULTS_TOLD = 10
+_MAX_ERRORS_SHOWN = 10
 
 
 class ToolError(RagError):
@@ -26,7 +26,7 @@ class ToolLoopError(RagError):
     response: "ChatResponse"
 
 
-def faults(error: ValidationError) -> str:
-    """Where and how each value was wrong, without the values."""
-    found = error.errors(include_input=False)[:_FAULTS_TOLD]
+def describe_errors(error: ValidationError) -> str:
+    """Says where and how each value was wrong, without quoting the values."""
+    found = error.errors(include_input=False)[:_MAX_ERRORS_SHOWN]
     return "; ".join(f"{'.'.join(map(str, fault['loc']))[:200]}: {fault['msg']}" for fault in found)

@@ -14,7 +14,7 @@ from ragward.model.errors import InvalidInputError
 from ragward.tools.base import Tool, ToolArguments
 from ragward.tools.binding import Bindings, BindParameter
 from ragward.tools.chat import check_tool_name
-from ragward.tools.running import awaited, on_thread, settled
+from ragward.tools.running import awaited, blocking_result, on_thread
 
 Function = Callable[..., Any]
 
@@ -32,7 +32,7 @@ def tool(function: Function, **settings: Unpack[Settings]) -> Tool: ...
 @overload
 def tool(**settings: Unpack[Settings]) -> Callable[[Function], Tool]: ...
 def tool(function: Function | None = None, **settings: Unpack[Settings]) -> Tool | Callable[[Function], Tool]:
-    """A tool from the signature and docstring of a sync or async function. Also a decorator.
+    """Makes a tool from the signature and docstring of a sync or async function. It is also a decorator.
 
     `bind_parameter` is asked once about each parameter, and may return a function of the `ToolArguments`
     that gives its value in each call. `target_factory` makes the `self` of an unbound method for each call,
@@ -72,12 +72,12 @@ class _FunctionTool(Tool):
 
     def invoke(self, arguments: ToolArguments) -> Any:
         if self._is_async:  # a target is made, used and closed in one event loop
-            return settled(self.ainvoke(arguments))
-        targets = self._targets(settled(self._make_target(arguments)))
+            return blocking_result(self.ainvoke(arguments))
+        targets = self._targets(blocking_result(self._make_target(arguments)))
         try:
-            return settled(self._call(targets, arguments))
+            return blocking_result(self._call(targets, arguments))
         finally:
-            settled(self._close(targets))
+            blocking_result(self._close(targets))
 
     async def ainvoke(self, arguments: ToolArguments) -> Any:
         if not self._is_async:  # or on one thread
@@ -108,7 +108,7 @@ class _FunctionTool(Tool):
 
 
 def _parameters(function: Function, body: Function, has_target: bool) -> list[Parameter]:
-    """Those that need a value, with their types resolved. What a `partial` has fixed stays fixed."""
+    """Returns the parameters that need a value, with resolved types, less those that a `partial` fixes."""
     parameters = list(inspect.signature(function).parameters.values())
     if has_target:
         if inspect.ismethod(body) or not parameters or parameters[0].kind > Parameter.POSITIONAL_OR_KEYWORD:

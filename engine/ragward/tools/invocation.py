@@ -17,8 +17,9 @@ from ragward.tools.running import current_cancellation
 
 @dataclass(kw_only=True, slots=True, eq=False)
 class Invocation:
-    """`messages` end with the one that made the `call`, which is at `index` among its `count` calls.
+    """What a running tool can learn about its call.
 
+    `messages` end with the one that made the `call`, which is at `index` among its `count` calls.
     `iteration` and `index` start at 0. All calls of one run of the loop share `state`. Set `terminate` to
     end the loop after this round, unless the tool goes on to fail.
     """
@@ -39,7 +40,7 @@ _current: ContextVar[Invocation | None] = ContextVar("ragward.invocation", defau
 
 
 def current_invocation() -> Invocation | None:
-    """The call that is running here. None if no loop or server made it."""
+    """Returns the running tool call, or None if no loop or server made it."""
     return _current.get()
 
 

@@ -1,7 +1,7 @@
 """Runs a model's tool calls until it answers.
 
-`_Run` makes every decision and does no I/O. `_updates` and `_aupdates` only carry them out, and a whole
-response is a gathered stream.
+`_Run` makes every decision and does no I/O. `_updates` and `_aupdates` carry its decisions out, and a
+whole response is built from their updates.
 """
 
 import asyncio
@@ -85,9 +85,9 @@ class ToolLoop(ChatClient):
         for request in run.requests():
             if run.streaming:
                 for update in self.client.stream(*request):
-                    yield from run.hear(update)
+                    yield from run.receive(update)
             else:
-                run.hear(self.client.complete(*request).as_update())
+                run.receive(self.client.complete(*request).as_update())
             for attempts in run.batches():
                 if self.max_concurrent_calls == 1:
                     CapturedContext().run(attempts[0].run)
@@ -108,10 +108,10 @@ class ToolLoop(ChatClient):
             if run.streaming:
                 # asyncio closes a dropped stream. `aclosing` would race with it when the event loop ends.
                 async for update in self.client.astream(*request):
-                    for shown in run.hear(update):
+                    for shown in run.receive(update):
                         yield shown
             else:
-                run.hear((await self.client.acomplete(*request)).as_update())
+                run.receive((await self.client.acomplete(*request)).as_update())
             for attempts in run.batches():
                 async with asyncio.TaskGroup() as group:
                     for attempt in attempts:
@@ -120,7 +120,7 @@ class ToolLoop(ChatClient):
 
 
 class _Run:
-    """For each of its `requests`: `hear` the reply, run the `batches`, and `end_round`."""
+    """The state of one run. For each of its `requests`, call `receive`, run `batches`, then `end_round`."""
 
     def __init__(
         self, loop: ToolLoop, messages: Messages, options: ChatOptions | None, *, streaming: bool
@@ -130,7 +130,7 @@ class _Run:
         self._messages = check_messages(messages)
         self._state: dict[Any, Any] = {}
         self._rounds: list[ChatUpdate] = []
-        self._heard: list[ChatUpdate] = []
+        self._received: list[ChatUpdate] = []
         self._answers: list[Attempt | Message] = []  # for the calls of this round, in their order
         self._ended_by: str | None = None
 
@@ -151,15 +151,15 @@ class _Run:
             elif options.tool_choice != "none":  # a forced call would be forced for ever
                 options = replace(options, tool_choice="auto")
 
-    def hear(self, update: ChatUpdate) -> list[ChatUpdate]:
-        """What to pass on now. A message with calls waits for their answers, so none is ever seen without."""
+    def receive(self, update: ChatUpdate) -> list[ChatUpdate]:
+        """Records an update, and returns the text to pass on. Messages wait for their calls' answers."""
         current_cancellation().check()
-        self._heard.append(update)
+        self._received.append(update)
         return [ChatUpdate(text=update.text)] if update.text else []
 
     def batches(self) -> Iterator[list[Attempt]]:
-        """The calls to run together. One at a time, those after a call that ends the loop are not run."""
-        reply = ChatResponse.of(self._heard).messages
+        """Yields the calls to run together. If they run singly, none runs after one that ends the loop."""
+        reply = ChatResponse.of(self._received).messages
         self._messages += reply
         self._answers = self._plan(reply[-1]) if reply else []
         attempts = [each for each in self._answers if isinstance(each, Attempt)]
@@ -172,7 +172,7 @@ class _Run:
                 return
 
     def end_round(self) -> ChatUpdate:
-        reply, self._heard = ChatResponse.of(self._heard), []
+        reply, self._received = ChatResponse.of(self._received), []
         answers = [each.answer if isinstance(each, Attempt) else each for each in self._answers]
         self._messages += answers
         if any(isinstance(each, Attempt) and each.invocation.terminate for each in self._answers):

@@ -25,14 +25,14 @@ from ragward.tools.chat import (
     check_messages,
     check_options,
 )
-from ragward.tools.errors import ChatError, faults
+from ragward.tools.errors import ChatError, describe_errors
 from ragward.tools.running import Captured, current_cancellation
 
 _OUR_PARAMETERS = {"messages", "tools", "tool_choice", "stream", "n"}
 
 
 class OpenAIChat(ChatClient):
-    """Each request takes the credential `AI:<provider_id>` of the current context. Thread-safe."""
+    """A thread-safe chat client. Each request takes the current tenant's credential `AI:<provider_id>`."""
 
     def __init__(
         self,
@@ -135,7 +135,7 @@ def _on_the_wire(message: Message) -> dict[str, Any]:
 
 
 def _encodable(text: str) -> str:
-    """Joins the halves of a character that a stream split, and replaces a half that stands alone."""
+    """Joins the surrogate pairs that a stream split, and replaces a lone surrogate."""
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
@@ -195,11 +195,13 @@ class _Reply:
         self._finish_reason: str | None = None
 
     def add(self, received: object, *, whole: bool) -> str:
-        """Returns the text that it adds."""
+        """Adds a completion or a chunk, and returns its text."""
         try:
             piece = _Piece.model_validate(received)
         except ValidationError as error:
-            raise ChatError(f"the reply is not a chat completion ({faults(error)}); check base_url") from None
+            raise ChatError(
+                f"the reply is not a chat completion ({describe_errors(error)}); check base_url"
+            ) from None
         if piece.usage:
             self._usage = Usage(piece.usage.prompt_tokens or 0, piece.usage.completion_tokens or 0)
         choice = piece.choices[0] if piece.choices else _Choice()
@@ -223,7 +225,7 @@ class _Reply:
         return ChatResponse(messages=[message], usage=self._usage, finish_reason=self._finish_reason)
 
     def _add_fragment(self, fragment: _Call, whole: bool) -> None:
-        """Some servers give all calls one index, and some repeat the id and name in every fragment."""
+        """Adds a piece of a tool call. Servers may give all calls one index, or repeat the id and name."""
         draft = self._at_index.get(fragment.index)
         if whole or draft is None or (fragment.id and draft.id and fragment.id != draft.id):
             draft = self._at_index[fragment.index] = _Draft()

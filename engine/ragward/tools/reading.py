@@ -20,7 +20,7 @@ from ragward.model.results import Hit
 from ragward.tools.base import Tool
 from ragward.tools.errors import ToolError
 from ragward.tools.function import tool
-from ragward.tools.retrieval import Grant, Principals, numbered
+from ragward.tools.retrieval import Principals, ToolScope, numbered
 
 if TYPE_CHECKING:
     from ragward.service.rag import Rag, Where
@@ -45,8 +45,8 @@ def ref_of(span: Hit | _Excerpt) -> str:
 
 
 def read_tool(rag: "Rag", collection: str, *, principals: Principals, where: "Where | None" = None) -> Tool:
-    """For passages labelled by `ref_of`."""
-    grant = Grant(rag.options, principals, where)
+    """Returns a tool that reads the text near a passage that `ref_of` labelled."""
+    scope = ToolScope(rag.options, principals, where)
     most = max(rag.options.max_context_characters // 4, 1)
     usual = min(2000, most)
 
@@ -64,8 +64,8 @@ def read_tool(rag: "Rag", collection: str, *, principals: Principals, where: "Wh
             characters: How much to read on each side.
         """
         start, end, digest, id = _parsed(ref)
-        document = rag.get(collection, id, principals=grant.principals())
-        if not (document and meets(Access((), to_json(document.metadata), None), grant.conditions)):
+        document = rag.get(collection, id, principals=scope.principals())
+        if not (document and meets(Access((), to_json(document.metadata), None), scope.conditions)):
             raise ToolError("there is no such passage; search again")
         if digest != _digest(document.version or "") or not start < end <= len(document.content):
             raise ToolError("the document has changed since that passage was found; search again")

@@ -42,7 +42,7 @@ class Retrieved(str):
 
 
 def passages(messages: Iterable[Message | Mapping[str, Any]]) -> dict[int, Hit]:
-    """What the searches among these messages showed the model, by passage number."""
+    """Returns the hits that the searches among these messages showed the model, by passage number."""
     results = [each.result for each in check_messages(list(messages)) if isinstance(each.result, Retrieved)]
     return {number: hit for result in results for number, hit in result.passages.items()}
 
@@ -61,7 +61,7 @@ def search_tool(
     description: str = _DESCRIPTION,
     ref_of: Callable[[Hit], str] | None = None,
 ) -> Tool:
-    """Searches for the tenant of the context in which it is called, and returns a `Retrieved`.
+    """Makes a tool that searches for its caller's tenant, or a handle's, and returns a `Retrieved`.
 
     `filter_keys` names the metadata that the model may filter by, or maps each key to its type. `ref_of`
     labels each passage with a string that another tool can take.
@@ -69,7 +69,7 @@ def search_tool(
     if not hasattr(rag, "options"):
         raise InvalidInputError(f"rag must be a Rag (an AsyncRag's is its `rag`), not {type(rag).__name__}")
     check_similarity(min_similarity)
-    options, grant = rag.options, Grant(rag.options, principals, where)
+    options, scope = rag.options, ToolScope(rag.options, principals, where)
     check_name("collection", collection)
     check_choice("mode", mode, ("hybrid", "vector", "lexical"))
     most = check_integer(
@@ -82,8 +82,8 @@ def search_tool(
         hits = rag.search(
             collection,
             query,
-            principals=grant.principals(),
-            where=grant.narrowed(
+            principals=scope.principals(),
+            where=scope.narrowed(
                 where.model_dump(mode="json", by_alias=True, exclude_none=True) if where else {}
             ),
             top_k=top_k or min(options.default_top_k, most),
@@ -127,8 +127,8 @@ def _filter(keys: FilterKeys) -> Any:
     return create_model("Where", __config__=ConfigDict(extra="forbid"), __doc__=about, **fields) | None
 
 
-class Grant:
-    """What the host allows a tool to see."""
+class ToolScope:
+    """The principals and the metadata filter to which the host limits a tool."""
 
     def __init__(self, options: Options, principals: Principals, where: "Where | None") -> None:
         self._limit = options.max_metadata_characters
@@ -148,7 +148,7 @@ class Grant:
         return self._principals(invocation)
 
     def narrowed(self, wanted: dict[str, Any]) -> "Where":
-        """The host's filter and the model's. Where both name a key, only the values that both allow."""
+        """Combines the host's filter with the model's. A key in both keeps the values that both allow."""
         try:
             check_where(wanted, self._limit)
         except InvalidInputError as error:
@@ -181,7 +181,7 @@ class _Numbers:
 def numbered(
     spans: Sequence[AnySpan], options: Options, ref_of: Callable[[AnySpan], str] | None
 ) -> tuple[str, bool, int]:
-    """The block with numbers new to this conversation, whether it was cut, and the first number."""
+    """Packs the spans under unused numbers. Returns the block, whether it was cut, and its first number."""
     first = 1
     if invocation := current_invocation():
         state = invocation.state

@@ -22,7 +22,7 @@ _waiting_loop: ContextVar[asyncio.AbstractEventLoop | None] = ContextVar("ragwar
 
 
 class _NestedToken(CancellationToken):
-    """Cancelled by itself or with the enclosing one, which it never cancels."""
+    """A token that is also cancelled when the enclosing one is. It never cancels the enclosing one."""
 
     def __init__(self) -> None:
         self._outer, self._cancelled = ambient_cancellation.get() or CancellationToken(), False
@@ -38,7 +38,7 @@ class _NestedToken(CancellationToken):
 
 @contextmanager
 def cancellable() -> Iterator[CancellationToken]:
-    """A token that stops the loops, tools and searches begun inside the block, from any thread."""
+    """Yields a token that stops the loops, tools and searches begun inside the block, from any thread."""
     outer, token = ambient_cancellation.get(), _NestedToken()
     ambient_cancellation.set(token)
     try:
@@ -56,14 +56,14 @@ def current_cancellation() -> CancellationToken:
 
 
 class Captured:
-    """The context in which a call is written. Its work runs there, wherever it is awaited or iterated."""
+    """Runs a call's work in the context where the call was written, wherever it is awaited or iterated."""
 
     def __init__(self) -> None:
         with cancellable() as self._cancellation:
             self._context = CapturedContext()
 
     async def run(self, work: Callable[[], Awaitable[T]]) -> T:
-        """Cancelling it sets the token, then cancels the work and waits for that to end."""
+        """Awaits the work. If cancelled, it sets the token, cancels the work and waits for it to end."""
 
         async def working() -> T:
             return await work()
@@ -104,12 +104,8 @@ async def iterate_on_thread(start: Callable[[], Iterator[T]]) -> AsyncGenerator[
     def steps() -> Generator[T, None, None]:
         yield from start()
 
-    loop, context, thread, items = (
-        asyncio.get_running_loop(),
-        CapturedContext(),
-        ThreadPoolExecutor(1),
-        steps(),
-    )
+    loop, thread = asyncio.get_running_loop(), ThreadPoolExecutor(1)
+    context, items = CapturedContext(), steps()
     context.run(_waiting_loop.set, loop)
     try:
         while (
@@ -125,8 +121,8 @@ async def awaited(value: Any) -> Any:
     return await value if isawaitable(value) else value
 
 
-def settled(value: Any) -> Any:
-    """`awaited` for blocking code. If an event loop waits for this thread, the work goes back to it."""
+def blocking_result(value: Any) -> Any:
+    """Returns the value, blocking for it if it is awaitable. It runs on the loop that awaits this thread."""
     if not isawaitable(value):
         return value
     context = CapturedContext()
