@@ -349,3 +349,67 @@ def test_no_frame_is_kept_alive():
         del local
         gc.collect()
         assert alive() is None
+
+
+def test_the_clean_up_of_a_collected_generator_never_gets_the_collectors_tenant():
+    def delegate():
+        try:
+            yield
+        finally:
+            delegated.append(who())
+
+    def rows(cycle):
+        with context("acme"):
+            try:
+                yield from delegate()
+            finally:
+                seen.append(who())
+
+    async def replies(cycle):
+        with context("acme"):
+            try:
+                yield
+            finally:
+                seen.append(who())
+
+    async def start():
+        cycle = []
+        cycle += [rows(cycle), replies(cycle)]
+        next(cycle[0])
+        await anext(cycle[1])
+
+    async def main():
+        await asyncio.create_task(start())
+        with context("collector"):
+            gc.collect()
+            await asyncio.sleep(0.01)
+
+    seen, delegated = [], []
+    asyncio.run(main())
+    assert seen == ["acme", "acme"]
+    assert delegated in (["acme"], [None])
+
+
+@pytest.mark.parametrize("enter", WAYS)
+def test_a_wrapper_that_is_collected_first_leaves_its_generator_no_other_tenant(enter):
+    async def replies(cycle):
+        with enter("acme"):
+            try:
+                yield
+            finally:
+                seen.append(who())
+
+    async def start():
+        cycle = []
+        cycle.append(replies(cycle))
+        await anext(cycle[0])
+
+    async def main():
+        await asyncio.create_task(start())
+        with context("collector"):
+            gc.collect()
+            await asyncio.sleep(0.01)
+
+    seen = []
+    asyncio.run(main())
+    assert seen in (["acme"], [None])

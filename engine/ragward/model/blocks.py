@@ -11,6 +11,7 @@ import sys
 import weakref
 from collections.abc import Iterator
 from contextvars import ContextVar
+from functools import partial
 from itertools import count
 from types import FrameType
 from typing import Any, Generic, Protocol, TypeVar
@@ -99,6 +100,8 @@ def begin(value: Value, holder: Holder, entering: FrameType) -> Block[Value]:
 
 def end(block: Block[Any], *, abandoned: bool) -> None:
     """Closes a block, in any task or thread. Copies of the context variables keep it."""
+    if block.holder is None:
+        return
     block.holder = None
     if isinstance(block, GeneratorBlock):
         if rest := tuple(each for each in generator_blocks[block.frame_id] if each is not block):
@@ -112,6 +115,16 @@ def end(block: Block[Any], *, abandoned: bool) -> None:
             for later in blocks[at + 1 :]:
                 later.in_doubt, later.is_certain = not later.is_generator, False
         open_blocks.set(blocks[:at] + blocks[at + 1 :])
+
+
+class EndWhenFreed:
+    """Ends a block when the object that refers to this one is freed, unless it has ended by then."""
+
+    def __init__(self, block: Block[Any]) -> None:
+        self._end = partial(end, block, abandoned=True)
+
+    def __del__(self) -> None:
+        self._end()
 
 
 def candidates() -> list[Block[Any] | None]:
@@ -183,7 +196,8 @@ def _hidden_from_stack(rivals: list[GeneratorBlock[Any]], passed: list[FrameType
     """
     if passed and isinstance(sys.exception(), GeneratorExit):
         for block in _all_generator_blocks():
-            if (frame := block.frame) and not frame.f_back and frames.is_at_yield_from(frame):
+            frame = block.frame  # None while the garbage collector is closing the generator
+            if frame is None or (not frame.f_back and frames.is_at_yield_from(frame)):
                 yield block
     has_gap = any(map(frames.may_lack_awaiter, passed))
     for block in rivals:

@@ -13,7 +13,7 @@ from ragward.model import blocks
 from ragward.model.blocks import Block, generator_blocks, open_blocks
 from ragward.model.checks import check_name
 from ragward.model.errors import InvalidInputError, MissingContextError, OperationCancelledError
-from ragward.model.frames import call_as_root
+from ragward.model.frames import call_as_root, callers
 
 Result = TypeVar("Result")
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -96,6 +96,7 @@ class ContextBlock:
     frame: FrameType | None = None
     task: Any = None
     _block: Block[Context] | None = None
+    _ender: blocks.EndWhenFreed | None = None
 
     def __init__(self, tenant: str | EllipsisType, region: str | None, environment: str | None) -> None:
         self._arguments = tenant, region, environment
@@ -115,14 +116,29 @@ class ContextBlock:
         return inner
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        if (block := self._block) is not None:
+        if (block := self._block) is None:
+            return
+        if (
+            block.is_generator
+            and self.frame
+            and not block.frame
+            and self.frame not in callers(sys._getframe())
+        ):
+            # The garbage collector is closing a wrapper before the generator that uses it. The block
+            # stays, in doubt, until that generator is freed, lest its clean-up get the collector's tenant.
+            block.in_doubt = True
+            self.frame.f_locals[f"ragward block {block.serial}"] = self._ender or blocks.EndWhenFreed(block)
+        else:
             blocks.end(block, abandoned=kind is GeneratorExit)
-            self._block = self.frame = self.task = None
+        self._block = self._ender = self.frame = self.task = None
 
     def __del__(self) -> None:
-        """Ends the block of an async generator that was dropped after its event loop had closed."""
+        """Sees to it that a block that is never left ends, as when an event loop closes on its generator.
+
+        The garbage collector may call this before it closes the generator, whose clean-up needs the block.
+        """
         if self._block is not None:
-            self.__exit__(GeneratorExit)
+            self._ender = blocks.EndWhenFreed(self._block)
 
     def __call__(self, function: Function) -> Function:
         """Runs the body of a function, coroutine function or generator function inside a block."""
