@@ -161,9 +161,7 @@ def search(
         ranked += timings["rerank"]
     if query.neighbours:
         ranking = widened(ranking, query.neighbours, store, scope, query.filter, embedders)
-    id_prefix = framed(scope.context.tenant, scope.collection.name)
-    has_similarity, has_lexical_score = vector is not None, query.mode != "vector"
-    hits = [_hit(id_prefix, scored, has_similarity, has_lexical_score) for scored in ranking]
+    hits = _hits(scope, ranking, has_similarity=vector is not None, has_lexical_score=query.mode != "vector")
     context, truncated = pack(hits, options.context_notice, options.max_context_characters)
     finished = perf_counter()
     timings["pack"], timings["total"] = finished - ranked, finished - started
@@ -215,27 +213,35 @@ def _with_lexical_leg(candidates: Candidates, analyzer: Analyzer, text: str) -> 
     return Candidates(scores, ranks, lambda chosen: [passages[at] for at in chosen])
 
 
-def _hit(id_prefix: bytes, scored: ScoredPassage, has_similarity: bool, has_lexical_score: bool) -> Hit:
-    passage = scored.passage
-    record, chunk_index, start, end = passage.record, passage.chunk_index, passage.start, passage.end
-    id, version, source = record.id, record.version, record.source
-    fields = {
-        "id": chunk_id(id_prefix, id, version, chunk_index),
-        "document_id": id,
-        "version": version,
-        "chunk_index": chunk_index,
-        "text": passage.text,
-        "start": start,
-        "end": end,
-        "title": record.title,
-        "source": source,
-        "metadata": _parse_json(passage.metadata)[0],
-        "citation": cite(source or id, record.pages, start, end, (passage.first_line, passage.last_line)),
-        "score": scored.score,
-        "similarity": scored.similarity if has_similarity else None,
-        "lexical_score": scored.lexical_score if has_lexical_score else None,
-    }
-    # A frozen dataclass's constructor sets each field by a call, which adds about a tenth to a small search.
-    hit = object.__new__(Hit)
-    object.__setattr__(hit, "__dict__", fields)
-    return hit
+def _hits(
+    scope: Scope, ranking: list[ScoredPassage], has_similarity: bool, has_lexical_score: bool
+) -> list[Hit]:
+    id_prefix = framed(scope.context.tenant, scope.collection.name)
+    # One call of the parser is several times faster than one for each passage.
+    all_metadata, _ = _parse_json(f"[{','.join([scored.passage.metadata for scored in ranking])}]")
+    hits = []
+    for scored, metadata in zip(ranking, all_metadata, strict=True):
+        passage = scored.passage
+        record, chunk_index, start, end = passage.record, passage.chunk_index, passage.start, passage.end
+        id, version, source = record.id, record.version, record.source
+        fields = {
+            "id": chunk_id(id_prefix, id, version, chunk_index),
+            "document_id": id,
+            "version": version,
+            "chunk_index": chunk_index,
+            "text": passage.text,
+            "start": start,
+            "end": end,
+            "title": record.title,
+            "source": source,
+            "metadata": metadata,
+            "citation": cite(source or id, record.pages, start, end, (passage.first_line, passage.last_line)),
+            "score": scored.score,
+            "similarity": scored.similarity if has_similarity else None,
+            "lexical_score": scored.lexical_score if has_lexical_score else None,
+        }
+        # A frozen dataclass's constructor sets each field by a call, which adds a tenth to a small search.
+        hit = object.__new__(Hit)
+        object.__setattr__(hit, "__dict__", fields)
+        hits.append(hit)
+    return hits
