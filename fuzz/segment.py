@@ -77,7 +77,7 @@ if numba.config.DISABLE_JIT:
         for _name, (_old, _new) in _replacements.items():
             if getattr(_module, _name, None) is _old:
                 setattr(_module, _name, _new)
-os.environ["RAGWARD_SCAN"] = "numba"  # C checks no bounds, and reads just what its twin does
+os.environ["RAGWARD_SCAN"] = "numba"  # C checks no bounds, and reads just what the numba scan does
 querying.EXACT_ROWS = 0
 
 _SCOPE, _BATCH = _original()
@@ -99,20 +99,20 @@ def seeds():
 def check(data: bytes) -> None:
     edits = list(_EDIT.iter_unpack(data[: min(len(data) // _EDIT.size, _MAX_EDITS) * _EDIT.size]))
     folder = Path(_FOLDER.name)
-    listing = SegmentInfo(_NAME, *_forge(folder / f"{_NAME}.seg", edits), 1, 0, 0, 0)
+    info = SegmentInfo(_NAME, *_forge(folder / f"{_NAME}.seg", edits), 1, 0, 0, 0)
     _buffers.clear()
     try:
-        live = LiveSegment(_RECORDS, folder, listing, None)
+        live = LiveSegment(_RECORDS, folder, info, None)
     except rw.CorruptStoreError:
         assert edits
         return
-    if live.segment.dimensions != _SCOPE.collection.dimensions:  # a `Part` refuses it
+    if live.segment.dimensions != _SCOPE.collection.dimensions:  # a `TenantIndex` refuses it
         return
     file = live.segment.file
     _buffers.update(file.mapped, map(file.lazy_buffer, file.spans), live.filters, [live.pages[0].extent])
     for use in (_search, _look_up, _merge):
         with suppress(*[rw.CorruptStoreError] if edits else []), np.errstate(all="ignore"):
-            use(Snapshot(1, Manifest((listing,)), [live]))
+            use(Snapshot(1, Manifest((info,)), [live]))
 
 
 def _forge(path, edits):

@@ -46,7 +46,7 @@ class Commit:
             pages[number] = live.pages[number].accesses()
         pages[number][slot] = access
         if access is None:
-            info = self._segments[live.listing.name]
+            info = self._segments[live.info.name]
             self._segments[info.name] = info._replace(
                 live_documents=info.live_documents - 1,
                 dead_weight=info.dead_weight + live.segment.weight(location.document),
@@ -74,7 +74,7 @@ class Commit:
         index = self._index
         if not self._snapshot.segments:  # whoever made the folder may not have synced it
             self._disk.sync(index.folder.parent)
-        if self._snapshot.stamp is None:  # first, so that files without a manifest can only mean damage
+        if self._snapshot.checksum is None:  # first, so that files without a manifest can only mean damage
             index.catalog.commit({index.name: Manifest().encode()}, [])
         if self._write_segment:
             manifest = manifest._replace(segments=(*manifest.segments, self._list(self._write_segment())))
@@ -90,11 +90,11 @@ class Commit:
     def _encode_edited_pages(self) -> None:
         encoder = PageEncoder()
         for live, pages in self._edited_pages.items():
-            info = self._segments[live.listing.name]
+            info = self._segments[live.info.name]
             if not info.live_documents:
                 self.drop(info.name)
                 continue
-            checksums = list(live.stamps)
+            checksums = list(live.page_checksums)
             for number, accesses in pages.items():
                 checksums[number] = self._put(f"{info.name}/{number}", encoder.encode(accesses))
             checksum = self._put(f"{info.name}/pages", encode_checksums(checksums))

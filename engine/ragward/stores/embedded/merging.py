@@ -81,7 +81,7 @@ class Merger:
             snapshot = self._index.snapshot()
             if self._cancellation.cancelled or not (chosen := choose(snapshot.manifest.segments)):
                 return
-            sources = [_Source(live) for live in snapshot.segments if live.listing in chosen]
+            sources = [_Source(live) for live in snapshot.segments if live.info in chosen]
             batch = Batch.concatenate([source.batch() for source in sources])
             draft = Draft(self._disk, self._index.merge_folder, batch, self._analyzer)
             with suppress(FolderGoneError):  # the index was erased
@@ -90,7 +90,7 @@ class Merger:
     def _commit(self, sources: list["_Source"], draft: Draft) -> None:
         snapshot = self._index.snapshot()
         commit = Commit(self._disk, self._index, snapshot)
-        current = {live.listing.name: live for live in snapshot.segments}
+        current = {live.info.name: live for live in snapshot.segments}
         first = 0
         for source in sources:
             changes, dead_weight = source.changes_in(current.get(source.name))
@@ -123,7 +123,7 @@ class _Source:
     """A segment as it was when its merge began."""
 
     def __init__(self, live: LiveSegment) -> None:
-        self.name, self._live, self._accesses = live.listing.name, live, live.accesses()
+        self.name, self._live, self._accesses = live.info.name, live, live.accesses()
         documents = (document for document, access in enumerate(self._accesses) if access)
         self.positions = {document: position for position, document in enumerate(documents)}
 
@@ -137,8 +137,8 @@ class _Source:
         """
         changes: dict[int, Access | None] = {}
         dead_weight = 0
-        for number, checksum in enumerate(self._live.stamps):
-            if now and now.stamps[number] == checksum:
+        for number, checksum in enumerate(self._live.page_checksums):
+            if now and now.page_checksums[number] == checksum:
                 continue
             first = number * PAGE_DOCUMENTS
             for document, before in enumerate(self._accesses[first : first + PAGE_DOCUMENTS], first):

@@ -35,22 +35,23 @@ class LiveSegment:
     """A segment with its access pages. `earlier` is the same segment in an older snapshot."""
 
     def __init__(
-        self, records: Records, folder: Path, listing: SegmentInfo, earlier: "LiveSegment | None"
+        self, records: Records, folder: Path, info: SegmentInfo, earlier: "LiveSegment | None"
     ) -> None:
-        self.listing = listing
-        path = folder / f"{listing.name}{SEGMENT_SUFFIX}"
-        self.segment: Segment = earlier.segment if earlier else Segment(path, Seal(*listing[1:3]))
-        prefix = f"{folder.name}/{listing.name}"
-        self.stamps: tuple[int, ...] = read_checksums(records, f"{prefix}/pages", listing.pages)
+        self.info = info
+        path = folder / f"{info.name}{SEGMENT_SUFFIX}"
+        seal = Seal(size=info.size, first_checksum=info.first_checksum)
+        self.segment: Segment = earlier.segment if earlier else Segment(path, seal)
+        prefix = f"{folder.name}/{info.name}"
+        self.page_checksums: tuple[int, ...] = read_checksums(records, f"{prefix}/pages", info.pages)
         self.pages: list[Page] = []
         try:
             firsts = range(0, self.segment.documents, PAGE_DOCUMENTS)
-            for number, (first, stamp) in enumerate(zip(firsts, self.stamps, strict=True)):
-                if earlier and earlier.stamps[number] == stamp:
+            for number, (first, checksum) in enumerate(zip(firsts, self.page_checksums, strict=True)):
+                if earlier and earlier.page_checksums[number] == checksum:
                     self.pages.append(earlier.pages[number])
                 else:
                     documents = min(self.segment.documents - first, PAGE_DOCUMENTS)
-                    self.pages.append(Page(records.read(f"{prefix}/{number}", stamp), documents))
+                    self.pages.append(Page(records.read(f"{prefix}/{number}", checksum), documents))
         except ValueError as error:
             raise damaged(path, "it does not fit its access pages") from error
         self._page_buffers = np.array([page.extent for page in self.pages], BUFFER)
@@ -73,14 +74,14 @@ class Location(NamedTuple):
 
 
 class Snapshot:
-    """The segments of one commit.
+    """The segments of one commit. `checksum` is that of its manifest, or None before the first commit.
 
     `views()` returns them as kernels see them. `readable(filter)` returns the rows that pass a filter, and
     remembers the answers for the filters last used.
     """
 
-    def __init__(self, stamp: int | None, manifest: Manifest, segments: list[LiveSegment]) -> None:
-        self.stamp, self.manifest, self.segments = stamp, manifest, segments
+    def __init__(self, checksum: int | None, manifest: Manifest, segments: list[LiveSegment]) -> None:
+        self.checksum, self.manifest, self.segments = checksum, manifest, segments
         # The caches hold no reference to `self`, so a snapshot's files are unmapped as soon as it is dropped.
         self.views = cache(partial(_views, segments))
         blocks = sum(live.segment.blocks for live in segments)

@@ -43,7 +43,7 @@ class TenantIndex:
     def snapshot(self) -> Snapshot:
         """Returns a snapshot that holds every commit that returned before this call."""
         latest = self._latest
-        if latest.stamp is not None and self.catalog.checksum(self.name) == latest.stamp:
+        if latest.checksum is not None and self.catalog.checksum(self.name) == latest.checksum:
             return latest
         return self._read(lambda *_: None)[0]
 
@@ -62,7 +62,7 @@ class TenantIndex:
         if checksum is None and files_in(self.folder):
             raise damaged(self.catalog.path, f"the record {self.name} is missing")
         snapshot = self._latest
-        if checksum != snapshot.stamp:
+        if checksum != snapshot.checksum:
             try:
                 snapshot = self._latest = self._load(records, checksum, Manifest.decode(body), snapshot)
             except FileNotFoundError as error:
@@ -72,11 +72,11 @@ class TenantIndex:
     def _load(
         self, records: Records, checksum: int | None, manifest: Manifest, earlier: Snapshot
     ) -> Snapshot:
-        known = {live.listing.name: live for live in earlier.segments}
+        known = {live.info.name: live for live in earlier.segments}
         segments = []
         for info in manifest.segments:
             live = known.get(info.name)
-            if live is None or live.listing != info:
+            if live is None or live.info != info:
                 live = LiveSegment(records, self.folder, info, live)
                 if live.segment.dimensions != self._dimensions:
                     raise damaged(live.segment.file.path, "its vectors do not have the collection's width")
