@@ -103,7 +103,12 @@ class Page:
         )
 
     def accesses(self) -> list[Access | None]:
-        return [self.access(slot) for slot in range(self.documents)]
+        """Returns every document's access. Documents with the same spans are decoded once."""
+        grants = _SPAN.iter_unpack(self._body[self._spans : self._texts])
+        spans = list(zip(grants, _SPAN.iter_unpack(self._body[self._provenance_spans :]), strict=True))
+        slots = {pair: slot for slot, pair in enumerate(spans)}
+        decoded = {pair: self.access(slot) for pair, slot in slots.items()}
+        return [decoded[pair] for pair in spans]
 
     def _text(self, spans: int, slot: int) -> str:
         start, stop = _SPAN.unpack_from(self._body, spans + slot * _SPAN.size)
