@@ -1,12 +1,17 @@
 import json
 import os
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 import pytest
 
+import ragward as rw
 from ragward.cli import main
 from ragward.embedders import choosing
+from ragward.factory import open_store
+from ragward.model.context import CancellationToken
+from ragward.stores.protocol import Request, Scope
 from ragward.testing import FakeEmbedder
 
 
@@ -54,6 +59,28 @@ def write(name, text):
 
 def write_rows(name, *rows):
     write(name, "".join(json.dumps({"content": "row", **row}) + "\n" for row in rows))
+
+
+def move(old, new):
+    Path(new).parent.mkdir(parents=True, exist_ok=True)
+    Path(old).rename(new)
+
+
+@contextmanager
+def opened():
+    """The store that the commands use, in the library."""
+    with rw.connect(".ragward", embedder=FakeModel()) as rag, rw.context("default"):
+        yield rag
+
+
+def update(path, collection="default", **access):
+    with opened() as rag:
+        assert rag.update(collection, [str(Path(path).resolve())], **access).updated == 1
+
+
+def write_notes(notes):
+    with closing(open_store(".ragward", None, None)) as store, rw.context("default") as context:
+        store.set_notes(Request(Scope(context, store.collection("default"), CancellationToken())), notes)
 
 
 @pytest.fixture(autouse=True)

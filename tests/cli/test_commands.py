@@ -90,7 +90,7 @@ def test_a_collection_is_exported_imported_compacted_and_erased(ragward):
     ragward("index docs --principal hr")
     assert ragward.json("export kb.parquet") == {"documents": 2}
     there = "--store copy --tenant acme --collection kb"
-    assert ragward.json(f"import kb.parquet {there}")["reused"] == 2
+    assert ragward.json(f"import kb.parquet --from-tenant default {there}")["reused"] == 2
     assert ragward.json(f"list {there}") == ragward.json("list") | {"collections": ["kb"]}
     assert ragward.json(f"search claim --principal hr {there}")["hits"]
 

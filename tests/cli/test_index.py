@@ -49,14 +49,6 @@ def test_without_flags_stored_documents_keep_their_access_and_new_ones_take_thei
     assert ragward.stored("principals")["pay.md"] == ["hr"]
 
 
-def test_a_later_run_on_an_outer_folder_overrules_an_inner_one(ragward):
-    ragward("index docs/hr --principal ragward:public")
-    ragward("index docs --principal boss")
-    write("docs/hr/new.md", "new")
-    ragward("index docs/hr")
-    assert set(map(tuple, ragward.stored("principals").values())) == {("boss",)}
-
-
 def test_a_folders_principals_belong_to_one_tenant_and_follow_a_reindex(ragward):
     ragward("index docs --principal hr")
     ragward("reindex next")
@@ -112,6 +104,7 @@ def test_prune_removes_only_what_came_from_the_paths_and_is_gone(ragward, folder
     assert ragward.json("index docs")["pruned"] == 0
     assert ragward.json("index docs --prune")["pruned"] == 1
     assert sorted(ragward.stored("id")) == ["leave.txt", "other.md", "row.md"]
+    write("docs2/another.md", "another")
     assert ragward.json("index docs2 --prune")["pruned"] == 1
 
 

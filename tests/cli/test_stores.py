@@ -114,9 +114,9 @@ def test_an_export_gives_the_same_exact_hits_in_a_remote_store_and_back(ragward,
     write_rows("docs/rows.jsonl", *({"id": str(n), "content": f"claim {n} of {n % 7}"} for n in range(20)))
     ragward.json("index docs")
     assert ragward.json("export out.parquet") == {"documents": 22}
-    assert ragward.json(f"import out.parquet {remote.flags()}")["indexed"] == 22
+    assert ragward.json(f"import out.parquet --from-tenant default {remote.flags()}")["indexed"] == 22
     assert ragward.json(f"export back.parquet {remote.flags()}") == {"documents": 22}
-    ragward.json("import back.parquet --store back")
+    ragward.json("import back.parquet --store back --from-tenant acme")
 
     def hits(flags):
         found = ragward.json(f"search --mode vector --exact --top-k 10 {flags}", "claim of 3")["hits"]

@@ -29,13 +29,13 @@ def test_hidden_names_the_store_and_other_kinds_are_skipped(root):
     assert list(sources(root)) == ["B.TXT", "a.md", "sub/d.rst.txt"]
 
 
-def test_links_are_followed_once_and_never_in_a_loop(root):
+def test_links_are_followed_once_never_in_a_loop_and_never_out_of_the_roots(root):
     links = {"sub/top": "..", "up": "..", "self.md": "self.md", "dead.md": "no", "0": "sub", "x": "../linked"}
     for name, target in links.items():
         (root / name).symlink_to(target)
-    found = sources(root)
-    assert sorted(found) == ["B.TXT", "a.md", "sub/d.rst.txt", "x/g.md"]
-    assert found["x/g.md"] == root.parent / "linked/g.md"
+    assert sorted(sources(root)) == ["B.TXT", "a.md", "sub/d.rst.txt"]
+    assert list_files([str(root)]).links == [root / "x"]
+    assert sources(root, root, root.parent / "linked")["g.md"] == root.parent / "linked/g.md"
 
 
 def test_every_spelling_of_a_path_gives_the_same_files(root, monkeypatch):

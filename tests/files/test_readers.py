@@ -103,7 +103,9 @@ def test_a_file_without_a_heading_is_titled_by_its_name(read):
 def test_a_row_has_the_fields_of_a_document(read):
     row = {"id": "007", "content": "x\u2028y", "principals": ["a"], "metadata": {"n": 1}, "pages": [0]}
     loose = '{"ID": 7, "content": "", "title": null, "sequence": 3.0, "Principals": "b"}'
-    first, second = read("a.ndjson", json.dumps(row, ensure_ascii=False) + "\n" + loose)
+    first, second = read(
+        "a.ndjson", json.dumps(row, ensure_ascii=False) + "\n" + loose, columns={"sequence": "sequence"}
+    )
     assert first == rw.Document(**row)
     assert second == rw.Document("7", "", principals=["b"], sequence=3)
 

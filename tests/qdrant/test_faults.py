@@ -18,8 +18,8 @@ from tests.qdrant.support import Site, at_step, direct_client, dying_at, version
 CHANGES = {
     "nothing": lambda site: None,
     "alpha": lambda site: site.index([version("alpha", "old", "other", sequence=1, access_sequence=1)]),
-    "beta": lambda site: site.index([version("beta", "new", "other", chunks=2)]),
-    "gamma": lambda site: site.index([version("gamma", "old", chunks=4)]),
+    "beta": lambda site: site.index([version("beta", "new", "other", chunks=2, access_sequence=2)]),
+    "gamma": lambda site: site.index([version("gamma", "old", chunks=4, access_sequence=3)]),
     "numbered": lambda site: site.index([version("delta", "old", sequence=5, access_sequence=5)]),
     "later": lambda site: site.index([version("omega", "new", sequence=6, access_sequence=2)]),
     "blank": lambda site: site.index([version("blank", "new", chunks=0)]),
@@ -176,9 +176,9 @@ def test_a_search_that_filtered_a_staged_version_out_notices_its_commit(front, n
 def test_content_is_read_whole_wherever_a_write_falls(front, new_site, tmp_path, read):
     def content(site):
         if read == "export":
-            site.export_parquet(tmp_path / "file")
-            site = Site(MemoryStore())
-            site.import_parquet(tmp_path / "file")
+            site.export_parquet(tmp_path / "file", overwrite=True)
+            tenant, site = site.tenant, Site(MemoryStore())
+            site.import_parquet(tmp_path / "file", from_tenant=tenant)
         return site.get("doc", principals=["other"]).content
 
     seen = set()

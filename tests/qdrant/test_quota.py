@@ -67,7 +67,7 @@ def test_a_closed_document_is_not_opened_by_another_change_or_by_an_export(front
     with full(front), pytest.raises(rw.StoreError):
         CHANGES["update"](site)
     site.export_parquet(file := tmp_path_factory.mktemp("export") / "file")
-    (copy := Site(site.store)).import_parquet(file)
+    (copy := Site(site.store)).import_parquet(file, from_tenant=site.tenant)
     site.update(["doc"], metadata={"year": 2024})
     assert site.texts("old") == copy.texts("old") == []
 

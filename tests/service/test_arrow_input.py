@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 import ragward as rw
-from ragward.service import intake
+from ragward.service.gathering import Gatherer
 from tests.service.support import ALL, content, doc, stored
 
 DOCUMENTS = [
@@ -152,11 +152,12 @@ def test_reading_takes_bounded_memory(form):
         )
     else:
         data = batch(range(rows), pa.DictionaryArray.from_arrays([0] * rows, text))
+    sizes = []
     tracemalloc.start()
     try:
-        read = sum(len(group.drafts) for group in intake.gather(data, rw.Options(), stop_at_failure=True))
+        Gatherer(rw.Options(), lambda group: sizes.append(len(group.drafts)), stop_at_failure=True).run(data)
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert read == rows
+    assert sum(sizes) == rows
     assert peak < 50 * 2**20

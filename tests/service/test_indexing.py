@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import ragward as rw
-from ragward.service import indexing, intake, vectorising
+from ragward.service import gathering, indexing, vectorising
 from tests.service.support import Scripted, content, counts, doc, failing_on, hits, paragraphs, stored
 
 
@@ -56,7 +56,7 @@ def test_progress_rises_batch_by_batch_to_the_final_report(connect):
 
 
 def test_a_run_of_bad_documents_shows_progress(rag, monkeypatch):
-    monkeypatch.setattr(intake, "_MAX_GATHERING_SECONDS", -1)
+    monkeypatch.setattr(gathering, "GATHERING_SECONDS", -1)
     events = []
     rag.index("kb", [doc(None)] * 3, on_error="collect", progress=events.append)
     assert [event.documents for event in events] == [1, 2, 3, 3]
@@ -126,7 +126,7 @@ def test_a_generator_left_in_another_tenants_context_does_not_redirect_the_calle
 
 
 def test_an_endless_stream_is_written_while_it_is_read(connect, monkeypatch):
-    monkeypatch.setattr(intake, "_MAX_GATHERING_SECONDS", 3600)
+    monkeypatch.setattr(gathering, "GATHERING_SECONDS", 3600)
     rag, read = connect(), itertools.count()
 
     def stop(event):
@@ -153,7 +153,7 @@ def test_how_the_work_is_divided_changes_no_result(connect, monkeypatch):
     monkeypatch.setattr(indexing, "COMMIT_SECONDS", -1)
     monkeypatch.setattr(indexing, "_MAX_VECTOR_BYTES", 20 * 64 * 4)
     monkeypatch.setattr(vectorising, "_ROWS_AT_A_TIME", 7)
-    monkeypatch.setattr(intake, "_MAX_GROUP_DOCUMENTS", 13)
+    monkeypatch.setattr(gathering, "MAX_GROUP_DOCUMENTS", 13)
     assert whole[0].reused > 0
     assert outcome() == whole
 

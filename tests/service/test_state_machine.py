@@ -3,6 +3,7 @@
 import math
 import shutil
 import tempfile
+from collections import defaultdict
 from dataclasses import replace
 
 from hypothesis import settings
@@ -52,52 +53,113 @@ def latest(number, stored):
     return stored if number is None else number
 
 
+class Register:
+    """The principals or the metadata of one id. A deletion hides the value until it is stated again."""
+
+    def __init__(self, blank):
+        self.blank, self.value, self.is_hidden = blank, None, False
+        self.number, self.rank, self.is_updated = None, 0, False  # ranks: index, update, anything later
+
+    @property
+    def shown(self):
+        return self.blank if self.is_hidden else self.value
+
+    def outranks(self, number, rank):
+        return self.number is not None and (self.number, self.rank) > (number, rank)
+
+    def set(self, value, number, *, by_update=False, is_replay=False):
+        """Returns whether it was stale."""
+        are_principals, rank = isinstance(value, list), int(by_update)
+        if self.is_hidden and value == self.value and not below(number, self.number):
+            self.is_hidden = False
+        common = [each for each in value if each in (self.shown or [])] if are_principals else None
+        if number is None:
+            may_be_old = is_replay or (are_principals and self.number is not None and not by_update)
+            new = (common or self.shown) if may_be_old else value
+            if new != self.shown or by_update or (self.is_hidden and not may_be_old):
+                self.value, self.is_hidden, self.rank = new, False, 2
+                self.is_updated = self.is_updated if may_be_old else by_update
+        elif self.outranks(number, rank):
+            return number < self.number or value != self.shown
+        elif (number, rank) == (self.number, self.rank):
+            self.value, self.is_hidden = (common or self.blank) if are_principals else value, False
+        else:
+            self.value, self.is_hidden = value, False
+            self.number, self.rank, self.is_updated = number, rank, by_update
+        return self.shown != value
+
+    def set_hidden(self, value, number):
+        if (number, 0) == (self.number, self.rank):
+            if value != self.value:
+                self.value, self.is_hidden = self.blank, False
+        elif not self.outranks(number, 0):
+            self.set(value, number)
+            self.is_hidden = True
+
+
 class Model:
     """One tenant's documents. It shares no code with the stores."""
 
     def __init__(self):
-        self.live = {}
-        self.deleted = {}  # the sequence and the access sequence that a deletion left
+        self.contents = {}
+        self.deleted_at = {}
+        self.registers = defaultdict(lambda: (Register([rw.NOBODY]), Register({})))  # for each id ever named
+
+    @property
+    def live(self):
+        def with_access(document):
+            principals, metadata = self.registers[document.id]
+            number = max(
+                (each.number for each in (principals, metadata) if each.number is not None), default=None
+            )
+            return replace(
+                document, principals=principals.shown, metadata=metadata.shown, access_sequence=number
+            )
+
+        return {id: with_access(document) for id, document in self.contents.items()}
 
     def write(self, new):
-        """Returns whether a half was stale."""
-        old = self.live.get(new.id)
-        if old is None:
-            sequence, access_sequence = self.deleted.get(new.id, (None, None))
-            if below(new.sequence, sequence) or new.sequence == sequence is not None:
-                return True
-            old = rw.Document(
-                new.id, "", principals=[rw.NOBODY], sequence=sequence, access_sequence=access_sequence
-            )
-        stale = below(new.sequence, old.sequence)
-        if not stale:
-            sequence = latest(new.sequence, old.sequence)
-            old = replace(old, content=rw.clean(new.content), title=new.title, sequence=sequence)
-        self.live[new.id] = old
-        return self.update(new.id, new.principals, new.metadata, new.access_sequence) == "stale" or stale
+        """Returns whether the content or the access was stale."""
+        old, deleted_at = self.contents.get(new.id), self.deleted_at.get(new.id)
+        stated = list(zip(self.registers[new.id], (new.principals, new.metadata), strict=True))
+        if old is None and (below(new.sequence, deleted_at) or new.sequence == deleted_at is not None):
+            for register, value in stated if new.access_sequence is not None else []:
+                register.set_hidden(value, new.access_sequence)
+            return True
+        is_stale = bool(old) and below(new.sequence, old.sequence)
+        is_retry = bool(old) and new.sequence == old.sequence is not None
+        if not is_stale:
+            sequence = latest(new.sequence, old.sequence if old else deleted_at)
+            self.contents[new.id] = replace(new, content=rw.clean(new.content), sequence=sequence)
+        stale = [
+            each.set(value, new.access_sequence, is_replay=is_stale or (is_retry and each.is_updated))
+            for each, value in stated
+        ]
+        return is_stale or any(stale)
 
     def update(self, id, principals, metadata, sequence):
-        if id not in self.live:
-            return "missing"
-        old = self.live[id]
-        if below(sequence, old.access_sequence):
-            return "stale"
-        self.live[id] = replace(
-            old,
-            principals=latest(principals, old.principals),
-            metadata=latest(metadata, old.metadata),
-            access_sequence=latest(sequence, old.access_sequence),
-        )
-        return "updated"
+        """Returns what the update counts as. One that applies in part counts twice."""
+        if id not in self.registers and sequence is None:
+            return ["missing"]
+        before = repr(list(map(vars, self.registers[id])))
+        stated = zip(self.registers[id], (principals, metadata), strict=True)
+        stale = True in [
+            each.set(value, sequence, by_update=True) for each, value in stated if value is not None
+        ]
+        if id not in self.contents:
+            return ["missing"]
+        is_changed = repr(list(map(vars, self.registers[id]))) != before
+        return ["stale"] * stale + ["updated"] * (is_changed or not stale)
 
     def delete(self, id, sequence):
-        old = self.live.get(id)
-        numbers = (old.sequence, old.access_sequence) if old else self.deleted.get(id, (None, None))
-        if below(sequence, numbers[0]):
+        old = self.contents.get(id)
+        if below(sequence, old.sequence if old else self.deleted_at.get(id)):
             return False
         if sequence is not None:
-            self.deleted[id] = sequence, numbers[1]
-        return self.live.pop(id, None) is not None
+            self.deleted_at[id], _ = sequence, self.registers[id]
+        for register in self.registers[id] if old else []:
+            register.is_hidden = True
+        return self.contents.pop(id, None) is not None
 
     def readable(self, principals, where):
         return [
@@ -154,7 +216,7 @@ class Histories(RuleBasedStateMachine):
         sequence=sequences,
     )
     def update(self, tenant, ids, change, sequence):
-        outcomes = [self.models[tenant].update(id, *change, sequence) for id in ids]
+        outcomes = [each for id in ids for each in self.models[tenant].update(id, *change, sequence)]
         expected = rw.UpdateReport(**{name: outcomes.count(name) for name in ("updated", "stale", "missing")})
         fields = {"principals": change[0], "metadata": change[1], "access_sequence": sequence}
         assert self.on_both(tenant, lambda rag: rag.update("kb", ids, **fields)) == (expected, expected)

@@ -132,13 +132,13 @@ def test_an_export_is_readable_and_holds_only_the_tenants_live_documents(tmp_pat
     assert (row["id"], row["principals"], row["pages"]) == ("007", ["role:a", "role:b"], [0, 22])
     texts = [row["content"][chunk["start"] : chunk["end"]] for chunk in row["chunks"]]
     assert texts == rw.chunk([row["content"]], OPTIONS)["text"].to_pylist()
-    assert {each["tombstone"] for each in tombstones} == {key_of("gone"), key_of("never")}
+    assert {each["tombstone"] for each in tombstones} == set(map(key_of, ["gone", "never", "dropped"]))
 
 
 def test_an_import_goes_to_the_current_tenant_and_needs_no_working_embedder(backup, tmp_path):
     for rag in (rw.connect(tmp_path / "b"), connect(embedder=Unusable())):
         with rw.context(tenant="other"):
-            assert rag.import_parquet("restored", backup).indexed == 4
+            assert rag.import_parquet("restored", backup, from_tenant="acme").indexed == 4
             assert rag.collections() == ["restored"]
         assert rag.collections() == []
 
@@ -225,7 +225,10 @@ FORGERIES = [
     ("pages", row_with(pages=[5, 4])),
     ("id must be", row_with(id=None)),
     ("twice", row_with(1, id="007")),
-    ("must have a sequence", row_with(-1, sequence=None)),
+    ("must have a sequence", row_with(-1, sequence=None, history=None)),
+    ("history cannot be used", row_with(history="[1]")),
+    ("history cannot be used", row_with(-1, history='[[[],1,1,1,1,""],["{}",1,1,1,1,""],0,1]')),
+    *(("chunk settings", row_with(chunking=each)) for each in ("0/0/0", "9/9/0", "9/1/-1", "9/1", "x")),
 ]
 
 
@@ -245,7 +248,7 @@ def test_a_forged_row_is_refused_and_nothing_is_written(backup, tmp_path, fault,
 def restate(path, **changes):
     table = pq.read_table(path)
     text = json.dumps(json.loads(table.schema.metadata[b"ragward.collection"]) | changes)
-    stated = {"ragward.format": "1", "ragward.collection": text, "ragward.checksum": key_of(text).hex()}
+    stated = {"ragward.format": "2", "ragward.collection": text, "ragward.checksum": key_of(text).hex()}
     pq.write_table(table.replace_schema_metadata(stated), path)
 
 
@@ -269,7 +272,7 @@ def test_a_recipe_that_asks_for_code_is_never_followed(backup):
 
 def test_other_files_are_refused_by_their_cause(backup, tmp_path):
     pq.write_table(pa.table({"id": ["a"]}), tmp_path / "plain")
-    pq.write_table(pq.read_table(backup).replace_schema_metadata({"ragward.format": "2"}), tmp_path / "newer")
+    pq.write_table(pq.read_table(backup).replace_schema_metadata({"ragward.format": "3"}), tmp_path / "newer")
     (tmp_path / "cut").write_bytes(backup.read_bytes()[:-9])
     causes = {
         "plain": "not a Ragward export",

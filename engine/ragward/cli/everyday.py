@@ -20,15 +20,24 @@ def index(
         list[str] | None,
         Option(
             metavar="P",
-            help="Who may read them. Without it a stored document keeps its principals, and a new one takes "
-            f"those last given for its folder, else {TENANT}.",
+            help="Who may read them. It is remembered for each PATH, and a more specific grant wins. With no "
+            f"grant at all, documents are for {TENANT}.",
         ),
     ] = None,
-    meta: Annotated[
-        list[str] | None, Option(metavar="K=V", help="Their metadata. Without it, as for --principal.")
+    grants: Annotated[
+        str | None, Option(metavar="FILE", help="A TOML file of paths or patterns, with their principals.")
     ] = None,
-    clear_meta: Annotated[bool, Option("--clear-meta", help="Give them no metadata.")] = False,
+    clear_grants: Annotated[
+        bool, Option("--clear-grants", help="Drop the more specific grants and updates below each PATH.")
+    ] = False,
+    meta: Annotated[list[str] | None, Option(metavar="K=V", help="Their metadata, by the same rule.")] = None,
+    clear_meta: Annotated[
+        bool, Option("--clear-meta", help="Drop all metadata given below each PATH.")
+    ] = False,
     prune: Annotated[bool, Option("--prune", help="Remove what is gone: files, and rows.")] = False,
+    forget: Annotated[
+        list[str] | None, Option(metavar="PATH", help="It is gone for good: remove its documents.")
+    ] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Show what would change, and write nothing.")] = False,
     include: Annotated[
         list[str] | None, Option(metavar="GLOB", help="Read only these, such as '*.pdf'.")
@@ -53,6 +62,11 @@ def index(
         str | None, Option(metavar="TEXT", help="Between the principals of one cell.")
     ] = None,
     meta_column: Annotated[list[str] | None, Option(metavar="NAME", help="Keep it as metadata.")] = None,
+    version_column: Annotated[str | None, Option(metavar="NAME", help="Holds each row's version.")] = None,
+    sequence_column: Annotated[str | None, Option(metavar="NAME", help="Orders a row's content.")] = None,
+    access_sequence_column: Annotated[
+        str | None, Option(metavar="NAME", help="Orders a row's access.")
+    ] = None,
     ray: Annotated[
         bool, Option("--ray", help="Use Ray workers: those of RAY_ADDRESS, else local ones.")
     ] = False,
@@ -90,7 +104,6 @@ def index(
     metadata = flags.metadata_of(meta or []) if meta or clear_meta else None
     from ragward.cli import sync
     from ragward.cli.session import open_session
-    from ragward.files.access import Given
     from ragward.files.columns import Columns
 
     columns = Columns(
@@ -101,10 +114,18 @@ def index(
         principals=principals_column,
         metadata=meta_column or (),
         principals_separator=principals_separator,
+        version=version_column,
+        sequence=sequence_column,
+        access_sequence=access_sequence_column,
     )
     run = sync.Run(
         paths=paths or [],
-        given=Given(principal or None, metadata),
+        principals=principal or None,
+        metadata=metadata,
+        clear_meta=clear_meta,
+        grants=grants,
+        clear_grants=clear_grants,
+        forget=forget or [],
         include=include or [],
         exclude=exclude or [],
         columns=columns,

@@ -37,8 +37,13 @@ def answer(as_json: bool, result: object, *lines: str) -> None:
         write(sys.stdout, "\n".join(map(safe_line, lines)))
 
 
-def answer_report(as_json: bool, report: IndexReport, **more_counts: int) -> None:
-    """Names each failure, and exits with 1 if there is any."""
+def answer_report(
+    as_json: bool,
+    report: IndexReport,
+    more_counts: Mapping[str, int] = {},
+    details: Mapping[str, object] = {},
+) -> None:
+    """Names each failure, and exits with 1 if there is any. `details` go into the JSON alone."""
     for failure in report.failures:
         tell(f"failed: {failure.error}")
     counts = {"unchanged": report.unchanged, "stale": report.stale, **more_counts}
@@ -49,7 +54,7 @@ def answer_report(as_json: bool, report: IndexReport, **more_counts: int) -> Non
             f" ({counted(report.chunks, 'chunk')}: {report.embedded:,} embedded, {report.reused:,} reused)"
         )
     others = [f"{count:,} {name}" for name, count in counts.items() if count]
-    answer(as_json, vars(report) | more_counts, ", ".join([summary, *others]) + ".")
+    answer(as_json, {**vars(report), **more_counts, **details}, ", ".join([summary, *others]) + ".")
     if report.failures:
         raise typer.Exit(1)
 

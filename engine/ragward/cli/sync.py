@@ -1,31 +1,34 @@
-"""One run of `ragward index`: list, index or plan, prune, and report."""
+"""One run of `ragward index`: list, survey, index or plan, prune, and report."""
 
 import logging
 import sys
-import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager, redirect_stdout
+from collections.abc import Callable
+from contextlib import ExitStack, closing, redirect_stdout
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Any
 
-import typer
-
-from ragward.cli.output import answer, answer_report, counted, tell
+from ragward.cli.output import answer_report, tell
 from ragward.cli.session import Session, open_session
 from ragward.cli.settings import Settings
-from ragward.files import failures, planning, sync
-from ragward.files.access import ROWS_DECIDE, Given, Roots
+from ragward.cli.sync_output import progress_bar, show_plan, tell_kept, tell_skipped
+from ragward.files import failures, planning, pruning, sync
+from ragward.files.applying import Applier
 from ragward.files.columns import Columns
 from ragward.files.decoding import check_encoding
-from ragward.files.kinds import KINDS, File
+from ragward.files.grants import FIELDS, Field
+from ragward.files.grants_file import read_grants_file
+from ragward.files.job import Job, Result, Target
+from ragward.files.kinds import KINDS
 from ragward.files.listing import Listing, is_gone, list_files, resolve
+from ragward.files.survey import Request, Survey
 from ragward.model.access import check_metadata, check_principals
+from ragward.model.checks import check_name
+from ragward.model.document import Metadata
 from ragward.model.errors import InvalidInputError
 from ragward.service.rag import destination
-from ragward.stores.records import Entry
 
 _RESUMED = ("principals", "metadata", "include", "exclude", "columns")  # of a line in the list of failures
 
@@ -35,7 +38,12 @@ class Run:
     """What the flags of `index` ask for."""
 
     paths: list[str]
-    given: Given
+    principals: list[str] | None
+    metadata: Metadata | None
+    clear_meta: bool
+    grants: str | None
+    clear_grants: bool
+    forget: list[str]
     include: list[str]
     exclude: list[str]
     columns: Columns
@@ -49,114 +57,107 @@ class Run:
 def index(session: Session, run: Run, as_json: bool) -> None:
     """Bad arguments are refused before any write."""
     settings, name = session.settings, session.settings.collection
-    encoding = check_encoding(settings.encoding)
-    _check(run, settings)
+    _check(run)
     ours = [session.folder, settings.tantivy_folder, run.failures, run.retry]
     skipped = [resolve(path) for path in ours if path]
-    if run.retry:
-        lines = failures.read_list(resolve(run.retry))
-        run, retried = _resume(run, lines)
-        _check_access(retried, settings)
-        listing = _list_again(run, lines, skipped)
-    else:
-        listing, retried = _list(session, run, skipped), Given()
+    lines = failures.read_list(resolve(run.retry)) if run.retry else []
+    run, earlier = _resume(run, lines) if run.retry else (run, {})
+    request = _request(run, earlier, settings)
+    listing = _list_again(run, lines, skipped) if run.retry else _list(session, run, skipped)
     if listing.files and not run.dry_run:
         session.rag.index(name, [], language=settings.language)  # creates it, or refuses the model
-    exists = session.store.collection(name) is not None
-    roots = Roots(session.store, session.scope()) if exists else None
-    whole = {path for path, file in listing.files.items() if not file.is_table}
-    if roots and not (run.dry_run or run.retry):  # first, for the run that takes up an interrupted one
-        roots.remember([root for root in listing.roots if root not in whole], run.given)
+    target = Target(*destination(session.rag, name)) if session.store.collection(name) else None
 
-    def if_new(file: File) -> Given:
-        last_given = roots.last_given([file.met, file.path]) if roots else Given()
-        return Given(**retried.stated | last_given.stated)
+    with progress_bar("Checking", sum(file.size for file in listing.files.values())) as advance:
+        survey = Survey(
+            target, listing, request, settings.options, lambda at: advance(sync.Progress(at, 0, 0))
+        )
+    applier = Applier(survey, target) if target and not run.dry_run else None
+    tell_kept(kept := planning.kept_grants(survey))
+    plan, result = planning.plan(survey, settings.options) if run.dry_run else (None, Result())
+    if applier:
+        with progress_bar("Indexing", survey.job.size) as advance:
+            index_job = partial(_on_ray, session) if run.ray else partial(sync.run, session.rag)
+            result = applier.run(lambda job: index_job(job, advance))
+    result.failures[:0] = listing.failures + survey.failures
 
-    files = [(file, if_new(file)) for file in listing.files.values()]
-    job = sync.Job(
-        collection=name,
-        files=files,
-        given=run.given,
-        encoding=encoding,
-        columns=run.columns,
-        tracks_rows=run.prune,
-    )
-    plan, result = planning.Plan(), sync.Result()
-    if run.dry_run:
-        target = sync.Target(*destination(session.rag, name)) if exists else None
-        plan, result = planning.plan(job, target, settings.options)
-    elif roots and files:
-        try:
-            with _progress_bar(sum(file.size for file, _ in files)) as advance:
-                result = _on_ray(session, job, advance) if run.ray else sync.run(session.rag, job, advance)
-        finally:
-            _remember_unstored(session, roots, [root for root in listing.roots if root in whole], run.given)
-        roots.remember(sorted(result.tables_with_principals), ROWS_DECIDE)
-    result.failures[:0] = listing.failures
-
-    gone = _gone(session, listing, result) if run.prune and exists else []
+    paths, gone = _gone(survey, result)
     if run.failures:
-        chosen = _filled(
-            {"include": run.include, "exclude": run.exclude, "columns": _filled(vars(run.columns))}
-        )
-        failures.write_list(
-            resolve(run.failures), result.failures, retried.stated | run.given.stated | chosen
-        )
-    report = replace(result.report, failures=[each.public for each in result.failures])
-    if run.dry_run:
-        _show_plan(as_json, plan, gone, result.failures)
+        stated = {"principals": run.principals, "metadata": run.metadata}
+        stated = earlier | {name: value for name, value in stated.items() if value is not None}
+        chosen = {"include": run.include, "exclude": run.exclude, "columns": _filled(vars(run.columns))}
+        failures.write_list(resolve(run.failures), result.failures, stated | _filled(chosen))
+    if plan:
+        show_plan(as_json, plan, gone, kept, result.failures)
     else:
-        answer_report(as_json, report, pruned=session.rag.delete(name, gone) if gone else 0)
+        counts = {"pruned": applier.remove(paths, gone) if applier else 0}
+        counts |= _filled({"moved": applier and applier.moved})
+        answer_report(as_json, survey.report(result), counts, _filled({"kept_grants": kept}))
 
 
-def _check(run: Run, settings: Settings) -> None:
-    _check_access(run.given, settings)
+def _check(run: Run) -> None:
     if bool(run.paths) == bool(run.retry):
         raise InvalidInputError("give either the PATH of a folder or file, or --retry")
-    if run.retry and run.prune:
-        raise InvalidInputError("--retry reads only some files, so it cannot --prune")
-    if run.failures is not None and ((path := resolve(run.failures)).is_dir() or not path.parent.is_dir()):
-        raise InvalidInputError(f"--failures must name a file in a folder that exists, not {path}")
-    if run.failures and resolve(run.failures) in map(resolve, run.paths):
-        raise InvalidInputError("--failures would overwrite a file that is to be indexed")
+    if run.retry and (run.prune or run.clear_grants):
+        raise InvalidInputError("--retry reads only some files, so it cannot --prune or --clear-grants")
+    if run.failures is not None:
+        if resolve(run.failures) in map(resolve, run.paths):
+            raise InvalidInputError("--failures would overwrite a file that is to be indexed")
+        failures.check_replaceable(resolve(run.failures))
 
 
-def _check_access(given: Given, settings: Settings) -> None:
-    if given.principals is not None:
-        check_principals(given.principals, settings.options.max_principals)
-    check_metadata(given.metadata or {}, settings.options.max_metadata_characters)
+def _request(run: Run, earlier: dict[str, Any], settings: Settings) -> Request:
+    options = settings.options
+
+    def checked(principals: object = None, metadata: object = None) -> dict[Field, Any]:
+        access: dict[Field, Any] = {}
+        if principals is not None:
+            access["principals"] = check_principals(principals, options.max_principals)
+        if metadata is not None:
+            access["metadata"] = check_metadata(metadata, options.max_metadata_characters)
+        return access
+
+    is_cleared = {"principals": run.clear_grants, "metadata": run.clear_meta and not run.retry}
+    return Request(
+        collection=settings.collection,
+        encoding=check_encoding(settings.encoding),
+        columns=run.columns,
+        given=checked(run.principals, run.metadata),
+        retried=checked(**earlier) if run.retry else None,
+        grants_file=None if run.grants is None else read_grants_file(run.grants, options.max_principals),
+        cleared=tuple(name for name in FIELDS if is_cleared[name]),
+        prune=run.prune,
+        forget=[resolve(check_name("--forget", path)) for path in run.forget],
+    )
 
 
 def _list(session: Session, run: Run, skipped: list[Path]) -> Listing:
     listing = list_files(run.paths, run.include, run.exclude, skipped)
-    may_prune = run.prune and session.store.collection(session.settings.collection)
-    if not (listing.files or listing.failures or may_prune):
-        matching = " that the patterns admit" if run.include or run.exclude else ""
-        raise InvalidInputError(f"there is no file of {KINDS} in {', '.join(run.paths)}{matching}")
-    if others := listing.others:
-        kinds = ", ".join(
-            f"{count:,} {suffix or 'without a suffix'}" for suffix, count in others.most_common(8)
-        )
-        tell(
-            f"Skipping {counted(others.total(), 'file')} of other kinds: {kinds}{', ...' * (len(others) > 8)}"
-        )
+    for root in listing.exports.intersection(listing.roots):
+        raise InvalidInputError(f"{root} is an export; read it with `ragward import`")
+    tell_skipped(listing)
+    if not (listing.files or listing.failures):
+        # Without files, a run may still remove documents, or change the access of those that are stored.
+        has_work = run.prune or run.forget or run.principals or run.grants
+        if not (has_work and session.store.collection(session.settings.collection)):
+            matching = " that the patterns admit" if run.include or run.exclude else ""
+            raise InvalidInputError(f"there is no file of {KINDS} in {', '.join(run.paths)}{matching}")
+        tell(f"There is no file to read in {', '.join(run.paths)}.")
     return listing
 
 
-def _resume(run: Run, lines: list[dict[str, Any]]) -> tuple[Run, Given]:
-    """A retry's flags laid over those of the failed run, and the access which that run stated."""
+def _resume(run: Run, lines: list[dict[str, Any]]) -> tuple[Run, dict[str, Any]]:
+    """Returns a retry's flags laid over those of the failed run, and the access which that run gave."""
     stated = [{name: line.get(name) for name in _RESUMED} for line in lines or [{}]]
     if stated.count(earlier := stated[0]) < len(stated):
         raise InvalidInputError(f"{run.retry} joins the failures of runs with different options; split it")
-    if earlier["principals"] and not run.given.principals:
-        tell("Stored documents keep their access; give --principal again to change it.")
     resumed = replace(
         run,
         include=run.include or earlier["include"] or [],
         exclude=sorted({*run.exclude, *(earlier["exclude"] or [])}),
         columns=Columns(**(earlier["columns"] or {}) | _filled(vars(run.columns))),
     )
-    return resumed, Given(earlier["principals"], earlier["metadata"])
+    return resumed, {name: earlier[name] for name in FIELDS if earlier[name] is not None}
 
 
 def _list_again(run: Run, lines: list[dict[str, Any]], skipped: list[Path]) -> Listing:
@@ -179,17 +180,7 @@ def _filled(options: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value}
 
 
-def _remember_unstored(session: Session, roots: Roots, named: list[Path], given: Given) -> None:
-    """A file that was named itself has its access in its document, unless it failed or was not reached."""
-    if named and given.stated:
-        stored = sync.Target(session.store, session.scope(), "").lookup(list(map(str, named)))
-        pairs = zip(named, stored, strict=True)
-        roots.remember(
-            [path for path, each in pairs if not isinstance(each, Entry) or roots.knows(path)], given
-        )
-
-
-def _on_ray(session: Session, job: sync.Job, advance: Callable[[sync.Progress], object]) -> sync.Result:
+def _on_ray(session: Session, job: Job, advance: Callable[[sync.Progress], object]) -> Result:
     from ragward.integrations import ray_tasks
 
     settings = session.settings
@@ -198,20 +189,20 @@ def _on_ray(session: Session, job: sync.Job, advance: Callable[[sync.Progress], 
     results, done = [], sync.Progress(0, 0, 0)
     tell_once = cache(tell)  # every worker reads every table
     with redirect_stdout(sys.stderr), ExitStack() as stack:  # Ray prints notices to stdout
-        parts = sync.split(job, stack.enter_context(ray_tasks.cluster()))
+        parts = job.split(stack.enter_context(ray_tasks.cluster()))
         ended = ray_tasks.run_all(partial(open_session, settings), _run_part, parts)
         for position, (result, warnings) in stack.enter_context(closing(ended)):
             results.append(result)
             for warning in warnings:
                 tell_once(warning)
             report, part = result.report, parts[position]
-            size = sum(file.size for file, _ in part.files) // part.shard[1]
+            size = part.size // part.shard[1]
             documents = done.documents + report.indexed + report.unchanged
             advance(done := sync.Progress(done.position + size, documents, done.embedded + report.embedded))
-    return sync.merge(results)
+    return Result.merge(results)
 
 
-def _run_part(session: Session, job: sync.Job) -> tuple[sync.Result, list[str]]:
+def _run_part(session: Session, job: Job) -> tuple[Result, list[str]]:
     """On a worker. Also returns the warnings, which nobody would see there."""
     session.scope()  # on a machine that does not share the store's folder, this fails
     logger, kept = logging.getLogger("ragward"), BufferingHandler(sys.maxsize)
@@ -223,52 +214,12 @@ def _run_part(session: Session, job: sync.Job) -> tuple[sync.Result, list[str]]:
         logger.removeHandler(kept)
 
 
-def _gone(session: Session, listing: Listing, result: sync.Result) -> list[str]:
-    if result.failures:
+def _gone(survey: Survey, result: Result) -> tuple[set[Path], list[str]]:
+    """Returns the files and tables whose documents the run removes, and all the ids that it removes."""
+    paths, tables = set(survey.forgotten), set[Path]()
+    if survey.request.prune and result.failures:
         tell("Nothing is pruned after a failure.")
-        return []
-    if result.versioned_rows:
-        tell("--prune does not follow rows that state their own version; use `ragward delete` for those.")
-    return planning.gone(session.store, session.scope(), listing, result)
-
-
-def _show_plan(as_json: bool, plan: planning.Plan, gone: list[str], failed: list[failures.Failure]) -> None:
-    for each in failed:
-        tell(f"would fail: {each.error}")
-    actions = {"add": plan.add, "update": plan.update, "prune": gone}
-    counts = [f"{action} {len(ids):,}" for action, ids in actions.items()]
-    answer(
-        as_json,
-        {**actions, "unchanged": plan.unchanged, "failures": [each.public for each in failed]},
-        *(f"{action:6}  {id}" for action, ids in actions.items() for id in ids),
-        f"Would {', '.join(counts)}; {plan.unchanged:,} unchanged, {len(failed):,} failed.",
-    )
-    if failed:
-        raise typer.Exit(1)
-
-
-@contextmanager
-def _progress_bar(size: int) -> Iterator[Callable[[sync.Progress], None]]:
-    """On a terminal only. It counts bytes, since a table's rows are not known ahead."""
-    from rich import progress
-    from rich.console import Console
-
-    console, start = Console(stderr=True, markup=False, highlight=False, emoji=False), time.monotonic()
-    columns = [
-        progress.TextColumn("Indexing"),
-        progress.BarColumn(),
-        progress.TextColumn("{task.fields[counts]}", markup=False),
-        progress.TimeRemainingColumn(),
-        progress.TextColumn("left"),
-    ]
-    with progress.Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task("", total=size, counts="")
-
-        def advance(done: sync.Progress) -> None:
-            rate = done.documents / (time.monotonic() - start)
-            counts = (
-                f"{counted(done.documents, 'document')} ({rate:,.1f}/s), {done.embedded:,} chunks embedded,"
-            )
-            bar.update(task, completed=done.position, counts=counts)
-
-        yield advance
+    elif survey.request.prune:
+        paths |= survey.pruned
+        tables = {*survey.job.tables, *survey.moved_tables}
+    return paths, pruning.gone_ids(survey.scan(), paths, tables, result.rows) if paths or tables else []

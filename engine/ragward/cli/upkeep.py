@@ -76,6 +76,9 @@ def verify(
 
 def export(
     path: Annotated[str, Argument(metavar="FILE", help="The Parquet file to write.")],
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Even if FILE is not this tenant's export.")
+    ] = False,
     store: flags.Store = None,
     collection: flags.Collection = None,
     tenant: flags.Tenant = None,
@@ -86,12 +89,15 @@ def export(
     from ragward.cli.session import open_collection
 
     with open_collection(settings) as rag:
-        documents = rag.export_parquet(settings.collection, path)
+        documents = rag.export_parquet(settings.collection, path, overwrite=overwrite)
     answer(as_json, {"documents": documents}, f"Exported {counted(documents, 'document')} to {path}.")
 
 
 def import_(
     path: Annotated[str, Argument(metavar="FILE", help="What `ragward export` wrote.")],
+    from_tenant: Annotated[
+        str | None, Option(metavar="NAME", help="Whose export it is, if another's.")
+    ] = None,
     store: flags.Store = None,
     collection: flags.Collection = None,
     tenant: flags.Tenant = None,
@@ -102,7 +108,7 @@ def import_(
     from ragward.cli.session import open_session
 
     with open_session(settings) as session:
-        report = session.rag.import_parquet(settings.collection, path)
+        report = session.rag.import_parquet(settings.collection, path, from_tenant=from_tenant)
     answer_report(as_json, report)
 
 
@@ -136,12 +142,10 @@ def reindex(
         device=device,
     )
     from ragward.cli.session import open_session
-    from ragward.files.access import Roots
 
     with open_session(settings) as session:
-        source = Roots(session.store, session.scope())
-        ids = [info.id for info in session.rag.documents(settings.collection)]
-        with progress_bar("Reindexing", len(ids)) as advance:
+        session.scope()
+        with progress_bar("Reindexing", len(session.rag.documents(settings.collection))) as advance:
             report = session.rag.reindex(
                 settings.collection,
                 target,
@@ -149,7 +153,6 @@ def reindex(
                 on_error="collect",
                 progress=lambda event: advance(event.documents, event.report.embedded),
             )
-        Roots(session.store, session.scope(target)).adopt(source, ids)
     answer_report(as_json, report)
 
 

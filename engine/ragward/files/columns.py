@@ -16,6 +16,8 @@ from ragward.model.checks import check_list, check_name, check_string, show
 from ragward.model.document import FIELDS, Document
 from ragward.model.errors import InvalidInputError
 
+_CONTROL_FIELDS = ("version", "sequence", "access_sequence")
+_SINGLE_FIELDS = ("id", "title", "source", "principals", *_CONTROL_FIELDS)
 _PADDING = "\0\t\n \xa0\u3000"
 _LOOKS_LIKE_SEVERAL = re.compile(r"[,;|\n]")
 _WHOLE_NUMBER = re.compile(r"\s*(-?\d{1,19})(?:\.0)?\s*")
@@ -24,8 +26,10 @@ _ROUNDED = re.compile(r"\d(?:[.,]\d+)?E\+\d\d")  # what a spreadsheet makes of a
 
 @dataclass(frozen=True, kw_only=True)
 class Columns:
-    """Names match in any case. A field that is left out comes from the column of its own name, if any.
+    """Which column holds each field. Names match in any case.
 
+    A field that is left out comes from the column of its own name, if there is one. That is not so for
+    `version`, `sequence` and `access_sequence`: they can drop a row's edit, so they count only when named.
     Several `content` columns are joined as paragraphs. Each `metadata` column becomes a key.
     `principals_separator` splits a text cell into several principals.
     """
@@ -37,6 +41,9 @@ class Columns:
     principals: str | None = None
     metadata: Sequence[str] = ()
     principals_separator: str | None = None
+    version: str | None = None
+    sequence: str | None = None
+    access_sequence: str | None = None
 
     def __post_init__(self) -> None:
         for _, name in _named(self):
@@ -72,17 +79,21 @@ class Layout:
 
     def __init__(self, columns: Columns, names: Iterable[str], all_text: bool) -> None:
         self._separator, self._all_text, self._names = columns.principals_separator, all_text, list(names)
-        self._flags = {field: f"--{field}-column" for field in FIELDS} | {"metadata": "--meta-column"}
+        self._flags = {field: f"--{field.replace('_', '-')}-column" for field in FIELDS} | {
+            "metadata": "--meta-column"
+        }
         taken = {fold(name) for _, name in _named(columns)}
         self._fields = {
             field: found
             for field in FIELDS
             # A column of principals counts even if it is also wanted as something else.
-            if (field in ("id", "title", "principals") or field not in taken) and (found := self._find(field))
+            if field not in _CONTROL_FIELDS
+            and (field in ("id", "title", "principals") or field not in taken)
+            and (found := self._find(field))
         }
-        for field in ("id", "title", "source", "principals"):
+        for field in _SINGLE_FIELDS:
             if name := getattr(columns, field):
-                found = self._find(name) if field in ("title", "source") else self._need(field, name)
+                found = self._need(field, name) if field in ("id", "principals") else self._find(name)
                 self._fields[field] = found or name
         self._fields["id"] = self._need("id", columns.id or "id")
         self._fields.pop("content", None)
@@ -90,6 +101,7 @@ class Layout:
         self._keys = {key: self._find(key) or key for key in columns.metadata}
         self.used = {*self._fields.values(), *self._content, *self._keys.values()}
         self.unused = [name for name in self._names if name not in self.used and name.strip()]
+        self.unknown = [name for name in self.unused if fold(name) not in _CONTROL_FIELDS]
         self.absent = [(field, name) for field, name in _named(columns) if not self._find(name)]
         self.has_principals = "principals" in self._fields
 
@@ -175,7 +187,7 @@ _SPELLED = (datetime.date, datetime.time, decimal.Decimal, uuid.UUID)
 
 
 def _named(columns: Columns) -> list[tuple[str, str]]:
-    named = [(field, getattr(columns, field)) for field in ("id", "title", "source", "principals")]
+    named = [(field, getattr(columns, field)) for field in _SINGLE_FIELDS]
     for field in ("content", "metadata"):
         named += [(field, name) for name in check_list(field, getattr(columns, field))]
     return [(field, name) for field, name in named if name is not None]

@@ -1,6 +1,8 @@
 """The readers as a Python API."""
 
+import logging
 import os
+from array import array
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 
@@ -10,14 +12,18 @@ from ragward.files.decoding import check_encoding
 from ragward.files.failures import Failure, failure
 from ragward.files.kinds import File
 from ragward.files.listing import Listing, list_files
+from ragward.files.row_ids import RowIds, short_key, taken
 from ragward.files.tables import TableReader
 from ragward.model.access import check_metadata, check_principals
 from ragward.model.checks import check_list
 from ragward.model.context import CancellationToken
 from ragward.model.document import Document, MetadataValue
 from ragward.model.errors import InvalidInputError
+from ragward.model.identity import key_of
 from ragward.model.options import Options
 from ragward.model.results import IndexFailure
+
+logger = logging.getLogger("ragward")
 
 Location = str | os.PathLike[str]
 
@@ -44,6 +50,8 @@ def read_documents(
     check_metadata(shared := metadata or {}, options.max_metadata_characters)
     named = [paths] if isinstance(paths, str | os.PathLike) else check_list("paths", paths)
     listing = list_files([os.fspath(path) for path in named], include, exclude)
+    if listing.links:
+        logger.warning("Skipping %d links that lead out of the named paths", len(listing.links))
 
     def items(file: File) -> Iterator[Item | Failure]:
         if file.is_table:
@@ -54,18 +62,30 @@ def read_documents(
             limit = options.max_document_bytes
             yield Item(readers.parse(file, readers.load(file, limit), encoding, limit, CancellationToken()))
 
+    ids = RowIds()
+
     def documents(file: File) -> Iterator[Document | Failure]:
+        keys = array("Q")
         try:
             for item in items(file):
                 if isinstance(item, Failure):
                     yield item
-                elif readable_by := item.document.principals if item.states_principals else stated:
+                    continue
+                id = item.document.id
+                if file.is_table and item.document.sequence is None:
+                    if rival := ids.table_of(key := short_key(key_of(id))):
+                        yield failure(file.met, file.root, taken(id, rival))._replace(id=id)
+                        continue
+                    keys.append(key)
+                if readable_by := item.document.principals if item.states_principals else stated:
                     own = item.document.metadata
                     yield replace(item.document, principals=list(readable_by), metadata={**shared, **own})
                 else:
                     raise InvalidInputError("it does not say who may read it; give principals")
         except (InvalidInputError, OSError) as error:
             yield failure(file.met, file.root, error)
+        if keys:
+            ids.add(file.path, keys)
 
     return _stream(listing, documents, on_failure)
 

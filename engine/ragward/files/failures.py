@@ -11,6 +11,8 @@ from ragward.model.checks import check_name
 from ragward.model.errors import InvalidInputError
 from ragward.model.results import IndexFailure
 
+_LINE_START = b'{"path": '
+
 
 class Failure(NamedTuple):
     """Of a folder, a file, or a row of a file."""
@@ -35,6 +37,24 @@ def located(place: str, cause: Exception) -> InvalidInputError:
     if isinstance(cause, OSError):
         error.__cause__ = cause.with_traceback(None)
     return error
+
+
+def check_replaceable(path: Path) -> None:
+    """Raises unless a list of failures can be written here without destroying another kind of file."""
+    if path.is_dir() or not path.parent.is_dir():
+        raise InvalidInputError(f"--failures must name a file in a folder that exists, not {path}")
+    if path.is_file():
+        with path.open("rb") as stream:
+            start = stream.read(len(_LINE_START))
+        if start and not (start == _LINE_START and _is_list(path)):
+            raise InvalidInputError(f"--failures would overwrite {path}, which is no list of failures")
+
+
+def _is_list(path: Path) -> bool:
+    try:
+        return all("error" in line for line in read_list(path))
+    except InvalidInputError:
+        return False
 
 
 def write_list(path: Path, failures: Iterable[Failure], stated: dict[str, Any]) -> None:

@@ -26,6 +26,15 @@ class Listing:
     files: dict[Path, File] = field(default_factory=dict)  # by resolved path, so each once
     failures: list[Failure] = field(default_factory=list)
     others: Counter[str] = field(default_factory=Counter)  # files that have no reader, by suffix
+    links: list[Path] = field(default_factory=list)  # skipped, since they lead out of the roots
+    exports: set[Path] = field(default_factory=set)  # skipped, since they would bring back what was deleted
+    named_links: dict[Path, str] = field(default_factory=dict)  # the roots that were named by a link
+
+    def add(self, file: File) -> None:
+        if file.kind == "parquet" and _is_export(file.path):
+            self.exports.add(file.path)
+        else:
+            self.files.setdefault(file.path, file)
 
 
 def resolve(path: str | os.PathLike[str]) -> Path:
@@ -45,19 +54,21 @@ def list_files(
     """
     listing, is_excluded = Listing(), _matcher("exclude", exclude)
     is_included = _matcher("include", include or ["*"])
-    for path in paths:
-        root = resolve(check_name("a path", path))
+    named = [(path, resolve(check_name("a path", path))) for path in paths]
+    listing.roots = [root for _, root in named]
+    for path, root in named:
         try:
             status = root.stat()
         except OSError as error:
             raise InvalidInputError(f"cannot index {show(path)}: {error.strerror}") from error
         check_name(f"the path {show(path)}", str(root))
-        listing.roots.append(root)
+        if Path(path).is_symlink():
+            listing.named_links[root] = path
         kind = kind_of(path) or kind_of(root.name)
         if stat.S_ISDIR(status.st_mode):
             _walk(listing, root, is_included, is_excluded, skipped)
         elif kind and stat.S_ISREG(status.st_mode):
-            listing.files.setdefault(root, File(root, root, root, root.name, kind, status.st_size))
+            listing.add(File(root, root, root, root.name, kind, status.st_size))
         else:
             listing.failures.append(failure(root, root, InvalidInputError(f"it is not a file of {KINDS}")))
     return listing
@@ -69,6 +80,18 @@ def is_gone(path: Path) -> bool:
         return not stat.S_ISREG(path.stat().st_mode)
     except OSError as error:
         return error.errno in _LEADS_NOWHERE
+
+
+def _is_listable(path: Path, roots: list[Path]) -> bool:
+    """Says whether a link's target is in a named root, and not hidden there."""
+    inside = (path.relative_to(root).parts for root in roots if path.is_relative_to(root))
+    return any(not any(name.startswith(_HIDDEN) for name in names) for names in inside)
+
+
+def _is_export(path: Path) -> bool:
+    from ragward.service.transfer_format import is_export  # Parquet is slow to import
+
+    return is_export(path)
 
 
 def _matcher(what: str, patterns: Collection[str]) -> Callable[[str], object]:
@@ -115,8 +138,15 @@ def _walk(
                 if error.errno not in _LEADS_NOWHERE:
                     listing.failures.append(failure(met, root, error))
                 continue
-            source = path.relative_to(root).as_posix() if path != met and root in path.parents else relative
-            if path in visited or (source != relative and is_excluded(source)):
+            if path in visited:
+                continue
+            if path != resolved / name and not _is_listable(path, listing.roots):
+                listing.links.append(met)
+                continue
+            if path != met and root not in path.parents:  # another root lists it, under its own name
+                continue
+            source = relative if path == met else path.relative_to(root).as_posix()
+            if source != relative and is_excluded(source):
                 continue
             if stat.S_ISDIR(status.st_mode):
                 if path not in resolved.parents:
@@ -125,7 +155,7 @@ def _walk(
             elif not (is_included(relative) or is_included(source)):
                 continue
             elif stat.S_ISREG(status.st_mode) and (kind := kind_of(name)):
-                listing.files.setdefault(path, File(path, met, root, source, kind, status.st_size))
+                listing.add(File(path, met, root, source, kind, status.st_size))
             else:
                 listing.others[Path(name).suffix.lower()] += 1
         pending += reversed(inner)

@@ -1,84 +1,146 @@
-"""What a sync would change, and which documents are gone from their files."""
+"""Tells a user what a sync would change, and which more specific grants it leaves in force."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import lru_cache
 from pathlib import Path
 
-import numpy as np
-
-from ragward.files import sync, versions
-from ragward.files.failures import Failure
-from ragward.files.listing import Listing, is_gone, resolve
+from ragward.files import versions
+from ragward.files.grants import UNDECIDED, is_below
+from ragward.files.job import LOOKUP_KEYS, Result
+from ragward.files.reading import read
+from ragward.files.survey import Survey
 from ragward.model.context import CancellationToken
-from ragward.model.document import Document
-from ragward.model.identity import key_of
+from ragward.model.identity import default_version, key_of
 from ragward.model.options import Options
-from ragward.service.intake import checker
-from ragward.stores.ordering import resolve_write
-from ragward.stores.protocol import KnowledgeStore, ScanRequest, Scope
+from ragward.service.intake import Checker, Restated
+from ragward.stores.history import History, Setter
+from ragward.stores.ordering import AccessChange, resolve_change, resolve_write
 from ragward.stores.records import Entry, Record
+
+
+@dataclass(frozen=True)
+class AccessDifference:
+    id: str
+    gains: list[str]
+    loses: list[str]
+
+
+@dataclass(frozen=True)
+class KeptGrant:
+    path: str  # or the id of a row
+    principals: list[str] | None  # None for a table in which some rows have their own
 
 
 @dataclass
 class Plan:
     add: list[str] = field(default_factory=list)
     update: list[str] = field(default_factory=list)
+    move: list[dict[str, str]] = field(default_factory=list)
+    access: list[AccessDifference] = field(default_factory=list)
     unchanged: int = 0
 
 
-def plan(job: sync.Job, target: sync.Target | None, options: Options) -> tuple[Plan, sync.Result]:
-    """Reads what a run would read, and writes nothing. Without a `target` the collection is new."""
-    planned, result, check = Plan(), sync.Result(), checker(options)
-    stated: list[Entry] = []
+def plan(survey: Survey, options: Options) -> tuple[Plan, Result]:
+    """Reads what a run would read, and writes nothing."""
+    target, result, check = survey.target, Result(), Checker(options).check
+    planned, stated = Plan(unchanged=survey.unchanged), list[Entry]()
+    regrants = {each.after.record.id: each for each in survey.regrants() if each.after != each.before}
+    readers = {
+        id: (each.before.access.principals, each.after.access.principals) for id, each in regrants.items()
+    }
+    updated = {id: None for id, each in regrants.items() if each.alters_access}
+    old_of = {str(new): old for old, new in survey.moved_files}
+    planned.move = [
+        {"from": str(old), "to": str(new)} for old, new in [*survey.moved_files, *survey.moved_tables.items()]
+    ]
 
     def compare() -> None:
         states = target.lookup([entry.record.id for entry in stated]) if target else [None] * len(stated)
         for stored, entry in zip(states, stated, strict=True):
+            id = entry.record.id
+            before = (
+                stored if isinstance(stored, Entry) else survey.inventory.files.get(old_of.get(id, Path()))
+            )
             if isinstance(stored, Entry):  # the heading follows from the title and the chunking
                 entry = entry._replace(record=entry.record._replace(heading=stored.record.heading))
-            outcome = resolve_write(stored, entry)
-            if outcome.new_content or outcome.new_access or outcome.conflict:
-                (planned.update if isinstance(stored, Entry) else planned.add).append(entry.record.id)
-            else:
-                planned.unchanged += 1
+            outcome = resolve_write(regrants[id].after if id in regrants else stored, entry)
+            if before and outcome.entry:
+                readers[id] = before.access.principals, outcome.entry.access.principals
+            if not (outcome.new_content or outcome.new_access or outcome.conflict):
+                planned.unchanged += id not in updated
+            elif isinstance(stored, Entry):
+                updated[id] = None
+            elif id not in old_of:
+                planned.add.append(id)
         stated.clear()
 
-    for outcome, _, _ in sync.read(job, target, options, result, CancellationToken()):
-        if isinstance(outcome, Document):
+    for outcome, _, _ in read(survey.job, target, options, result, CancellationToken()):
+        if isinstance(outcome, Restated):
             (id, version, title, source, pages, sequence), _, access = check(outcome)
-            digest, chunking = versions.digest_of(outcome.content), target.chunking if target else ""
-            record = Record(id, version or "", title, source, "", digest, chunking, pages, sequence)
+            digest, chunking = versions.digest_of(outcome.document.content), target.chunking if target else ""
+            version = version or default_version(digest, title)
+            record = Record(id, version, title, source, "", digest, chunking, pages, sequence)
             stated.append(Entry(key_of(id), record, access))
-            if len(stated) == sync.LOOKUP_KEYS:
+            if len(stated) == LOOKUP_KEYS:
                 compare()
-        elif isinstance(outcome, Failure):
-            result.failures.append(outcome)
         else:
-            planned.unchanged += 1
+            result.failures.append(outcome)
     compare()
+    planned.update = list(updated)
+    planned.access = [
+        AccessDifference(id, sorted(set(after) - set(before)), sorted(set(before) - set(after)))
+        for id, (before, after) in sorted(readers.items())
+        if before != after
+    ]
     return planned, result
 
 
-def gone(store: KnowledgeStore, scope: Scope, listing: Listing, result: sync.Result) -> list[str]:
-    """The ids that came from below the roots, and are there no more. `result` must have no failure."""
-    roots, rows = set(listing.roots), np.sort(np.frombuffer(result.rows, np.uint64))
+def kept_grants(survey: Survey) -> list[KeptGrant]:
+    """Returns the grants below the named paths that differ from those around them, and that the run left."""
+    grants, roots, request = survey.grants, survey.listing.roots, survey.request
+    stated = {*roots, *(request.grants_file.paths if request.grants_file else ())}
+    known = [*survey.listing.files, *survey.inventory.paths]
+    kept: dict[str, tuple[str, ...] | None] = {
+        str(path): principals
+        for path in {place for each in known for place in (each, *each.parents)} - stated
+        if is_below(path, roots)
+        and (principals := grants.own(path)) not in (None, UNDECIDED, grants.value(path.parent))
+        and path.exists()
+    }
+    left = {old for old, _ in survey.moved_files}
+    for id, path, principals in _documents(survey):
+        given = survey.file_grants.get(path, {}).get("principals") or grants.value(path)
+        if path not in left and is_below(path, roots) and principals != given:
+            kept[id] = principals
+    for table, held in survey.inventory.tables.items():
+        has_own_rows = any(each.setter == Setter.ROW for each in held) and not grants.get(
+            table, "rows_decide"
+        )
+        if has_own_rows and is_below(table, roots) and "principals" not in request.cleared:
+            kept.setdefault(str(table), None)
+    return [KeptGrant(path, None if to is None else list(to)) for path, to in sorted(kept.items())]
 
-    @lru_cache(1024)
-    def is_settled(origin: str) -> bool:
-        """Whether all that this file holds now is known: it was read, or it is gone."""
-        path = Path(origin)
-        if path in listing.files:
-            return True
-        # A link in its place leads to another id.
-        return not roots.isdisjoint(path.parents) and (is_gone(path) or resolve(path) != path)
 
-    def was_read(entry: Entry) -> bool:
-        key = np.uint64(sync.short_key(entry.key))
-        at = rows.searchsorted(key)
-        return bool(at < len(rows) and rows[at] == key) or Path(entry.record.id) in listing.files
+def _documents(survey: Survey) -> Iterator[tuple[str, Path, tuple[str, ...]]]:
+    """Yields the id, the file and the coming principals of each document that takes none from a cell."""
+    sources = {each.file.path: each for each in survey.job.sources if not each.file.is_table}
+    is_cleared = "principals" in survey.request.cleared
+    for path, _, entry, _, _ in survey.regrants():
+        if path in survey.inventory.files:
+            if source := sources.pop(path, None):
+                entry = resolve_change(entry, AccessChange(entry.key, source.access)).entry or entry
+        elif is_cleared or _may_be_from_a_cell(survey, path, entry):
+            continue
+        yield entry.record.id, path, entry.access.principals
+    ids = [str(path) for path in sources]
+    states = survey.target.lookup(ids) if survey.target and ids else [None] * len(ids)
+    for id, source, stored in zip(ids, sources.values(), states, strict=True):
+        stated = Entry(b"", Record(id, "", "", "", "", "", "", None, None), source.access.to_access())
+        if stored:
+            stated = resolve_write(stored, stated._replace(key=stored.key)).entry or stated
+        yield id, source.file.path, stated.access.principals
 
-    return sorted(
-        entry.record.id
-        for entry in store.scan(ScanRequest(scope, ()))
-        if (origin := versions.origin_of(entry.record)) and is_settled(origin) and not was_read(entry)
-    )
+
+def _may_be_from_a_cell(survey: Survey, table: Path, entry: Entry) -> bool:
+    setter = History.of(entry.access).principals.setter
+    return setter == Setter.ROW or (setter < Setter.ROW and bool(survey.grants.get(table, "rows_decide")))

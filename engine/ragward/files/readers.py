@@ -23,7 +23,7 @@ def load(file: File, limit: int) -> bytes:
 
 def parse(file: File, data: bytes, encoding: str, limit: int, cancellation: CancellationToken) -> Document:
     """Its principals are NOBODY: a file states no access."""
-    text, title, pages, warning = _extract(file.kind, data, encoding, limit, cancellation)
+    text, title, pages, warning = extract(file, data, encoding, limit, cancellation)
     if len(text) > limit // 4 and (size := len(text.encode())) > limit:
         raise too_large("its text has", size, limit)
     if warning:
@@ -37,11 +37,15 @@ def parse(file: File, data: bytes, encoding: str, limit: int, cancellation: Canc
     return Document(str(file.path), text, principals=[NOBODY], title=title, source=file.source, pages=pages)
 
 
-def _extract(kind: str, data: bytes, encoding: str, limit: int, cancellation: CancellationToken) -> Extracted:
+def extract(
+    file: File, data: bytes, encoding: str, limit: int, cancellation: CancellationToken | None = None
+) -> Extracted:
+    """Returns what the file's reader makes of it, and logs nothing."""
+    kind = file.kind
     if kind == "pdf":
         from ragward.files import pdf
 
-        return pdf.read(data, limit, cancellation)
+        return pdf.read(data, limit, cancellation or CancellationToken())
     if kind == "docx":
         from ragward.files import docx
 

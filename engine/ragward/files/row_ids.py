@@ -1,21 +1,34 @@
-"""Which table of a run had which row ids, in 12 bytes a row."""
+"""Which table has which row ids. An id belongs to one table, so that no row replaces another table's."""
 
 from array import array
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ragward.files.kinds import File
+from ragward.model.checks import show
+from ragward.model.errors import InvalidInputError
+
+
+def short_key(key: bytes) -> int:
+    return int.from_bytes(key[:8])
+
+
+def taken(id: str, owner: object) -> InvalidInputError:
+    return InvalidInputError(
+        f"the id {show(id)} belongs to {owner}; make the ids distinct, use another --collection, "
+        "or remove that document first with `ragward delete`"
+    )
 
 
 class RowIds:
-    """Holds `sync.short_key`s in sorted runs, merged so that there are few however many tables there are."""
+    """Holds the `short_key` of each row in sorted runs, at 12 bytes a row. Runs are merged to stay few."""
 
     def __init__(self) -> None:
-        self._tables: list[File] = []
+        self._tables: list[Path] = []
         self._runs: list[tuple[NDArray[np.uint64], NDArray[np.uint32]]] = []  # keys, and the table of each
 
-    def add(self, table: File, keys: "array[int]") -> int:
+    def add(self, table: Path, keys: "array[int]") -> int:
         """Returns how many of these keys repeat one another."""
         merged = np.sort(np.frombuffer(keys, np.uint64))
         repeats = int(np.count_nonzero(merged[1:] == merged[:-1]))
@@ -28,7 +41,7 @@ class RowIds:
         self._runs.append((merged, owners))
         return repeats
 
-    def table_of(self, key: int) -> File | None:
+    def table_of(self, key: int) -> Path | None:
         for keys, owners in self._runs:
             if (at := keys.searchsorted(np.uint64(key))) < len(keys) and keys[at] == np.uint64(key):
                 return self._tables[int(owners[at])]

@@ -7,7 +7,7 @@ one bad row, and infer types. A row's fault is yielded in its place, and a fault
 import csv
 import json
 import re
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from itertools import chain, count, islice
 from typing import Any, BinaryIO, NamedTuple, TextIO
 
@@ -25,6 +25,7 @@ _BATCH_ROWS, _BATCH_BYTES = 256, 2**22
 _DELIMITERS, _HEADER_WITHIN_LINES = ",;\t|", 50
 _END_OF_FILE = "\x1a"  # Windows' `copy` leaves it behind joined files
 _JSON_DOCUMENT = re.compile(r"\s*(?:\[\s*\{|[\[{]\s*$)")  # how an array or an indented object begins
+_QUOTED_CELL = re.compile(r'"[^"]*"')
 _BLANK = re.compile(r"[\s\ufeff]*")
 
 
@@ -84,9 +85,9 @@ def delimited(table: Table) -> Rows:
         if not "".join(head).strip():
             return
         above, delimiter = _find_header(head, table, text.encoding)
-        reader = csv.reader(
-            chain(head[above:], lines), delimiter=delimiter, skipinitialspace=True, strict=True
-        )
+        row_lines: list[str] = []  # those of the row in hand
+        remembered = _remembering(chain(head[above:], lines), row_lines)
+        reader = csv.reader(remembered, delimiter=delimiter, skipinitialspace=True, strict=True)
         number = above + 1
         try:
             header = [name.strip() for name in next(reader)]
@@ -94,12 +95,19 @@ def delimited(table: Table) -> Rows:
             used = table.choose(header)
             needed = 1 + max(at for at, name in enumerate(header) if name in used)
             number = above + reader.line_num + 1
+            row_lines.clear()
             for cells in reader:
                 if (joined := "".join(cells)).strip() not in ("", _END_OF_FILE) and not _repeats(
                     header, cells
                 ):
                     try:
                         decoding.check_text(joined, text.encoding)
+                        if _has_stray_quotes(row_lines, cells, delimiter, len(header), needed):
+                            raise InvalidInputError(
+                                f"a quote opens a cell and is closed in another, in line "
+                                f"{above + reader.line_num:,}; put such a cell in quotes and double those "
+                                "inside it, or use JSON Lines if one cell really holds all that"
+                            )
                         if len(cells) < needed or "".join(cells[len(header) :]).strip():
                             raise InvalidInputError(
                                 f"the header has {len(header)} cells, and this row {len(cells)}; "
@@ -109,6 +117,7 @@ def delimited(table: Table) -> Rows:
                     except InvalidInputError as error:
                         yield number, error
                 number = above + reader.line_num + 1
+                row_lines.clear()
         except csv.Error as error:
             raise InvalidInputError(
                 f"its quotes do not match from line {number:,} on ({error}); double any quote inside a cell"
@@ -157,6 +166,26 @@ def _find_header(head: list[str], table: Table, encoding: str) -> tuple[int, str
     decoding.check_text("".join(head), encoding)
     table.choose(likeliest[2])  # raises, naming the column that it lacks
     raise InvalidInputError("it has no header")
+
+
+def _remembering(lines: Iterable[str], seen: list[str]) -> Iterator[str]:
+    for line in lines:
+        seen.append(line)
+        yield line
+
+
+def _has_stray_quotes(lines: list[str], cells: list[str], delimiter: str, columns: int, needed: int) -> bool:
+    """Says whether the row's lines would be whole rows if their quotes were plain text.
+
+    Programs that write tabs seldom quote, so an inch mark can close a quote that began rows earlier.
+    """
+    if len(lines) == 1:
+        return delimiter == "\t" and len(cells) < columns == lines[0].count(delimiter) + 1
+    rows = [line for line in lines if line.strip()]
+    if delimiter == "\t":
+        return sum(row.count(delimiter) + 1 >= max(needed, 2) for row in rows) > 1
+    bare = re.compile(f"{re.escape(delimiter)}(?!\\s)")  # prose has commas too, but with a space after them
+    return columns > 1 and all(len(bare.findall(_QUOTED_CELL.sub("", row))) + 1 == columns for row in rows)
 
 
 def _repeats(header: list[str], cells: list[str]) -> bool:

@@ -11,9 +11,10 @@ from ragward.files.columns import Columns, Item, Layout, MissingColumnError, fol
 from ragward.files.failures import Failure, located
 from ragward.files.kinds import File
 from ragward.model.checks import show
+from ragward.model.document import Document
 from ragward.model.errors import InvalidInputError
 from ragward.model.options import Options
-from ragward.service.intake import checker
+from ragward.service.intake import Checker
 
 logger = logging.getLogger("ragward")
 
@@ -31,8 +32,8 @@ class TableReader:
     """One reading of one table.
 
     `access_is_known` says that someone has said who may read its rows. If not, a column that no option
-    names is refused: it may be the one that says so. `had_principals` says that its rows stated their own
-    access in an earlier reading, and so must again.
+    names is refused, since it may be the one that says so. With `without_principals`, a table whose rows do
+    not state their principals fails with that message.
     """
 
     def __init__(
@@ -43,16 +44,17 @@ class TableReader:
         options: Options,
         *,
         access_is_known: bool,
-        had_principals: bool = False,
+        without_principals: str | None = None,
+        warns: bool = True,
     ) -> None:
-        self.has_principals, self._had_principals = False, had_principals
+        self.has_principals, self._without_principals = False, without_principals
         self._file, self._encoding, self._columns = file, encoding, columns
-        self._limit, self._check = options.max_document_bytes + _ROW_SLACK, checker(options)
-        self._may_pass_over = access_is_known or bool(columns.content)
+        self._limit, self._check = options.max_document_bytes + _ROW_SLACK, Checker(options).check
+        self._may_pass_over = access_is_known
         self._layout_of = lru_cache(256)(self._fit)
         self._header: Layout | None = None  # JSON has none: each row has its own names
         self._never_met: list[tuple[str, str]] | None = None
-        self._warned_of_garbling = self._warned_of_columns = False
+        self._warned_of_garbling = self._warned_of_columns = not warns
 
     def read(self, stream: BinaryIO) -> Generator[Item | Failure]:
         """Raises for a fault of the whole file, also after some rows."""
@@ -94,12 +96,13 @@ class TableReader:
         layout = Layout(self._columns, names, all_text=self._file.kind == "csv")
         earlier = layout.absent if self._never_met is None else self._never_met
         self._never_met = [each for each in earlier if each in layout.absent]
-        if layout.unused and not (self._may_pass_over or layout.has_principals):
+        if layout.unknown and not (self._may_pass_over or layout.has_principals):
             raise MissingColumnError(
-                f"the column {show(layout.unused[0])} is unknown, and may say who can read the row; "
+                f"the column {show(layout.unknown[0])} is unknown, and may say who can read the row; "
                 "name it with --principals-column or --meta-column, or give --principal"
             )
-        if layout.unused and not (self._warned_of_columns or self._columns.content):
+        was_chosen = self._columns.content and layout.unused == layout.unknown
+        if layout.unused and not (self._warned_of_columns or was_chosen):
             self._warned_of_columns = True
             logger.warning("%s: passing over the columns %s", self._file.path, show(layout.unused))
         return layout
@@ -119,11 +122,8 @@ class TableReader:
             self.has_principals = self._header.has_principals
         else:
             self.has_principals = bool(self._columns.principals) or self._any_has_principals()
-        if self._had_principals and not self.has_principals:
-            raise InvalidInputError(
-                "its rows said who may read them when it was last indexed; "
-                "name that column with --principals-column, or give --principal"
-            )
+        if self._without_principals and not self.has_principals:
+            raise InvalidInputError(self._without_principals)
 
     def _any_has_principals(self) -> bool:
         """A pass of its own, since the first row to have them may be the last."""
@@ -133,3 +133,16 @@ class TableReader:
 
     def _place(self, number: int) -> str:
         return f"{self._file.path}, {'line' if self._file.kind in ('jsonl', 'csv') else 'row'} {number}"
+
+
+def rows_of(
+    file: File, encoding: str, columns: Columns, options: Options, *, skip_faults: bool = False
+) -> Generator[Document]:
+    """Yields a table's rows for a first look, without warnings. Their access is not to be used."""
+    reader = TableReader(file, encoding, columns, options, access_is_known=True, warns=False)
+    with file.path.open("rb") as stream, closing(reader.read(stream)) as items:
+        for item in items:
+            if isinstance(item, Item):
+                yield item.document
+            elif not skip_faults:
+                raise item.error

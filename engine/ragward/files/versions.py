@@ -1,13 +1,10 @@
-"""Versions that tell where a document came from, so that a sync keeps no state beside the documents.
+"""A file's version, by which a sync knows that the file has not changed.
 
-A file's version covers its bytes, how they were read, and what came of them. Whoever changes any of these,
-in the file or in the store, breaks the match. It ends with its encoding, unless that is UTF-8.
-A row's version ends with the path of its table.
+It covers the file's bytes, how they were read, and what came of them. Whoever changes any of these, in the
+file or in the store, breaks the match. It ends with the encoding, unless that is UTF-8.
 """
 
-import re
 from hashlib import sha256
-from pathlib import Path
 
 from ragward.files.kinds import File
 from ragward.model.document import Document
@@ -16,11 +13,11 @@ from ragward.stores.records import Record
 from ragward.text.cleaning import clean
 
 _READERS = "2"  # raise it when a reader's output changes, so that the next run parses every file again
-_ROW_VERSION = re.compile(r"[0-9a-f]{16}@(/.*)", re.DOTALL)
+BLANK_DIGEST = sha256().hexdigest()[: 2 * KEY_BYTES]  # empty files are all alike, so they show no move
 
 
 def digest_of(content: str) -> str:
-    """As `Record.digest`."""
+    """Returns what `Record.digest` would be."""
     return sha256(clean(content).encode()).hexdigest()[: 2 * KEY_BYTES]
 
 
@@ -36,13 +33,10 @@ def encoding_of(record: Record) -> str:
     return record.version.partition(".")[2] or "utf-8"
 
 
-def row_version(document: Document, table: Path) -> str:
-    stated = f"{document.title}\0{document.content}"
-    return f"{key_of(stated)[:8].hex()}@{table}"
+def stored_encoding(file: File, data: bytes, encoding: str, record: Record) -> str | None:
+    """Returns the encoding in which these bytes gave this record, or None if they did not.
 
-
-def origin_of(record: Record) -> str | None:
-    """The path of the table or file that a sync read it from."""
-    if row := _ROW_VERSION.fullmatch(record.version):
-        return row[1]
-    return record.id if record.source and record.id.endswith(f"/{record.source}") else None
+    Unchanged bytes keep the encoding that was once named for them, so a mixed folder needs no flag.
+    """
+    earlier = encoding_of(record) if encoding == "utf-8" else encoding
+    return earlier if record.version == file_version(file, data, earlier, record) else None

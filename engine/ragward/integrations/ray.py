@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any, Literal
 from uuid import uuid4
 
-from ragward.files.sync import total
+from ragward.files.job import total
 from ragward.integrations.ray_tasks import on_worker
 from ragward.model.checks import check_choice, check_name
 from ragward.model.context import context, current_context

@@ -79,6 +79,15 @@ def check_folder(what: str, value: object) -> Path:
     return Path(os.path.expanduser(path)).absolute()  # noqa: PTH111 (no error without a home)
 
 
+def check_file(what: str, value: object) -> Path:
+    """Returns the resolved path of a plain file, which need not exist."""
+    name = check_name(what, os.fspath(value) if isinstance(value, os.PathLike) else value)
+    resolved = os.path.realpath(os.path.expanduser(name))  # noqa: PTH111 (no error without a home)
+    if os.path.exists(resolved) and not os.path.isfile(resolved):  # noqa: PTH110, PTH113 (these never raise)
+        raise InvalidInputError(f"{show(name)} is not a plain file; name one, such as backup.parquet")
+    return Path(resolved)
+
+
 def check_integer(what: str, value: object, low: int, high: int) -> int:
     if type(value) is not int:
         value = unboxed(value)

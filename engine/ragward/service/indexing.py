@@ -3,7 +3,6 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
-from contextvars import copy_context
 from operator import itemgetter
 
 import numpy as np
@@ -16,8 +15,9 @@ from ragward.model.errors import EmbeddingError, RagError, VersionConflictError
 from ragward.model.identity import default_version, key_of
 from ragward.model.options import Options
 from ragward.model.results import IndexFailure, IndexProgress, IndexReport
+from ragward.service.changing import keep_access_of_stale
 from ragward.service.embedding import UNUSABLE_VECTOR, CheckedEmbedder
-from ragward.service.intake import Group, gather
+from ragward.service.gathering import Gatherer, Group
 from ragward.service.vectorising import Vectoriser, keys_of_texts
 from ragward.stores.ordering import AllNew, Outcome, change_to, resolve_write
 from ragward.stores.protocol import KnowledgeStore, LookupRequest, ReplaceRequest, Scope, UpdateRequest
@@ -53,15 +53,8 @@ class Indexer:
         self._settled = 0  # documents
 
     def run(self, documents: object) -> IndexReport:
-        groups = gather(documents, self._options, stop_at_failure=not self._collect)
-        # A generator of documents may be suspended inside another tenant's context. So it has a copy of its
-        # own, which reaches neither this call nor, after a failure, the caller.
-        reading = copy_context()
         try:
-            while group := reading.run(next, groups, None):
-                self._index(group)
-                if self._failures and not self._collect:
-                    raise self._failures[-1].error  # each stage stops before an earlier stage's failure
+            Gatherer(self._options, self._index, stop_at_failure=not self._collect).run(documents)
         except RagError as error:
             error.report = self._report()
             raise
@@ -85,6 +78,8 @@ class Indexer:
             if entries:
                 self._write(entries, content)
         self._announce(0)
+        if self._failures and not self._collect:
+            raise self._failures[-1].error  # each stage stops before an earlier stage's failure
 
     def _entries(self, group: Group, content: pa.Array) -> Entries:
         digests = [key.hex() for key in keys_of_texts(content)]
@@ -95,12 +90,13 @@ class Indexer:
         for (id, version, title, source, pages, sequence), digest in zip(group.drafts, digests, strict=True):
             version = version or default_version(digest, title)
             keys.append(key_of(id))
-            records.append((id, version, title, source, heading_of[title], digest, chunking, pages, sequence))
+            heading = group.headings.get(id, heading_of[title])
+            records.append((id, version, title, source, heading, digest, chunking, pages, sequence))
         return Entries(keys, records, group.accesses)
 
     def _settle_without_writing(self, entries: Entries) -> Sequence[int]:
         """Deals with documents whose content stays as it is. Returns the positions of the others."""
-        wanted, changes, settled, stale_content = [], [], [], []
+        wanted, changes, settled, stale_content, deleted = [], [], [], [], []
         states = self._store.lookup(LookupRequest(self._scope, entries.keys))
         if not any(states):
             return range(len(entries))
@@ -117,13 +113,17 @@ class Indexer:
                     break
             elif outcome.new_access and outcome.entry:
                 only_for = outcome.entry.record if entry.access.sequence is None else None
-                changes.append(change_to(entry, only_for))
+                changes.append((change_to(entry, only_for), entry))
                 stale_content.append(outcome.stale)
             else:
                 settled.append(outcome)
+                if outcome.entry is None:
+                    deleted.append(entry)
+        keep_access_of_stale(self._store, self._scope, deleted)
         self._tally(settled)
         if changes:
-            outcomes = self._store.update(UpdateRequest(self._scope, changes))
+            outcomes = self._store.update(UpdateRequest(self._scope, [change for change, _ in changes]))
+            keep_access_of_stale(self._store, self._scope, _deleted([each for _, each in changes], outcomes))
             pairs = zip(outcomes, stale_content, strict=True)
             self._tally([outcome._replace(stale=outcome.stale or stale) for outcome, stale in pairs])
         return wanted
@@ -192,7 +192,7 @@ class Indexer:
                 self._fail(batch.entries[owner], EmbeddingError, UNUSABLE_VECTOR)
         if not documents:
             return
-        outcomes = self._store.replace(ReplaceRequest(self._scope, batch.select(documents)))
+        outcomes = replace_documents(self._store, self._scope, batch.select(documents))
         if isinstance(outcomes, AllNew):
             self._tally(outcomes)
         else:  # another writer may have taken a version since the look-up
@@ -231,6 +231,18 @@ class Indexer:
 
     def _report(self) -> IndexReport:
         return IndexReport(**self._counts, failures=list(self._failures))
+
+
+def replace_documents(store: KnowledgeStore, scope: Scope, batch: Batch) -> Sequence[Outcome]:
+    """Writes the batch. Of a document that loses to a deletion, the order of its access is still kept."""
+    outcomes = store.replace(ReplaceRequest(scope, batch))
+    if not isinstance(outcomes, AllNew):
+        keep_access_of_stale(store, scope, _deleted(batch.entries, outcomes))
+    return outcomes
+
+
+def _deleted(entries: Sequence[Entry], outcomes: Sequence[Outcome]) -> list[Entry]:
+    return [entries[at] for at, outcome in enumerate(outcomes) if outcome.entry is None]
 
 
 def count_outcomes(outcomes: Sequence[Outcome]) -> dict[str, int]:

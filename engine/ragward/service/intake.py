@@ -1,8 +1,8 @@
-"""Validates documents, from objects or from Arrow, and gathers them into bounded groups."""
+"""Validates documents, from objects or from Arrow."""
 
-import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from operator import attrgetter
 from typing import Any
@@ -23,122 +23,79 @@ from ragward.model.errors import InvalidInputError
 from ragward.model.options import Options
 from ragward.model.results import IndexFailure
 from ragward.service.arrow_input import Utf8, arrow_rows
-from ragward.stores.ordering import KeepsBoth, KeepsMetadata, KeepsPrincipals
+from ragward.stores.history import History
 from ragward.text.cleaning import cleaned_offsets
 
 MAX_PAGES = 100_000
 
-# Groups start small, so that a long call soon shows progress, and grow to a segment's worth.
-_FIRST_GROUP_BYTES, _MAX_GROUP_BYTES = 2**20, 2**24
-_MAX_GROUP_DOCUMENTS = 2**15
-_MAX_GATHERING_SECONDS = 2.0
 _REMEMBERED_ACCESSES = 4096
 
 _values_of = attrgetter(*FIELDS)
 
+# A document's id, version, title, source, pages (in the cleaned content) and sequence. The garbage collector
+# does not have to visit a plain tuple of plain values.
 Draft = tuple[str, str | None, str, str, tuple[int, ...] | None, int | None]
 
 
-class PrincipalsIfNew(list[str]):
-    """Principals that apply only if the store, as it commits, does not hold the document. Not public."""
+@dataclass(frozen=True, slots=True)
+class Restated:
+    """A document from a sync or a reindex, with the stored fields that users cannot state."""
+
+    document: Document
+    history: str
+    origin: str = ""
+    heading: str | None = None  # in place of the title, so that a renamed file keeps its vectors
+
+    @staticmethod
+    def of(document: Document, history: History, origin: str = "", heading: str | None = None) -> "Restated":
+        """States the document with this access in place of its own."""
+        access = history.to_access()
+        document = replace(
+            document,
+            principals=list(access.principals),
+            metadata=json.loads(access.metadata),
+            access_sequence=access.sequence,
+        )
+        return Restated(document, access.history, origin, heading)
 
 
-class MetadataIfNew(dict[str, Any]):
-    """Likewise for metadata."""
-
-
-_KEEPING: dict[tuple[type, type], type[Access]] = {
-    (PrincipalsIfNew, dict): KeepsPrincipals,
-    (list, MetadataIfNew): KeepsMetadata,
-    (PrincipalsIfNew, MetadataIfNew): KeepsBoth,
-}
-
-
-@dataclass
-class Group:
-    """Valid documents with distinct ids, and the invalid ones that came between them."""
-
-    # For each document: id, version, title, source, pages (in the cleaned content) and sequence. Plain
-    # tuples of plain values, which the garbage collector does not have to visit.
-    drafts: list[Draft] = field(default_factory=list)
-    contents: list[bytes | memoryview] = field(default_factory=list)  # UTF-8, not cleaned yet
-    accesses: list[Access] = field(default_factory=list)
-    failures: list[IndexFailure] = field(default_factory=list)
-
-
-def gather(documents: object, options: Options, stop_at_failure: bool) -> Iterator[Group]:
-    """If `documents` itself raises, the documents before that are still yielded."""
-    check = _Checker(options).check
-    group, ids, size, max_size = Group(), set[str](), 0, _FIRST_GROUP_BYTES
-    deadline = time.monotonic() + _MAX_GATHERING_SECONDS
-    try:
-        for position, values in enumerate(_rows(documents)):
-            try:
-                draft, content, access = check(values)
-            except InvalidInputError as error:
-                group.failures.append(_failure(values, position, error))
-                if stop_at_failure:
-                    break
-                if time.monotonic() > deadline:  # a run of bad documents still shows progress
-                    yield group
-                    group, ids, size = Group(), set(), 0
-                    deadline = time.monotonic() + _MAX_GATHERING_SECONDS
-                continue
-            id, _, title, source, _, _ = draft
-            is_full = size + len(content) > max_size or len(ids) == _MAX_GROUP_DOCUMENTS
-            if ids and (is_full or id in ids or time.monotonic() > deadline):
-                yield group
-                group, ids, size, max_size = Group(), set(), 0, min(4 * max_size, _MAX_GROUP_BYTES)
-                deadline = time.monotonic() + _MAX_GATHERING_SECONDS
-            group.drafts.append(draft)
-            group.contents.append(content)
-            group.accesses.append(access)
-            ids.add(id)
-            size += len(content) + len(title) + len(source) + len(access.metadata)
-    except Exception:
-        yield group
-        raise
-    yield group
-
-
-def checker(options: Options) -> Callable[[Document], tuple[Draft, object, Access]]:
-    """Validates one document at a time, as `gather` does."""
-    check = _Checker(options).check
-    return lambda document: check(_values_of(document))
-
-
-def _rows(documents: Any) -> Iterator[Any]:
-    """Each document's fields in order, or the error that stands in their place."""
+def rows_of(documents: Any) -> Iterator[Any]:
+    """Returns, for each document, what `Checker.check` takes."""
     if hasattr(documents, "__arrow_c_stream__"):
         return arrow_rows(documents, FIELDS)
     if isinstance(documents, str | bytes | Mapping) or not isinstance(documents, Iterable):
         raise InvalidInputError(
             f"documents must be an iterable of Document or Arrow data, not one {type(documents).__name__}"
         )
-    return (_values_of(each) if isinstance(each, Document) else _not_a_document(each) for each in documents)
+    return (_values_of(each) if isinstance(each, Document) else _other(each) for each in documents)
 
 
-def _not_a_document(value: object) -> InvalidInputError:
-    if isinstance(value, InvalidInputError):  # from a reader of ours, for a row that it could not parse
+def _other(value: object) -> Restated | InvalidInputError:
+    if isinstance(value, Restated | InvalidInputError):  # the error is from a reader of ours, for a bad row
         return value
     return InvalidInputError(f"expected a Document, not {type(value).__name__}")
 
 
-def _failure(values: Any, position: int, error: InvalidInputError) -> IndexFailure:
-    id = values[0] if values is not error and isinstance(values[0], str) else None
+def failure_of(values: Any, position: int, error: InvalidInputError) -> IndexFailure:
+    """Names the document that `Checker.check` refused."""
+    id = values.document.id if type(values) is Restated else None if values is error else values[0]
+    id = id if isinstance(id, str) else None
     name = f"at position {position}" if id is None else show(id)
     error.args = (f"document {name}: {error}",)
     return IndexFailure(id=id, error=error.with_traceback(None))  # its frames would keep the content alive
 
 
-class _Checker:
+class Checker:
+    """Validates the documents of one call."""
+
     def __init__(self, options: Options) -> None:
         self._options = options
         self._accesses: dict[tuple[object, ...], Access] = {}
 
     def check(self, values: Any) -> tuple[Draft, bytes | memoryview, Access]:
-        if isinstance(values, InvalidInputError):
-            raise values
+        """Takes a document's fields in order, a document, or the error that stands in its place."""
+        if type(values) is not tuple:
+            return self._check_other(values)
         id, content, principals, title, source, metadata, version, sequence, access_sequence, pages = values
         # Short printable labels pass every check, and one test of all three is much cheaper.
         if not (
@@ -152,7 +109,8 @@ class _Checker:
         encoded = self._content(content)
         access = self._access(principals, metadata)
         if access_sequence is not None:
-            access = type(access)(*access[:2], check_sequence("access_sequence", access_sequence))
+            access_sequence = check_sequence("access_sequence", access_sequence)
+            access = Access(access.principals, access.metadata, access_sequence)
         if version is not None:
             version = check_name("version", version)
         if pages is not None:
@@ -160,6 +118,16 @@ class _Checker:
         if sequence is not None:
             sequence = check_sequence("sequence", sequence)
         return (id, version, title, source, pages, sequence), encoded, access
+
+    def _check_other(
+        self, value: Document | Restated | InvalidInputError
+    ) -> tuple[Draft, bytes | memoryview, Access]:
+        if isinstance(value, InvalidInputError):
+            raise value
+        if isinstance(value, Document):
+            return self.check(_values_of(value))
+        draft, content, access = self.check(value.document)
+        return draft, content, access._replace(history=value.history, origin=value.origin)
 
     def _content(self, content: object) -> bytes | memoryview:
         limit = self._options.max_document_bytes
@@ -188,8 +156,6 @@ class _Checker:
                     self._accesses.clear()
             except TypeError:  # a list among the values
                 statement = None
-        elif type(principals) is PrincipalsIfNew or type(metadata) is MetadataIfNew:
-            return _KEEPING[type(principals), type(metadata)](*self._access(list(principals), dict(metadata)))
         if isinstance(metadata, InvalidInputError):
             raise metadata
         access = Access(

@@ -23,11 +23,13 @@ from ragward.model.results import (
     VerifyReport,
     WipeReport,
 )
-from ragward.service import searching
+from ragward.service import copying, searching
+from ragward.service.changing import change_access
 from ragward.service.embedding import Embedders
 from ragward.service.indexing import Indexer
 from ragward.service.telemetry import observed
 from ragward.stores import copies, protocol
+from ragward.stores.history import History, by_update
 from ragward.stores.ordering import AccessChange
 from ragward.stores.protocol import KnowledgeStore, Request, Scope
 from ragward.stores.records import Tombstone
@@ -138,20 +140,28 @@ class Rag:
         metadata: Mapping[str, MetadataValue] | None = None,
         access_sequence: int | None = None,
     ) -> UpdateReport:
-        """Replaces principals, metadata or both, without embedding. This is how to revoke access."""
+        """Replaces principals, metadata or both, without embedding. This is how to revoke access.
+
+        A numbered update of a missing document counts as `missing`, and waits for that document.
+        """
         context = self._context()
         if principals is None and metadata is None:
             raise InvalidInputError("there is nothing to update; give principals, metadata or both")
-        access = (
-            None if principals is None else check_principals(principals, self.options.max_principals),
-            None if metadata is None else check_metadata(metadata, self.options.max_metadata_characters),
-            check_sequence("access_sequence", access_sequence),
+        sequence, stated = check_sequence("access_sequence", access_sequence), History()
+        if principals is not None:
+            checked = check_principals(principals, self.options.max_principals)
+            stated = stated._replace(principals=by_update(checked, sequence))
+        if metadata is not None:
+            encoded = check_metadata(metadata, self.options.max_metadata_characters)
+            stated = stated._replace(metadata=by_update(encoded, sequence))
+        changes = [AccessChange(key, stated) for key in _keys(ids)]
+        outcomes = change_access(self._store, self._scope(context, collection), changes)
+        found = [outcome for outcome in outcomes if outcome.entry]
+        return UpdateReport(
+            updated=sum(outcome.new_access or not outcome.stale for outcome in found),
+            stale=sum(outcome.stale for outcome in found),
+            missing=len(outcomes) - len(found),
         )
-        changes = [AccessChange(key, *access) for key in _keys(ids)]
-        outcomes = self._store.update(protocol.UpdateRequest(self._scope(context, collection), changes))
-        missing = sum(outcome.entry is None for outcome in outcomes)
-        stale = sum(outcome.stale for outcome in outcomes)
-        return UpdateReport(updated=len(outcomes) - missing - stale, stale=stale, missing=missing)
 
     @observed
     def get(self, collection: str, id: str, *, principals: Collection[str]) -> Document | None:
@@ -213,29 +223,38 @@ class Rag:
         return WipeReport(remaining=copies.erase(self._store, request, self._store.erase))
 
     @observed
-    def export_parquet(self, collection: str, path: str | os.PathLike[str]) -> int:
-        """Writes one snapshot of the tenant's part, vectors and tombstones included. Counts its documents.
+    def export_parquet(
+        self, collection: str, path: str | os.PathLike[str], *, overwrite: bool = False
+    ) -> int:
+        """Writes the tenant's documents, vectors, tombstones and grants to a file, and counts the documents.
 
-        The file holds every document, whoever may read it. It appears whole or not at all.
+        The file holds every document, whoever may read it, and appears whole or not at all. Without
+        `overwrite`, it replaces only an export of the same tenant, and never a full one with an empty one.
         """
-        from ragward.service import transfer  # Parquet is slow to import
+        from ragward.service.exporting import export_parquet  # Parquet is slow to import
 
-        return transfer.export_parquet(self._store, self._scope(self._context(), collection), path)
+        return export_parquet(
+            self._store, self._scope(self._context(), collection), path, overwrite=overwrite
+        )
 
     @observed
-    def import_parquet(self, collection: str, path: str | os.PathLike[str]) -> IndexReport:
+    def import_parquet(
+        self, collection: str, path: str | os.PathLike[str], *, from_tenant: str | None = None
+    ) -> IndexReport:
         """Writes an export into the current tenant, without embedding, and creates the collection if new.
 
-        Sequences and tombstones order it as they do any write. A faulty file changes nothing.
+        Another tenant's export is refused unless `from_tenant` names that tenant. Newer access and newer
+        grants in the collection stay. A faulty file changes nothing.
         """
-        from ragward.service import transfer
+        from ragward.service.importing import Importer
 
         with _nothing_done():
             context = self._context()
             collection = check_name("collection", collection)
+            from_tenant = context.tenant if from_tenant is None else check_name("from_tenant", from_tenant)
             identity = getattr(self._embedder, "identity", None)
-        importer = transfer.Importer(self._store, self.options, _cancellation())
-        return importer.run(context, collection, path, identity)
+        importer = Importer(self._store, self.options, _cancellation())
+        return importer.run(context, collection, path, from_tenant, identity)
 
     @observed
     def reindex(
@@ -252,19 +271,17 @@ class Rag:
 
         The source's embedder is not needed. With no `embedder`, `target` gets the one that `index` would use.
         """
-        from ragward.service import transfer
-
         with _nothing_done():
             context = self._context()
             source = self._scope(context, collection)
             if check_name("target", target) == collection:
                 raise InvalidInputError(f"{show(target)} cannot be reindexed into itself; name a new target")
             embedders = self._embedders if embedder is None else Embedders(embedder)
-            pieces = transfer.dump(self._store, source)
+            pieces = copying.dump(self._store, source)
             scope, indexer = self._indexer(
                 context, target, language, source.collection.language, embedders, on_error, progress
             )
-        return indexer.run(transfer.restated(pieces, self._store, scope))
+        return indexer.run(copying.restated(pieces, self._store, source, scope))
 
     def verify(self) -> VerifyReport:
         """Checks every stored byte of every tenant. It needs no context, and returns no one's data."""

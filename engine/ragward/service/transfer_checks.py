@@ -4,7 +4,9 @@ Kernels read through offsets unchecked, so each offset is checked here with NumP
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
 from hashlib import sha256
 from itertools import pairwise
 from typing import Any
@@ -26,13 +28,25 @@ from ragward.kernels.chunking import (
     START,
     locate,
 )
-from ragward.model.access import Access, check_metadata, check_principals
-from ragward.model.checks import check_integer, check_label, check_list, check_name, check_string, show
+from ragward.model.access import Access, check_metadata, check_principals, to_json
+from ragward.model.checks import (
+    INT64_MAX,
+    check_integer,
+    check_label,
+    check_list,
+    check_name,
+    check_sequence,
+    check_string,
+    show,
+    to_utf8,
+)
 from ragward.model.errors import InvalidInputError
 from ragward.model.identity import KEY_BYTES, key_of
 from ragward.model.options import Options
 from ragward.service.intake import MAX_PAGES
+from ragward.service.notes import Note
 from ragward.service.transfer_format import SPAN_FIELDS
+from ragward.stores.history import History, as_copy
 from ragward.stores.records import Batch, Entry, Record, Tombstone
 from ragward.text.chunking import split_spans
 from ragward.text.cleaning import clean_column
@@ -44,20 +58,41 @@ _MAX_REPEATS = 4  # a document's chunks may hold this many times `max_document_b
 _ROWS_AT_A_TIME = 2**12
 
 
-def checked_tombstones(rows: pa.RecordBatch) -> list[Tombstone]:
+def checked_tombstones(rows: pa.RecordBatch, options: Options) -> list[Tombstone]:
     rows = rows.filter(rows["tombstone"].is_valid())
-    if rows["sequence"].null_count or rows["id"].null_count < len(rows):
-        raise InvalidInputError("a tombstone must have a sequence, and no id")
-    columns = [rows[name].to_pylist() for name in ("tombstone", "sequence", "access_sequence")]
-    if len(set(columns[0])) < len(rows):
-        raise InvalidInputError("a tombstone appears twice")
-    return list(map(Tombstone, *columns))
+    tombstones: dict[bytes, Tombstone] = {}
+    for row in rows.select(["id", "tombstone", "sequence", "access_sequence", "history"]).to_pylist():
+        tombstone = Tombstone(row["tombstone"], row["sequence"], row["access_sequence"], row["history"] or "")
+        if row["id"] is not None or (tombstone.sequence is None and not tombstone.history):
+            raise InvalidInputError("a tombstone must have a sequence or a history, and no id")
+        if tombstone.history:
+            with _malformed("a tombstone's history"):
+                history = _checked_history(History.of_tombstone(tombstone), options)
+            tombstone = history.to_tombstone(tombstone.key)
+        if tombstones.setdefault(tombstone.key, tombstone) is not tombstone:
+            raise InvalidInputError("a tombstone appears twice")
+    return list(tombstones.values())
+
+
+def checked_notes(rows: pa.RecordBatch) -> dict[bytes, Note]:
+    """Checks that the notes can be merged. A sync checks each grant before it uses it."""
+    rows, notes = rows.filter(rows["note_key"].is_valid()), {}
+    if rows["id"].null_count < len(rows):
+        raise InvalidInputError("a note must have no id")
+    for key, text in zip(rows["note_key"].to_pylist(), rows["note"].to_pylist(), strict=True):
+        with _malformed("a note"):
+            notes[key] = {
+                check_name("a note's field", name): [check_integer("a note's time", time, 0, 2**62), value]
+                for name, (time, value) in json.loads(text).items()
+            }
+            to_utf8("a note", to_json(notes[key]))
+    return notes
 
 
 def checked_documents(rows: pa.RecordBatch, options: Options) -> Batch:
     """`rows` have the schema of an export, and have passed Arrow's full validation."""
-    if rows["tombstone"].null_count < len(rows):
-        rows = rows.filter(rows["tombstone"].is_null())
+    if min(rows["tombstone"].null_count, rows["note_key"].null_count) < len(rows):
+        rows = rows.filter(pc.and_(rows["tombstone"].is_null(), rows["note_key"].is_null()))
     ids, content = rows["id"].to_pylist(), rows["content"]
     _require(ids, content.is_valid().to_numpy(zero_copy_only=False), "it has no content")
     sizes = np.diff(buffers(content)[1])
@@ -87,7 +122,8 @@ def _entries(rows: pa.RecordBatch, options: Options) -> list[Entry]:
         try:
             digest = sha256(data[start:stop].data).hexdigest()[: 2 * KEY_BYTES]
             entry = _entry(row, digest, characters, options)
-            if not clean_title.startswith(entry.record.heading):
+            is_file = entry.record.id.startswith("/")  # which keeps its heading when it is renamed
+            if not (is_file or clean_title.startswith(entry.record.heading)):
                 raise InvalidInputError("its heading is not the start of its title")
             if entries.setdefault(entry.key, entry) is not entry:
                 raise InvalidInputError("it appears twice")
@@ -105,9 +141,9 @@ def _entry(row: dict[str, Any], digest: str, characters: int, options: Options) 
         check_name("version", row["version"]),
         check_label("title", row["title"]),
         check_label("source", row["source"]),
-        check_string("heading", row["heading"], 2**16),
+        _checked_heading(row["heading"]),
         digest,
-        check_name("chunking", row["chunking"]),
+        _checked_chunking(check_name("chunking", row["chunking"])),
         tuple(pages) or None,
         row["sequence"],
     )
@@ -116,8 +152,51 @@ def _entry(row: dict[str, Any], digest: str, characters: int, options: Options) 
         check_principals(row["principals"], options.max_principals),
         check_metadata(json.loads(check_string("metadata", row["metadata"], limit)), limit),
         row["access_sequence"],
+        row["history"] or "",
+        check_label("origin", row["origin"] or ""),
     )
-    return Entry(key_of(record.id), record, access)
+    if access.history:
+        with _malformed("its history"):
+            access = _checked_history(History.of(access), options).to_access(access.origin)
+    return Entry(key_of(record.id), record, as_copy(access))
+
+
+def _checked_heading(heading: object) -> str:
+    if "\0" in (heading := check_string("heading", heading, 2**16)):
+        raise InvalidInputError("heading must not contain NUL")
+    return heading
+
+
+@lru_cache(16)
+def _checked_chunking(chunking: str) -> str:
+    """The chunker does not end with settings that `Options` would refuse."""
+    with _malformed(f"its chunk settings {show(chunking)}"):
+        size, overlap, max_tokens = map(int, chunking.split("/"))
+        Options(max_chunk_characters=size, chunk_overlap_characters=overlap)
+        check_integer("max_tokens", max_tokens, 0, INT64_MAX)
+    return chunking
+
+
+def _checked_history(history: History, options: Options) -> History:
+    principals, metadata = history.principals, history.metadata
+    for each in (principals, metadata):
+        check_sequence("a sequence", each.sequence)
+        check_sequence("a revision", each.revision)
+        check_label("a digest", each.digest)
+    return History(
+        principals._replace(value=check_principals(principals.value, options.max_principals)),
+        metadata._replace(value=check_metadata(json.loads(metadata.value), options.max_metadata_characters)),
+        check_integer("a count of deletions", history.deletions, 0, INT64_MAX),
+        check_sequence("a sequence", history.deleted_at),
+    ).applied()
+
+
+@contextmanager
+def _malformed(what: str) -> Iterator[None]:
+    try:
+        yield
+    except (InvalidInputError, ValueError, TypeError, AttributeError) as error:
+        raise InvalidInputError(f"{what} cannot be used: {error}") from error
 
 
 def _chunks(ids: list[str], content: pa.Array, lists: pa.Array, max_bytes: int) -> Table:

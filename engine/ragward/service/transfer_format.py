@@ -1,10 +1,13 @@
-"""The Parquet file that carries a tenant's collection: a row for each document and for each tombstone."""
+"""The Parquet file that carries a tenant's collection: a row for each document, tombstone and note."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from ragward.kernels.chunking import BYTE_END, BYTE_START, END, START
 from ragward.kernels.vectors import MAX_DIMENSIONS
@@ -12,60 +15,64 @@ from ragward.model.access import to_json
 from ragward.model.checks import check_integer, check_label, check_name, show
 from ragward.model.errors import InvalidInputError
 from ragward.model.identity import KEY_BYTES, key_of
-from ragward.stores.records import Batch, Collection, Tombstone
+from ragward.service.notes import Note
+from ragward.stores.records import Batch, Collection, Entries, Record, Tombstone
 from ragward.text.analyzer import Analyzer
 from ragward.text.column import buffers
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SPAN_FIELDS = {"start": START, "end": END, "byte_start": BYTE_START, "byte_end": BYTE_END}
 MAX_GROUP_ROWS = 2**15
 
 _GROUP_BYTES = 2**26  # unless one document needs more
 _VERSION, _SETTINGS, _CHECKSUM = b"ragward.format", b"ragward.collection", b"ragward.checksum"
 _MAX_RECIPE_KEYS = 64
+_ADDED_IN_FORMAT_2 = [
+    pa.field("history", pa.large_string()),
+    pa.field("origin", pa.string()),
+    pa.field("note_key", pa.binary(KEY_BYTES)),
+    pa.field("note", pa.large_string()),
+]
 
 
-def schema_for(collection: Collection) -> pa.Schema:
-    vector = pa.list_(_required("element", pa.float32()), collection.dimensions)
-    chunk = pa.struct([*(_required(name, pa.int64()) for name in SPAN_FIELDS), _required("vector", vector)])
-    settings = to_json(collection._asdict())
-    return pa.schema(
-        [
-            ("id", pa.string()),
-            ("content", pa.large_string()),
-            ("principals", pa.list_(pa.string())),
-            ("title", pa.string()),
-            ("source", pa.string()),
-            ("metadata", pa.large_string()),
-            ("version", pa.string()),
-            ("sequence", pa.int64()),
-            ("access_sequence", pa.int64()),
-            ("pages", pa.list_(pa.int64())),
-            ("heading", pa.string()),
-            ("chunking", pa.string()),
-            _required("chunks", pa.list_(_required("element", chunk))),
-            ("tombstone", pa.binary(KEY_BYTES)),
-        ],
-        # Parquet has checksums for its pages, but none for its footer.
-        {_VERSION: str(FORMAT_VERSION), _SETTINGS: settings, _CHECKSUM: key_of(settings).hex()},
-    )
+class Header(NamedTuple):
+    """What an export says about itself."""
+
+    collection: Collection
+    tenant: str | None  # format 1 does not name it
 
 
-def settings_of(schema: pa.Schema, name: str) -> Collection:
-    """The checked settings that a file states, for a collection of this name."""
+def schema_for(collection: Collection, tenant: str) -> pa.Schema:
+    settings = to_json(collection._asdict() | {"tenant": tenant})
+    # Parquet has checksums for its pages, but none for its footer.
+    header = {_VERSION: str(FORMAT_VERSION), _SETTINGS: settings, _CHECKSUM: key_of(settings).hex()}
+    return pa.schema([*_format_1_fields(collection.dimensions), *_ADDED_IN_FORMAT_2], header)
+
+
+def is_export(path: Path) -> bool:
+    """Says whether the file's footer is that of an export, in any format."""
+    try:
+        with path.open("rb") as stream:
+            return _VERSION in (pq.read_metadata(stream).metadata or {})
+    except (OSError, pa.ArrowException):
+        return False
+
+
+def header_of(schema: pa.Schema, name: str) -> Header:
+    """Returns the checked header of a file, with the settings for a collection of this name."""
     stated = schema.metadata or {}
     if _VERSION not in stated:
         raise InvalidInputError("it is not a Ragward export; to add plain documents, index them")
-    if (version := stated[_VERSION].decode()) != str(FORMAT_VERSION):
+    if (version := stated[_VERSION].decode()) not in ("1", "2"):
         raise InvalidInputError(
-            f"it has format {show(version)}, and this release reads {FORMAT_VERSION}; upgrade Ragward"
+            f"it has format {show(version)}, and this release reads up to {FORMAT_VERSION}; upgrade Ragward"
         )
     text = stated.get(_SETTINGS, b"").decode()
     if stated.get(_CHECKSUM) != key_of(text).hex().encode():
         raise InvalidInputError("its collection settings fail their checksum")
-    settings = json.loads(text)
-    if not isinstance(settings, dict) or set(settings) != set(Collection._fields):
-        raise InvalidInputError(f"its collection settings must have the keys {', '.join(Collection._fields)}")
+    settings, keys = json.loads(text), [*Collection._fields, *["tenant"] * (version != "1")]
+    if not isinstance(settings, dict) or set(settings) != set(keys):
+        raise InvalidInputError(f"its collection settings must have the keys {', '.join(keys)}")
     collection = Collection(
         name,
         check_name("its embedder", settings["embedder"]),
@@ -73,13 +80,22 @@ def settings_of(schema: pa.Schema, name: str) -> Collection:
         Analyzer(settings["language"]).language,
         _checked_recipe(settings["recipe"]),
     )
-    if not schema.equals(schema_for(collection)):
-        raise InvalidInputError(f"its columns are not those of format {FORMAT_VERSION}")
-    return collection
+    fields = _format_1_fields(collection.dimensions) + _ADDED_IN_FORMAT_2 * (version != "1")
+    if not schema.equals(pa.schema(fields)):
+        raise InvalidInputError(f"its columns are not those of format {version}")
+    return Header(collection, None if version == "1" else check_name("its tenant", settings["tenant"]))
+
+
+def migrated(rows: pa.RecordBatch) -> pa.RecordBatch:
+    """Returns rows of any format as rows of the present one."""
+    for field in _ADDED_IN_FORMAT_2:
+        if field.name not in rows.schema.names:
+            rows = rows.append_column(field, pa.nulls(len(rows), field.type))
+    return rows
 
 
 def row_groups(piece: Batch | list[Tombstone], schema: pa.Schema) -> Iterator[pa.Table]:
-    """A piece of a store's dump, as tables of bounded size."""
+    """Turns a piece of a store's dump into tables of bounded size."""
     if isinstance(piece, list):
         for start in range(0, len(piece), MAX_GROUP_ROWS):
             yield _tombstone_rows(piece[start : start + MAX_GROUP_ROWS], schema)
@@ -93,36 +109,65 @@ def row_groups(piece: Batch | list[Tombstone], schema: pa.Schema) -> Iterator[pa
         start = stop
 
 
+def note_rows(notes: Mapping[bytes, Note], schema: pa.Schema) -> pa.Table:
+    return _table(schema, len(notes), note_key=list(notes), note=list(map(to_json, notes.values())))
+
+
+def _format_1_fields(dimensions: int) -> list[pa.Field]:
+    vector = pa.list_(_required("element", pa.float32()), dimensions)
+    chunk = pa.struct([*(_required(name, pa.int64()) for name in SPAN_FIELDS), _required("vector", vector)])
+    return [
+        pa.field("id", pa.string()),
+        pa.field("content", pa.large_string()),
+        pa.field("principals", pa.list_(pa.string())),
+        pa.field("title", pa.string()),
+        pa.field("source", pa.string()),
+        pa.field("metadata", pa.large_string()),
+        pa.field("version", pa.string()),
+        pa.field("sequence", pa.int64()),
+        pa.field("access_sequence", pa.int64()),
+        pa.field("pages", pa.list_(pa.int64())),
+        pa.field("heading", pa.string()),
+        pa.field("chunking", pa.string()),
+        _required("chunks", pa.list_(_required("element", chunk))),
+        pa.field("tombstone", pa.binary(KEY_BYTES)),
+    ]
+
+
 def _document_rows(batch: Batch, schema: pa.Schema) -> pa.Table:
-    _, records, accesses = zip(*batch.entries, strict=True)
-    list_type = schema.field("chunks").type
+    entries, list_type = Entries.of(batch.entries), schema.field("chunks").type
     *_, vector = fields = list(list_type.value_type)
     spans = [batch.chunks[:, column].copy() for column in SPAN_FIELDS.values()]
     vectors = pa.FixedSizeListArray.from_arrays(batch.vectors.ravel(), type=vector.type)
     chunks = pa.StructArray.from_arrays([*spans, vectors], fields=fields)
-    principals, metadata, access_sequences, _, _ = zip(*accesses, strict=True)
-    columns = {
-        **dict(zip(records[0]._fields, zip(*records, strict=True), strict=True)),
-        "content": batch.content,
-        "principals": principals,
-        "metadata": metadata,
-        "access_sequence": access_sequences,
-        "chunks": pa.ListArray.from_arrays(batch.first_rows().astype(np.int32), chunks, list_type),
-        "tombstone": [None] * len(records),
-    }
-    return pa.table(columns, schema)
+    return _table(
+        schema,
+        len(entries),
+        **{name: entries.field(name) for name in Record._fields if name in schema.names},
+        content=batch.content,
+        chunks=pa.ListArray.from_arrays(batch.first_rows().astype(np.int32), chunks, list_type),
+        principals=[access.principals for access in entries.accesses],
+        metadata=[access.metadata for access in entries.accesses],
+        access_sequence=[access.sequence for access in entries.accesses],
+        history=[access.history or None for access in entries.accesses],
+        origin=[access.origin or None for access in entries.accesses],
+    )
 
 
 def _tombstone_rows(tombstones: list[Tombstone], schema: pa.Schema) -> pa.Table:
-    keys, sequences, access_sequences, _ = zip(*tombstones, strict=True)
-    columns = {
-        **{name: [None] * len(keys) for name in schema.names},
-        "sequence": sequences,
-        "access_sequence": access_sequences,
-        "chunks": [[]] * len(keys),
-        "tombstone": keys,
-    }
-    return pa.table(columns, schema)
+    return _table(
+        schema,
+        len(tombstones),
+        tombstone=[each.key for each in tombstones],
+        sequence=[each.sequence for each in tombstones],
+        access_sequence=[each.access_sequence for each in tombstones],
+        history=[each.history or None for each in tombstones],
+    )
+
+
+def _table(schema: pa.Schema, count: int, **columns: Any) -> pa.Table:
+    absent: dict[str, Any] = {field.name: pa.nulls(count, field.type) for field in schema}
+    return pa.table(absent | {"chunks": [[]] * count} | columns, schema)
 
 
 def _required(name: str, type: pa.DataType) -> pa.Field:

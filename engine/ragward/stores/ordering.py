@@ -1,37 +1,22 @@
-"""How a write meets what is stored. Every store decides with these, inside its transaction."""
+"""Decides what a write does to what is stored. Every store calls these inside its transaction."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ragward.model.access import NOBODY, Access
+from ragward.model.access import Access
+from ragward.stores.history import Age, History, Setter, merge
 from ragward.stores.records import Entry, Record, Tombstone
 
 Stored = Entry | Tombstone | None
 
 
-class KeepsPrincipals(Access):
-    """Stated access whose principals are only for a new document: a stored one keeps its own."""
-
-    __slots__ = ()
-
-
-class KeepsMetadata(Access):
-    """Likewise for the metadata."""
-
-    __slots__ = ()
-
-
-class KeepsBoth(Access):
-    __slots__ = ()
-
-
 class AccessChange(NamedTuple):
-    """New principals, new metadata or both; None keeps what is stored."""
+    """New principals, new metadata or both, for a document whose content stays."""
 
     key: bytes
-    principals: tuple[str, ...] | None
-    metadata: str | None
-    sequence: int | None
+    stated: History
+    origin: str = ""  # empty keeps the stored one
+    sequence: int | None = None  # of the content that came with it, if any did
     only_for: Record | None = None  # access stated for this content must not land on another writer's
 
 
@@ -39,7 +24,7 @@ class Outcome(NamedTuple):
     entry: Entry | None  # the document afterwards, if there is one
     new_content: bool = False
     new_access: bool = False
-    stale: bool = False  # a half was skipped for its sequence
+    stale: bool = False  # the content, or some of the access, was skipped as out of date
     conflict: bool = False  # nothing was written: the stated version is stored with other content
 
 
@@ -57,72 +42,99 @@ class AllNew(Sequence[Outcome]):
 
 
 def resolve_write(stored: Stored, stated: Entry) -> Outcome:
-    """Each half applies unless its number is below the stored one. Without a number it keeps that one."""
+    """Decides whether a write replaces a document's content, its access, or both.
+
+    Content is skipped if its sequence is below the stored one, or not above a deletion's. Content with no
+    sequence applies, and keeps the stored sequence. `history.merge` decides the access.
+    """
     if stored is None:
         return Outcome(stated, True, True)
-    key, record, access = stated
     if isinstance(stored, Tombstone):
-        if record.sequence is not None and stored.sequence is not None and record.sequence <= stored.sequence:
-            return Outcome(None, stale=True)
-        # The newer access went with the deleted document, so stale access leaves this one closed.
-        old_sequence, old_record = stored.sequence, None
-        old_access = Access((NOBODY,), "{}", stored.access_sequence)
-    else:
-        old_sequence, old_record, old_access = stored.record.sequence, stored.record, stored.access
-        if type(access) is not Access:
-            access = _applied(change_to(stated), old_access)
-
-    stale_content = _is_below(record.sequence, old_sequence)
-    if stale_content and old_record is not None:
-        record = old_record
-    elif old_record and old_record.version == record.version and old_record.digest != record.digest:
-        return Outcome(Entry(key, old_record, old_access), conflict=True)
-    elif record.sequence is None and old_sequence is not None:
-        record = record._replace(sequence=old_sequence)
-    stale_access = _is_below(access.sequence, old_access.sequence)
-    if stale_access:
-        access = old_access
-    elif access.sequence is None and old_access.sequence is not None:
-        access = access._replace(sequence=old_access.sequence)
-    stale = stale_content or stale_access
-    return Outcome(Entry(key, record, access), record != old_record, access != old_access, stale)
+        return _revive(stored, stated)
+    record, old = stated.record, stored.record
+    stale_content = _is_below(record.sequence, old.sequence)
+    if stale_content:
+        record = old
+    elif old.version == record.version and old.digest != record.digest:
+        return Outcome(stored, conflict=True)
+    elif record.sequence is None and old.sequence is not None:
+        record = record._replace(sequence=old.sequence)
+    access, stale_access = (
+        (stored.access, False) if stated.access == stored.access else _changed(stored, change_to(stated))
+    )
+    entry = Entry(stated.key, record, access)
+    return Outcome(entry, record != old, access != stored.access, stale_content or stale_access)
 
 
 def resolve_change(stored: Stored, change: AccessChange) -> Outcome:
+    """Decides what a change does to a document's access. Without a document it does nothing."""
     if not isinstance(stored, Entry):
         return Outcome(None)
     if change.only_for not in (None, stored.record):
         return Outcome(stored)
-    return resolve_write(stored, stored._replace(access=_applied(change, stored.access)))
-
-
-def change_to(stated: Entry, only_for: Record | None = None) -> AccessChange:
-    """What a stated entry asks of the access of a stored document."""
-    key, _, access = stated
-    principals = None if isinstance(access, (KeepsPrincipals, KeepsBoth)) else access.principals
-    metadata = None if isinstance(access, (KeepsMetadata, KeepsBoth)) else access.metadata
-    return AccessChange(key, principals, metadata, access.sequence, only_for)
+    access, stale = _changed(stored, change)
+    return Outcome(stored._replace(access=access), False, access != stored.access, stale)
 
 
 def resolve_deletion(stored: Stored, deletion: Tombstone) -> tuple[bool, Tombstone | None]:
-    """Whether a document is removed, and the tombstone to write, if any."""
-    if stored is None:
-        sequence = access_sequence = None
-    elif isinstance(stored, Tombstone):
-        sequence, access_sequence = stored.sequence, stored.access_sequence
-    else:
-        sequence, access_sequence = stored.record.sequence, stored.access.sequence
-    if _is_below(deletion.sequence, sequence):
+    """Decides whether a document is removed, and which tombstone to write, if any.
+
+    A `deletion` without a history is a call of `delete`. One with a history is a tombstone to merge: from
+    another store, or made by `tombstone_of`. It removes a document only if it records a later deletion.
+    """
+    stated, is_plain = History.of_tombstone(deletion), deletion.sequence is None and not deletion.history
+    if isinstance(stored, Entry):
+        before = History.of(stored.access).applied().wiped(deletion.key)
+        if is_plain:
+            stated = stated._replace(deletions=before.deletions + 1)
+        is_later = deletion.sequence is not None and not _is_below(deletion.sequence, stored.record.sequence)
+        if not (is_later or stated.deletions > before.deletions):
+            return False, None
+    elif stored:
+        before = History.of_tombstone(stored)
+    elif is_plain:
         return False, None
-    if access_sequence is not None and not _is_below(access_sequence, deletion.access_sequence):
-        deletion = deletion._replace(access_sequence=access_sequence)
-    return isinstance(stored, Entry), None if deletion.sequence is None or deletion == stored else deletion
+    else:
+        before = History()
+    after, _ = merge(deletion.key, before, stated)
+    is_removed = isinstance(stored, Entry)
+    return is_removed, after.to_tombstone(deletion.key) if is_removed or after != before else None
 
 
-def _applied(change: AccessChange, stored: Access) -> Access:
-    principals = stored.principals if change.principals is None else change.principals
-    metadata = stored.metadata if change.metadata is None else change.metadata
-    return Access(principals, metadata, change.sequence)
+def change_to(stated: Entry, only_for: Record | None = None) -> AccessChange:
+    """Returns what a stated document asks of the access of the stored one."""
+    access = stated.access
+    return AccessChange(stated.key, History.of(access), access.origin, stated.record.sequence, only_for)
+
+
+def tombstone_of(change: AccessChange) -> Tombstone:
+    """Returns the tombstone that keeps a change until its document comes. It deletes nothing."""
+    return History(change.stated.principals, change.stated.metadata).to_tombstone(change.key)
+
+
+def _changed(stored: Entry, change: AccessChange) -> tuple[Access, bool]:
+    before, sequence = History.of(stored.access).applied(), stored.record.sequence
+    age = Age.NEW
+    if change.sequence is not None and sequence is not None and change.sequence <= sequence:
+        age = Age.RETRIED if change.sequence == sequence else Age.STALE
+    after, stale = merge(stored.key, before, change.stated, age)
+    origin = change.origin if change.origin and age is not Age.STALE else stored.access.origin
+    return stored.access._replace(origin=origin) if after == before else after.to_access(origin), stale
+
+
+def _revive(tombstone: Tombstone, stated: Entry) -> Outcome:
+    """The deleted document's access was wiped, so a write with older access leaves this one closed."""
+    record = stated.record
+    if record.sequence is None:
+        record = record._replace(sequence=tombstone.sequence)
+    elif tombstone.sequence is not None and record.sequence <= tombstone.sequence:
+        return Outcome(None, stale=True)
+    before, new = History.of_tombstone(tombstone), History.of(stated.access)
+    # What a sync states for new documents alone is meant for this one.
+    principals = new.principals._replace(overrides=max(new.principals.overrides, Setter.ROW))
+    metadata = new.metadata._replace(overrides=Setter.UPDATE) if before.metadata.digest else new.metadata
+    after, stale = merge(stated.key, before, new._replace(principals=principals, metadata=metadata))
+    return Outcome(Entry(stated.key, record, after.to_access(stated.access.origin)), True, True, stale)
 
 
 def _is_below(number: int | None, stored: int | None) -> bool:

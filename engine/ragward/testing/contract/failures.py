@@ -14,8 +14,11 @@ from ragward.embedders.protocol import Purpose
 from ragward.model.access import TENANT, AnyOf, Filter
 from ragward.model.context import CancellationToken, current_context
 from ragward.model.errors import EmbedderMismatchError, EmbeddingError, RagError, StoreError
+from ragward.model.identity import key_of
 from ragward.service.rag import Rag
-from ragward.stores.protocol import KnowledgeStore, Scope, SearchRequest
+from ragward.stores.history import History, by_update
+from ragward.stores.ordering import AccessChange
+from ragward.stores.protocol import KnowledgeStore, Request, Scope, SearchRequest, UpdateRequest
 from ragward.stores.records import Collection
 from ragward.testing.contract.base import DIMENSIONS, OPTIONS, Base, Subject, document, paragraphs
 from ragward.testing.embedder import FakeEmbedder
@@ -63,7 +66,10 @@ class Failures(Base):
         subject.index(document("a"))
         assert subject.found("budget", "user:other") == []
         prepared = Subject(cast(KnowledgeStore, _Prepared(subject.store, subject.name)), subject.name)
-        rag, name = prepared.rag, subject.name
+        rag, name, collection = prepared.rag, subject.name, subject.store.collection(subject.name)
+        assert collection is not None
+        scope = Scope(current_context(), collection, CancellationToken())
+        revocation = AccessChange(key_of("a"), History(principals=by_update(("user:other",), None)))
         calls: dict[str, Callable[[], object]] = {
             **{f"{mode} search": partial(prepared.hits, "budget", mode=mode) for mode in subject.modes},
             "get": partial(prepared.get, "a"),
@@ -72,9 +78,9 @@ class Failures(Base):
             "collection": partial(Subject(subject.store).hits, "budget"),
             "lookup": partial(subject.index, document("a")),
             "replace": partial(prepared.index, document("a", "budget lost")),
-            "update": partial(rag.update, name, ["a"], principals=["user:other"]),
+            "update": partial(subject.store.update, UpdateRequest(scope, [revocation])),
             "delete": partial(rag.delete, name, ["a"]),
-            "erase": partial(rag.erase, name),
+            "erase": partial(subject.store.erase, Request(scope)),
         }
         with outage:
             outcomes = {call: _outcome(run) for call, run in calls.items()}

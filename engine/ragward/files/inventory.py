@@ -1,0 +1,58 @@
+"""What earlier syncs left in a collection, by the file or table that each document came from."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+
+from ragward.files.listing import Listing, is_gone, resolve
+from ragward.stores.history import Assignment, History, Setter
+from ragward.stores.records import Entry
+
+_FORMAT_1_ROW_VERSION = re.compile(r"[0-9a-f]{16}@(/.*)", re.DOTALL)
+
+
+def table_of(entry: Entry) -> str | None:
+    """Returns the path of the table that a sync read this row from."""
+    if entry.access.origin:
+        return entry.access.origin
+    row = _FORMAT_1_ROW_VERSION.fullmatch(entry.record.version)
+    return row[1] if row else None
+
+
+def origin_of(entry: Entry) -> str | None:
+    """Returns the path of the table or the file that a sync read this document from."""
+    id, source = entry.record.id, entry.record.source
+    return table_of(entry) or (id if source and id.startswith("/") and id.endswith(f"/{source}") else None)
+
+
+class Inventory:
+    """Holds the entry of each file. Of a table it holds only the distinct principals, to stay small."""
+
+    def __init__(self, entries: Iterable[Entry], listing: Listing) -> None:
+        self.files: dict[Path, Entry] = {}
+        tables = defaultdict[str, set[Assignment]](set)
+        for entry in entries:
+            if table := table_of(entry):
+                principals = History.of(entry.access).principals
+                tables[table].add(_FROM_A_CELL if principals.setter == Setter.ROW else principals)
+            elif file := origin_of(entry):
+                self.files[Path(file)] = entry
+        self.tables = {Path(table): principals for table, principals in tables.items()}
+        self.gone = {path for path in self.paths if path not in listing.files and _has_left(path, listing)}
+
+    @property
+    def paths(self) -> list[Path]:
+        return [*self.files, *self.tables]
+
+    def principals(self, path: Path) -> set[Assignment]:
+        """Returns the distinct principals of the documents from this file or table."""
+        return self.tables[path] if path in self.tables else {History.of(self.files[path].access).principals}
+
+
+_FROM_A_CELL = Assignment(None, setter=Setter.ROW)
+
+
+def _has_left(path: Path, listing: Listing) -> bool:
+    """A link in a file's place leads to another id, and an export is no longer read as a table."""
+    return is_gone(path) or resolve(path) != path or path in listing.exports

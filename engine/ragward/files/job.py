@@ -1,0 +1,98 @@
+"""What a sync reads, and what came of it. All of it is plain data, so that it can go to another process."""
+
+from array import array
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from ragward.files.columns import Columns
+from ragward.files.failures import Failure
+from ragward.files.kinds import File
+from ragward.model.identity import key_of
+from ragward.model.results import IndexReport
+from ragward.stores.history import History
+from ragward.stores.ordering import Stored
+from ragward.stores.protocol import KnowledgeStore, LookupRequest, Scope
+
+LOOKUP_KEYS = 256
+
+
+class Target(NamedTuple):
+    """The collection that a sync is compared with."""
+
+    store: KnowledgeStore
+    scope: Scope
+    chunking: str
+
+    def lookup(self, ids: list[str]) -> list[Stored]:
+        keys = [key_of(id.encode(errors="replace").decode()) for id in ids]
+        return self.store.lookup(LookupRequest(self.scope, keys))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Source:
+    """A file or a table, with all that the survey decided about it."""
+
+    file: File
+    encoding: str
+    access: History  # what its documents state, unless a row has cells of its own
+    heading: str | None = None  # what the model saw of a moved file's title
+    grant_path: Path | None = None  # where its principals were given, if anywhere
+    is_regranted: bool = False  # this run changed the access of its stored documents
+    former_path: Path | None = None  # of a table that was moved
+    without_principals: str | None = None  # why a table fails unless its rows say who may read them
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    collection: str
+    sources: list[Source]
+    columns: Columns
+    tables: dict[Path, File]  # all that the run reads
+    pruned_tables: set[Path]  # which are gone, and whose rows the run removes
+    tracks_rows: bool  # for pruning
+    shard: tuple[int, int] = (0, 1)  # of the rows of tables, by id: this one, and how many there are
+
+    @property
+    def size(self) -> int:
+        return sum(source.file.size for source in self.sources)
+
+    def split(self, workers: int) -> list["Job"]:
+        """Returns parts that may run at once, and again. Rows with one id stay in one part, and in order."""
+        tables = [each for each in self.sources if each.file.is_table]
+        others = [each for each in self.sources if not each.file.is_table]
+        shards = [
+            replace(self, sources=tables, shard=(at, workers)) for at in range(workers if tables else 0)
+        ]
+        count = min(len(others), max(4 * workers, len(others) // LOOKUP_KEYS))
+        return shards + [replace(self, sources=others[start::count]) for start in range(count)]
+
+
+@dataclass
+class Result:
+    report: IndexReport = field(default_factory=IndexReport)  # without failures
+    failures: list[Failure] = field(default_factory=list)
+    rows: "array[int]" = field(default_factory=partial(array, "Q"))  # `short_key` of each that was read
+    regranted_rows: int = 0  # of which nothing else changed
+    tables_with_principals: set[Path] = field(default_factory=set)
+
+    @staticmethod
+    def merge(results: list["Result"]) -> "Result":
+        merged = Result(total([each.report for each in results]))
+        for each in results:
+            merged.rows += each.rows
+            merged.regranted_rows += each.regranted_rows
+            merged.tables_with_principals |= each.tables_with_principals
+        # Every shard meets a fault of the whole table.
+        distinct = {(fault.id, str(fault.error)): fault for each in results for fault in each.failures}
+        merged.failures += distinct.values()
+        return merged
+
+
+def total(reports: list[IndexReport]) -> IndexReport:
+    counts = [name for name in vars(IndexReport()) if name != "failures"]
+    return IndexReport(
+        **{name: sum(getattr(report, name) for report in reports) for name in counts},
+        failures=[each for report in reports for each in report.failures],
+    )

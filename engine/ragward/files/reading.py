@@ -1,0 +1,213 @@
+"""Reads the sources of a job as documents, each stated with the access that its grant or its cells give."""
+
+import json
+import logging
+from array import array
+from collections.abc import Generator, Iterator
+from contextlib import closing, suppress
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+from ragward.files import readers, versions
+from ragward.files.columns import Item
+from ragward.files.failures import Failure, failure
+from ragward.files.inventory import origin_of, table_of
+from ragward.files.job import LOOKUP_KEYS, Job, Result, Source, Target
+from ragward.files.kinds import File
+from ragward.files.row_ids import RowIds, short_key, taken
+from ragward.files.tables import TableReader, rows_of
+from ragward.model.access import to_json
+from ragward.model.context import CancellationToken
+from ragward.model.document import Document
+from ragward.model.errors import InvalidInputError
+from ragward.model.identity import default_version, key_of
+from ragward.model.options import Options
+from ragward.service.intake import Restated
+from ragward.stores.history import Assignment, History, Setter
+from ragward.stores.ordering import Stored
+from ragward.stores.records import Entry
+
+logger = logging.getLogger("ragward")
+
+_LOOKUP_CHARACTERS = 2**22  # bounds the rows that wait for a look-up
+
+
+class Step(NamedTuple):
+    outcome: Restated | Failure
+    file: File
+    position: int  # how many bytes of the job have been read
+
+
+def read(
+    job: Job, target: Target | None, options: Options, result: Result, cancellation: CancellationToken
+) -> Generator[Step]:
+    """Yields every document and failure of the job, and notes in `result` which rows there are."""
+    position, tables = 0, _Tables(job, target, options, result, cancellation)
+    for source in job.sources:
+        file = source.file
+        try:
+            if file.is_table:
+                with file.path.open("rb") as stream, closing(tables.read(source, stream)) as rows:
+                    yield from (Step(row, file, position + stream.tell()) for row in rows)
+            else:
+                yield Step(_read_file(source, options, cancellation), file, position + file.size)
+        except (InvalidInputError, OSError) as error:
+            yield Step(failure(file.met, file.root, error), file, position + file.size)
+        position += file.size
+
+
+def _read_file(source: Source, options: Options, cancellation: CancellationToken) -> Restated:
+    file, limit = source.file, options.max_document_bytes
+    data = readers.load(file, limit)
+    document = readers.parse(file, data, source.encoding, limit, cancellation)
+    document = replace(document, version=versions.file_version(file, data, source.encoding, document))
+    return Restated.of(document, source.access, heading=source.heading)
+
+
+class _Tables:
+    """Reads the tables of one job."""
+
+    def __init__(
+        self,
+        job: Job,
+        target: Target | None,
+        options: Options,
+        result: Result,
+        cancellation: CancellationToken,
+    ) -> None:
+        self._job, self._target, self._options = job, target, options
+        self._result, self._cancellation = result, cancellation
+        self._ids = RowIds()  # of the rows so far that no sequence puts in order
+        self._present: dict[Path, RowIds | None] = {}  # the ids that other tables have now
+
+    def read(self, source: Source, stream: BinaryIO) -> Generator[Restated | Failure]:
+        file, (shard, shards), keys = source.file, self._job.shard, array("Q")
+        reader = TableReader(
+            file,
+            source.encoding,
+            self._job.columns,
+            self._options,
+            access_is_known=source.grant_path is not None,
+            without_principals=source.without_principals,
+        )
+
+        def ours(items: Iterator[Item | Failure]) -> Iterator[Item | Failure]:
+            for item in items:
+                self._cancellation.check()
+                at = 0 if isinstance(item, Failure) else short_key(key_of(item.document.id)) % shards
+                if at == shard:
+                    yield item
+
+        try:
+            with closing(reader.read(stream)) as items:
+                for item, stored in self._with_stored(ours(items)):
+                    yield item if isinstance(item, Failure) else self._row(source, item, stored, keys)
+        finally:
+            if reader.has_principals:
+                self._result.tables_with_principals.add(file.path)
+            if self._ids.add(file.path, keys):
+                message = "%s repeats ids: the last row of each is kept, and written on every run"
+                logger.warning(message, file.path)
+
+    def _with_stored(self, items: Iterator[Item | Failure]) -> Iterator[tuple[Item | Failure, Stored]]:
+        """Pairs each row with what its id holds. The rows before a fault of the file still come first."""
+        while True:
+            batch: list[Item | Failure] = []
+            fault, size = None, 0
+            try:
+                for item in islice(items, LOOKUP_KEYS):
+                    batch.append(item)
+                    size += 0 if isinstance(item, Failure) else len(item.document.content)
+                    if size > _LOOKUP_CHARACTERS:
+                        break
+            except (InvalidInputError, OSError) as error:
+                fault = error
+            ids = ["" if isinstance(item, Failure) else item.document.id for item in batch]
+            yield from zip(
+                batch, self._target.lookup(ids) if self._target else [None] * len(ids), strict=True
+            )
+            if fault:
+                raise fault
+            if not batch:
+                return
+
+    def _row(self, source: Source, item: Item, stored: Stored, keys: "array[int]") -> Restated | Failure:
+        file, document = source.file, item.document
+        key, access = short_key(key_of(document.id)), _with_cells(source.access, item)
+        try:
+            if document.sequence is None and (rival := self._ids.table_of(key)):
+                raise taken(document.id, rival)
+            if isinstance(stored, Entry):
+                if table_of(stored) not in (str(file.path), str(source.former_path)):
+                    access = access._replace(principals=self._taken_over(source, item, stored, access))
+                elif source.is_regranted and _is_only_regranted(document, stored):
+                    self._result.regranted_rows += 1
+        except InvalidInputError as error:
+            return failure(file.met, file.root, error)._replace(id=document.id)
+        if document.sequence is None:
+            keys.append(key)
+        if self._job.tracks_rows:
+            self._result.rows.append(key)
+        return Restated.of(document, access, origin=str(file.path))
+
+    def _taken_over(self, source: Source, item: Item, stored: Entry, access: History) -> Assignment:
+        """Returns the principals of a row whose id is stored from elsewhere. Raises if the id is not free."""
+        document, record, origin = item.document, stored.record, origin_of(stored)
+        stated, held = access.principals, History.of(stored.access).principals
+        is_same_text = versions.digest_of(document.content) == record.digest
+        if origin is None:
+            # Format 1 did not record the table of a row that states its own version.
+            if not is_same_text and record.version == default_version(record.digest, record.title):
+                raise taken(document.id, "a document that came from no table")
+            return stated
+        owner = Path(origin)
+        if document.sequence is None or record.sequence is None:
+            is_free = table_of(stored) and (
+                owner in self._job.pruned_tables or self._has_lost(owner, document.id)
+            )
+            keeps_own_access = held.setter > max(stated.setter, Setter.FOLDER)
+            if not is_free or (keeps_own_access and not is_same_text):
+                raise taken(document.id, origin)
+        if item.states_principals:
+            return stated
+        enters = source.grant_path is not None and source.grant_path not in owner.parents
+        if is_same_text and not enters and held.value != stated.value:
+            return Assignment(held.value, None, None, Setter.ROW, Setter.FOLDER)  # it keeps what it had
+        return stated._replace(overrides=max(stated.overrides, Setter.FOLDER))
+
+    def _has_lost(self, table: Path, id: str) -> bool:
+        """Says whether a table of this run no longer has the id. One with any fault may still have it."""
+        if table not in self._present:
+            self._present[table] = None
+            with suppress(InvalidInputError, OSError):
+                if file := self._job.tables.get(table):
+                    encoding = next(each.encoding for each in self._job.sources if each.file == file)
+                    documents = rows_of(file, encoding, self._job.columns, self._options)
+                    ids = RowIds()
+                    ids.add(table, array("Q", (short_key(key_of(each.id)) for each in documents)))
+                    self._present[table] = ids
+        present = self._present[table]
+        return present is not None and present.table_of(short_key(key_of(id))) is None
+
+
+def _with_cells(access: History, item: Item) -> History:
+    """A row's own cells are more specific than any grant, and its `access_sequence` orders them."""
+    principals, metadata, document = access.principals, access.metadata, item.document
+
+    def of_row(value: object, default: Assignment) -> Assignment:
+        sequence = document.access_sequence
+        revision = None if sequence is None else 0
+        return Assignment(value, sequence, revision, Setter.ROW, max(default.overrides, Setter.ROW))
+
+    if item.states_principals:
+        principals = of_row(tuple(sorted(set(document.principals))), principals)
+    if item.states_metadata:
+        metadata = of_row(to_json(json.loads(metadata.value) | dict(document.metadata)), metadata)
+    return History(principals, metadata)
+
+
+def _is_only_regranted(document: Document, stored: Entry) -> bool:
+    follows = History.of(stored.access).principals.setter <= Setter.FOLDER
+    return follows and versions.digest_of(document.content) == stored.record.digest

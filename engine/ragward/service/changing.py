@@ -1,0 +1,69 @@
+"""Changes access without embedding, and keeps a change that arrives before its document."""
+
+from collections.abc import Iterable
+
+from ragward.model.errors import StoreError
+from ragward.stores.history import History, Setter
+from ragward.stores.ordering import AccessChange, Outcome, Stored, change_to, resolve_deletion, tombstone_of
+from ragward.stores.protocol import DeleteRequest, KnowledgeStore, LookupRequest, Scope, UpdateRequest
+from ragward.stores.records import Entry, Tombstone
+
+_MAX_RACES = 16
+
+
+def change_access(store: KnowledgeStore, scope: Scope, changes: list[AccessChange]) -> list[Outcome]:
+    """Applies each change to its document. If there is none, the change waits for it in a tombstone.
+
+    The changes must have distinct keys. The outcome of one that waits has no entry.
+    """
+    outcomes = dict.fromkeys((change.key for change in changes), Outcome(None))
+    for _ in range(_MAX_RACES):
+        results = store.update(UpdateRequest(scope, changes))
+        outcomes.update((change.key, result) for change, result in zip(changes, results, strict=True))
+        missing = [change for change in changes if outcomes[change.key].entry is None]
+        if not (changes := _keep(store, scope, missing)):
+            return list(outcomes.values())
+    raise StoreError("other writers keep adding and deleting the same document; try again", retryable=True)
+
+
+def keep_access_of_stale(store: KnowledgeStore, scope: Scope, entries: Iterable[Entry]) -> None:
+    """Keeps the access numbers of writes whose content lost to a deletion.
+
+    Otherwise a write with older access could bring the document back open. The values are not kept, since
+    replaying a feed must not store anything of a deleted document again.
+    """
+    changes = [
+        change_to(entry)._replace(stated=History.of(entry.access).applied().wiped(entry.key))
+        for entry in entries
+        if entry.access.sequence is not None
+    ]
+    if changes:
+        change_access(store, scope, changes)
+
+
+def merge_tombstones(store: KnowledgeStore, scope: Scope, tombstones: list[Tombstone]) -> None:
+    """Writes the tombstones of another collection. A document that outlives one still takes its access."""
+    store.delete(DeleteRequest(scope, tombstones))
+    changes = [AccessChange(each.key, History.of_tombstone(each)) for each in tombstones]
+    store.update(UpdateRequest(scope, changes))
+
+
+def _keep(store: KnowledgeStore, scope: Scope, changes: list[AccessChange]) -> list[AccessChange]:
+    """Writes the changes into tombstones, and returns those that a racing writer made miss."""
+
+    def outstanding(changes: list[AccessChange]) -> list[AccessChange]:
+        states = store.lookup(LookupRequest(scope, [change.key for change in changes])) if changes else []
+        return [change for change, stored in zip(changes, states, strict=True) if _lacks(stored, change)]
+
+    if changes := outstanding(changes):
+        store.delete(DeleteRequest(scope, list(map(tombstone_of, changes))))
+    return outstanding(changes)
+
+
+def _lacks(stored: Stored, change: AccessChange) -> bool:
+    if isinstance(stored, Entry):
+        return True
+    stated = change.stated
+    if stored is None and stated.sequence is None and stated.setter == Setter.UPDATE:
+        return False  # any `index` would override it, so a mistyped id leaves nothing behind
+    return resolve_deletion(stored, tombstone_of(change))[1] is not None
