@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ragward.model.access import Access
+from ragward.model.context import CapturedContext
 from ragward.model.errors import InvalidInputError
 from ragward.model.options import Options
 from ragward.model.results import IndexFailure
@@ -113,7 +114,7 @@ class Gatherer:
     def _watching(self) -> Iterator[None]:
         ended = threading.Event()
         watcher = threading.Thread(
-            target=copy_context().run, args=[self._watch, ended], name="ragward-commit", daemon=True
+            target=CapturedContext().run, args=[self._watch, ended], name="ragward-commit", daemon=True
         )
         watcher.start()
         try:
