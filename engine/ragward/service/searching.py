@@ -18,7 +18,8 @@ from ragward.model.options import Options
 from ragward.model.packing import cite, pack
 from ragward.model.results import Hit, SearchResult
 from ragward.service.embedding import Embedders
-from ragward.service.refining import ScoredPassage, best_first, cap_per_document, reranked, widened
+from ragward.service.neighbours import widened
+from ragward.service.refining import ScoredPassage, best_first, cap_per_document, reranked
 from ragward.stores.protocol import KnowledgeStore, Scope, SearchRequest
 from ragward.stores.records import Candidates
 from ragward.text.analyzer import Analyzer
