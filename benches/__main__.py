@@ -23,6 +23,7 @@ PEERS = (
     "chonkie",
     "onnxruntime",
 )
+CHARTED = ("search", "ingest", "chunking")  # the sections that run peers
 
 
 def main() -> None:
@@ -47,7 +48,7 @@ def main() -> None:
         for name in arguments.only:
             section, start = importlib.import_module(f"benches.sections.{name}"), time.perf_counter()
             measured = list(section.measure(run))
-            rows += measured
+            rows += measured if name in CHARTED else []
             parts.append(
                 f"### {name.capitalize()}\n\n{section.__doc__.strip()}\n\n{report.comparison(measured)}"
             )
@@ -55,7 +56,7 @@ def main() -> None:
             print(f"The {name} section took {time.perf_counter() - start:.0f} s\n", file=sys.stderr)
 
     (out / "results.md").write_text("\n\n".join(parts) + "\n", encoding="utf-8")
-    if any(row.target for row in rows):
+    if rows:
         chart.draw(rows, out / "results.svg")
     print(f"The results are in {out}", file=sys.stderr)
 

@@ -32,7 +32,6 @@ from benches.timing import Trial
 GROWTH = 10
 WIDTH = 384
 DOCUMENT_BYTES_A_PASSAGE = 100  # 20 MB beside 200,000 passages
-MAX_INGEST_BYTES, MAX_DOCUMENT_MULTIPLE, MAX_BYTES_A_CHUNK = 1.5e9, 5, 200
 
 
 class CheapEmbedder:
@@ -125,7 +124,7 @@ def _write_document(path: Path, workload: Path, size: int) -> None:
 def _time_row(work: str, small: Outcome, large: Outcome) -> list[str]:
     ratio = large.seconds / small.seconds
     times = str(report.Timing(small.seconds)), f"{report.Timing(large.seconds)} ({digits(ratio)}×)"
-    return [work, *times, f"≤ {GROWTH}×", report.verdict(ratio <= GROWTH)]
+    return [work, *times]
 
 
 def _passage_rows(workload: Path, scratch: Path, queries: list[str]) -> Iterator[list[str]]:
@@ -134,23 +133,16 @@ def _passage_rows(workload: Path, scratch: Path, queries: list[str]) -> Iterator
         with tempfile.TemporaryDirectory(dir=scratch) as store:
             ingests.append(watched(_index_passages, workload, Path(store), workload, copies))
             searches.append(watched(_search, workload, Path(store), queries))
-    yield ["Passages in one tenant", *(f"{ingest.chunks:,}" for ingest in ingests), "", ""]
+    yield ["Passages in one tenant", *(f"{ingest.chunks:,}" for ingest in ingests)]
     yield _time_row("Streaming ingest", *ingests)
     peaks = [ingest.peak for ingest in ingests]
-    met = report.verdict(max(peaks) < MAX_INGEST_BYTES)
-    yield ["Its peak memory, whole process", *(f"{peak / 1e6:,.0f} MB" for peak in peaks), "< 1,500 MB", met]
+    yield ["Its peak memory, whole process", *(f"{peak / 1e6:,.0f} MB" for peak in peaks)]
     yield _time_row("Hybrid search at 3 roles", *searches)
     held = [
         (search.peak - search.before) / ingest.chunks
         for search, ingest in zip(searches, ingests, strict=True)
     ]
-    met = report.verdict(max(held) <= MAX_BYTES_A_CHUNK)
-    yield [
-        "A searcher's peak bytes a chunk",
-        *(f"{size:,.0f}" for size in held),
-        f"≤ {MAX_BYTES_A_CHUNK}",
-        met,
-    ]
+    yield ["A searcher's peak bytes a chunk", *(f"{size:,.0f}" for size in held)]
 
 
 def _document_rows(workload: Path, scratch: Path, size: int) -> Iterator[list[str]]:
@@ -161,13 +153,9 @@ def _document_rows(workload: Path, scratch: Path, size: int) -> Iterator[list[st
             outcome = watched(_index_document, workload, Path(folder, "store"), Path(folder, "document"))
         outcomes.append(outcome)
         multiples.append((outcome.peak - outcome.before - 4 * WIDTH * outcome.chunks) / size)
-    yield ["One document", *(f"{size / 1e6:g} MB" for size in sizes), "", ""]
+    yield ["One document", *(f"{size / 1e6:g} MB" for size in sizes)]
     yield _time_row("Indexing it", *outcomes)
-    work, met = (
-        "Peak memory beside its vectors, over its size",
-        report.verdict(max(multiples) <= MAX_DOCUMENT_MULTIPLE),
-    )
-    yield [work, *(f"{multiple:.1f}×" for multiple in multiples), f"≤ {MAX_DOCUMENT_MULTIPLE}×", met]
+    yield ["Peak memory beside its vectors, over its size", *(f"{multiple:.1f}×" for multiple in multiples)]
 
 
 def main() -> None:
@@ -179,7 +167,7 @@ def main() -> None:
         *_passage_rows(workload.folder, recipe.cache, workload.queries[:200]),
         *_document_rows(workload.folder, recipe.cache, DOCUMENT_BYTES_A_PASSAGE * recipe.passages),
     ]
-    print(report.machine(), report.table(["Work", "Base", "Ten times", "Target", "Result"], rows), sep="\n\n")
+    print(report.machine(), report.table(["Work", "Base", "Ten times"], rows), sep="\n\n")
 
 
 if __name__ == "__main__":

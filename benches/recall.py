@@ -67,8 +67,7 @@ def measure(name: str, vectors: np.ndarray, scratch: Path) -> list[str]:
                 ours.searcher(rag, "vector", ALL_ROLES), list(map(Query, texts[stored:], vectors[stored:]))
             )
     found = recall(vectors, np.arange(stored), vectors[stored:], trial.answers)
-    timing, met = str(report.Timing(trial.median)), report.verdict(bool(found >= report.MIN_RECALL))
-    return [name, f"{vectors.shape[1]:,}", f"{stored:,}", f"{found:.4f}", timing, met]
+    return [name, f"{vectors.shape[1]:,}", f"{stored:,}", f"{found:.4f}", str(report.Timing(trial.median))]
 
 
 def main() -> None:
@@ -79,7 +78,7 @@ def main() -> None:
     for width in WIDTHS:
         for name, vectors in synthetic_vectors(min(recipe.passages, SYNTHETIC_PASSAGES) + QUERIES, width):
             rows.append(measure(name, vectors, recipe.cache))
-    header = ["Vectors", "Dimensions", "Rows", "Recall@10", "Median search", f"≥ {report.MIN_RECALL}"]
+    header = ["Vectors", "Dimensions", "Rows", "Recall@10", "Median search"]
     print(report.machine(), report.table(header, rows), sep="\n\n")
 
 

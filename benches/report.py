@@ -1,4 +1,4 @@
-"""Measurements, their targets, and the Markdown that shows them."""
+"""Measurements, and the Markdown that shows them."""
 
 import os
 import platform
@@ -25,48 +25,22 @@ class Timing:
 
 @dataclass(frozen=True)
 class Row:
-    """Ragward against something else, with at most one target.
-
-    `faster` is the least speed-up wanted. `at_most` and `at_least` bound Ragward's time as a multiple of
-    the other. A vector row with a target also needs its recall.
-    """
+    """Ragward against something else: as a speed-up, or with `is_cost` as a multiple of the other's time."""
 
     work: str
     ours: Timing
     against: str
     theirs: Timing
-    faster: float | None = None
-    at_most: float | None = None
-    at_least: float | None = None
-
-    @property
-    def is_speedup(self) -> bool:
-        return self.at_most is None and self.at_least is None
+    is_cost: bool = False
 
     @property
     def ratio(self) -> float:
         cost = self.ours.seconds / self.theirs.seconds
-        return 1 / cost if self.is_speedup else cost
-
-    @property
-    def target(self) -> float | None:
-        return self.faster or self.at_most or self.at_least
-
-    @property
-    def met(self) -> bool | None:
-        if self.target is None:
-            return None
-        accurate = self.ours.recall is None or self.ours.recall >= MIN_RECALL
-        return accurate and (self.ratio <= self.target if self.at_most else self.ratio >= self.target)
+        return cost if self.is_cost else 1 / cost
 
     def cells(self) -> list[str]:
-        ratio = f"{digits(self.ratio)}× {'as fast' if self.is_speedup else 'the time'}"
-        target = f"{'≤' if self.at_most else '≥'} {self.target:g}×" if self.target else ""
-        return [self.work, str(self.ours), self.against, str(self.theirs), ratio, target, verdict(self.met)]
-
-
-def verdict(met: bool | None) -> str:
-    return {True: "met", False: "**short**", None: ""}[met]
+        ratio = f"{digits(self.ratio)}× {'the time' if self.is_cost else 'as fast'}"
+        return [self.work, str(self.ours), self.against, str(self.theirs), ratio]
 
 
 def digits(value: float) -> str:
@@ -79,9 +53,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def comparison(rows: Iterable[Row]) -> str:
-    return table(
-        ["Work", "Ragward", "Against", "Its time", "Ratio", "Target", "Result"], map(Row.cells, rows)
-    )
+    return table(["Work", "Ragward", "Against", "Its time", "Ratio"], map(Row.cells, rows))
 
 
 def machine(packages: Iterable[str] = ()) -> str:

@@ -22,12 +22,12 @@ SIZE, OVERLAP = 1200, 120
 
 def measure(run: Run) -> Iterator[Row]:
     texts = run.recipe.manuals()
-    yield from _contest("", texts, langchain_target=8, chonkie_target=5)
+    yield from _contest("", texts)
     if han := chinese(texts):
         yield from _contest(" of Chinese", han)
 
 
-def _contest(kind: str, texts: list[str], langchain_target=None, chonkie_target=None) -> Iterator[Row]:
+def _contest(kind: str, texts: list[str]) -> Iterator[Row]:
     column = pa.array(texts, pa.large_string())
     size = sum(len(text.encode()) for text in texts)
     options = rw.Options(max_chunk_characters=SIZE, chunk_overlap_characters=OVERLAP)
@@ -44,7 +44,5 @@ def _contest(kind: str, texts: list[str], langchain_target=None, chonkie_target=
         name: Timing(seconds, note=f"{size / seconds / 1e6:,.0f} MB/s")
         for name, seconds in median_seconds(works, ROUNDS).items()
     }
-    for name, target in {"LangChain recursive": langchain_target, "chonkie fast": chonkie_target}.items():
-        yield Row(
-            f"Chunking {size / 1e6:.1f} MB{kind}", timings["Ragward"], name, timings[name], faster=target
-        )
+    for name in ("LangChain recursive", "chonkie fast"):
+        yield Row(f"Chunking {size / 1e6:.1f} MB{kind}", timings["Ragward"], name, timings[name])

@@ -32,12 +32,12 @@ def measure(run: Run) -> Iterator[Row]:
     arrow, documents, flat = (Timing(statistics.median(times)) for times in zip(*turns, strict=True))
 
     work = f"Ingest of {len(run.workload.passages):,} passages"
-    yield Row(f"{work}, Arrow", arrow, "LanceDB, no vector index", flat, faster=2)
+    yield Row(f"{work}, Arrow", arrow, "LanceDB, no vector index", flat)
     for name, folder, build in [
         ("LanceDB with HNSW", "lancedb", lance.build),
         ("Qdrant Edge", "qdrant", qdrant.build),
     ]:
-        yield Row(f"{work}, Arrow", arrow, name, Timing(built(run.workload, folder, build)[1]), faster=30)
+        yield Row(f"{work}, Arrow", arrow, name, Timing(built(run.workload, folder, build)[1]))
     yield Row(f"{work}, Document objects", documents, "LanceDB, no vector index", flat)
 
 

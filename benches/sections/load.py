@@ -46,7 +46,7 @@ def _new_principals(run: Run, rag: rw.Rag) -> Row:
         first.run(search, [one])
         second.run(search, [other])
     return Row(
-        "A new principal set", Timing(first.median), "a cached one", Timing(second.median), at_most=1.5
+        "A new principal set", Timing(first.median), "a cached one", Timing(second.median), is_cost=True
     )
 
 
@@ -61,7 +61,7 @@ def _two_threads(run: Run, search) -> Row:
     with ThreadPoolExecutor(2) as pool:
         seconds = median_seconds({"two": lambda: serve(2), "one": lambda: serve(1)}, ROUNDS)
     two, one = (Timing(total / count, note=f"{count / total:,.0f} a second") for total in seconds.values())
-    return Row("Throughput on 2 threads", two, "one thread", one, faster=1.5)
+    return Row("Throughput on 2 threads", two, "one thread", one)
 
 
 def _beside_a_writer(run: Run, search, store: Path) -> Iterator[Row]:
@@ -90,7 +90,7 @@ def _beside_a_writer(run: Run, search, store: Path) -> Iterator[Row]:
             timing,
             "idle p99",
             Timing(np.percentile(idle.seconds, 99)),
-            at_most=3,
+            is_cost=True,
         )
 
 

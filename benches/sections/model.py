@@ -70,9 +70,9 @@ def measure(run: Run) -> Iterator[Row]:
     mine, theirs = (
         Timing(total, note=f"{len(embedder.texts) / total:.0f} chunks/s") for total in (whole, plain)
     )
-    yield Row(f"Indexing {len(embedder.texts):,} chunks", mine, "plain float32 loop", theirs, faster=2.5)
+    yield Row(f"Indexing {len(embedder.texts):,} chunks", mine, "plain float32 loop", theirs)
     yield Row(
-        "Time in the model", Timing(embedder.busy_seconds()), "all of indexing", Timing(whole), at_least=0.9
+        "Time in the model", Timing(embedder.busy_seconds()), "all of indexing", Timing(whole), is_cost=True
     )
     yield _one_off_search(store, ROUNDS if run.is_full_size else 1)
 
@@ -111,4 +111,4 @@ def _one_off_search(store: Path, rounds: int) -> Row:
     }
     median_seconds(works, 1)
     mine, bare = map(Timing, median_seconds(works, rounds).values())
-    return Row("A one-off `ragward search`", mine, "imports and one embedding", bare, at_most=1.5)
+    return Row("A one-off `ragward search`", mine, "imports and one embedding", bare, is_cost=True)

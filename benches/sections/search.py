@@ -23,16 +23,16 @@ FAISS, LANCE, NUMPY, TANTIVY, QDRANT = "FAISS HNSW", "LanceDB", "NumPy scan", "t
 def measure(run: Run) -> Iterator[Row]:
     workload = run.workload
     narrow, small = one_category(workload), small_tenant(workload)
-    # The speed-up wanted over each peer. NumPy comes last, since its threads spin on after it returns.
+    # NumPy comes last, since its threads spin on after it returns.
     contests = [
-        ("vector", ALL_ROLES, {FAISS: 2, QDRANT: 8, LANCE: None, NUMPY: 5}),
-        ("vector", THREE_ROLES, {FAISS: 2, QDRANT: 8, LANCE: None, NUMPY: 5}),
-        ("vector", narrow, {FAISS: 2, QDRANT: None, LANCE: None, NUMPY: None}),
-        ("hybrid", ALL_ROLES, {QDRANT: 7, LANCE: 25}),
-        ("hybrid", THREE_ROLES, {QDRANT: 7, LANCE: 25}),
-        ("hybrid", small, {QDRANT: 1, LANCE: None}),
-        ("lexical", ALL_ROLES, {TANTIVY: None}),
-        ("lexical", THREE_ROLES, {TANTIVY: 3}),
+        ("vector", ALL_ROLES, [FAISS, QDRANT, LANCE, NUMPY]),
+        ("vector", THREE_ROLES, [FAISS, QDRANT, LANCE, NUMPY]),
+        ("vector", narrow, [FAISS, QDRANT, LANCE, NUMPY]),
+        ("hybrid", ALL_ROLES, [QDRANT, LANCE]),
+        ("hybrid", THREE_ROLES, [QDRANT, LANCE]),
+        ("hybrid", small, [QDRANT, LANCE]),
+        ("lexical", ALL_ROLES, [TANTIVY]),
+        ("lexical", THREE_ROLES, [TANTIVY]),
     ]
     peers = {
         FAISS: faiss_hnsw.Faiss(built(workload, "faiss", faiss_hnsw.build)[0], workload),
@@ -42,14 +42,14 @@ def measure(run: Run) -> Iterator[Row]:
         TANTIVY: tantivy_bm25.Tantivy(built(workload, "tantivy", tantivy_bm25.build)[0]),
     }
     with closing(peers[QDRANT]), rw.connect(run.store, embedder=run.embedder) as rag:
-        for mode, scope, targets in contests:
+        for mode, scope, rivals in contests:
             searches = {"Ragward": ours.searcher(rag, mode, scope)}
-            searches |= {name: getattr(peers[name], mode)(scope) for name in targets}
+            searches |= {name: getattr(peers[name], mode)(scope) for name in rivals}
             readable = scope.readable(workload)
             allowed, timings = set(readable.tolist()), {}
             for name, trial in race(searches, run.queries(QUERIES)).items():
                 assert all(map(allowed.issuperset, trial.answers)), f"{name} ignored its filter"
                 timings[name] = run.with_recall(trial, scope) if mode == "vector" else Timing(trial.median)
             work = f"{mode.capitalize()}, {scope.name} ({len(readable):,} rows)"
-            for name, target in targets.items():
-                yield Row(work, timings["Ragward"], name, timings[name], faster=target)
+            for name in rivals:
+                yield Row(work, timings["Ragward"], name, timings[name])

@@ -189,20 +189,20 @@ def _on_ray(session: Session, job: Job, advance: Callable[[sync.Progress], objec
     results, done = [], sync.Progress(0, 0, 0)
     tell_once = cache(tell)  # every worker reads every table
     with redirect_stdout(sys.stderr), ExitStack() as stack:  # Ray prints notices to stdout
-        parts = job.split(stack.enter_context(ray_tasks.cluster()))
-        ended = ray_tasks.run_all(partial(open_session, settings), _run_part, parts)
+        tasks = job.split(stack.enter_context(ray_tasks.cluster()))
+        ended = ray_tasks.run_all(partial(open_session, settings), _run_task, tasks)
         for position, (result, warnings) in stack.enter_context(closing(ended)):
             results.append(result)
             for warning in warnings:
                 tell_once(warning)
-            report, part = result.report, parts[position]
-            size = part.size // part.shard[1]
+            report, task = result.report, tasks[position]
+            size = task.size // task.shard[1]
             documents = done.documents + report.indexed + report.unchanged
             advance(done := sync.Progress(done.position + size, documents, done.embedded + report.embedded))
     return Result.merge(results)
 
 
-def _run_part(session: Session, job: Job) -> tuple[Result, list[str]]:
+def _run_task(session: Session, job: Job) -> tuple[Result, list[str]]:
     """On a worker. Also returns the warnings, which nobody would see there."""
     session.scope()  # on a machine that does not share the store's folder, this fails
     logger, kept = logging.getLogger("ragward"), BufferingHandler(sys.maxsize)

@@ -181,14 +181,14 @@ def erase(
 ) -> None:
     """Remove all that the tenant has in the collection."""
     settings = load(store, collection, tenant)
-    part = f"all that tenant {show(settings.tenant)} has in collection {show(settings.collection)}"
+    subject = f"all that tenant {show(settings.tenant)} has in collection {show(settings.collection)}"
     if not yes:
-        raise InvalidInputError(f"this would remove {part}, for good; add --yes to go ahead")
+        raise InvalidInputError(f"this would remove {subject}, for good; add --yes to go ahead")
     from ragward.cli.session import open_collection
 
     with open_collection(settings) as rag:
         remaining = rag.erase(settings.collection).remaining
-    answer(as_json, {"erased": settings.collection, "remaining": remaining}, f"Erased {part}.", *remaining)
+    answer(as_json, {"erased": settings.collection, "remaining": remaining}, f"Erased {subject}.", *remaining)
 
 
 def warmup(

@@ -31,9 +31,9 @@ def failure(path: Path, root: Path, cause: Exception) -> Failure:
     return Failure(path, root, str(path), located(str(path), cause))
 
 
-def located(place: str, cause: Exception) -> InvalidInputError:
+def located(location: str, cause: Exception) -> InvalidInputError:
     """A new error, since the frames of `cause` would keep a file's content alive."""
-    error = InvalidInputError(f"{place}: {getattr(cause, 'strerror', None) or cause}")
+    error = InvalidInputError(f"{location}: {getattr(cause, 'strerror', None) or cause}")
     if isinstance(cause, OSError):
         error.__cause__ = cause.with_traceback(None)
     return error

@@ -59,7 +59,7 @@ class Job:
         return sum(source.file.size for source in self.sources)
 
     def split(self, workers: int) -> list["Job"]:
-        """Returns parts that may run at once, and again. Rows with one id stay in one part, and in order."""
+        """Returns jobs that may run at once, and again. Rows with one id stay in one job, and in order."""
         tables = [each for each in self.sources if each.file.is_table]
         others = [each for each in self.sources if not each.file.is_table]
         shards = [

@@ -75,7 +75,7 @@ class TableReader:
                     if misfits == count == _MISFITS_TO_GIVE_UP:
                         raise
                     id = (layout.id_of(row) if layout else row.get("id")) if isinstance(row, dict) else None
-                    named = located(self._place(number), error)
+                    named = located(self._location(number), error)
                     yield Failure(self._file.met, self._file.root, id if isinstance(id, str) else None, named)
         if not count:  # as after a failed export, on which --prune must not act
             raise InvalidInputError("it has no rows")
@@ -111,10 +111,10 @@ class TableReader:
         if self.has_principals and not layout.has_principals:
             raise InvalidInputError("it has no principals, though other rows have; state them in every row")
         item = layout.item(row)
-        self._check(item.document)  # while its place is known
+        self._check(item.document)  # while its location is known
         if not self._warned_of_garbling and decoding.looks_garbled(item.document.content):
             self._warned_of_garbling = True
-            decoding.warn_of_garbling(f"{self._place(number)},")
+            decoding.warn_of_garbling(f"{self._location(number)},")
         return item
 
     def _settle_access(self) -> None:
@@ -131,7 +131,7 @@ class TableReader:
         with self._file.path.open("rb") as stream, closing(self._rows(stream)) as source:
             return any(isinstance(row, dict) and has_them(tuple(row)) for _, row in source)
 
-    def _place(self, number: int) -> str:
+    def _location(self, number: int) -> str:
         return f"{self._file.path}, {'line' if self._file.kind in ('jsonl', 'csv') else 'row'} {number}"
 
 

@@ -57,11 +57,11 @@ def mark_undecided(inventory: Inventory, roots: list[Path], before: Grants, afte
     for path in inventory.paths:
         if not is_below(path, roots) or ((grant := before.find(path)) and grant.value != UNDECIDED):
             continue
-        places = [*([path] if path in inventory.tables else []), *path.parents]
+        enclosing = [*([path] if path in inventory.tables else []), *path.parents]
         for principals in inventory.principals(path):
             if principals.setter <= Setter.FOLDER:
                 follows = follows_grants(principals, path, "principals", before, after)
-                (plain if follows else restricted).update(places)
+                (plain if follows else restricted).update(enclosing)
     closed = {path for path in restricted - plain if is_below(path, roots) and not after.own(path)}
     for path in closed:
         if path in inventory.tables:

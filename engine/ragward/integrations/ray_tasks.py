@@ -1,4 +1,4 @@
-"""Runs parts of a job on Ray workers. A part may run twice, so its writes must be idempotent."""
+"""Runs items of a job on Ray workers. An item may run twice, so its writes must be idempotent."""
 
 import atexit
 import os
@@ -17,7 +17,7 @@ from ragward.model.errors import RagError
 from ragward.model.extras import needs_extra
 
 Opened = TypeVar("Opened")
-Part = TypeVar("Part")
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _PAUSES_SECONDS = (0.5, 2, 8)
@@ -60,22 +60,22 @@ def _close() -> None:
 
 def run_all(
     open: Callable[[], AbstractContextManager[Opened]],
-    work: Callable[[Opened, Part], Result],
-    parts: Sequence[Part],
+    work: Callable[[Opened, Item], Result],
+    items: Sequence[Item],
 ) -> Generator[tuple[int, Result]]:
-    """Each part's position and result, as it ends. Ray runs a part again if its worker dies."""
+    """Each item's position and result, as it ends. Ray runs an item again if its worker dies."""
     import ray
 
     job = uuid4().hex
 
-    def run(part: Part) -> Result | RagError:
+    def run(item: Item) -> Result | RagError:
         try:
-            return on_worker(job, open, lambda opened: work(opened, part))
+            return on_worker(job, open, lambda opened: work(opened, item))
         except RagError as error:  # returned, since Ray would wrap it in a traceback
             return error
 
     task = ray.remote(run)
-    pending = {task.remote(part): position for position, part in enumerate(parts)}
+    pending = {task.remote(item): position for position, item in enumerate(items)}
     try:
         while pending:
             [ended], _ = ray.wait(list(pending))

@@ -24,7 +24,7 @@ to_json = json.JSONEncoder(ensure_ascii=False, sort_keys=True, separators=(",", 
 
 
 class Access(NamedTuple):
-    """The part of a document that can change without embedding. A store keeps every field as it is given."""
+    """What can change in a document without embedding it. A store keeps every field as it is given."""
 
     principals: tuple[str, ...]  # sorted and distinct
     metadata: str  # canonical JSON

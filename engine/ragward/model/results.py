@@ -54,7 +54,7 @@ class IndexFailure:
 class IndexReport:
     """`indexed`, `unchanged` and `stale` count documents; the others count the chunks written.
 
-    A document with one half written and the other skipped counts as both indexed and stale.
+    A document of which only the content or only the access was written counts as both indexed and stale.
     """
 
     indexed: int = 0

@@ -19,7 +19,7 @@ from ragward.text.scoring import bm25
 
 
 @dataclass
-class _Part:
+class _TenantIndex:
     documents: dict[bytes, Batch] = field(default_factory=dict)  # of one document each
     tombstones: dict[bytes, Tombstone] = field(default_factory=dict)
     notes: dict[bytes, str] = field(default_factory=dict)
@@ -39,7 +39,7 @@ class MemoryStore:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._collections: dict[str, Collection] = {}
-        self._parts: dict[tuple[str, str], _Part] = {}
+        self._indexes: dict[tuple[str, str], _TenantIndex] = {}
 
     def collection(self, name: str) -> Collection | None:
         return self._collections.get(name)
@@ -51,40 +51,40 @@ class MemoryStore:
         with self._lock:
             return [
                 name
-                for (tenant, name), part in self._parts.items()
-                if tenant == context.tenant and part.documents
+                for (tenant, name), index in self._indexes.items()
+                if tenant == context.tenant and index.documents
             ]
 
     def lookup(self, request: protocol.LookupRequest) -> list[Stored]:
         with self._lock:
-            return list(map(self._part(request.scope).stored, request.keys))
+            return list(map(self._index(request.scope).stored, request.keys))
 
     def replace(self, request: protocol.ReplaceRequest) -> list[Outcome]:
         outcomes = []
         with self._lock:
-            part = self._kept_part(request.scope)
+            index = self._index_to_write(request.scope)
             for position, entry in enumerate(request.batch.entries):
-                outcome = resolve_write(part.stored(entry.key), entry)
+                outcome = resolve_write(index.stored(entry.key), entry)
                 if outcome.new_content:  # a copy, so that it does not keep the whole batch alive
-                    part.documents[entry.key] = Batch.concatenate([request.batch.select([position])])
-                outcomes.append(part.restate(outcome))
+                    index.documents[entry.key] = Batch.concatenate([request.batch.select([position])])
+                outcomes.append(index.restate(outcome))
         return outcomes
 
     def update(self, request: protocol.UpdateRequest) -> list[Outcome]:
         with self._lock:
-            part = self._part(request.scope)
-            return [part.restate(resolve_change(part.stored(each.key), each)) for each in request.changes]
+            index = self._index(request.scope)
+            return [index.restate(resolve_change(index.stored(each.key), each)) for each in request.changes]
 
     def delete(self, request: protocol.DeleteRequest) -> int:
         count = 0
         with self._lock:
-            part = self._kept_part(request.scope)
+            index = self._index_to_write(request.scope)
             for deletion in request.deletions:
-                removed, tombstone = resolve_deletion(part.stored(deletion.key), deletion)
+                removed, tombstone = resolve_deletion(index.stored(deletion.key), deletion)
                 if removed:
-                    del part.documents[deletion.key]
+                    del index.documents[deletion.key]
                 if tombstone:
-                    part.tombstones[deletion.key] = tombstone
+                    index.tombstones[deletion.key] = tombstone
                 count += removed
         return count
 
@@ -121,7 +121,7 @@ class MemoryStore:
 
     def get(self, request: protocol.GetRequest) -> tuple[Entry, str] | None:
         with self._lock:
-            document = self._part(request.scope).documents.get(request.key)
+            document = self._index(request.scope).documents.get(request.key)
         if document is None or not request.filter.admits(document.entries[0].access):
             return None
         return document.entries[0], document.content[0].as_py()
@@ -132,7 +132,7 @@ class MemoryStore:
 
     def erase(self, request: protocol.Request) -> None:
         with self._lock:
-            self._parts.pop((request.scope.context.tenant, request.scope.collection.name), None)
+            self._indexes.pop((request.scope.context.tenant, request.scope.collection.name), None)
 
     def close(self) -> None:
         pass
@@ -150,9 +150,9 @@ class MemoryStore:
 
     def dump(self, request: protocol.Request) -> Iterator[Batch | list[Tombstone]]:
         with self._lock:
-            part = self._part(request.scope)
-            documents = list(part.documents.values())
-            tombstones = [each for each in part.tombstones.values() if each.key not in part.documents]
+            index = self._index(request.scope)
+            documents = list(index.documents.values())
+            tombstones = [each for each in index.tombstones.values() if each.key not in index.documents]
         if documents:
             yield Batch.concatenate(documents)
         if tombstones:
@@ -160,18 +160,18 @@ class MemoryStore:
 
     def notes(self, request: protocol.Request) -> dict[bytes, str]:
         with self._lock:
-            return dict(self._part(request.scope).notes)
+            return dict(self._index(request.scope).notes)
 
     def set_notes(self, request: protocol.Request, notes: Mapping[bytes, str]) -> None:
         with self._lock:
-            self._kept_part(request.scope).notes.update(notes)
+            self._index_to_write(request.scope).notes.update(notes)
 
-    def _part(self, scope: protocol.Scope) -> _Part:
-        return self._parts.get((scope.context.tenant, scope.collection.name)) or _Part()
+    def _index(self, scope: protocol.Scope) -> _TenantIndex:
+        return self._indexes.get((scope.context.tenant, scope.collection.name)) or _TenantIndex()
 
-    def _kept_part(self, scope: protocol.Scope) -> _Part:
-        return self._parts.setdefault((scope.context.tenant, scope.collection.name), _Part())
+    def _index_to_write(self, scope: protocol.Scope) -> _TenantIndex:
+        return self._indexes.setdefault((scope.context.tenant, scope.collection.name), _TenantIndex())
 
     def _documents(self, scope: protocol.Scope) -> list[Batch]:
         with self._lock:
-            return list(self._part(scope).documents.values())
+            return list(self._index(scope).documents.values())

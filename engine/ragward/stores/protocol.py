@@ -1,6 +1,6 @@
 """What the engine asks of a store.
 
-Each data call takes a request whose `scope` names one tenant's part of one collection, and touches
+Each data call takes a request whose `scope` names one tenant and one collection, and touches
 nothing else. Requests may gain fields, so read them by name. A store is thread-safe, raises `StoreError`
 when it fails, and raises on a filter condition that it does not know.
 """
@@ -130,7 +130,7 @@ class KnowledgeStore(Protocol):
 @runtime_checkable
 class ReusesVectors(Protocol):
     def stored_vectors(self, request: VectorsRequest) -> NDArray[np.bool_]:
-        """Fills in the vectors that the tenant's part holds for these texts, and says which."""
+        """Fills in the vectors that the tenant index holds for these texts, and says which."""
 
 
 @runtime_checkable

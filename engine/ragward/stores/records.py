@@ -29,7 +29,7 @@ class Collection(NamedTuple):
 
 
 class Record(NamedTuple):
-    """The half of a document that `sequence` orders, less its text. No string holds a NUL."""
+    """The fields that describe a document's content, and that `sequence` orders. No string holds a NUL."""
 
     id: str
     version: str
