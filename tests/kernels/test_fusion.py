@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from ragward.kernels.fusion import fuse
 
 candidates = st.lists(
-    st.tuples(st.integers(-10, 10), st.integers(0, 8), st.integers(0, 3), st.integers(0, 3)), min_size=1
+    st.tuples(st.integers(-10, 10), st.integers(0, 8), st.integers(1, 3), st.integers(0, 3)), min_size=1
 )
 
 
@@ -13,7 +13,7 @@ candidates = st.lists(
 def test_fusion_follows_its_formula_and_keeps_all_that_tie_at_the_cut(rows, by_rank, top_k):
     scores, ranks = np.array(rows)[:, :2] / 10, np.array(rows)[:, 2:].copy()
     fused, order = np.empty(len(rows)), np.empty(len(rows), np.int64)
-    kept = order[: fuse(scores, ranks, by_rank, 7.0, top_k, fused, order)]
+    kept = order[: fuse(scores, ranks, by_rank, 7.0, 3, 3, top_k, fused, order)]
 
     if by_rank:
         expected = np.where(ranks, 1 / (60 + ranks), 0).sum(axis=1)

@@ -26,7 +26,7 @@ BODIES = {
     "arguments",
     [
         {},
-        {"mode": "lexical"},
+        {"mode": "lexical", "distinct": False},
         {"mode": "vector", "top_k": 1, "exact": True},
         {"fusion": "rrf", "min_similarity": 0.2, "max_per_document": 1, "neighbours": 1},
         {"where": {"year": [1, "x"]}},

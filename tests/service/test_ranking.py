@@ -133,6 +133,6 @@ def test_the_optional_capabilities_may_be_missing(plain):
         "embedded": 1,
     }
     plain.compact("kb")
-    assert found(plain, TEXTS["d000"], mode="vector")[:2] == ["copy", "d000"]
+    assert found(plain, TEXTS["d000"], mode="vector", distinct=False)[:2] == ["copy", "d000"]
     with pytest.raises(rw.StoreError, match="verify"):
         plain.verify()

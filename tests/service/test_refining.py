@@ -26,8 +26,8 @@ def crowd(rag):
 @pytest.mark.parametrize("mode", MODES)
 def test_the_cap_applies_before_the_cut_however_deep_the_other_documents_lie(connect, mode):
     rag = crowd(connect(**SMALL))
-    assert found(rag, "tax", mode=mode) == ["big"] * 5
-    capped = hits(rag, "tax", mode=mode, max_per_document=2)
+    assert found(rag, "tax", mode=mode, distinct=False) == ["big"] * 5
+    capped = hits(rag, "tax", mode=mode, max_per_document=2, distinct=False)
     assert [(hit.document_id, hit.chunk_index) for hit in capped[:2]] == [("big", 0), ("big", 1)]
     assert sorted(Counter(hit.document_id for hit in capped).values()) == [1, 1, 1, 2]
     everything = found(rag, "tax", mode=mode, max_per_document=1, top_k=50)

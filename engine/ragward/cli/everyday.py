@@ -152,6 +152,9 @@ def search(
     fusion: Annotated[str, Option(metavar="auto|rrf", help="How they are joined.")] = "auto",
     min_similarity: Annotated[float | None, Option(metavar="COSINE", help="Drop hits below this.")] = None,
     exact: Annotated[bool, Option("--exact", help="Score every readable vector.")] = False,
+    distinct: Annotated[
+        bool, Option("--distinct/--no-distinct", help="Give copies of one text one place.")
+    ] = True,
     max_per_document: Annotated[
         int | None, Option(metavar="N", help="The most hits from one document.")
     ] = None,
@@ -173,7 +176,7 @@ def search(
         settings = replace(settings, model=device)
     principals = principal or [TENANT]
     how: dict[str, Any] = {"mode": mode, "fusion": fusion, "min_similarity": min_similarity, "exact": exact}
-    how |= {"max_per_document": max_per_document, "neighbours": neighbours}
+    how |= {"max_per_document": max_per_document, "neighbours": neighbours, "distinct": distinct}
     conditions = flags.where_of(where)
     from ragward.cli.session import open_session
     from ragward.embedders.transformer import CrossEncoderReranker

@@ -34,6 +34,7 @@ class RagwardRetriever(BaseRetriever):
     where: SkipValidation[dict[str, Any] | None] = None
     mode: Mode = "hybrid"
     min_similarity: SkipValidation[float | None] = None
+    distinct: bool = True
 
     def model_post_init(self, context: Any, /) -> None:
         check_caller(self.principals, self.rag.options.max_principals)
@@ -55,6 +56,7 @@ class RagwardRetriever(BaseRetriever):
             "top_k": self.k if k is None else k,
             "mode": self.mode,
             "min_similarity": self.min_similarity,
+            "distinct": self.distinct,
         }
 
 

@@ -58,6 +58,7 @@ def mcp_server(
     where: "Where | None" = None,
     filter_keys: FilterKeys = (),
     mode: "Mode" = "hybrid",
+    distinct: bool = True,
 ) -> Server[Any]:
     """Returns a server with the tools `search` and `read`, for any of the SDK's transports.
 
@@ -70,7 +71,9 @@ def mcp_server(
         return held
 
     scope: dict[str, Any] = {"principals": principals, "where": where}
-    search = search_tool(rag, collection, **scope, filter_keys=filter_keys, mode=mode, ref_of=ref_of)
+    search = search_tool(
+        rag, collection, **scope, filter_keys=filter_keys, mode=mode, distinct=distinct, ref_of=ref_of
+    )
     tools = {each.name: each for each in (search, read_tool(rag, collection, **scope))}
     if not callable(caller):
         check_caller(_checked(caller, rag).principals, rag.options.max_principals)

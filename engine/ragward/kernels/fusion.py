@@ -3,7 +3,7 @@
 import math
 
 from ragward.kernels.arrays import Float64sOut, Int64sOut, Scores, Table
-from ragward.kernels.jit import brief_kernel
+from ragward.kernels.jit import brief_kernel, helper
 
 VECTOR, LEXICAL = 0, 1  # the columns of candidates' scores and ranks
 RRF_K = 60
@@ -23,12 +23,32 @@ def vector_weight(query: str, model_coverage: float) -> float:
     return _VECTOR_SCALE * math.sqrt(len(query.encode())) * (model_coverage * model_coverage + _MIN_TRUST)
 
 
+@helper
+def is_within(ranks: Table, index: int, depth: int) -> bool:
+    """Returns whether a candidate is among the best `depth` of either leg."""
+    return bool(0 < ranks[index, VECTOR] <= depth or 0 < ranks[index, LEXICAL] <= depth)
+
+
+@helper
+def _reciprocal_rank(ranks: Table, index: int, depth: int) -> float:
+    """Adds up the legs that rank a candidate within `depth`. If neither did, only its better rank counts."""
+    total = best = 0.0
+    for leg in range(2):
+        if ranks[index, leg]:
+            share = 1 / (RRF_K + ranks[index, leg])
+            total += share if ranks[index, leg] <= depth else 0
+            best = max(best, share)
+    return max(total, best)
+
+
 @brief_kernel
 def fuse(
     scores: Scores,
     ranks: Table,
     by_rank: bool,
     weight: float,
+    first_depth: int,
+    depth: int,
     top_k: int,
     fused: Float64sOut,
     order: Int64sOut,
@@ -40,26 +60,27 @@ def fuse(
     mean and 1 at a cosine of 1. A model whose cosines crowd together then counts as much as any other. The
     legs are not normalised to a common range, so a leg that finds only weak matches has little say.
 
-    `order` gets the best `top_k` and all that tie with the last of them, so that the caller can break the
-    ties by id. Returns how many that is.
+    No score depends on what the legs found beyond `first_depth`. Of the candidates within `depth`, `order`
+    gets the best `top_k` and all that tie with the last of them, so that the caller can break the ties by
+    id. Returns how many that is.
     """
-    count = len(fused)
+    count = 0
     total = 0.0
-    for index in range(count):
-        total += scores[index, VECTOR]
-    mean = total / count
+    for index in range(len(fused)):
+        if is_within(ranks, index, first_depth):
+            count += 1
+            total += scores[index, VECTOR]
+    mean = total / max(count, 1)
     slope = weight / max(1 - mean, _MIN_DISTANCE)
-    for index in range(count):
+    for index in range(len(fused)):
         if by_rank:
-            fused[index] = 0
-            for leg in range(2):
-                fused[index] += 1 / (RRF_K + ranks[index, leg]) if ranks[index, leg] else 0
+            fused[index] = _reciprocal_rank(ranks, index, first_depth)
         else:
             fused[index] = scores[index, LEXICAL] + slope * (scores[index, VECTOR] - mean)
 
     kept = 0
-    for index in range(count):
-        if kept < top_k or fused[index] >= fused[order[top_k - 1]]:
+    for index in range(len(fused)):
+        if is_within(ranks, index, depth) and (kept < top_k or fused[index] >= fused[order[top_k - 1]]):
             at = kept
             while at > 0 and fused[order[at - 1]] < fused[index]:
                 order[at] = order[at - 1]

@@ -40,6 +40,7 @@ class SearchBody(TypedDict, total=False):
     fusion: Literal["auto", "rrf"]
     min_similarity: Annotated[float, _described("Of each hit's cosine.", minimum=-1, maximum=1)] | None
     exact: bool
+    distinct: Annotated[bool, _described("Copies of one text take one place. True by default.")]
     max_per_document: Count | None
     neighbours: Annotated[int, _described("Chunks on either side of a hit.", minimum=0, maximum=100)]
     rerank: Annotated[bool, _described("By default, whether the server has a reranker.")]

@@ -105,11 +105,14 @@ class Rag:
         max_per_document: int | None = None,
         neighbours: int = 0,
         reranker: Reranker | None = None,
+        distinct: bool = True,
     ) -> SearchResult:
         """The best chunks among those that share a principal with the caller and match `where`.
 
-        `max_per_document` and `reranker` act before the cut at `top_k`. After it, `neighbours` widens each
-        hit by that many chunks on either side, and hits that then meet become one.
+        With `distinct`, copies of one embedded text take one place, and fill only the places left over.
+        That, `max_per_document` and `reranker` act before the cut at `top_k`, and a larger `top_k` only adds
+        hits. After the cut, `neighbours` widens each hit by that many chunks on either side, and hits that
+        then meet become one.
         """
         context = self._context()
         checked = searching.check_query(
@@ -125,6 +128,7 @@ class Rag:
             max_per_document,
             neighbours,
             reranker,
+            distinct,
         )
         return searching.search(
             self._store, self._scope(context, collection), self._embedders, self.options, checked

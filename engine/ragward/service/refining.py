@@ -1,4 +1,4 @@
-"""The optional steps after fusion: cap the passages of each document, and rerank them."""
+"""The steps after fusion: set copies aside, cap the passages of each document, and rerank."""
 
 import math
 from collections import Counter
@@ -24,19 +24,46 @@ def best_first(scored: ScoredPassage) -> tuple[float, str, int]:
     return -scored.score, scored.passage.record.id, scored.passage.chunk_index
 
 
-def cap_per_document(ranking: list[ScoredPassage], max_per_document: int) -> list[ScoredPassage]:
-    """Keeps only the first `max_per_document` passages of each document."""
-    seen, kept = Counter[str](), []
+def followed_by(ranking: list[ScoredPassage], later: list[ScoredPassage]) -> list[ScoredPassage]:
+    """Joins two rankings. A later passage's score is lowered where it would otherwise sort ahead."""
+    joined = ranking.copy()
+    for scored in later:
+        is_ahead = joined and best_first(scored) < best_first(joined[-1])
+        joined.append(
+            replace(scored, score=math.nextafter(joined[-1].score, -math.inf)) if is_ahead else scored
+        )
+    return joined
+
+
+def thinned(
+    ranking: list[ScoredPassage], distinct: bool, max_per_document: int | None
+) -> tuple[list[ScoredPassage], list[ScoredPassage]]:
+    """Returns the passages that take a place, and the copies that may fill the places left over.
+
+    With `distinct`, a copy is a passage whose embedded text has a place already. Both lists together hold at
+    most `max_per_document` passages of a document.
+    """
+    if max_per_document is None and (not distinct or len({s.passage.text for s in ranking}) == len(ranking)):
+        return ranking, []
+    by_document = Counter[str]()
+
+    def takes_place(scored: ScoredPassage) -> bool:
+        by_document[scored.passage.record.id] += 1
+        return max_per_document is None or by_document[scored.passage.record.id] <= max_per_document
+
+    kept, copies, texts = [], [], set()
     for scored in ranking:
-        id = scored.passage.record.id
-        seen[id] += 1
-        if seen[id] <= max_per_document:
+        text = scored.passage.record.heading, scored.passage.text
+        if distinct and text in texts:
+            copies.append(scored)
+        elif takes_place(scored):
             kept.append(scored)
-    return kept
+            texts.add(text)
+    return kept, list(filter(takes_place, copies))
 
 
-def reranked(ranking: list[ScoredPassage], reranker: Reranker, query: str) -> list[ScoredPassage]:
-    """Orders the passages by a reranker, which sees what the embedder saw: the heading, then the chunk."""
+def rescore(ranking: list[ScoredPassage], reranker: Reranker, query: str) -> list[ScoredPassage]:
+    """Gives each passage the score of a reranker, which sees what the embedder saw."""
     if not ranking:
         return []
     texts = ["\n".join(filter(None, [each.passage.record.heading, each.passage.text])) for each in ranking]
@@ -51,5 +78,4 @@ def reranked(ranking: list[ScoredPassage], reranker: Reranker, query: str) -> li
         ) from error
     if len(scores) != len(ranking) or not all(map(math.isfinite, scores)):
         raise EmbeddingError(f"the reranker must return one finite number for each of {len(ranking)} texts")
-    rescored = [replace(scored, score=score) for scored, score in zip(ranking, scores, strict=True)]
-    return sorted(rescored, key=best_first)
+    return [replace(scored, score=score) for scored, score in zip(ranking, scores, strict=True)]

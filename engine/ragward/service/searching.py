@@ -2,14 +2,11 @@
 
 import json
 from dataclasses import dataclass
-from itertools import starmap
 from time import perf_counter
 from typing import Literal
 
-import numpy as np
-
 from ragward.embedders.protocol import Reranker
-from ragward.kernels.fusion import LEXICAL, VECTOR, fuse, vector_weight
+from ragward.kernels.fusion import LEXICAL, VECTOR, vector_weight
 from ragward.model.access import Filter, check_caller, check_where
 from ragward.model.checks import check_choice, check_integer, check_similarity, show
 from ragward.model.errors import InvalidInputError
@@ -19,19 +16,23 @@ from ragward.model.packing import cite, pack
 from ragward.model.results import Hit, SearchResult
 from ragward.service.embedding import Embedders
 from ragward.service.neighbours import widened
-from ragward.service.refining import ScoredPassage, best_first, cap_per_document, reranked
+from ragward.service.ranking import (
+    MAX_DEPTH,
+    in_stages,
+    plan_stages,
+    ranked_by_fusion,
+    ranked_by_leg,
+    stage_of,
+    with_lexical_leg,
+)
+from ragward.service.refining import ScoredPassage, best_first, followed_by, rescore, thinned
 from ragward.stores.protocol import KnowledgeStore, Scope, SearchRequest
-from ragward.stores.records import Candidates
 from ragward.text.analyzer import Analyzer
 from ragward.text.cleaning import clean
-from ragward.text.column import buffers, from_strings
-from ragward.text.scoring import bm25
 
 Mode = Literal["hybrid", "vector", "lexical"]
 Fusion = Literal["auto", "rrf"]
 
-_MIN_DEPTH = 20
-_DEPTH_GROWTH, _MAX_DEPTH = 4, 10_000  # the cost of a leg grows with the square of its depth
 _MAX_NEIGHBOURS = 100
 _parse_json = json.JSONDecoder().raw_decode
 
@@ -50,6 +51,7 @@ class Query:
     max_per_document: int | None
     neighbours: int
     reranker: Reranker | None
+    distinct: bool
 
 
 def check_query(
@@ -65,6 +67,7 @@ def check_query(
     max_per_document: int | None,
     neighbours: int,
     reranker: Reranker | None,
+    distinct: bool,
 ) -> Query:
     """Validates the arguments of `Rag.search`. Raises InvalidInputError at the first bad one."""
     if not isinstance(text, str):
@@ -100,6 +103,7 @@ def check_query(
         max_per_document,
         neighbours,
         reranker,
+        bool(distinct),
     )
 
 
@@ -121,45 +125,22 @@ def search(
     scope.cancellation.check()
     embedded = perf_counter()
 
-    # `depth` is how many candidates each leg finds, and `wanted` how many of them survive fusion.
-    depth = wanted = query.top_k
-    if query.mode == "hybrid" or query.reranker is not None:
-        depth = max(query.top_k, min(max(2 * query.top_k, _MIN_DEPTH), options.max_candidates))
-        if query.reranker is not None:
-            wanted = depth
-        if query.mode == "hybrid" and (query.fusion == "rrf" or not store.lexical):
-            # Ranks say nothing of a chunk that a leg did not find, so RRF needs deep legs; scores do not.
-            depth = max(query.top_k, options.max_candidates)
-    by_vector, text = (
-        query.mode != "lexical",
-        query.text if query.mode != "vector" and store.lexical else None,
-    )
+    text = query.text if query.mode != "vector" and store.lexical else None
     request = SearchRequest(
-        scope, query.filter, depth, vector, by_vector, text, query.min_similarity, query.exact
+        scope, query.filter, 0, vector, query.mode != "lexical", text, query.min_similarity, query.exact
     )
-    candidates = store.search(request)
-    searched = perf_counter()
-
-    if query.max_per_document is None:
-        ranking = _rank(candidates, request, query, coverage, wanted)
-    else:
-        while True:  # search deeper until the cap leaves enough passages, or there are no more to find
-            count = len(candidates.scores)
-            ranking = _rank(candidates, request, query, coverage, count)
-            ranking = cap_per_document(ranking, query.max_per_document)[:wanted]
-            if len(ranking) == wanted or count < request.depth or request.depth >= _MAX_DEPTH:
-                break
-            scope.cancellation.check()
-            request = request._replace(depth=min(_DEPTH_GROWTH * request.depth, _MAX_DEPTH))
-            candidates = store.search(request)
+    timings = {"embed": embedded - started, "search": 0.0}
+    ranking, copies = _retrieve(store, request, options, query, coverage, timings)
     ranked = perf_counter()
-    timings = {"embed": embedded - started, "search": searched - embedded, "fuse": ranked - searched}
+    timings["fuse"] = ranked - embedded - timings["search"]
 
     if query.reranker is not None:
         scope.cancellation.check()
-        ranking = reranked(ranking, query.reranker, query.text)[: query.top_k]
+        ranking = _reranked(ranking, query.reranker, query, options)
         timings["rerank"] = perf_counter() - ranked
         ranked += timings["rerank"]
+    if copies:
+        ranking = followed_by(ranking, copies[: query.top_k - len(ranking)])
     if query.neighbours:
         ranking = widened(ranking, query.neighbours, store, scope, query.filter, embedders)
     hits = _hits(scope, ranking, has_similarity=vector is not None, has_lexical_score=query.mode != "vector")
@@ -169,49 +150,57 @@ def search(
     return SearchResult(hits=hits, context=context, truncated=truncated, timings=timings)
 
 
-def _rank(
-    candidates: Candidates, request: SearchRequest, query: Query, coverage: float, count: int
+def _retrieve(
+    store: KnowledgeStore,
+    request: SearchRequest,
+    options: Options,
+    query: Query,
+    coverage: float,
+    timings: dict[str, float],
+) -> tuple[list[ScoredPassage], list[ScoredPassage]]:
+    """Returns the passages that go on to the reranker or the hits, and the copies that were set aside.
+
+    It searches deeper until enough are left, or there are no more to find. All come from the last search, and
+    so from one snapshot. The store's time is added to `timings`.
+    """
+    is_hybrid = query.mode == "hybrid"
+    by_rank = is_hybrid and (query.fusion == "rrf" or request.text is None)
+    stages = plan_stages(options.max_candidates, by_rank)
+    wanted = query.top_k
+    if query.reranker is not None:
+        wanted = stage_of(plan_stages(options.max_candidates, False), query.top_k).depth
+    count = wanted
+    while True:
+        depth = stage_of(stages, count).depth if is_hybrid else count
+        if depth > request.depth:
+            request = request._replace(depth=depth)
+            started = perf_counter()
+            candidates = store.search(request)
+            timings["search"] += perf_counter() - started
+            if is_hybrid and request.text is None:
+                analyzer = Analyzer(request.scope.collection.language)
+                candidates = with_lexical_leg(candidates, analyzer, query.text, stages)
+        if is_hybrid:
+            ranking = ranked_by_fusion(
+                candidates, stages, by_rank, vector_weight(query.text, coverage), count
+            )
+        else:
+            ranking = ranked_by_leg(candidates, VECTOR if request.by_vector else LEXICAL, count)
+        is_last = len(ranking) < count or count >= MAX_DEPTH
+        ranking, copies = thinned(ranking, query.distinct, query.max_per_document)
+        if is_last or len(ranking) >= wanted:
+            return ranking[:wanted], copies
+        request.scope.cancellation.check()
+        count = stage_of(stages, count + 1).places
+
+
+def _reranked(
+    ranking: list[ScoredPassage], reranker: Reranker, query: Query, options: Options
 ) -> list[ScoredPassage]:
-    """Fuses the legs, and returns the best `count` passages. `coverage` is the model's, of the query."""
-    if query.mode == "hybrid" and len(candidates.scores):
-        by_rank = query.fusion == "rrf"
-        if request.text is None:
-            analyzer = Analyzer(request.scope.collection.language)
-            candidates, by_rank = _with_lexical_leg(candidates, analyzer, query.text), True
-        fused, order = np.empty(len(candidates.scores)), np.empty(len(candidates.scores), np.int64)
-        weight = vector_weight(query.text, coverage)
-        kept = order[: fuse(candidates.scores, candidates.ranks, by_rank, weight, count, fused, order)]
-        chosen, scores, by_leg = (
-            kept.tolist(),
-            fused[kept].tolist(),
-            candidates.scores.take(kept, 0).T.tolist(),
-        )
-    else:
-        by_leg = candidates.scores.T.tolist()
-        scores = by_leg[VECTOR if query.mode == "vector" else LEXICAL]
-        chosen = list(range(len(scores)))
-    columns = candidates.passages(chosen), scores, by_leg[VECTOR], by_leg[LEXICAL]
-    ranking = list(starmap(ScoredPassage, zip(*columns, strict=True)))
-    if len(set(scores)) < len(scores):  # otherwise they are in order already
-        ranking.sort(key=best_first)
-    del ranking[count:]
-    return ranking
-
-
-def _with_lexical_leg(candidates: Candidates, analyzer: Analyzer, text: str) -> Candidates:
-    """Stands in for the lexical leg of a store that has none, by scoring its candidates with BM25."""
-    passages = candidates.passages(list(range(len(candidates.scores))))
-    data, offsets = buffers(from_strings([passage.text for passage in passages]))
-    headings = from_strings([passage.record.heading for passage in passages])
-    postings = analyzer.postings(data, offsets[:-1], offsets[1:], headings, np.arange(len(passages)))
-    matches = bm25(postings, *analyzer.query(text))
-    order = sorted(
-        np.flatnonzero(matches),
-        key=lambda at: (-matches[at], passages[at].record.id, passages[at].chunk_index),
-    )
-    scores, ranks = candidates.scores.copy(), candidates.ranks.copy()
-    scores[:, LEXICAL], ranks[order, LEXICAL] = matches, np.arange(len(order)) + 1
-    return Candidates(scores, ranks, lambda chosen: [passages[at] for at in chosen])
+    """Returns the reranker's best `top_k`. As in fusion, places are filled in stages."""
+    rescored = rescore(ranking, reranker, query.text)
+    stages = plan_stages(options.max_candidates, False)
+    return in_stages(stages, query.top_k, lambda depth, n: sorted(rescored[:depth], key=best_first)[:n])
 
 
 def _hits(

@@ -57,6 +57,7 @@ def search_tool(
     max_top_k: int | None = None,
     mode: "Mode" = "hybrid",
     min_similarity: float | None = None,
+    distinct: bool = True,
     name: str = "search",
     description: str = _DESCRIPTION,
     ref_of: Callable[[Hit], str] | None = None,
@@ -89,6 +90,7 @@ def search_tool(
             top_k=top_k or min(options.default_top_k, most),
             mode=mode,
             min_similarity=min_similarity,
+            distinct=distinct,
         ).hits
         block, truncated, first = numbered(hits, options, ref_of)
         result = Retrieved(block)
