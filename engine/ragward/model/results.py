@@ -27,6 +27,8 @@ class Hit:
     score: float
     similarity: float | None
     lexical_score: float | None
+    section: tuple[str, ...] = ()  # the headings above the chunk, outermost first
+    table_header: str = ""  # the header row of the table that the chunk continues
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -36,10 +36,10 @@ def cap_per_document(ranking: list[ScoredPassage], max_per_document: int) -> lis
 
 
 def reranked(ranking: list[ScoredPassage], reranker: Reranker, query: str) -> list[ScoredPassage]:
-    """Orders the passages by a reranker, which sees what the embedder saw: the heading, then the chunk."""
+    """Orders the passages by a reranker, which sees what the embedder saw."""
     if not ranking:
         return []
-    texts = ["\n".join(filter(None, [each.passage.record.heading, each.passage.text])) for each in ranking]
+    texts = [each.passage.model_input() for each in ranking]
     try:
         scores = list(map(float, reranker.score(query, texts)))
     except RagError:

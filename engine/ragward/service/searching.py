@@ -26,6 +26,7 @@ from ragward.text.analyzer import Analyzer
 from ragward.text.cleaning import clean
 from ragward.text.column import buffers, from_strings
 from ragward.text.scoring import bm25
+from ragward.text.structure import Structure
 
 Mode = Literal["hybrid", "vector", "lexical"]
 Fusion = Literal["auto", "rrf"]
@@ -225,6 +226,7 @@ def _hits(
         passage = scored.passage
         record, chunk_index, start, end = passage.record, passage.chunk_index, passage.start, passage.end
         id, version, source = record.id, record.version, record.source
+        structure = Structure.decode(passage.structure)
         fields = {
             "id": chunk_id(id_prefix, id, version, chunk_index),
             "document_id": id,
@@ -240,6 +242,8 @@ def _hits(
             "score": scored.score,
             "similarity": scored.similarity if has_similarity else None,
             "lexical_score": scored.lexical_score if has_lexical_score else None,
+            "section": structure.section,
+            "table_header": structure.table_header,
         }
         # A frozen dataclass's constructor sets each field by a call, which adds a tenth to a small search.
         hit = object.__new__(Hit)

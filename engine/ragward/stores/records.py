@@ -16,6 +16,7 @@ from ragward.model.document import Document
 from ragward.model.results import DocumentInfo
 from ragward.text.analyzer import Analyzer, Postings
 from ragward.text.column import buffers, from_strings, slices
+from ragward.text.structure import Structure
 
 
 class Collection(NamedTuple):
@@ -124,6 +125,12 @@ class Passage(NamedTuple):
     end: int
     first_line: int
     last_line: int
+    structure: str = ""  # an encoded `Structure`
+
+    def model_input(self) -> str:
+        """Returns what the embedder saw: the title, the section and a table's header, then the chunk."""
+        lines = self.record.heading, Structure.decode(self.structure).prefix, self.text
+        return "\n".join(filter(None, lines))
 
 
 class Candidates(NamedTuple):

@@ -122,6 +122,6 @@ def _passages(snapshot: Snapshot, addresses: Int64s, chosen: list[int]) -> list[
             positions["last_line"].tolist(),
             strict=True,
         )
-        return list(map(Passage._make, columns))
+        return [Passage(*fields) for fields in columns]
     except ValueError as error:
         raise damaged(snapshot.segments[0].segment.file.path.parent, "a passage is malformed") from error

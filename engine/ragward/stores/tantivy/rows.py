@@ -47,7 +47,7 @@ class Row(NamedTuple):
 
     @classmethod
     def of(cls, entry: Entry, fingerprint: int, passage: Passage, vector: bytes = b"") -> "Row":
-        return cls(entry.key, fingerprint, passage.chunk_index, *passage[4:], passage.text, vector)
+        return cls(entry.key, fingerprint, passage.chunk_index, *passage[4:8], passage.text, vector)
 
     def to_passage(self, entry: Entry) -> Passage:
         return Passage(entry.record, entry.access.metadata, self.chunk_index, self.text, *self[3:7])
