@@ -53,7 +53,7 @@ def thinned(
 
     kept, copies, texts = [], [], set()
     for scored in ranking:
-        text = scored.passage.record.heading, scored.passage.text
+        text = scored.passage.model_input()
         if distinct and text in texts:
             copies.append(scored)
         elif takes_place(scored):
@@ -66,7 +66,7 @@ def rescore(ranking: list[ScoredPassage], reranker: Reranker, query: str) -> lis
     """Gives each passage the score of a reranker, which sees what the embedder saw."""
     if not ranking:
         return []
-    texts = ["\n".join(filter(None, [each.passage.record.heading, each.passage.text])) for each in ranking]
+    texts = [each.passage.model_input() for each in ranking]
     try:
         scores = list(map(float, reranker.score(query, texts)))
     except RagError:

@@ -29,6 +29,7 @@ from ragward.service.refining import ScoredPassage, best_first, followed_by, res
 from ragward.stores.protocol import KnowledgeStore, Scope, SearchRequest
 from ragward.text.analyzer import Analyzer
 from ragward.text.cleaning import clean
+from ragward.text.structure import Structure
 
 Mode = Literal["hybrid", "vector", "lexical"]
 Fusion = Literal["auto", "rrf"]
@@ -214,6 +215,7 @@ def _hits(
         passage = scored.passage
         record, chunk_index, start, end = passage.record, passage.chunk_index, passage.start, passage.end
         id, version, source = record.id, record.version, record.source
+        structure = Structure.decode(passage.structure)
         fields = {
             "id": chunk_id(id_prefix, id, version, chunk_index),
             "document_id": id,
@@ -229,6 +231,8 @@ def _hits(
             "score": scored.score,
             "similarity": scored.similarity if has_similarity else None,
             "lexical_score": scored.lexical_score if has_lexical_score else None,
+            "section": structure.section,
+            "table_header": structure.table_header,
         }
         # A frozen dataclass's constructor sets each field by a call, which adds a tenth to a small search.
         hit = object.__new__(Hit)
