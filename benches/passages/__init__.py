@@ -1,0 +1,1 @@
+"""The passage benchmark: does the answer come first, on long manuals?"""
