@@ -75,7 +75,9 @@ def test_the_lexical_leg_ranks_as_scoring_every_row_does(text, batch, tmp_path):
     terms, query_freqs = ANALYZER.query(text)
     no_vector, top = np.empty(0, np.float32), allocate_top(K)
     plan, scratch = allocate_plan(1, len(terms)), LexicalScratch.allocate(BLOCKS)
-    top_by_terms(views, readable, terms, query_freqs, no_vector, -COSINE_UNIT, plan, scratch, top)
+    top_by_terms(
+        views, readable, readable.bitmap, terms, query_freqs, no_vector, -COSINE_UNIT, plan, scratch, top
+    )
 
     scores = bm25(batch.postings(ANALYZER), terms, query_freqs)
     best = sorted(range(ROWS), key=lambda row: (-scores[row], batch.entries[row].record.id))[:K]

@@ -94,3 +94,14 @@ def test_a_failure_is_raised_and_is_never_an_empty_list(rag):
         retriever(rag, collection="other").invoke("claim")
     with pytest.raises(rw.MissingContextError):
         Context().run(retriever(rag).invoke, "claim")
+
+
+def test_it_takes_phrases_and_distinct(rag):
+    rag.index("kb", [rw.Document("one again", "A claim one", principals=[rw.TENANT])])
+
+    def found(**fields):
+        retriever = RagwardRetriever(rag=rag, collection="kb", principals=[rw.TENANT], k=2, **fields)
+        return [each.metadata["document_id"] for each in retriever.invoke("claim one")]
+
+    assert found(must_contain=["CLAIM TRUE"]) == ["true"]
+    assert found(distinct=False) == ["one", "one again"] != found()

@@ -30,6 +30,7 @@ BODIES = {
         {"mode": "vector", "top_k": 1, "exact": True},
         {"fusion": "rrf", "min_similarity": 0.2, "max_per_document": 1, "neighbours": 1},
         {"where": {"year": [1, "x"]}},
+        {"must_contain": ["CLAIM 发"]},
     ],
 )
 def test_a_search_answers_as_the_library_does(api, rag, arguments):

@@ -34,10 +34,19 @@ def test_it_returns_the_context_of_the_plain_search_and_its_hits(rag):
     assert result.passages == dict(enumerate(plain.hits, 1))
 
 
+def test_the_model_may_ask_for_exact_phrases(rag):
+    search = search_tool(rag, "handbook", principals=[rw.TENANT])
+    first = search.invoke({"query": "claim"}).hits[0]
+    assert len(found(search)) > 1
+    assert found(search, must_contain=[first.text.upper()]) == {first.document_id}
+    with pytest.raises(ToolError, match="blank"):
+        found(search, must_contain=[" "])
+
+
 def test_the_model_sees_a_query_a_bounded_count_and_only_the_allowed_keys(rag):
     scope = {"principals": ["role:manager"], "where": {"kind": "policy"}}
     plain = search_tool(rag, "handbook", **scope, max_top_k=3).schema
-    assert (list(plain["properties"]), plain["required"]) == (["query", "top_k"], ["query"])
+    assert (list(plain["properties"]), plain["required"]) == (["query", "top_k", "must_contain"], ["query"])
     assert plain["properties"]["top_k"]["anyOf"][0] == {"type": "integer", "minimum": 1, "maximum": 3}
     filtered = search_tool(rag, "handbook", **scope, filter_keys=["year", "dc:title"]).schema
     assert list(filtered["$defs"]["Where"]["properties"]) == ["year", "dc:title"]

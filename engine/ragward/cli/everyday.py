@@ -147,6 +147,9 @@ def search(
         list[str] | None, Option(metavar="P", help=f"All that the caller holds. Default: {TENANT}")
     ] = None,
     where: flags.Where = None,
+    must_contain: Annotated[
+        list[str] | None, Option(metavar="PHRASE", help="Only chunks with this text. It may be repeated.")
+    ] = None,
     top_k: Annotated[int | None, Option(metavar="N", help="How many hits. Default: 5")] = None,
     mode: Annotated[str, Option(metavar="hybrid|vector|lexical", help="Which legs run.")] = "hybrid",
     fusion: Annotated[str, Option(metavar="auto|rrf", help="How they are joined.")] = "auto",
@@ -177,6 +180,7 @@ def search(
     principals = principal or [TENANT]
     how: dict[str, Any] = {"mode": mode, "fusion": fusion, "min_similarity": min_similarity, "exact": exact}
     how |= {"max_per_document": max_per_document, "neighbours": neighbours, "distinct": distinct}
+    how["must_contain"] = must_contain
     conditions = flags.where_of(where)
     from ragward.cli.session import open_session
     from ragward.embedders.transformer import CrossEncoderReranker

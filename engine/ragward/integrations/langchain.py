@@ -35,6 +35,7 @@ class RagwardRetriever(BaseRetriever):
     mode: Mode = "hybrid"
     min_similarity: SkipValidation[float | None] = None
     distinct: bool = True
+    must_contain: SkipValidation[list[str] | None] = None
 
     def model_post_init(self, context: Any, /) -> None:
         check_caller(self.principals, self.rag.options.max_principals)
@@ -57,6 +58,7 @@ class RagwardRetriever(BaseRetriever):
             "mode": self.mode,
             "min_similarity": self.min_similarity,
             "distinct": self.distinct,
+            "must_contain": self.must_contain,
         }
 
 

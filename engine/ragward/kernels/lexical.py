@@ -223,6 +223,7 @@ def _collect_segment(
 def top_by_terms(
     segments: Segments,
     readable: RowSet,
+    eligible: Int64s,
     terms: Int64s,
     query_freqs: Float64s,
     vector: Float32s,
@@ -231,10 +232,10 @@ def top_by_terms(
     scratch: LexicalScratch,
     top: TopK,
 ) -> None:
-    """Fills `top` with the readable rows that match best, among those with `min_cosine` to `vector`.
+    """Fills `top` with the `eligible` rows that match best, among those with `min_cosine` to `vector`.
 
-    `terms` are distinct, and `query_freqs` says how often each occurs in the query. Afterwards, `plan` and
-    `scratch` hold what `lexical_score` needs.
+    `eligible` is a bitmap of some or all readable rows. `terms` are distinct, and `query_freqs` says how
+    often each occurs in the query. Afterwards, `plan` and `scratch` hold what `lexical_score` needs.
     """
     clear(top, 0)
     mean_length = average_length(readable.tokens, readable.rows)
@@ -250,7 +251,7 @@ def top_by_terms(
         scratch.has_rare_term[block] = 0
     for number in range(len(segments)):
         _move_frequent_terms_first(plan[number])
-        _score_rare_terms(segments[number], readable.bitmap, plan[number], scratch)
+        _score_rare_terms(segments[number], eligible, plan[number], scratch)
 
     # Rows with a rare term go first. They raise the threshold, so that most other rows are never scored.
     for with_rare_term in (True, False):
@@ -259,7 +260,7 @@ def top_by_terms(
                 segments,
                 number,
                 with_rare_term,
-                readable.bitmap,
+                eligible,
                 plan[number],
                 vector,
                 min_cosine,
@@ -270,7 +271,7 @@ def top_by_terms(
 
 @helper
 def lexical_score(segment: SegmentView, row: int, infos: TermInfos, scratch: LexicalScratch) -> int:
-    """Returns any readable row's score after `top_by_terms`. `infos` is the segment's row of the plan."""
+    """Returns any eligible row's score after `top_by_terms`. `infos` is the segment's row of the plan."""
     at = row_id(segment, row)
     rare_score = scratch.rare_scores[at] if scratch.has_rare_term[at >> 6] >> (at & 63) & 1 else 0
     return rare_score + _frequent_score(segment, infos, row)

@@ -74,20 +74,20 @@ Segments = Annotated[NDArray[Any], array_of(SegmentView)]
 
 # A row has three names. `row` counts within its segment. A row address adds the segment's number above
 # those bits. A row id counts through the whole snapshot, and is the row's index in bitmaps and scratch.
-_ROW_BITS = 32
+ROW_BITS = 32
 NO_ROW = -1  # not a row address
 
 
 @helper
 def row_address(number: int, row: int) -> int:
     """Returns the address of a row of the segment with this number."""
-    return number << _ROW_BITS | row
+    return number << ROW_BITS | row
 
 
 @helper
 def split_address(address: int) -> tuple[int, int]:
     """Returns a row address's segment number and row."""
-    return address >> _ROW_BITS, address & ((1 << _ROW_BITS) - 1)
+    return address >> ROW_BITS, address & ((1 << ROW_BITS) - 1)
 
 
 @helper

@@ -14,6 +14,7 @@ from typing import Any
 from ragward.model.errors import InvalidInputError
 
 MAX_NAME_CHARACTERS = 4096
+MAX_PHRASES = 32
 INT64_MIN, INT64_MAX = -(2**63), 2**63 - 1
 
 _brief = reprlib.Repr()
@@ -124,3 +125,14 @@ def check_list(what: str, values: object, limit: int | None = None) -> list[Any]
     if limit is not None and len(items) > limit:
         raise InvalidInputError(f"{what} has more than {limit:,} items")
     return items
+
+
+def check_phrases(must_contain: object, max_characters: int) -> list[str]:
+    """Returns the phrases of `must_contain`. A blank one would admit every chunk, so it is refused."""
+    phrases = [
+        check_string("a phrase of must_contain", phrase, max_characters)
+        for phrase in check_list("must_contain", must_contain, MAX_PHRASES)
+    ]
+    if not all(any(map(str.isprintable, "".join(phrase.split()))) for phrase in phrases):
+        raise InvalidInputError("a phrase of must_contain is blank")
+    return phrases

@@ -35,6 +35,7 @@ _closed = with_config(ConfigDict(extra="forbid", strict=True))
 class SearchBody(TypedDict, total=False):
     query: Required[Annotated[str, _described(minLength=1, examples=["What does a travel claim need?"])]]
     where: SkipValidation[dict[str, Scalar | list[Scalar]] | None]
+    must_contain: Annotated[list[str] | None, _described("Phrases that each hit has, in any case or width.")]
     top_k: Annotated[Count | None, _described("By default 5, and at most 50; both are settings.")]
     mode: Literal["hybrid", "vector", "lexical"]
     fusion: Literal["auto", "rrf"]

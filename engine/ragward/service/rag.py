@@ -106,9 +106,11 @@ class Rag:
         neighbours: int = 0,
         reranker: Reranker | None = None,
         distinct: bool = True,
+        must_contain: Collection[str] | None = None,
     ) -> SearchResult:
-        """The best chunks among those that share a principal with the caller and match `where`.
+        """Returns the best chunks among those that share a principal with the caller and match `where`.
 
+        `must_contain` admits only chunks whose text has each of its phrases, folded in case and width.
         With `distinct`, copies of one embedded text take one place, and fill only the places left over.
         That, `max_per_document` and `reranker` act before the cut at `top_k`, and a larger `top_k` only adds
         hits. After the cut, `neighbours` widens each hit by that many chunks on either side, and hits that
@@ -129,6 +131,7 @@ class Rag:
             neighbours,
             reranker,
             distinct,
+            must_contain,
         )
         return searching.search(
             self._store, self._scope(context, collection), self._embedders, self.options, checked

@@ -8,7 +8,7 @@ from typing import Literal
 from ragward.embedders.protocol import Reranker
 from ragward.kernels.fusion import LEXICAL, VECTOR, vector_weight
 from ragward.model.access import Filter, check_caller, check_where
-from ragward.model.checks import check_choice, check_integer, check_similarity, show
+from ragward.model.checks import check_choice, check_integer, check_phrases, check_similarity, show
 from ragward.model.errors import InvalidInputError
 from ragward.model.identity import chunk_id, framed
 from ragward.model.options import Options
@@ -16,6 +16,7 @@ from ragward.model.packing import cite, pack
 from ragward.model.results import Hit, SearchResult
 from ragward.service.embedding import Embedders
 from ragward.service.neighbours import widened
+from ragward.service.phrases import search_with_phrases
 from ragward.service.ranking import (
     MAX_DEPTH,
     in_stages,
@@ -53,6 +54,7 @@ class Query:
     neighbours: int
     reranker: Reranker | None
     distinct: bool
+    phrases: tuple[str, ...]
 
 
 def check_query(
@@ -69,6 +71,7 @@ def check_query(
     neighbours: int,
     reranker: Reranker | None,
     distinct: bool,
+    must_contain: object,
 ) -> Query:
     """Validates the arguments of `Rag.search`. Raises InvalidInputError at the first bad one."""
     if not isinstance(text, str):
@@ -105,6 +108,9 @@ def check_query(
         neighbours,
         reranker,
         bool(distinct),
+        ()
+        if must_contain is None
+        else tuple(map(clean, check_phrases(must_contain, options.max_query_characters))),
     )
 
 
@@ -128,7 +134,15 @@ def search(
 
     text = query.text if query.mode != "vector" and store.lexical else None
     request = SearchRequest(
-        scope, query.filter, 0, vector, query.mode != "lexical", text, query.min_similarity, query.exact
+        scope,
+        query.filter,
+        0,
+        vector,
+        query.mode != "lexical",
+        text,
+        query.min_similarity,
+        query.exact,
+        query.phrases,
     )
     timings = {"embed": embedded - started, "search": 0.0}
     ranking, copies = _retrieve(store, request, options, query, coverage, timings)
@@ -176,7 +190,7 @@ def _retrieve(
         if depth > request.depth:
             request = request._replace(depth=depth)
             started = perf_counter()
-            candidates = store.search(request)
+            candidates = search_with_phrases(store, request) if request.phrases else store.search(request)
             timings["search"] += perf_counter() - started
             if is_hybrid and request.text is None:
                 analyzer = Analyzer(request.scope.collection.language)

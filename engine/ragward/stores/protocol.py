@@ -74,6 +74,9 @@ class SearchRequest(NamedTuple):
     text: str | None  # given if the lexical leg runs
     min_similarity: float | None
     exact: bool
+    phrases: tuple[
+        str, ...
+    ] = ()  # a store may leave out chunks that fail `phrase_test`; the engine does if not
 
 
 class VectorsRequest(NamedTuple):

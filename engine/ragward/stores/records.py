@@ -142,6 +142,7 @@ class Candidates(NamedTuple):
     scores: Scores  # in every leg that ran, whichever found the candidate; otherwise 0
     ranks: Table  # from 1; 0 where the leg did not find it
     passages: Callable[[list[int]], list[Passage]]  # reads those candidates
+    matches_quotes: bool = False  # whether only chunks with the query's quoted phrases have a lexical score
 
 
 NO_CANDIDATES = Candidates(np.empty((0, 2)), np.empty((0, 2), np.int64), lambda _: [])

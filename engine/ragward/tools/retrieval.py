@@ -9,7 +9,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 from pydantic import ConfigDict, Field, create_model
 
 from ragward.model.access import alternatives, check_caller, check_where
-from ragward.model.checks import check_choice, check_integer, check_list, check_name, check_similarity, show
+from ragward.model.checks import (
+    check_choice,
+    check_integer,
+    check_list,
+    check_name,
+    check_phrases,
+    check_similarity,
+    show,
+)
 from ragward.model.errors import InvalidInputError, MissingContextError
 from ragward.model.options import Options
 from ragward.model.packing import AnySpan, pack, passage_numbers
@@ -77,9 +85,13 @@ def search_tool(
         "max_top_k", options.max_top_k if max_top_k is None else max_top_k, 1, options.max_top_k
     )
 
-    def search(query: str, top_k: int | None, where: Any = None) -> Retrieved:
+    def search(query: str, top_k: int | None, must_contain: list[str] | None, where: Any = None) -> Retrieved:
         if query.isspace():
             raise ToolError("the query is blank")
+        try:
+            phrases = check_phrases(must_contain or (), options.max_query_characters)
+        except InvalidInputError as error:
+            raise ToolError(str(error)) from error
         hits = rag.search(
             collection,
             query,
@@ -91,6 +103,7 @@ def search_tool(
             mode=mode,
             min_similarity=min_similarity,
             distinct=distinct,
+            must_contain=phrases,
         ).hits
         block, truncated, first = numbered(hits, options, ref_of)
         result = Retrieved(block)
@@ -100,10 +113,19 @@ def search_tool(
 
     query = Field(min_length=1, max_length=options.max_query_characters, description="What to look for.")
     top_k = Field(description="How many passages to return.")
+    exact = Field(
+        description="Exact phrases that every passage must have. Leave it out unless you need that."
+    )
     count: Any = Annotated[int, Field(ge=1, le=most)]
     offered = [
         Parameter("query", Parameter.KEYWORD_ONLY, annotation=Annotated[str, query]),
         Parameter("top_k", Parameter.KEYWORD_ONLY, annotation=Annotated[count | None, top_k], default=None),
+        Parameter(
+            "must_contain",
+            Parameter.KEYWORD_ONLY,
+            annotation=Annotated[list[str] | None, exact],
+            default=None,
+        ),
     ]
     if filter_keys:
         offered.append(

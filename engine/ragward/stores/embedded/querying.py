@@ -13,6 +13,7 @@ from ragward.kernels.nearest import NO_ROTATION, VectorQuery, VectorScratch, top
 from ragward.kernels.passages import ChunkPosition, read_passages
 from ragward.kernels.records import dtype_of, read_only
 from ragward.kernels.scan import chosen_scan
+from ragward.kernels.segments import BLOCK_ROWS, ROW_BITS
 from ragward.kernels.top_k import allocate_top
 from ragward.kernels.vectors import COSINE_UNIT, rotation_for
 from ragward.stores.embedded.building import RECORD_FIELDS, parse_record
@@ -21,8 +22,13 @@ from ragward.stores.embedded.snapshot import Snapshot
 from ragward.stores.protocol import SearchRequest
 from ragward.stores.records import NO_CANDIDATES, Candidates, Passage
 from ragward.text.analyzer import Analyzer
+from ragward.text.phrases import phrase_test
 
 EXACT_ROWS = 256  # with no more readable rows than this, scoring them all is faster than using their codes
+
+# For a common phrase, checking a leg's best rows costs less than reading every row.
+_SHALLOW_DEPTH = 256
+_ROWS_AT_A_TIME = 1024
 
 _NO_VECTOR = np.empty(0, np.float32)
 _NO_ROWS, _NO_PLAN = allocate_top(0), allocate_plan(0, 0)
@@ -72,6 +78,9 @@ def search_snapshot(snapshot: Snapshot, analyzer: Analyzer, request: SearchReque
     vector = _NO_VECTOR if request.vector is None else request.vector
     min_similarity = -1 if request.min_similarity is None else request.min_similarity
     min_cosine = math.ceil(min_similarity * COSINE_UNIT)
+    eligible = readable.bitmap
+    if request.phrases and request.depth > _SHALLOW_DEPTH:
+        eligible = _with_phrases(snapshot, eligible, request)
     scratch = _take_scratch(len(segments), len(readable.bitmap), dimensions)
 
     nearest = _NO_ROWS
@@ -79,14 +88,23 @@ def search_snapshot(snapshot: Snapshot, analyzer: Analyzer, request: SearchReque
         nearest = allocate_top(depth)
         rotation = NO_ROTATION if request.exact or readable.rows <= EXACT_ROWS else rotation_for(dimensions)
         query = VectorQuery(read_only(vector), min_cosine, rotation, chosen_scan().pointer)
-        top_by_vector(segments, readable.bitmap, query, scratch.vector, nearest)
+        top_by_vector(segments, eligible, query, scratch.vector, nearest)
 
     matches, plan = _NO_ROWS, _NO_PLAN
     if request.text is not None:
         terms, query_freqs = analyzer.query(request.text)
         matches, plan = allocate_top(depth), allocate_plan(len(segments), len(terms))
         top_by_terms(
-            segments, readable, terms, query_freqs, vector, min_cosine, plan, scratch.lexical, matches
+            segments,
+            readable,
+            eligible,
+            terms,
+            query_freqs,
+            vector,
+            min_cosine,
+            plan,
+            scratch.lexical,
+            matches,
         )
 
     room = len(nearest) + len(matches)
@@ -98,6 +116,22 @@ def search_snapshot(snapshot: Snapshot, analyzer: Analyzer, request: SearchReque
     if count < 0:
         raise damaged(snapshot.segments[~count].segment.file.path, "a block fails its checksum")
     return Candidates(scores[:count], ranks[:count], partial(_passages, snapshot, addresses))
+
+
+def _with_phrases(snapshot: Snapshot, readable: Int64s, request: SearchRequest) -> Int64s:
+    """Returns the bitmap of the readable rows whose text contains the request's phrases."""
+    has_phrases = phrase_test(request.phrases)
+    bits, first_row_id = np.unpackbits(readable.view(np.uint8), bitorder="little"), 0
+    for number, live in enumerate(snapshot.segments):
+        in_segment = bits[first_row_id : first_row_id + live.segment.blocks * BLOCK_ROWS]
+        first_row_id += len(in_segment)
+        all_rows = np.flatnonzero(in_segment)
+        for start in range(0, len(all_rows), _ROWS_AT_A_TIME):
+            request.scope.cancellation.check()
+            rows = all_rows[start : start + _ROWS_AT_A_TIME]
+            passages = _passages(snapshot, number << ROW_BITS | rows, list(range(len(rows))))
+            in_segment[rows] = [has_phrases(passage.text) for passage in passages]
+    return np.packbits(bits, bitorder="little").view(np.int64)
 
 
 def _passages(snapshot: Snapshot, addresses: Int64s, chosen: list[int]) -> list[Passage]:

@@ -43,3 +43,24 @@ class Ranking(Base):
             assert len(found) == 8
             assert _ids(subject, "budget", mode=mode, top_k=5) == found[:5]
             assert _ids(subject, "budget", mode=mode, top_k=5, distinct=False).count("copies") >= 3
+
+    def test_must_contain_costs_no_hits(self, subject: Subject) -> None:
+        """The crowd is nearer than all that is wanted, and larger than any list of candidates."""
+        wanted = {
+            "case": "The budget tool said CONNECTION Reset By Peer at noon",
+            "lines": "Our budget log has connection reset\n  by peer in it",
+            "width": "budget mail: \uff43\uff4f\uff4e\uff4e\uff45\uff43\uff54\uff49\uff4f\uff4e reset by peer",
+        }
+        subject.index(
+            document("crowd", "\n\n".join(f"{'budget ' * 9}{n}" for n in range(120))),
+            document("reordered", "budget: by peer, connection reset"),
+            document("unreadable", "budget connection reset by peer", "role:board"),
+            *map(document, wanted, wanted.values()),
+        )
+        phrase = "connection reset by peer"
+        assert subject.found("budget", must_contain=[phrase], top_k=5) == sorted(wanted)
+        assert subject.found("budget", must_contain=[phrase, "LOG"]) == ["lines"]
+        assert subject.found("budget", must_contain=["reset.by"]) == []
+        for mode in subject.modes:
+            best = subject.hits("budget", must_contain=[phrase], top_k=2, mode=mode)
+            assert best == subject.hits("budget", must_contain=[phrase], mode=mode)[:2]
