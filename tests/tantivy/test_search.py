@@ -94,6 +94,18 @@ def test_quoted_phrases_must_occur_word_for_word(query, expected):
     assert found(rag, query) == expected
 
 
+@pytest.mark.parametrize("how", [{}, {"fusion": "rrf"}, {"must_contain": ["peer"]}])
+def test_a_quoted_phrase_wins_in_hybrid_search(how):
+    rag = rag_on(TantivyStore(MemoryStore(), None, phrases=True))
+    holder = "The log of one night shows a connection reset by peer whenever our old proxy has to restart"
+    near = [plain(f"near{n}", "peer by reset connection " * (n + 1)) for n in range(60)]
+    rag.index("kb", [plain("holder", holder), *near])
+    first, second, *_ = rag.search("kb", '"connection reset by peer"', **EVERYONE, **how).hits
+    assert first.document_id == "holder"
+    assert (first.similarity < second.similarity, first.score > second.score) == (True, True)
+    assert rag.search("kb", "connection reset by peer", **EVERYONE, **how).hits[0].document_id != "holder"
+
+
 def test_quotes_are_plain_text_unless_phrases_are_asked_for():
     rag = rag_on(TantivyStore(MemoryStore(), None))
     rag.index("kb", [plain("a", "thirty net")])

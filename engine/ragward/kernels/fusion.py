@@ -2,7 +2,7 @@
 
 import math
 
-from ragward.kernels.arrays import Float64sOut, Int64sOut, Scores, Table
+from ragward.kernels.arrays import Float64sOut, Int64s, Int64sOut, Scores, Table
 from ragward.kernels.jit import brief_kernel, helper
 
 VECTOR, LEXICAL = 0, 1  # the columns of candidates' scores and ranks
@@ -45,6 +45,7 @@ def _reciprocal_rank(ranks: Table, index: int, depth: int) -> float:
 def fuse(
     scores: Scores,
     ranks: Table,
+    priorities: Int64s,
     by_rank: bool,
     weight: float,
     first_depth: int,
@@ -60,23 +61,30 @@ def fuse(
     mean and 1 at a cosine of 1. A model whose cosines crowd together then counts as much as any other. The
     legs are not normalised to a common range, so a leg that finds only weak matches has little say.
 
+    `priorities` is empty, or has a number for each candidate. Each unit of it adds more than the whole range
+    of the scores, so a candidate comes before all of a lower priority.
+
     No score depends on what the legs found beyond `first_depth`. Of the candidates within `depth`, `order`
     gets the best `top_k` and all that tie with the last of them, so that the caller can break the ties by
     id. Returns how many that is.
     """
     count = 0
-    total = 0.0
+    total = best_match = 0.0
     for index in range(len(fused)):
         if is_within(ranks, index, first_depth):
             count += 1
             total += scores[index, VECTOR]
+            best_match = max(best_match, scores[index, LEXICAL])
     mean = total / max(count, 1)
     slope = weight / max(1 - mean, _MIN_DISTANCE)
+    step = 1 if by_rank else 1 + best_match + 2 * slope
     for index in range(len(fused)):
         if by_rank:
             fused[index] = _reciprocal_rank(ranks, index, first_depth)
         else:
             fused[index] = scores[index, LEXICAL] + slope * (scores[index, VECTOR] - mean)
+        if len(priorities):
+            fused[index] += step * priorities[index]
 
     kept = 0
     for index in range(len(fused)):

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ragward.kernels.arrays import Int64s
 from ragward.kernels.fusion import LEXICAL, VECTOR, fuse
 from ragward.service.refining import ScoredPassage, best_first, followed_by
 from ragward.stores.records import Candidates, Passage
@@ -19,9 +20,11 @@ from ragward.text.column import buffers, from_strings
 from ragward.text.scoring import bm25
 
 MAX_DEPTH = 10_000  # how far copies and caps make a search look; a leg's cost grows with its depth squared
+NO_PRIORITIES = np.empty(0, np.int64)
 
 _FIRST_PLACES, _FIRST_DEPTH, _SECOND_DEPTH = 10, 20, 50
 _GROWTH = 4
+_QUOTE_PRIORITY = 32
 _MAX_PLACES = 2**31
 
 
@@ -83,14 +86,19 @@ def ranked_by_leg(candidates: Candidates, leg: int, count: int) -> list[ScoredPa
 
 
 def ranked_by_fusion(
-    candidates: Candidates, stages: Stages, by_rank: bool, weight: float, count: int
+    candidates: Candidates, priorities: Int64s, stages: Stages, by_rank: bool, weight: float, count: int
 ) -> list[ScoredPassage]:
-    """Returns the best `count` candidates of a hybrid search. `weight` is the vector leg's."""
+    """Returns the best `count` candidates of a hybrid search. `fuse` describes the other arguments."""
     scores, ranks, first_depth = candidates.scores, candidates.ranks, stages[0].depth
     fused, order = np.empty(len(scores)), np.empty(len(scores), np.int64)
 
+    if candidates.matches_quotes:  # the user asked for these, so they outrank any other priority
+        priorities = _QUOTE_PRIORITY * (scores[:, LEXICAL] > 0) + (priorities if len(priorities) else 0)
+
     def best(depth: int, places: int) -> list[ScoredPassage]:
-        kept = order[: fuse(scores, ranks, by_rank, weight, first_depth, depth, places, fused, order)]
+        kept = order[
+            : fuse(scores, ranks, priorities, by_rank, weight, first_depth, depth, places, fused, order)
+        ]
         passages = candidates.passages(kept.tolist())
         return _scored(passages, fused[kept].tolist(), scores.take(kept, 0).T.tolist())[:places]
 

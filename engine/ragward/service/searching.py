@@ -19,6 +19,7 @@ from ragward.service.neighbours import widened
 from ragward.service.phrases import search_with_phrases
 from ragward.service.ranking import (
     MAX_DEPTH,
+    NO_PRIORITIES,
     in_stages,
     plan_stages,
     ranked_by_fusion,
@@ -197,7 +198,7 @@ def _retrieve(
                 candidates = with_lexical_leg(candidates, analyzer, query.text, stages)
         if is_hybrid:
             ranking = ranked_by_fusion(
-                candidates, stages, by_rank, vector_weight(query.text, coverage), count
+                candidates, NO_PRIORITIES, stages, by_rank, vector_weight(query.text, coverage), count
             )
         else:
             ranking = ranked_by_leg(candidates, VECTOR if request.by_vector else LEXICAL, count)

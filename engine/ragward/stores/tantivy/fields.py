@@ -80,15 +80,20 @@ def read_row(searcher: tantivy.Searcher, address: tantivy.DocAddress) -> Row:
     return Row.unpack(bytes(searcher.doc(address).get_first("row") or b""))
 
 
-def text_query(text: str, analyzer: Analyzer, phrases: bool) -> Query:
-    """Returns a BM25 query for any of the text's terms. With `phrases`, each quoted phrase must occur."""
+def text_query(text: str, analyzer: Analyzer, phrases: list[list[str]]) -> Query:
+    """Returns a BM25 query for any of the text's terms, in which each of `phrases` must occur."""
     terms, repeats = analyzer.query(text)
     weighted = [
         (Occur.Should, Query.boost_query(Query.term_query(SCHEMA, "terms", term, "freq"), repeat))
         for term, repeat in zip(_spelled(terms).split(), repeats.tolist(), strict=True)
     ]
-    quoted = [_WORDS.analyze(_folded("".join(found))) for found in _QUOTED.findall(text)] if phrases else []
-    return restricted(Query.boolean_query(weighted), [_phrase(words) for words in quoted if words])
+    return restricted(Query.boolean_query(weighted), list(map(_phrase, phrases)))
+
+
+def quoted_phrases(text: str) -> list[list[str]]:
+    """Returns the words of each phrase that the text has in double quotes."""
+    quoted = [_WORDS.analyze(_folded("".join(found))) for found in _QUOTED.findall(text)]
+    return [words for words in quoted if words]
 
 
 def filter_queries(filter: Filter) -> list[Query]:

@@ -118,11 +118,12 @@ class TantivyStore:
         if request.text is None:
             return self.inner.search(request)
         index = self._index(request.scope)
-        text = fields.text_query(request.text, index.analyzer, self._phrases)
+        phrases = fields.quoted_phrases(request.text) if self._phrases else []
+        text = fields.text_query(request.text, index.analyzer, phrases)
 
         def attempt(searcher: tantivy.Searcher) -> tuple[Candidates, bool]:
             search = Search(self.inner, searcher, request, text)
-            return search.run(), search.is_behind
+            return search.run()._replace(matches_quotes=bool(phrases)), search.is_behind
 
         def after_mending() -> Candidates:
             """Searches with the lock held, when no write through this folder can be half done."""
