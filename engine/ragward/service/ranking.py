@@ -17,6 +17,7 @@ from ragward.service.refining import ScoredPassage, best_first, followed_by
 from ragward.stores.records import Candidates, Passage
 from ragward.text.analyzer import Analyzer, Postings
 from ragward.text.column import buffers, from_strings
+from ragward.text.identifiers import MAX_IDENTIFIERS
 from ragward.text.scoring import bm25
 
 MAX_DEPTH = 10_000  # how far copies and caps make a search look; a leg's cost grows with its depth squared
@@ -24,7 +25,7 @@ NO_PRIORITIES = np.empty(0, np.int64)
 
 _FIRST_PLACES, _FIRST_DEPTH, _SECOND_DEPTH = 10, 20, 50
 _GROWTH = 4
-_QUOTE_PRIORITY = 32
+_QUOTE_PRIORITY = MAX_IDENTIFIERS + 1
 _MAX_PLACES = 2**31
 
 
@@ -123,7 +124,7 @@ def with_lexical_leg(candidates: Candidates, analyzer: Analyzer, text: str, stag
     for _, depth in stages:
         if scored >= len(passages):
             break
-        matches = bm25(_postings(passages[:depth], analyzer), *analyzer.query(text))
+        matches = bm25(postings_of(passages[:depth], analyzer), *analyzer.query(text))
         scores[scored:depth, LEXICAL], scored = matches[scored:], depth
     order = sorted(
         np.flatnonzero(scores[: stages[0].depth, LEXICAL]),
@@ -133,7 +134,8 @@ def with_lexical_leg(candidates: Candidates, analyzer: Analyzer, text: str, stag
     return Candidates(scores, ranks, lambda chosen: [passages[at] for at in chosen])
 
 
-def _postings(passages: list[Passage], analyzer: Analyzer) -> Postings:
+def postings_of(passages: list[Passage], analyzer: Analyzer) -> Postings:
+    """Indexes passages as a store with a lexical leg does."""
     data, offsets = buffers(from_strings([passage.text for passage in passages]))
     headings = from_strings([passage.record.heading for passage in passages])
     return analyzer.postings(data, offsets[:-1], offsets[1:], headings, np.arange(len(passages)))

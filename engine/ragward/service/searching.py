@@ -15,6 +15,7 @@ from ragward.model.options import Options
 from ragward.model.packing import cite, pack
 from ragward.model.results import Hit, SearchResult
 from ragward.service.embedding import Embedders
+from ragward.service.identifiers import prioritised
 from ragward.service.neighbours import widened
 from ragward.service.phrases import search_with_phrases
 from ragward.service.ranking import (
@@ -29,8 +30,10 @@ from ragward.service.ranking import (
 )
 from ragward.service.refining import ScoredPassage, best_first, followed_by, rescore, thinned
 from ragward.stores.protocol import KnowledgeStore, Scope, SearchRequest
+from ragward.stores.records import Candidates
 from ragward.text.analyzer import Analyzer
 from ragward.text.cleaning import clean
+from ragward.text.identifiers import find_identifiers
 from ragward.text.structure import Structure
 
 Mode = Literal["hybrid", "vector", "lexical"]
@@ -185,20 +188,28 @@ def _retrieve(
     wanted = query.top_k
     if query.reranker is not None:
         wanted = stage_of(plan_stages(options.max_candidates, False), query.top_k).depth
+    language, priorities = request.scope.collection.language, NO_PRIORITIES
+    identifiers = find_identifiers(query.text, language) if is_hybrid and query.fusion == "auto" else []
+
+    def ask(request: SearchRequest) -> Candidates:
+        started = perf_counter()
+        candidates = search_with_phrases(store, request) if request.phrases else store.search(request)
+        timings["search"] += perf_counter() - started
+        return candidates
+
     count = wanted
     while True:
         depth = stage_of(stages, count).depth if is_hybrid else count
         if depth > request.depth:
             request = request._replace(depth=depth)
-            started = perf_counter()
-            candidates = search_with_phrases(store, request) if request.phrases else store.search(request)
-            timings["search"] += perf_counter() - started
+            candidates = ask(request)
             if is_hybrid and request.text is None:
-                analyzer = Analyzer(request.scope.collection.language)
-                candidates = with_lexical_leg(candidates, analyzer, query.text, stages)
+                candidates = with_lexical_leg(candidates, Analyzer(language), query.text, stages)
+            if identifiers:
+                candidates, priorities = prioritised(ask, request, candidates, identifiers, stages[0].depth)
         if is_hybrid:
             ranking = ranked_by_fusion(
-                candidates, NO_PRIORITIES, stages, by_rank, vector_weight(query.text, coverage), count
+                candidates, priorities, stages, by_rank, vector_weight(query.text, coverage), count
             )
         else:
             ranking = ranked_by_leg(candidates, VECTOR if request.by_vector else LEXICAL, count)

@@ -143,6 +143,8 @@ class Candidates(NamedTuple):
     ranks: Table  # from 1; 0 where the leg did not find it
     passages: Callable[[list[int]], list[Passage]]  # reads those candidates
     matches_quotes: bool = False  # whether only chunks with the query's quoted phrases have a lexical score
+    # An optional shortcut: `kernels.identifiers.find_held`, given its first three arguments.
+    find_held: Callable[[Int64s, Int64s, Int64s], int] | None = None
 
 
 NO_CANDIDATES = Candidates(np.empty((0, 2)), np.empty((0, 2), np.int64), lambda _: [])

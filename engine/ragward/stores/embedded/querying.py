@@ -8,6 +8,7 @@ import numpy as np
 
 from ragward.kernels.arrays import Int64s
 from ragward.kernels.candidates import score_candidates
+from ragward.kernels.identifiers import find_held
 from ragward.kernels.lexical import LexicalScratch, allocate_plan, top_by_terms
 from ragward.kernels.nearest import NO_ROTATION, VectorQuery, VectorScratch, top_by_vector
 from ragward.kernels.passages import ChunkPosition, read_passages
@@ -115,7 +116,14 @@ def search_snapshot(snapshot: Snapshot, analyzer: Analyzer, request: SearchReque
     _spare_scratch.append(scratch)
     if count < 0:
         raise damaged(snapshot.segments[~count].segment.file.path, "a block fails its checksum")
-    return Candidates(scores[:count], ranks[:count], partial(_passages, snapshot, addresses))
+    held = partial(_find_held, snapshot, readable.bitmap, addresses[:count])
+    return Candidates(scores[:count], ranks[:count], partial(_passages, snapshot, addresses), False, held)
+
+
+def _find_held(snapshot: Snapshot, *arguments: Int64s) -> int:
+    if (rare := find_held(snapshot.views(), *arguments)) < 0:
+        raise damaged(snapshot.segments[~rare].segment.file.path, "a block fails its checksum")
+    return rare
 
 
 def _with_phrases(snapshot: Snapshot, readable: Int64s, request: SearchRequest) -> Int64s:

@@ -49,7 +49,7 @@ class Ranking(Base):
         wanted = {
             "case": "The budget tool said CONNECTION Reset By Peer at noon",
             "lines": "Our budget log has connection reset\n  by peer in it",
-            "width": "budget mail: \uff43\uff4f\uff4e\uff4e\uff45\uff43\uff54\uff49\uff4f\uff4e reset by peer",
+            "width": "budget: \uff43\uff4f\uff4e\uff4e\uff45\uff43\uff54\uff49\uff4f\uff4e reset by peer",
         }
         subject.index(
             document("crowd", "\n\n".join(f"{'budget ' * 9}{n}" for n in range(120))),
@@ -64,3 +64,16 @@ class Ranking(Base):
         for mode in subject.modes:
             best = subject.hits("budget", must_contain=[phrase], top_k=2, mode=mode)
             assert best == subject.hits("budget", must_contain=[phrase], mode=mode)[:2]
+
+    def test_a_rare_identifier_comes_first(self, subject: Subject) -> None:
+        """The other codes are nearer, and match more of the query's words."""
+        subject.index(
+            *(document(f"E-{n}", f"What does error E-{n} mean for a pump") for n in range(4411, 4423)),
+            document("longer", "What does error E-4410-B mean for a pump"),
+            document("holder", "Unplug it, wait and call us after e-4410."),
+        )
+        question = "What does error E-4410 mean for a pump?"
+        first, second = subject.hits(question, top_k=2)
+        assert (first.document_id, first.score > second.score) == ("holder", True)
+        subject.index(*(document(f"unreadable{n}", f"E-4410 {n}", "role:board") for n in range(12)))
+        assert _ids(subject, question, top_k=1) == ["holder"]
