@@ -20,16 +20,18 @@ import ragward as rw
 from ragward.kernels import hashing, intrinsics
 from ragward.kernels.buffers import Buffer
 from ragward.kernels.chunking import BYTE_END, CHUNK_COLUMNS
-from ragward.kernels.hashing import CHECKSUM_BLOCK
 from ragward.model.access import Access, Filter
 from ragward.model.context import CancellationToken, Context
 from ragward.model.identity import key_of
 from ragward.stores.embedded import querying
-from ragward.stores.embedded.building import build_sections, key_directory
 from ragward.stores.embedded.disk import Disk
 from ragward.stores.embedded.manifest import Manifest, SegmentInfo, encode_checksums
-from ragward.stores.embedded.pages import PageEncoder
-from ragward.stores.embedded.sections import SECTIONS, Seal, write_sections
+from ragward.stores.embedded.segment.checked_file import write_checked
+from ragward.stores.embedded.segment.file import DIRECTORY_ENTRY, FOOTER, write_sections
+from ragward.stores.embedded.segment.filters import PageEncoder
+from ragward.stores.embedded.segment.keys import key_directory
+from ragward.stores.embedded.segment.segment import Segment, write_segment
+from ragward.stores.embedded.segment.text import CHUNKS
 from ragward.stores.embedded.snapshot import LiveSegment, Snapshot
 from ragward.stores.memory import MemoryStore
 from ragward.stores.protocol import Request, Scope, SearchRequest
@@ -39,7 +41,6 @@ from ragward.text.analyzer import Analyzer
 _EDIT = struct.Struct("<BBhh")  # a section, a kind of edit, a position and a value
 _KINDS = 6
 _MAX_EDITS = 6
-_HEADER_SIZES = 32  # where the sections' sizes start in the file
 _NAME = "0" * 32
 _ANALYZER = Analyzer("english")
 _buffers: set[Buffer] = set()  # every section, page and table that a kernel may read
@@ -81,32 +82,33 @@ os.environ["RAGWARD_SCAN"] = "numba"  # C checks no bounds, and reads just what 
 querying.EXACT_ROWS = 0
 
 _SCOPE, _BATCH = _original()
-_SECTIONS = build_sections(_BATCH, _ANALYZER)
+_FOLDER = tempfile.TemporaryDirectory()
+_PATH = Path(_FOLDER.name, f"{_NAME}.seg")
+_FILE = Segment(_PATH, write_segment(Disk(), _PATH, [_BATCH], _ANALYZER).seal).file
+_SECTIONS = {section: _FILE.array(section) for section in _FILE.spans}
 assert all(array.size for array in _SECTIONS.values())
 _PAGE = PageEncoder().encode([Access(("p",), "{}", None)] * len(_BATCH.entries))
 _RECORDS = SimpleNamespace(read=lambda key, _: encode_checksums([1]) if key.endswith("pages") else _PAGE)
-_FOLDER = tempfile.TemporaryDirectory()
 
 
 def seeds():
     """Edits to each section, and a last chunk that ends within a character."""
     last_end = _BATCH.chunks.size - CHUNK_COLUMNS + BYTE_END
     changes = ((0, 1, 1), (3, 1, 1), (3, -1, 1), (0, -1, -1), (4, 0, -1))
-    edits = [(section, *change) for section in range(len(SECTIONS)) for change in changes]
-    return [_EDIT.pack(*edit) for edit in (*edits, (list(SECTIONS).index("chunks"), 1, last_end, -1))]
+    edits = [(section, *change) for section in range(len(_SECTIONS)) for change in changes]
+    return [_EDIT.pack(*edit) for edit in (*edits, (list(_SECTIONS).index(CHUNKS), 1, last_end, -1))]
 
 
 def check(data: bytes) -> None:
     edits = list(_EDIT.iter_unpack(data[: min(len(data) // _EDIT.size, _MAX_EDITS) * _EDIT.size]))
-    folder = Path(_FOLDER.name)
-    info = SegmentInfo(_NAME, *_forge(folder / f"{_NAME}.seg", edits), 1, 0, 0, 0)
+    info = SegmentInfo(_NAME, *_forge(_PATH, edits), 1, 0, 0, 0, 0)
     _buffers.clear()
     try:
-        live = LiveSegment(_RECORDS, folder, info, None)
+        live = LiveSegment(_RECORDS, _PATH.parent, info, None)
     except rw.CorruptStoreError:
         assert edits
         return
-    if live.segment.dimensions != _SCOPE.collection.dimensions:  # a `TenantIndex` refuses it
+    if live.segment.shape.dimensions != _SCOPE.collection.dimensions:  # a `TenantIndex` refuses it
         return
     file = live.segment.file
     _buffers.update(file.mapped, map(file.lazy_buffer, file.spans), live.filters, [live.pages[0].extent])
@@ -116,21 +118,19 @@ def check(data: bytes) -> None:
 
 
 def _forge(path, edits):
-    sections = {name: np.array(_SECTIONS[name], kind).ravel() for name, kind in SECTIONS.items()}
+    sections = {section: array.copy() for section, array in _SECTIONS.items()}
     for section, kind, position, value in edits:
-        name = list(SECTIONS)[section % len(SECTIONS)]
+        name = list(_SECTIONS)[section % len(_SECTIONS)]
         sections[name] = _edited(sections[name], kind % _KINDS, position, value)
     path.unlink(missing_ok=True)  # it may still be mapped
-    size, _ = write_sections(Disk(), path, sections)
+    size, _ = write_sections(Disk(), path, [(section, [array]) for section, array in sections.items()])
 
-    file = bytearray(path.read_bytes())
-    for section, kind, _, value in edits:
-        if kind % _KINDS == 5:
-            struct.pack_into("<q", file, _HEADER_SIZES + 8 * (section % len(SECTIONS)), value)
-    first_checksum = _quick_xxh64(file, 0, min(size, CHECKSUM_BLOCK), 0)
-    struct.pack_into("<q", file, size, first_checksum)
-    path.write_bytes(file)
-    return Seal(size, first_checksum)
+    body = bytearray(path.read_bytes()[:size])
+    for section, kind, position, value in edits:
+        if kind % _KINDS == 5:  # moves the start or the stop, with which an entry of the directory ends
+            entry_end = size - FOOTER.size - section % len(_SECTIONS) * DIRECTORY_ENTRY.size
+            struct.pack_into("<q", body, entry_end - 8 * (1 + position % 2), value)
+    return write_checked(Disk(), path, [np.frombuffer(body, np.uint8)])
 
 
 def _edited(array, kind, position, value):
@@ -165,14 +165,15 @@ def _search(snapshot):
 def _look_up(snapshot):
     (live,) = snapshot.segments
     for location in filter(None, snapshot.locate([key_of("0"), key_of("3"), key_of("absent")])):
-        live.segment.content(location.document)
-        live.segment.weight(location.document)
-    rows = live.segment.find_texts(key_directory(_BATCH.text_keys[-3:]))
+        live.segment.text.content(location.document)
+        live.weight(location.document)
+    rows = live.segment.keys.find_texts(key_directory(_BATCH.text_keys[-3:]))
     if (rows >= 0).any():
-        live.segment.vectors(rows[rows >= 0])
+        live.segment.vectors.take(rows[rows >= 0])
 
 
 def _merge(snapshot):
     (live,) = snapshot.segments
-    live.batch().select([3]).postings(_ANALYZER)
+    for batch in live.batches():
+        batch.select([3]).postings(_ANALYZER)
     live.segment.check_all()

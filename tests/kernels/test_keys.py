@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ragward.kernels.hashing import find_keys
-from ragward.stores.embedded.building import key_directory
+from ragward.stores.embedded.segment.keys import key_directory
 
 halves = st.integers(-2, 2) | st.integers(-(2**63), 2**63 - 1)
 keys = st.lists(st.tuples(halves, st.integers(0, 2)), max_size=80)

@@ -17,10 +17,8 @@ from ragward.kernels.segments import FilterSections, SegmentView
 from ragward.kernels.top_k import allocate_top
 from ragward.kernels.vectors import COSINE_UNIT, rotation_for
 from ragward.model.context import CancellationToken, Context
-from ragward.stores.embedded.building import build_sections
 from ragward.stores.embedded.disk import Disk
-from ragward.stores.embedded.sections import write_sections
-from ragward.stores.embedded.segment import Segment
+from ragward.stores.embedded.segment.segment import Segment, write_segment
 from ragward.stores.memory import MemoryStore
 from ragward.stores.protocol import Request, Scope
 from ragward.stores.records import Batch
@@ -47,7 +45,7 @@ def batch():
 def open_segment(folder, batch):
     """Returns the segment, which keeps the file mapped, the kernels' view of it, and all its rows."""
     path = folder / f"{'0' * 32}.seg"
-    segment = Segment(path, write_sections(Disk(), path, build_sections(batch, ANALYZER)))
+    segment = Segment(path, write_segment(Disk(), path, [batch], ANALYZER).seal)
     views = np.array([segment.view(FilterSections(pages=Buffer(0, 0)), 0)], dtype_of(SegmentView))
     tokens = int(batch.postings(ANALYZER).lengths.sum())
     return segment, views, RowSet(read_only(np.full(BLOCKS, -1)), ROWS, tokens)

@@ -70,7 +70,7 @@ def test_codes_and_factors_follow_their_definition(rows, dimensions):
     vectors = unit(np.random.default_rng(rows).normal(0.3, 1, (rows, dimensions)))
     matrix = rotation_matrix(dimensions)
     np.testing.assert_allclose(matrix.T @ matrix, np.eye(dimensions), atol=1e-12)
-    encoded = encode(vectors)
+    encoded = encode(vectors, vectors.mean(axis=0, dtype=float))
     centroids, codes, factors = encoded.centroids, encoded.codes, encoded.factors
     fine_codes = encoded.fine_codes.reshape(rows, -1)
 
@@ -102,7 +102,7 @@ SHAPES = {
 @pytest.mark.parametrize("dimensions", [8, 64, 384, 1000, 1536, 5000])
 def test_a_bound_rarely_falls_below_the_cosine_and_is_not_slack(dimensions, shape):
     queries, vectors = np.split(unit(SHAPES[shape](np.random.default_rng(7), (680, dimensions))), [40])
-    index = encode(vectors)
+    index = encode(vectors, vectors.mean(axis=0, dtype=float))
     coarse, fine = np.stack([bounds_of(query, index) - vectors @ query for query in queries], axis=1)
     assert (coarse < 0).mean() < 0.01
     assert (fine < 0).mean() < 0.001
@@ -113,6 +113,6 @@ def test_a_bound_rarely_falls_below_the_cosine_and_is_not_slack(dimensions, shap
 @pytest.mark.parametrize("dimensions", [64, 384])
 def test_the_fine_bound_holds_for_a_query_that_equals_the_row(dimensions):
     vectors = unit(np.random.default_rng(7).normal(size=(1280, dimensions)))
-    index = encode(vectors)
+    index = encode(vectors, vectors.mean(axis=0, dtype=float))
     fine = np.array([bounds_of(query, index)[1][row] for row, query in enumerate(vectors)])
     assert (fine < 1).mean() < 0.001

@@ -10,7 +10,9 @@ import pytest
 
 import ragward as rw
 from ragward.stores.embedded.manifest import index_name
-from ragward.stores.embedded.sections import Seal, SectionFile
+from ragward.stores.embedded.segment.checked_file import Seal
+from ragward.stores.embedded.segment.file import HEADER
+from ragward.stores.embedded.segment.segment import Segment
 from tests.store.support import READER, document, found, open_rag, segment_files
 
 PAGE = 4096
@@ -101,12 +103,12 @@ def largest_segment(folder):
 
 
 def spans_of(path):
-    """Where each section, the header and the checksums lie."""
-    total = path.stat().st_size
-    size = total - 8 * -(-total // (PAGE + 8))
-    first_checksum = int.from_bytes(path.read_bytes()[size : size + 8], "little", signed=True)
-    spans = SectionFile(path, Seal(size, first_checksum)).spans
-    return {"header": (0, 200), **spans, "checksums": (size, total)}
+    """Where the header, each section, the directory and the checksums lie."""
+    file = Segment(path, Seal.of(path)).file
+    spans = {section.name: span for section, span in file.spans.items()}
+    directory = max(stop for _, stop in spans.values()), file.size
+    checksums = file.size, path.stat().st_size
+    return {"header": (0, HEADER.size), **spans, "directory": directory, "checksums": checksums}
 
 
 def test_the_undamaged_store_answers_every_question(original, store):

@@ -2,7 +2,7 @@
 
 from ragward.model.access import Access
 from ragward.stores.embedded.manifest import decode_tombstones, encode_tombstones
-from ragward.stores.embedded.pages import Page, PageEncoder
+from ragward.stores.embedded.segment.filters import Page, PageEncoder
 from ragward.stores.records import Tombstone
 
 

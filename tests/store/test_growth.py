@@ -4,8 +4,9 @@ import resource
 import weakref
 
 import ragward as rw
-from ragward.stores.embedded import segment, store
+from ragward.stores.embedded import store
 from ragward.stores.embedded.catalog import Records
+from ragward.stores.embedded.segment import segment
 from tests.store.stress.scale import fill_tenants
 from tests.store.support import CountingDisk, document, found, in_child, open_rag, segment_files, size_of
 

@@ -1,5 +1,6 @@
 """A store of format 1 is upgraded when it is opened, whatever is cut short and whoever has it open."""
 
+import errno
 import json
 import os
 import shutil
@@ -13,11 +14,15 @@ import pytest
 import ragward as rw
 from ragward.cli import main
 from ragward.model.context import CancellationToken, Context
+from ragward.stores.embedded.catalog import checksum_of
 from ragward.stores.embedded.disk import Disk
 from ragward.stores.embedded.manifest import index_name
 from ragward.stores.embedded.store import EmbeddedStore
 from ragward.stores.protocol import Request, Scope
-from tests.store.format_1 import FOLDER
+from ragward.stores.records import Collection
+from ragward.text.analyzer import Analyzer
+from tests.store.format_1 import FOLDER, OPTIONS, HashEmbedder
+from tests.store.simulated import Node, SimulatedDisk, restore
 from tests.store.support import Child, Signal, drop_privileges, in_child, segment_files, set_modes, stored
 
 ACME, GLOBEX = index_name("acme", "kb"), index_name("globex", "kb")
@@ -64,14 +69,11 @@ def upgraded(tmp_path):
     return state_of(shutil.copytree(FOLDER, tmp_path / "upgraded"))
 
 
-def test_old_values_get_no_history_or_origin_and_segment_files_stay(old):
+def test_old_values_get_no_history_or_origin(old):
     with closing(EmbeddedStore(old)) as store:
         revoked, gone = stored(store, ["s9", "gone"])
     assert revoked.access[:5] == (("role:legal",), '{"held":true}', 12, "", "")
     assert (gone.sequence, gone.access_sequence, gone.history) == (8, None, "")
-    assert [path.read_bytes() for path in segment_files(old)] == [
-        p.read_bytes() for p in segment_files(FOLDER)
-    ]
 
 
 class KillingDisk(Disk):
@@ -106,6 +108,74 @@ def test_a_kill_at_any_step_leaves_a_store_that_the_next_open_upgrades(tmp_path,
             else:
                 break
     assert at >= 10
+
+
+def test_a_power_cut_at_any_step_leaves_a_store_that_the_next_open_upgrades(old, tmp_path, upgraded):
+    def tree_of(path):
+        content = (
+            {each.name: tree_of(each) for each in path.iterdir()} if path.is_dir() else path.read_bytes()
+        )
+        return Node(content, type(content)(content))
+
+    images = set()
+    disk = SimulatedDisk(old, tree_of(old), lambda *_: images.update(disk.images()))
+    EmbeddedStore(old, disk).close()
+    assert len(images) >= 8
+    for number, image in enumerate(images):
+        assert state_of(restore(image, tmp_path / f"{number}")) == upgraded
+
+
+def test_a_full_disk_stops_the_upgrade_and_damages_nothing(old, upgraded):
+    class FullDisk(Disk):
+        def sync(self, path):
+            if path.suffix == ".new":
+                raise OSError(errno.ENOSPC, "No space left on device")
+
+    with pytest.raises(rw.StoreError, match="No space"):
+        EmbeddedStore(old, FullDisk())
+    assert not list(old.rglob("*.new"))
+    assert state_of(old) == upgraded
+
+
+@pytest.mark.parametrize("damage", ["flipped", "missing"])
+def test_a_damaged_segment_stays_damaged_and_holds_up_no_other(old, upgraded, damage):
+    path = max(segment_files(old), key=lambda path: path.stat().st_size)
+    data = bytearray(path.read_bytes())
+    data[-1000] ^= 1
+    path.write_bytes(data) if damage == "flipped" else path.unlink()
+    with closing(EmbeddedStore(old)) as store:
+        assert contents(store, "globex") == upgraded[1]
+        with pytest.raises(rw.CorruptStoreError, match=path.name):
+            contents(store, "acme")
+
+
+def test_terms_are_built_again_by_the_analyzer_of_the_day(old, monkeypatch):
+    postings, query = Analyzer.postings, Analyzer.query
+    monkeypatch.setattr(Analyzer, "version", Analyzer.version + 1)
+    monkeypatch.setattr(Analyzer, "postings", lambda *a: (new := postings(*a))._replace(terms=new.terms + 1))
+    monkeypatch.setattr(Analyzer, "query", lambda *a: ((new := query(*a))[0] + 1, new[1]))
+    EmbeddedStore(old).close()
+    files = segment_files(old)
+    with rw.connect(old, embedder=HashEmbedder(), options=OPTIONS) as rag:
+        (hit,) = rag.search("kb", "r042", principals=[rw.TENANT], mode="lexical").hits
+    assert (hit.text, segment_files(old)) == ("rules r042 t5", files)
+
+
+@pytest.mark.parametrize("language", ["english", "german"])
+def test_each_segment_gets_the_terms_of_its_collections_language(old, language):
+    """The fixture's terms are English. Calling its collection German makes the upgrade guess wrongly."""
+    with old_connection(old) as connection:
+        (body,) = connection.execute("SELECT body FROM records WHERE key = 'collections'").fetchone()
+        kb = Collection(*json.loads(body)[0])._replace(language=language)
+        others = [kb._replace(name=each, language=each) for each in ("danish", "english", "german")]
+        body = json.dumps([kb, *others]).encode()
+        update = "UPDATE records SET body = ?, checksum = ? WHERE key = 'collections'"
+        connection.execute(update, (body, checksum_of("collections", body)))
+    EmbeddedStore(old).close()
+    files = segment_files(old)
+    with rw.connect(old, embedder=HashEmbedder(), options=OPTIONS) as rag:
+        assert len(rag.search("kb", "rules", principals=[rw.TENANT], mode="lexical", top_k=9).hits) == 9
+    assert (segment_files(old) == files) == (language == "english")
 
 
 def test_a_catalog_that_another_build_of_sqlite_wrote_is_upgraded(old, upgraded):

@@ -1,7 +1,7 @@
 """How kernels see a snapshot: an array with one `SegmentView` for each segment.
 
-Each structure of a segment has a record that names its sections, and docs/storage.md describes what they
-hold. A new section is a new field of that record.
+Each structure in `stores/embedded/segment` declares its own sections. The records here are what kernels
+take as arguments, so they list only the sections that a kernel reads.
 """
 
 from typing import Annotated, Any, NamedTuple

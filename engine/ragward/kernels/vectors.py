@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ragward.kernels.arrays import Bytes, BytesOut, Float32s, Float32sOut, Matrix, MatrixOut, Table
+from ragward.kernels.arrays import Bytes, BytesOut, Float32s, Float32sOut, Float64s, Matrix, MatrixOut, Table
 from ragward.kernels.jit import brief_kernel, helper, kernel, summing_helper
 from ragward.kernels.records import read_only
 from ragward.kernels.segments import BLOCK_ROWS
@@ -142,24 +142,24 @@ def fine_dot(code: Bytes, query: Float32s) -> float:
     return float(total)
 
 
-def encode(vectors: Matrix) -> Codes:
-    """Returns the centroid, codes and factors of some unit vectors. No vectors give empty arrays."""
+def encode(vectors: Matrix, centroid: Float64s) -> Codes:
+    """Returns the codes and factors of some unit vectors, relative to the centroid of their segment."""
     rotation = rotation_for(vectors.shape[1])
     padded, blocks = rotation.shape[1], -(-len(vectors) // BLOCK_ROWS)
     encoded = Codes(
-        centroids=np.zeros((2 if blocks else 0, padded), np.float32),
+        centroids=np.zeros((2, padded), np.float32),
         codes=np.zeros(blocks * BLOCK_ROWS * padded // 8, np.uint8),
         factors=np.zeros(blocks * 2 * BLOCK_ROWS, np.float32),
         fine_codes=np.zeros(len(vectors) * padded // 2, np.uint8),
     )
-    if blocks:
-        scratch = EncodeScratch(
-            residuals=np.empty(BLOCK_ROWS * padded, np.float32),
-            rotated=np.empty(BLOCK_ROWS * padded, np.float32),
-            squares=np.empty(BLOCK_ROWS, np.float32),
-            magnitudes=np.empty(BLOCK_ROWS, np.float32),
-        )
-        _encode(vectors, rotation, encoded, scratch)
+    encoded.centroids[0, : len(centroid)] = centroid
+    scratch = EncodeScratch(
+        residuals=np.empty(BLOCK_ROWS * padded, np.float32),
+        rotated=np.empty(BLOCK_ROWS * padded, np.float32),
+        squares=np.empty(BLOCK_ROWS, np.float32),
+        magnitudes=np.empty(BLOCK_ROWS, np.float32),
+    )
+    _encode(vectors, rotation, encoded, scratch)
     return encoded
 
 
@@ -170,11 +170,7 @@ def _encode(vectors: Matrix, rotation: Table, encoded: Codes, scratch: EncodeScr
     codes, factors, fine_codes = encoded.codes, encoded.factors, encoded.fine_codes
     centroid, residuals, rotated = encoded.centroids[0], scratch.residuals, scratch.rotated
     squares, magnitudes = scratch.squares, scratch.magnitudes
-    for row in range(rows):
-        for dimension in range(dimensions):
-            centroid[dimension] += vectors[row, dimension]
     for dimension in range(padded):
-        centroid[dimension] /= rows
         residuals[dimension] = centroid[dimension]
     rotate(rotation, residuals[:padded], encoded.centroids[1])
     centroid_square = dot(centroid, centroid)

@@ -23,7 +23,7 @@ from ragward.stores.ordering import AllNew, Outcome, change_to, resolve_write
 from ragward.stores.protocol import KnowledgeStore, LookupRequest, ReplaceRequest, Scope, UpdateRequest
 from ragward.stores.records import Batch, Entries, Entry
 from ragward.text import fitting
-from ragward.text.chunking import split
+from ragward.text.chunking import Chunking, split
 from ragward.text.cleaning import clean_column
 from ragward.text.column import buffers, from_buffers, from_strings, offsets_of, slices
 
@@ -47,7 +47,7 @@ class Indexer:
         self._store, self._scope, self._embedder, self._options = store, scope, embedder, options
         self._collect, self._progress = collect, progress
         self._cut = options.max_chunk_characters, options.chunk_overlap_characters
-        self.chunking = f"{self._cut[0]}/{self._cut[1]}/{embedder.max_tokens or 0}"
+        self.chunking = Chunking.current(*self._cut, embedder.max_tokens or 0).encode()
         self._counts = Counter[str]()
         self._failures: list[IndexFailure] = []
         self._settled = 0  # documents

@@ -14,7 +14,7 @@ from ragward.service.embedding import Embedders
 from ragward.service.refining import ScoredPassage, best_first
 from ragward.stores.protocol import GetRequest, KnowledgeStore, Scope
 from ragward.stores.records import Passage, Record
-from ragward.text.chunking import split
+from ragward.text.chunking import Chunking, split
 from ragward.text.column import from_strings
 from ragward.text.fitting import Count, fit
 
@@ -81,7 +81,7 @@ def _windows(passages: list[Passage], neighbours: int, content: str, count: Coun
     Counting tokens is slow, so only nearby chunks are fitted. A cut depends on no text further off.
     """
     record, column = passages[0].record, from_strings([content])
-    size, overlap, limit = map(int, record.chunking.split("/"))
+    size, overlap, limit, _ = Chunking.parse(record.chunking)
     chunks = split(column, size, overlap)
     if limit:
         near = np.unique(

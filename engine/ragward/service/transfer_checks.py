@@ -48,7 +48,7 @@ from ragward.service.notes import Note
 from ragward.service.transfer_format import SPAN_FIELDS
 from ragward.stores.history import History, as_copy
 from ragward.stores.records import Batch, Entry, Record, Tombstone
-from ragward.text.chunking import split_spans
+from ragward.text.chunking import Chunking, split_spans
 from ragward.text.cleaning import clean_column
 from ragward.text.column import buffers, from_strings
 from ragward.text.fitting import model_inputs
@@ -171,7 +171,7 @@ def _checked_heading(heading: object) -> str:
 def _checked_chunking(chunking: str) -> str:
     """The chunker does not end with settings that `Options` would refuse."""
     with _malformed(f"its chunk settings {show(chunking)}"):
-        size, overlap, max_tokens = map(int, chunking.split("/"))
+        size, overlap, max_tokens, _ = Chunking.parse(chunking)
         Options(max_chunk_characters=size, chunk_overlap_characters=overlap)
         check_integer("max_tokens", max_tokens, 0, INT64_MAX)
     return chunking

@@ -37,7 +37,7 @@ class Record(NamedTuple):
     source: str
     heading: str  # the title as the embedder and the lexical index see it
     digest: str  # of the cleaned content
-    chunking: str  # the settings that cut it
+    chunking: str  # the settings and the chunker that cut it: an encoded `text.chunking.Chunking`
     pages: tuple[int, ...] | None
     sequence: int | None
 

@@ -1,7 +1,7 @@
 """Turns text into the terms of the lexical index.
 
 A kernel finds the words. Each distinct one is then folded and stemmed once, and its term is the XXH64
-of the result. Terms are stored, so that mapping must not change.
+of the result. Terms are stored, so any change to that mapping must raise `ANALYZER_VERSION`.
 
 The collection's language picks the stemmer. Cyrillic, Greek and Arabic words, which a stemmer of another
 script would leave alone, get the stemmer of that script's most used language.
@@ -24,6 +24,8 @@ from ragward.kernels.tokens import FREQUENCY_BITS, MAX_FREQUENCY, MAX_ROWS, hash
 from ragward.model.checks import check_choice, check_integer
 from ragward.text.cleaning import normalise
 from ragward.text.column import buffers, offsets_of, slices
+
+ANALYZER_VERSION = 1
 
 _SEED = secrets.randbits(63)  # so that no text can be written to collide in the table of words
 _WORDS_AT_A_TIME = 4096  # stemming holds the GIL
@@ -100,6 +102,8 @@ def check_language(language: object) -> None:
 
 class Analyzer:
     """Finds the terms of documents and queries in one Snowball language. It is thread-safe."""
+
+    version = ANALYZER_VERSION
 
     def __init__(self, language: str = "english") -> None:
         check_language(language)

@@ -1,6 +1,7 @@
 """Cuts cleaned text into chunks. The choice of boundaries is described in `kernels/chunking.py`."""
 
 from collections.abc import Iterable
+from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +16,39 @@ from ragward.model.options import Options
 from ragward.text.cleaning import clean_column
 from ragward.text.column import as_column, buffers, from_strings, slices
 
+CHUNKER_VERSION = 1  # raise it whenever the same text and settings would give other chunks
+
 _DEFAULTS = Options()
+
+
+class Chunking(NamedTuple):
+    """The settings and the chunker that cut a document. Every store keeps them, as `Record.chunking`."""
+
+    size: int
+    overlap: int
+    max_tokens: int  # 0 if the model has no limit
+    version: int = 1
+
+    @classmethod
+    def current(cls, size: int, overlap: int, max_tokens: int) -> Self:
+        return cls(size, overlap, max_tokens, CHUNKER_VERSION)
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """Reverses `encode`. Raises ValueError if the text is malformed."""
+        numbers = list(map(int, text.split("/")))
+        if len(numbers) not in (3, 4):
+            raise ValueError("expected three or four numbers")
+        return cls(*numbers)
+
+    def encode(self) -> str:
+        """Joins the numbers with slashes. Version 1 is left out, as it is in what its releases stored."""
+        return "/".join(map(str, self[:3] if self.version == 1 else self))
+
+
+def have_same_settings(left: str, right: str) -> bool:
+    """Tells whether two encoded `Chunking` differ at most in the chunker's version."""
+    return left.split("/")[:3] == right.split("/")[:3]
 
 
 def chunk(texts: Iterable[str] | pa.Array | pa.ChunkedArray, options: Options | None = None) -> pa.Table:

@@ -12,7 +12,7 @@ from ragward.stores.embedded.disk import Disk
 from ragward.stores.embedded.draft import Draft
 from ragward.stores.embedded.format import MARKER_FILE
 from ragward.stores.embedded.manifest import Manifest, SegmentInfo, Tombstones, encode_checksums
-from ragward.stores.embedded.pages import PageEncoder
+from ragward.stores.embedded.segment.filters import PageEncoder
 from ragward.stores.embedded.snapshot import LiveSegment, Location, Snapshot
 from ragward.stores.embedded.tenant_index import TenantIndex, files_in
 from ragward.stores.records import Tombstone
@@ -49,7 +49,7 @@ class Commit:
             info = self._segments[live.info.name]
             self._segments[info.name] = info._replace(
                 live_documents=info.live_documents - 1,
-                dead_weight=info.dead_weight + live.segment.weight(location.document),
+                dead_weight=info.dead_weight + live.weight(location.document),
             )
 
     def add_tombstones(self, stored: Tombstones, new: list[Tombstone]) -> None:

@@ -3,6 +3,7 @@
 import fcntl
 import os
 import sqlite3
+import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -28,6 +29,10 @@ class Disk:
         """Writes a whole file. It takes its folder's permissions by default, whatever the umask."""
         with _open(path, "wb", permissions or Permissions.of(path.parent)) as file:
             file.writelines(pieces)
+
+    def temporary_file(self, folder: Path) -> IO[bytes]:
+        """Opens a file without a name, which vanishes when it is closed or its process dies."""
+        return tempfile.TemporaryFile(dir=folder)
 
     def reserve(self, path: Path, size: int, permissions: Permissions) -> None:
         """Gives a file this size, or as much as fits, in bytes that no file system can compress."""

@@ -5,7 +5,6 @@ from pathlib import Path
 from ragward.model.errors import CorruptStoreError, StoreError
 
 FORMAT_VERSION = 2
-SEGMENT_VERSION = 1  # of a segment file's layout
 
 CATALOG_FILE = "catalog.sqlite"
 CATALOG_MAGIC = int.from_bytes(b"Rgwd")
@@ -27,14 +26,14 @@ def damaged(path: Path, how: str) -> CorruptStoreError:
     )
 
 
-def check_version(path: Path, version: int, current: int = FORMAT_VERSION) -> None:
+def check_version(path: Path, version: int) -> None:
     """Raises unless the file has the current version. Only a version that never existed is damage."""
-    if version > current:
+    if version > FORMAT_VERSION:
         raise StoreError(
-            f"{path} has format {version}, newer than format {current}, which this release reads; "
+            f"{path} has format {version}, newer than format {FORMAT_VERSION}, which this release reads; "
             "upgrade Ragward"
         )
     if version < 1:
         raise damaged(path, "its format version is invalid")
-    if version < current:
+    if version < FORMAT_VERSION:
         raise StoreError(f"{path} has the older format {version}; connect again, which upgrades it")

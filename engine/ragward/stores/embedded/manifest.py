@@ -40,6 +40,7 @@ class SegmentInfo(NamedTuple):
     live_documents: int
     weight: int
     dead_weight: int
+    rows: int  # dead ones included
 
 
 class Manifest(NamedTuple):

@@ -5,13 +5,14 @@ segment. It takes the writer lock only to commit, and then carries over the upda
 meanwhile. The merge lock is always taken first.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 
 from ragward.kernels.filtering import PAGE_DOCUMENTS
 from ragward.model.access import Access
 from ragward.model.context import CancellationToken
+from ragward.model.errors import OperationCancelledError
 from ragward.stores.embedded.commit import Commit, sweep
 from ragward.stores.embedded.disk import Disk
 from ragward.stores.embedded.draft import Draft
@@ -21,14 +22,15 @@ from ragward.stores.embedded.locking import (
     while_existing_locked,
     while_locked,
 )
-from ragward.stores.embedded.manifest import Manifest, SegmentInfo
-from ragward.stores.embedded.merge_policy import is_backlogged, next_compaction, next_merge
-from ragward.stores.embedded.snapshot import LiveSegment
+from ragward.stores.embedded.manifest import ABSENT, Manifest, SegmentInfo
+from ragward.stores.embedded.merge_policy import is_backlogged, is_large, next_compaction, next_merge
+from ragward.stores.embedded.segment.text import BATCH_DOCUMENTS, BATCH_WEIGHT
+from ragward.stores.embedded.snapshot import LiveSegment, Snapshot
 from ragward.stores.embedded.tenant_index import TenantIndex
 from ragward.stores.records import Batch
 from ragward.text.analyzer import Analyzer
 
-Policy = Callable[[Sequence[SegmentInfo]], list[SegmentInfo]]
+Policy = Callable[[Snapshot], list[SegmentInfo]]
 
 
 class Merger:
@@ -38,23 +40,37 @@ class Merger:
         self, disk: Disk, index: TenantIndex, analyzer: Analyzer, cancellation: CancellationToken
     ) -> None:
         self._disk, self._index, self._analyzer, self._cancellation = disk, index, analyzer, cancellation
+        self._made_large_segment = False
 
     def merge_if_due(self, manifest: Manifest, *, may_wait: bool) -> None:
         """Does the merges that a commit made due, unless another thread or process is merging.
 
         With `may_wait` it waits for that one if segments pile up, so that writers cannot outrun merges.
+        Large segments merge only once a merge has added to them. A bulk load, which writes large segments
+        directly, therefore does not write them twice.
         """
         if next_merge(manifest.segments):
             with suppress(FolderBusyError):
                 wait = may_wait and is_backlogged(manifest.segments)
-                self._with_merge_lock(partial(self._merge_all, next_merge), wait=wait)
+                self._with_merge_lock(partial(self._merge_all, self._next_due), wait=wait)
+
+    def rebuild_terms(self) -> None:
+        """Rewrites each segment whose terms another analyzer made."""
+
+        def choose(snapshot: Snapshot) -> list[SegmentInfo]:
+            return snapshot.outdated(self._analyzer)[:1]
+
+        if choose(self._index.snapshot()):
+            self._with_merge_lock(partial(self._merge_all, choose), wait=True)
 
     def compact(self) -> None:
-        """Rewrites the segments that are small, or that hold anything dead by now. Later ones are left."""
+        """Merges the segments, and leaves none that holds anything dead by now. Later ones are left."""
 
         def compact_present() -> None:
             present = {info.name for info in self._index.snapshot().manifest.segments}
-            self._merge_all(lambda segments: next_compaction([s for s in segments if s.name in present]))
+            self._merge_all(
+                lambda now: next_compaction([s for s in now.manifest.segments if s.name in present])
+            )
 
         self.finish_others()  # a merge in flight may hold documents that were deleted since it began
         if next_compaction(self._index.snapshot().manifest.segments):
@@ -65,6 +81,9 @@ class Merger:
         with suppress(FolderGoneError):
             while_existing_locked(self._index.merge_folder, self._remove_merge_folder)
         self._disk.sync(self._index.folder.parent)
+
+    def _next_due(self, snapshot: Snapshot) -> list[SegmentInfo]:
+        return next_merge(snapshot.manifest.segments, large=self._made_large_segment)
 
     def _with_merge_lock(self, work: Callable[[], None], *, wait: bool) -> None:
         def work_and_tidy() -> None:
@@ -79,13 +98,23 @@ class Merger:
     def _merge_all(self, choose: Policy) -> None:
         for _ in self._index.snapshot().segments:  # a bound, or other writers could keep this one merging
             snapshot = self._index.snapshot()
-            if self._cancellation.cancelled or not (chosen := choose(snapshot.manifest.segments)):
+            if self._cancellation.cancelled or not (chosen := choose(snapshot)):
                 return
             sources = [_Source(live) for live in snapshot.segments if live.info in chosen]
-            batch = Batch.concatenate([source.batch() for source in sources])
-            draft = Draft(self._disk, self._index.merge_folder, batch, self._analyzer)
+            batches = _joined(self._batches_of(sources))
+            try:
+                draft = Draft(self._disk, self._index.merge_folder, batches, self._analyzer)
+            except OperationCancelledError:
+                return
+            self._made_large_segment |= is_large(draft.info(pages=ABSENT))
             with suppress(FolderGoneError):  # the index was erased
                 while_existing_locked(self._index.folder, partial(self._commit, sources, draft))
+
+    def _batches_of(self, sources: list["_Source"]) -> Iterator[Batch]:
+        for source in sources:
+            for batch in source.batches():
+                self._cancellation.check()
+                yield batch
 
     def _commit(self, sources: list["_Source"], draft: Draft) -> None:
         snapshot = self._index.snapshot()
@@ -97,7 +126,7 @@ class Merger:
             draft.set_accesses(
                 {first + position: access for position, access in changes.items()}, dead_weight
             )
-            first += len(source.positions)
+            first += source.live_documents
             if source.name in current:
                 commit.drop(source.name)
         if draft.live_documents:
@@ -119,30 +148,42 @@ class Merger:
         self._disk.remove_folder(self._index.merge_folder)
 
 
+def _joined(batches: Iterable[Batch]) -> Iterator[Batch]:
+    """Joins small batches, so that a merge of small segments needs no temporary file."""
+    held: list[Batch] = []
+    weight = documents = 0
+    for batch in batches:
+        size = batch.content.nbytes + batch.chunks.nbytes + batch.vectors.nbytes
+        if held and (weight + size > BATCH_WEIGHT or documents + len(batch.entries) > BATCH_DOCUMENTS):
+            yield held.pop() if len(held) == 1 else Batch.concatenate(held)
+            held, weight, documents = [], 0, 0
+        held.append(batch)
+        weight, documents = weight + size, documents + len(batch.entries)
+    yield held.pop() if len(held) == 1 else Batch.concatenate(held)
+
+
 class _Source:
-    """A segment as it was when its merge began."""
+    """A segment as it was when its merge began. A position counts its live documents."""
 
     def __init__(self, live: LiveSegment) -> None:
-        self.name, self._live, self._accesses = live.info.name, live, live.accesses()
-        documents = (document for document, access in enumerate(self._accesses) if access)
-        self.positions = {document: position for position, document in enumerate(documents)}
-
-    def batch(self) -> Batch:
-        return self._live.segment.batch(self._accesses)
+        self.name, self.live_documents, self._live = live.info.name, live.info.live_documents, live
+        self.batches = live.batches
 
     def changes_in(self, now: LiveSegment | None) -> tuple[dict[int, Access | None], int]:
-        """Returns each access that has changed since, by position in `batch`, and the weight that died.
+        """Returns each access that has changed since, by position, and the weight that died.
 
         `now` is None if the segment is gone, which under the merge lock means that all of it was deleted.
         """
         changes: dict[int, Access | None] = {}
-        dead_weight = 0
-        for number, checksum in enumerate(self._live.page_checksums):
-            if now and now.page_checksums[number] == checksum:
+        position = dead_weight = 0
+        for number, page in enumerate(self._live.pages):
+            if now and now.page_checksums[number] == self._live.page_checksums[number]:
+                position += page.live_documents()
                 continue
-            first = number * PAGE_DOCUMENTS
-            for document, before in enumerate(self._accesses[first : first + PAGE_DOCUMENTS], first):
-                if before and (access := now.access(document) if now else None) != before:
-                    changes[self.positions[document]] = access
-                    dead_weight += 0 if access else self._live.segment.weight(document)
+            after = now.pages[number].accesses() if now else [None] * page.documents
+            for slot, (before, access) in enumerate(zip(page.accesses(), after, strict=True)):
+                if before and access != before:
+                    changes[position] = access
+                    dead_weight += 0 if access else self._live.weight(number * PAGE_DOCUMENTS + slot)
+                position += before is not None
         return changes, dead_weight

@@ -1,24 +1,35 @@
 """Upgrades a store of format 1 in place. No other module knows that format.
 
-There are three steps. After a kill in any of them, the next open does what is left.
+There are four steps. After a kill in any of them, the next open does what is left.
 
 1. Close the store to other users, since format 1 left it readable by all.
 2. Rename the catalog's table. Every read and write of a format 1 process names it, so such a process fails
    from then on, and the records no longer change.
-3. Convert the records, and replace the catalog with them in one transaction.
+3. Write each segment again from its stored text and vectors, and rename the new file over the old one. Its
+   documents keep their numbers, so its access pages still fit.
+4. Convert the records, and replace the catalog with them in one transaction.
 """
 
 import json
+import logging
 import shlex
 import sqlite3
 import stat
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
-from functools import partial
+from functools import cache, partial
+from hashlib import sha256
+from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
+from ragward.model.access import Access
 from ragward.model.errors import CorruptStoreError, StoreError
+from ragward.model.identity import key_of
 from ragward.stores.embedded.catalog import (
     COLLECTIONS,
     FORMAT,
@@ -30,7 +41,14 @@ from ragward.stores.embedded.catalog import (
 )
 from ragward.stores.embedded.database import Database
 from ragward.stores.embedded.disk import Disk
-from ragward.stores.embedded.format import CATALOG_FILE, FORMAT_VERSION, damaged
+from ragward.stores.embedded.format import (
+    CATALOG_FILE,
+    FORMAT_VERSION,
+    INDEXES_FOLDER,
+    SEGMENT_MAGIC,
+    SEGMENT_SUFFIX,
+    damaged,
+)
 from ragward.stores.embedded.manifest import (
     ABSENT,
     Manifest,
@@ -40,11 +58,30 @@ from ragward.stores.embedded.manifest import (
 )
 from ragward.stores.embedded.permissions import Permissions
 from ragward.stores.embedded.protecting import protect
-from ragward.stores.records import Tombstone
+from ragward.stores.embedded.segment.checked_file import CheckedFile, Seal
+from ragward.stores.embedded.segment.file import HEADER
+from ragward.stores.embedded.segment.keys import keys_at
+from ragward.stores.embedded.segment.segment import Segment, write_segment
+from ragward.stores.embedded.segment.text import batch_ranges, checked_text, weight_of
+from ragward.stores.records import Batch, Collection, Entry, Record, Tombstone
+from ragward.text.analyzer import Analyzer
+
+logger = logging.getLogger("ragward")
 
 _TABLE, _RENAMED_TABLE = "records", "records_of_format_1"
 _TOMBSTONE = struct.Struct("<16sq?q")  # the key, the sequence, whether an access sequence is set, and that
 _PAGE_COUNTS = struct.Struct("<qq")  # terms and documents
+
+# A segment's sections, in their order in the file. Each starts on a multiple of 64 bytes.
+_SECTIONS = (
+    *("shape", "first_rows", "record_offsets", "content_offsets", "token_offsets", "document_keys"),
+    *("text_keys", "chunks", "records", "content", "lengths", "rare_terms", "posting_offsets", "postings"),
+    *("frequent_terms", "frequent_bitmaps", "frequent_frequencies", "centroids", "codes", "factors"),
+    *("fine_codes", "vectors"),
+)
+_SEGMENT_HEADER = struct.Struct(f"<8sQ16s{len(_SECTIONS)}Q")  # magic, format, name, the sections' sizes
+_CHUNK_COLUMNS = 7  # document; start and end in bytes, then in characters; first and last line
+_NO_ACCESS = Access((), "{}", None)  # a segment's file holds none
 
 
 def migrate(folder: Path, disk: Disk, group: int | None) -> None:
@@ -86,7 +123,7 @@ def _upgrade(database: Database, disk: Disk, group: int | None) -> None:
     protect(disk, folder, _group_of_writers(folder) if group is None else group)
     with suppress(CorruptStoreError):  # no process of format 1 can open it either
         database.write_in_turn(partial(_lock_out_format_1, disk))
-    replace_catalog(database, disk, _Conversion(database.path, _old_records(database, disk)).run())
+    replace_catalog(database, disk, _Conversion(disk, database.path, _old_records(database, disk)).run())
 
 
 def _old_records(database: Database, disk: Disk) -> dict[str, bytes]:
@@ -114,14 +151,16 @@ def _lock_out_format_1(disk: Disk, connection: sqlite3.Connection) -> None:
 class _Conversion:
     """Turns the sound records of format 1 into those of format 2.
 
-    A record that is lost or outdated is left out, and its parent goes on naming it. So a damaged tenant
-    index stays damaged, and holds up no other.
+    It converts the files of the segments that they list on its way. A record that is lost or outdated is left
+    out, and its parent goes on naming it. So a damaged tenant index stays damaged, and holds up no other.
     """
 
-    def __init__(self, path: Path, old: dict[str, bytes]) -> None:
+    def __init__(self, disk: Disk, path: Path, old: dict[str, bytes]) -> None:
         if COLLECTIONS not in old:
             raise damaged(path, f"the record {COLLECTIONS} is missing")
-        self._old = old
+        self._disk, self._indexes, self._old = disk, path.with_name(INDEXES_FOLDER), old
+        self._collections = [Collection(*fields) for fields in json.loads(old[COLLECTIONS])]
+        self._analyzer = cache(Analyzer)
         self._new: dict[str, bytes] = {}
 
     def run(self) -> dict[str, bytes]:
@@ -145,10 +184,57 @@ class _Conversion:
     def _segment(
         self, index: str, name: str, size: int, first_checksum: int, pages: int, *counts: int
     ) -> SegmentInfo:
-        """Converts a segment's access pages. Its file has the same layout in both formats."""
-        prefix = f"{index}/{name}"
+        """Converts a segment's file and its access pages."""
+        prefix, path = f"{index}/{name}", self._indexes / index / f"{name}{SEGMENT_SUFFIX}"
+        try:
+            self._convert_file(path, Seal(size, first_checksum))
+            rows = Segment(path, seal := Seal.of(path)).shape.rows
+        except (CorruptStoreError, FileNotFoundError) as error:
+            logger.warning("A segment could not be upgraded, so its tenant index stays damaged: %s", error)
+            seal, rows = Seal(size, ~first_checksum), 0  # which the file does not match
+        live_documents, weight, dead_weight = counts
         pages = self._record(f"{prefix}/pages", pages, partial(self._children, prefix, _page))
-        return SegmentInfo(name, size, first_checksum, pages, *counts)
+        return SegmentInfo(name, *seal, pages, live_documents, weight, dead_weight, rows)
+
+    def _convert_file(self, path: Path, seal: Seal) -> None:
+        """Durably replaces a segment's file with one of format 2, unless an earlier attempt did."""
+        with path.open("rb") as file:
+            header = file.read(HEADER.size)
+        if header != HEADER.pack(SEGMENT_MAGIC, FORMAT_VERSION, bytes.fromhex(path.stem)):
+            draft = path.with_suffix(".new")
+            try:
+                old = _OldSegment(path, seal)
+                languages = self._languages_of(old)
+                write_segment(
+                    self._disk, draft, old.batches(), self._analyzer(languages[0]), languages=languages
+                )
+                self._disk.sync(draft)
+                self._disk.rename(draft, path)
+            finally:
+                self._disk.remove(draft)
+        self._disk.sync(path.parent)
+
+    def _languages_of(self, old: "_OldSegment") -> list[str]:
+        """Returns the language whose terms agree best with a segment's, and any that give the very same.
+
+        Format 1 names a segment's collection only by a hash that includes the tenant, so this is a guess.
+        The new segment records it, and a search rebuilds the terms if it was wrong.
+        """
+        languages = sorted({each.language for each in self._collections if each.dimensions == old.dimensions})
+        if not languages:
+            raise damaged(old.file.path, "its vectors have the width of no collection")
+        if len(languages) == 1:
+            return languages
+        agreement = dict.fromkeys(languages, 0)
+        digests = {language: sha256() for language in languages}
+        for batch in old.batches():
+            for language in languages:
+                postings = batch.postings(self._analyzer(language))
+                agreement[language] += 2 * old.count_known(postings.terms) - len(postings.terms)
+                for array in postings:
+                    digests[language].update(array.data)
+        best = digests[max(languages, key=agreement.__getitem__)].digest()
+        return [language for language in languages if digests[language].digest() == best]
 
     def _children(self, prefix: str, convert: Callable[[bytes], bytes], body: bytes) -> bytes:
         """Converts the numbered records whose checksums `body` lists, and lists their new ones."""
@@ -161,6 +247,70 @@ class _Conversion:
             return checksum
         self._new[key] = convert(self._old[key])
         return checksum_of(key, self._new[key])
+
+
+class _OldSegment:
+    """Reads a segment of format 1. It shares no layout with format 2, which is free to change."""
+
+    def __init__(self, path: Path, seal: Seal) -> None:
+        self.file = CheckedFile(path, seal)
+        _, _, _, *sizes = _SEGMENT_HEADER.unpack(self.file.read(0, _SEGMENT_HEADER.size))
+        self._spans, stop = {}, _SEGMENT_HEADER.size
+        for name, size in zip(_SECTIONS, sizes, strict=True):
+            start = stop + -stop % 64
+            self._spans[name] = start, (stop := start + size)
+        self._documents, _, self.dimensions = self._array("shape").tolist()
+        self._offsets = [self._array(name) for name in ("first_rows", "record_offsets", "content_offsets")]
+
+    def batches(self) -> Iterator[Batch]:
+        """Yields every document, deleted ones too, in bounded batches."""
+        try:
+            for start, stop in batch_ranges(self._documents, self._weight):
+                yield self._batch(start, stop)
+                self.file.release()
+        except (ValueError, IndexError) as error:  # the checksums passed, so do not give it up as damaged
+            raise StoreError(f"{self.file.path} could not be upgraded: {error}") from error
+
+    def count_known(self, terms: NDArray[np.int64]) -> int:
+        """Returns how many of these terms the segment has."""
+        return sum(
+            int((known.searchsorted(terms, "right") - known.searchsorted(terms)).sum())
+            for known in map(self._array, ("rare_terms", "frequent_terms"))
+        )
+
+    def _weight(self, start: int, stop: int) -> int:
+        rows, records, content = (int(offsets[stop] - offsets[start]) for offsets in self._offsets)
+        return weight_of(records + content, rows, self.dimensions)
+
+    def _batch(self, start: int, stop: int) -> Batch:
+        rows, record_offsets, content_offsets = (offsets[start : stop + 1] for offsets in self._offsets)
+        records = (_old_record(self._bytes("records", *span)) for span in pairwise(record_offsets.tolist()))
+        data = np.frombuffer(self._bytes("content", *content_offsets[[0, -1]]), np.uint8)
+        chunks = self._rows("chunks", "<i8", _CHUNK_COLUMNS, rows[0], rows[-1])
+        return Batch(
+            [Entry(key_of(record.id), record, _NO_ACCESS) for record in records],
+            *checked_text(data, content_offsets, chunks, rows, start),
+            keys_at(self._array("text_keys").reshape(3, -1), rows[0], rows[-1]),
+            self._rows("vectors", "<f4", self.dimensions, rows[0], rows[-1]),
+        )
+
+    def _rows(self, name: str, element: str, width: int, start: int, stop: int) -> NDArray[Any]:
+        size = width * np.dtype(element).itemsize
+        return np.frombuffer(self._bytes(name, start * size, stop * size), element).reshape(-1, width)
+
+    def _bytes(self, name: str, start: int, stop: int) -> memoryview:
+        origin, _ = self._spans[name]
+        return self.file.read(origin + start, origin + stop)
+
+    def _array(self, name: str) -> NDArray[np.int64]:
+        return np.frombuffer(self.file.read(*self._spans[name]), "<i8")
+
+
+def _old_record(encoded: memoryview) -> Record:
+    id, version, title, source, heading, digest, chunking, pages, sequence = str(encoded, "utf-8").split("\0")
+    page_offsets = tuple(map(int, pages.split(","))) if pages else None
+    number = int(sequence) if sequence else None
+    return Record(id, version, title, source, heading, digest, chunking, page_offsets, number)
 
 
 def _page(body: bytes) -> bytes:

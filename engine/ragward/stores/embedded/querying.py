@@ -15,8 +15,8 @@ from ragward.kernels.records import dtype_of, read_only
 from ragward.kernels.scan import chosen_scan
 from ragward.kernels.top_k import allocate_top
 from ragward.kernels.vectors import COSINE_UNIT, rotation_for
-from ragward.stores.embedded.building import RECORD_FIELDS, parse_record
 from ragward.stores.embedded.format import damaged
+from ragward.stores.embedded.segment.text import RECORD_FIELDS, parse_record
 from ragward.stores.embedded.snapshot import Snapshot
 from ragward.stores.protocol import SearchRequest
 from ragward.stores.records import NO_CANDIDATES, Candidates, Passage

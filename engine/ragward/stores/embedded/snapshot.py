@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import cache, lru_cache, partial
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,14 +20,15 @@ from ragward.kernels.filtering import (
 from ragward.kernels.records import dtype_of, read_only
 from ragward.kernels.segments import FilterSections, Segments, SegmentView
 from ragward.model.access import Access, Filter, required_terms
-from ragward.stores.embedded.building import key_directory, key_table
 from ragward.stores.embedded.catalog import Records
 from ragward.stores.embedded.format import SEGMENT_SUFFIX, damaged
 from ragward.stores.embedded.manifest import Manifest, SegmentInfo, read_checksums
-from ragward.stores.embedded.pages import Page, metadata_keys, principal_keys
-from ragward.stores.embedded.sections import Seal
-from ragward.stores.embedded.segment import Segment
+from ragward.stores.embedded.segment.checked_file import Seal
+from ragward.stores.embedded.segment.filters import Page, metadata_keys, principal_keys
+from ragward.stores.embedded.segment.keys import key_directory, key_table
+from ragward.stores.embedded.segment.segment import Segment
 from ragward.stores.records import Batch, Entry
+from ragward.text.analyzer import Analyzer
 
 _CACHED_FILTERS = 64
 
@@ -45,12 +47,12 @@ class LiveSegment:
         self.page_checksums: tuple[int, ...] = read_checksums(records, f"{prefix}/pages", info.pages)
         self.pages: list[Page] = []
         try:
-            firsts = range(0, self.segment.documents, PAGE_DOCUMENTS)
+            firsts = range(0, self.segment.shape.documents, PAGE_DOCUMENTS)
             for number, (first, checksum) in enumerate(zip(firsts, self.page_checksums, strict=True)):
                 if earlier and earlier.page_checksums[number] == checksum:
                     self.pages.append(earlier.pages[number])
                 else:
-                    documents = min(self.segment.documents - first, PAGE_DOCUMENTS)
+                    documents = min(self.segment.shape.documents - first, PAGE_DOCUMENTS)
                     self.pages.append(Page(records.read(f"{prefix}/{number}", checksum), documents))
         except ValueError as error:
             raise damaged(path, "it does not fit its access pages") from error
@@ -60,11 +62,18 @@ class LiveSegment:
     def access(self, document: int) -> Access | None:
         return self.pages[document // PAGE_DOCUMENTS].access(document % PAGE_DOCUMENTS)
 
-    def accesses(self) -> list[Access | None]:
-        return [access for page in self.pages for access in page.accesses()]
+    def accesses(self, start: int, stop: int) -> list[Access | None]:
+        """Returns the accesses of a range of documents, with None for each deleted one."""
+        first, skipped = divmod(start, PAGE_DOCUMENTS)
+        pages = self.pages[first : -(-stop // PAGE_DOCUMENTS)]
+        return [access for page in pages for access in page.accesses()][skipped : skipped + stop - start]
 
-    def batch(self) -> Batch:
-        return self.segment.batch(self.accesses())
+    def weight(self, document: int) -> int:
+        return self.segment.text.weight(document, document + 1)
+
+    def batches(self) -> Iterator[Batch]:
+        """Yields the live documents in bounded batches."""
+        return self.segment.batches(self.accesses)
 
 
 class Location(NamedTuple):
@@ -77,13 +86,15 @@ class Snapshot:
     """The segments of one commit. `checksum` is that of its manifest, or None before the first commit.
 
     `views()` returns them as kernels see them. `readable(filter)` returns the rows that pass a filter, and
-    remembers the answers for the filters last used.
+    remembers the answers for the filters last used. `outdated(analyzer)` returns the segments whose terms
+    another analyzer made.
     """
 
     def __init__(self, checksum: int | None, manifest: Manifest, segments: list[LiveSegment]) -> None:
         self.checksum, self.manifest, self.segments = checksum, manifest, segments
         # The caches hold no reference to `self`, so a snapshot's files are unmapped as soon as it is dropped.
         self.views = cache(partial(_views, segments))
+        self.outdated = cache(partial(_outdated, segments))
         blocks = sum(live.segment.blocks for live in segments)
         self.readable = lru_cache(_CACHED_FILTERS)(partial(_readable, self.views, blocks))
 
@@ -92,17 +103,17 @@ class Snapshot:
         locations: list[Location | None] = [None] * len(keys)
         wanted = key_directory(key_table(keys))
         for live in self.segments:
-            found = live.segment.find_documents(wanted)
+            found = live.segment.keys.find_documents(wanted)
             for position in np.flatnonzero(found >= 0).tolist():
                 document = int(found[position])
                 if access := live.access(document):
-                    entry = Entry(keys[position], live.segment.record(document), access)
+                    entry = Entry(keys[position], live.segment.text.record(document), access)
                     locations[position] = Location(live, document, entry)
         return locations
 
     def accesses(self) -> Iterator[tuple[Segment, int, Access]]:
         for live in self.segments:
-            for document, access in enumerate(live.accesses()):
+            for document, access in enumerate(chain.from_iterable(map(Page.accesses, live.pages))):
                 if access:
                     yield live.segment, document, access
 
@@ -113,6 +124,10 @@ def _views(segments: list[LiveSegment]) -> Segments:
         views.append(live.segment.view(live.filters, first_block))
         first_block += live.segment.blocks
     return np.array(views, dtype_of(SegmentView))
+
+
+def _outdated(segments: list[LiveSegment], analyzer: Analyzer) -> list[SegmentInfo]:
+    return [live.info for live in segments if not live.segment.postings.suit(analyzer)]
 
 
 def _readable(views: Callable[[], Segments], blocks: int, filter: Filter) -> RowSet:

@@ -18,7 +18,6 @@ from ragward.model.context import Context
 from ragward.model.errors import CorruptStoreError, StoreError
 from ragward.model.results import VerifyReport
 from ragward.stores import protocol
-from ragward.stores.embedded.building import key_directory
 from ragward.stores.embedded.catalog import COLLECTIONS, Catalog
 from ragward.stores.embedded.disk import Disk
 from ragward.stores.embedded.format import CATALOG_FILE, INDEXES_FOLDER, damaged
@@ -28,6 +27,7 @@ from ragward.stores.embedded.migration import migrate
 from ragward.stores.embedded.permissions import Permissions
 from ragward.stores.embedded.protecting import is_shared_with, protect
 from ragward.stores.embedded.querying import search_snapshot
+from ragward.stores.embedded.segment.keys import key_directory
 from ragward.stores.embedded.tenant_index import TenantIndex
 from ragward.stores.embedded.verifying import verify_store
 from ragward.stores.embedded.writing import Writer
@@ -132,14 +132,17 @@ class EmbeddedStore:
     @_typed_errors
     def search(self, request: protocol.SearchRequest) -> Candidates:
         analyzer = self._analyzer(request.scope.collection.language)
-        return search_snapshot(self._index(request.scope).snapshot(), analyzer, request)
+        snapshot = self._index(request.scope).snapshot()
+        if request.text is not None and snapshot.outdated(analyzer):
+            snapshot = self._writer(request.scope).rebuild_terms()
+        return search_snapshot(snapshot, analyzer, request)
 
     @_typed_errors
     def get(self, request: protocol.GetRequest) -> tuple[Entry, str] | None:
         (location,) = self._index(request.scope).snapshot().locate([request.key])
         if location is None or not request.filter.admits(location.entry.access):
             return None
-        return location.entry, location.live.segment.content(location.document)
+        return location.entry, location.live.segment.text.content(location.document)
 
     @_typed_errors
     def scan(self, request: protocol.ScanRequest) -> Iterator[Entry]:
@@ -163,9 +166,9 @@ class EmbeddedStore:
         wanted = key_directory(request.text_keys)
         filled = np.zeros(len(request.text_keys), bool)
         for live in self._index(request.scope).snapshot().segments:
-            rows = live.segment.find_texts(wanted)
+            rows = live.segment.keys.find_texts(wanted)
             if len(new := np.flatnonzero((rows >= 0) & ~filled)):
-                request.vectors[new], filled[new] = live.segment.vectors(rows[new]), True
+                request.vectors[new], filled[new] = live.segment.vectors.take(rows[new]), True
         return filled
 
     @_typed_errors
@@ -179,7 +182,9 @@ class EmbeddedStore:
         stored = tombstones.all()
         revived = snapshot.locate([tombstone.key for tombstone in stored])
         gone = [tombstone for tombstone, location in zip(stored, revived, strict=True) if not location]
-        return chain((live.batch() for live in snapshot.segments), [gone] if gone else [])
+        return chain(
+            (batch for live in snapshot.segments for batch in live.batches()), [gone] if gone else []
+        )
 
     @_typed_errors
     def notes(self, request: protocol.Request) -> dict[bytes, str]:

@@ -78,7 +78,7 @@ class TenantIndex:
             live = known.get(info.name)
             if live is None or live.info != info:
                 live = LiveSegment(records, self.folder, info, live)
-                if live.segment.dimensions != self._dimensions:
+                if live.segment.shape.dimensions != self._dimensions:
                     raise damaged(live.segment.file.path, "its vectors do not have the collection's width")
             segments.append(live)
         return Snapshot(checksum, manifest, segments)

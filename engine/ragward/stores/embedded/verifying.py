@@ -12,8 +12,8 @@ from ragward.model.results import VerifyReport
 from ragward.stores.embedded.catalog import Catalog, Records
 from ragward.stores.embedded.format import SEGMENT_SUFFIX, damaged
 from ragward.stores.embedded.manifest import Manifest, Tombstones, read_notes
-from ragward.stores.embedded.sections import Seal
-from ragward.stores.embedded.segment import Segment
+from ragward.stores.embedded.segment.checked_file import Seal
+from ragward.stores.embedded.segment.segment import Segment
 from ragward.stores.embedded.snapshot import LiveSegment
 from ragward.stores.embedded.tenant_index import files_in
 

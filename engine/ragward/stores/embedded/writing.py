@@ -16,7 +16,7 @@ from ragward.stores.embedded.draft import Draft
 from ragward.stores.embedded.locking import FolderGoneError, while_existing_locked, while_locked
 from ragward.stores.embedded.manifest import Manifest, Tombstones
 from ragward.stores.embedded.merging import Merger
-from ragward.stores.embedded.snapshot import Location
+from ragward.stores.embedded.snapshot import Location, Snapshot
 from ragward.stores.embedded.tenant_index import TenantIndex
 from ragward.stores.ordering import (
     AccessChange,
@@ -98,6 +98,21 @@ class Writer:
     def set_notes(self, notes: dict[str, str]) -> None:
         self._write([], lambda commit, *_: commit.set_notes(self._index.notes() | notes))
 
+    def rebuild_terms(self) -> Snapshot:
+        """Rewrites the segments whose terms another analyzer made, and returns a snapshot without any."""
+        problem = f"another analyzer made some terms in {self._index.folder}"
+        try:
+            self._merger.rebuild_terms()
+        except OSError as error:
+            raise StoreError(
+                f"{problem}, and they could not be rebuilt: {error}. Search or compact this collection once "
+                "with the right and the room to write"
+            ) from error
+        self._cancellation.check()
+        if (snapshot := self._index.snapshot()).outdated(self._analyzer):
+            raise StoreError(f"{problem}, and goes on writing; stop the older release", retryable=True)
+        return snapshot
+
     def compact(self) -> None:
         """Merges, and wipes all that was deleted or replaced before the call."""
         self._repairing(self._compact)
@@ -124,7 +139,7 @@ class Writer:
         return result
 
     def _add(self, commit: Commit, batch: Batch) -> None:
-        commit.add(partial(Draft, self._disk, self._index.folder, batch, self._analyzer))
+        commit.add(partial(Draft, self._disk, self._index.folder, [batch], self._analyzer))
 
     def _tidy(self, work: Callable[[], None]) -> None:
         try:
@@ -158,6 +173,7 @@ class Writer:
             self._disk.sync(index.folder)
 
         self._merger.compact()
+        self._merger.rebuild_terms()
         self._cancellation.check()
         leftovers: set[Path] = set()
         with suppress(FolderGoneError):

@@ -110,6 +110,10 @@ class Page:
         decoded = {pair: self.access(slot) for pair, slot in slots.items()}
         return [decoded[pair] for pair in spans]
 
+    def live_documents(self) -> int:
+        spans = np.frombuffer(self._body, "<u4", 2 * self.documents, self._spans)
+        return int(np.count_nonzero(spans[::2] != spans[1::2]))
+
     def _text(self, spans: int, slot: int) -> str:
         start, stop = _SPAN.unpack_from(self._body, spans + slot * _SPAN.size)
         return self._body[self._texts + start : self._texts + stop].decode()

@@ -1,0 +1,104 @@
+"""Finds a document by the key of its id, and a row by the key of the text that was embedded for it."""
+
+import numpy as np
+
+from ragward.kernels.arrays import Int64s, Table
+from ragward.kernels.hashing import find_keys
+from ragward.stores.embedded.segment.file import Section, SectionFile
+from ragward.stores.embedded.segment.scratch import Spool
+from ragward.stores.embedded.segment.sorting import Run, RunMerger
+from ragward.stores.embedded.segment.structure import Build, Shape, Structure, StructureWriter
+from ragward.stores.records import Batch, Entries
+
+# Each is a `key_directory`. Its positions are documents in the first, and rows in the second.
+DOCUMENT_KEYS = Section("document_keys", "<i8")
+TEXT_KEYS = Section("text_keys", "<i8")
+
+_KEYS_AT_A_TIME = 2**20
+
+
+def key_table(keys: list[bytes]) -> Table:
+    """Returns a row for each key, with its high and its low half."""
+    return np.frombuffer(b"".join(keys), np.int64).reshape(-1, 2)
+
+
+def key_directory(keys: Table) -> Table:
+    """Sorts a `key_table` for searching. Returns three rows: high halves, low halves and former positions."""
+    order = np.argsort(keys[:, 0])
+    return np.stack([keys[order, 0], keys[order, 1], order])
+
+
+def keys_at(directory: Table, start: int, stop: int) -> Table:
+    """Returns the `key_table` of a range of a directory's positions."""
+    keys = np.zeros((stop - start, 2), np.int64)
+    for first in range(0, directory.shape[1], _KEYS_AT_A_TIME):
+        highs, lows, positions = directory[:, first : first + _KEYS_AT_A_TIME]
+        found = np.flatnonzero((positions >= start) & (positions < stop))
+        keys[positions[found] - start] = np.column_stack([highs[found], lows[found]])
+    return keys
+
+
+class KeysWriter(StructureWriter):
+    def __init__(self, build: Build) -> None:
+        super().__init__(build)
+        self._mergers = {section: RunMerger(build.scratch) for section in Keys.sections}
+
+    def add(self, batch: Batch, before: Shape) -> None:
+        self._add(DOCUMENT_KEYS, key_table(Entries.of(batch.entries).keys), before.documents)
+        self._add(TEXT_KEYS, batch.text_keys, before.rows)
+
+    def finish(self, shape: Shape) -> None:
+        for section, merger in self._mergers.items():
+            lows, positions = Spool(self.build.scratch), Spool(self.build.scratch)
+            for highs, offsets, values in merger.merged():
+                self.spools[section].append(highs.repeat(offsets[1:] - offsets[:-1]))
+                lows.append(values[:, 0])
+                positions.append(values[:, 1])
+            self.spools[section].extend(lows)
+            self.spools[section].extend(positions)
+
+    def _add(self, section: Section, keys: Table, first: int) -> None:
+        order = keys[:, 0].argsort()
+        values = keys.take(order, axis=0)
+        highs = values[:, 0].copy()
+        values[:, 0], values[:, 1] = values[:, 1], order + first
+        self._mergers[section].add(Run(highs, np.arange(len(keys) + 1), values))
+
+
+class Keys(Structure):
+    sections = (DOCUMENT_KEYS, TEXT_KEYS)
+    writer = KeysWriter
+
+    def __init__(self, file: SectionFile, shape: Shape) -> None:
+        super().__init__(file, shape)
+        self._directories: dict[Section, Table] = {}
+
+    def find_documents(self, wanted: Table) -> Int64s:
+        """Looks up a `key_directory` of ids. Returns each key's document, or -1, in the original order."""
+        return self._find(DOCUMENT_KEYS, wanted)
+
+    def find_texts(self, wanted: Table) -> Int64s:
+        """Looks up a `key_directory` of texts. Returns a row for each key, or -1, in the original order."""
+        return self._find(TEXT_KEYS, wanted)
+
+    def text_keys(self, start: int, stop: int) -> Table:
+        """Returns the keys of a range of rows."""
+        return keys_at(self._directory(TEXT_KEYS), start, stop)
+
+    def check(self) -> None:
+        for section in self.sections:
+            self._directory(section)
+
+    def _find(self, section: Section, wanted: Table) -> Int64s:
+        found = np.full(wanted.shape[1], -1)
+        find_keys(self._directory(section), wanted, found)
+        return found
+
+    def _directory(self, section: Section) -> Table:
+        if section not in self._directories:
+            count = self.shape.rows if section == TEXT_KEYS else self.shape.documents
+            self.file.require_length(section, 3 * count)
+            directory = self.file.array(section).reshape(3, count)
+            self.file.require(not count or 0 <= directory[2].min() <= directory[2].max() < count, section)
+            self._directories[section] = directory
+        return self._directories[section]

@@ -1,0 +1,163 @@
+"""Writes and opens a whole segment, by way of its structures."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple, TypeVar, cast
+
+import numpy as np
+
+from ragward.kernels.segments import (
+    BLOCK_ROWS,
+    FilterSections,
+    PostingSections,
+    SegmentView,
+    TextSections,
+    VectorSections,
+)
+from ragward.kernels.vectors import MAX_DIMENSIONS
+from ragward.model.access import Access
+from ragward.model.identity import key_of
+from ragward.model.threads import ThreadPool
+from ragward.stores.embedded.disk import Disk
+from ragward.stores.embedded.segment.checked_file import Seal
+from ragward.stores.embedded.segment.file import Section, SectionFile, write_sections
+from ragward.stores.embedded.segment.keys import Keys
+from ragward.stores.embedded.segment.postings import Postings
+from ragward.stores.embedded.segment.scratch import Scratch, Spool
+from ragward.stores.embedded.segment.structure import Build, Shape, Structure, StructureWriter
+from ragward.stores.embedded.segment.text import CONTENT, RECORDS, Text, batch_ranges, weight_of
+from ragward.stores.embedded.segment.vectors import Vectors
+from ragward.stores.records import Batch, Entries, Entry
+from ragward.text.analyzer import Analyzer
+
+Reader = TypeVar("Reader", bound=Structure)
+Structures = Sequence[type[Structure]]
+
+STRUCTURES: Structures = (Postings, Text, Keys, Vectors)  # the slowest to write is first
+SHAPE = Section("shape", "<i8")  # a `Shape`
+
+_MIN_ROWS_FOR_TWO_THREADS = 512
+
+
+class Written(NamedTuple):
+    seal: Seal
+    shape: Shape
+    weight: int
+
+
+def write_segment(
+    disk: Disk,
+    path: Path,
+    batches: Iterable[Batch],
+    analyzer: Analyzer,
+    *,
+    languages: Sequence[str] = (),
+    structures: Structures = STRUCTURES,
+) -> Written:
+    """Writes the documents of one or more batches as a segment. It does not sync the file.
+
+    It holds two batches at a time. If there are several, the sections wait in a temporary file beside `path`.
+    `languages` replaces the analyzer's own, for a caller that knows several to give the same terms here.
+    """
+    batches = iter(batches)
+    batch: Batch | None = next(batches)
+    following = next(batches, None)
+    with ExitStack() as stack:
+        scratch = Scratch(stack.enter_context(disk.temporary_file(path.parent)) if following else None)
+        spools = {section: Spool(scratch) for section in _sections_of(structures)}
+        build = Build(spools, scratch, analyzer, tuple(languages) or (analyzer.language,))
+        writers = [structure.writer(build) for structure in structures]
+        shape = Shape(0, 0, 0)
+        while batch:
+            rows, dimensions = batch.vectors.shape
+            before, shape = shape, Shape(shape.documents + len(batch.entries), shape.rows + rows, dimensions)
+            feed = partial(_feed, batch, before, None if following else shape)
+            if shape.rows < _MIN_ROWS_FOR_TWO_THREADS:
+                feed(writers)
+            else:
+                with ThreadPool(1, "ragward-encode") as pool:
+                    others = pool.submit(feed, writers[1:])
+                    feed(writers[:1])
+                    others.result()
+            batch, following = following, next(batches, None)
+        spools[SHAPE].append(np.array(shape))
+        seal = write_sections(disk, path, spools.items())
+    text_bytes = spools[RECORDS].byte_count + spools[CONTENT].byte_count
+    return Written(seal, shape, weight_of(text_bytes, shape.rows, shape.dimensions))
+
+
+def _feed(batch: Batch, before: Shape, final: Shape | None, writers: list[StructureWriter]) -> None:
+    """Adds a batch to some writers. The last batch comes with the `final` shape, and finishes them."""
+    for writer in writers:
+        writer.add(batch, before)
+        if final:
+            writer.finish(final)
+
+
+def _sections_of(structures: Structures) -> list[Section]:
+    return [SHAPE, *(section for structure in structures for section in structure.sections)]
+
+
+class Segment:
+    """An immutable group of documents, with a reader for each of its structures."""
+
+    def __init__(self, path: Path, seal: Seal, structures: Structures = STRUCTURES) -> None:
+        self.file = SectionFile(path, seal, _sections_of(structures))
+        shape = self.file.array(SHAPE).tolist()
+        self.file.require(len(shape) == 3 and min(shape) >= 0 and 0 < shape[2] <= MAX_DIMENSIONS, SHAPE)
+        self.shape = Shape._make(shape)
+        self.blocks = -(-self.shape.rows // BLOCK_ROWS)
+        self._readers = {structure: structure(self.file, self.shape) for structure in structures}
+        self.text, self.keys = self.reader(Text), self.reader(Keys)
+        self.vectors, self.postings = self.reader(Vectors), self.reader(Postings)
+        # Not `cached_property`: before Python 3.12 it takes a lock, which a fork could leave held.
+        self._views: tuple[TextSections, VectorSections, PostingSections] | None = None
+
+    def reader(self, structure: type[Reader]) -> Reader:
+        return cast(Reader, self._readers[structure])
+
+    def entry(self, document: int, access: Access) -> Entry:
+        record = self.text.record(document)
+        return Entry(key_of(record.id), record, access)
+
+    def batches(self, accesses_of: Callable[[int, int], list[Access | None]]) -> Iterator[Batch]:
+        """Yields the live documents in bounded batches, which may share this segment's memory.
+
+        `accesses_of` returns the accesses of a range of documents, with None for each deleted one.
+        """
+        for start, stop in batch_ranges(self.shape.documents, self.text.weight):
+            accesses = accesses_of(start, stop)
+            if live := [position for position, access in enumerate(accesses) if access]:
+                records = list(map(self.text.record, range(start, stop)))
+                # The entries of deleted documents have no access, but `select` drops them.
+                entries = Entries(
+                    [key_of(each.id) for each in records], records, cast(list[Access], accesses)
+                )
+                rows = self.text.first_rows[start], self.text.first_rows[stop]
+                content, chunks = self.text.read(start, stop)
+                batch = Batch(entries, content, chunks, self.keys.text_keys(*rows), self.vectors.read(*rows))
+                yield batch.select(live)
+                self.file.release()
+
+    def view(self, filters: FilterSections, first_block: int) -> SegmentView:
+        """Returns this segment as kernels see it, having checked everything that they take on trust."""
+        if self._views is None:
+            self._views = self.text.view(), self.vectors.view(), self.postings.view()
+        text, vectors, postings = self._views
+        return SegmentView(
+            file=self.file.mapped,
+            text=text,
+            vectors=vectors,
+            postings=postings,
+            filters=filters,
+            first_block=first_block,
+            blocks=self.blocks,
+        )
+
+    def check_all(self) -> None:
+        """Reads the whole segment, and raises CorruptStoreError at the first thing that is wrong."""
+        self.file.read(0, self.file.size)
+        for reader in self._readers.values():
+            reader.check()

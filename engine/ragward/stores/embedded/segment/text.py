@@ -1,0 +1,176 @@
+"""The documents' stored fields and text, and where each chunk lies in that text."""
+
+from bisect import bisect_right
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from ragward.kernels.arrays import Bytes, Int64s, Table
+from ragward.kernels.chunking import BYTE_END, BYTE_START, CHUNK_COLUMNS, OWNER
+from ragward.kernels.segments import TextSections
+from ragward.stores.embedded.format import damaged
+from ragward.stores.embedded.segment.file import Section, SectionFile
+from ragward.stores.embedded.segment.scratch import OffsetSpool
+from ragward.stores.embedded.segment.structure import Build, Shape, Structure, StructureWriter
+from ragward.stores.records import Batch, Entries, Record
+from ragward.text.column import buffers, from_buffers, offsets_of
+
+# Where each document starts in the rows, in RECORDS and in CONTENT, and where the last one ends.
+FIRST_ROWS = Section("first_rows", "<i8")
+RECORD_OFFSETS = Section("record_offsets", "<i8")
+CONTENT_OFFSETS = Section("content_offsets", "<i8")
+CHUNKS = Section("chunks", "<i8")  # for each row, the columns of `kernels.chunking`
+RECORDS = Section("records", "u1")  # UTF-8, as `_encode_records` lays it out
+CONTENT = Section("content", "u1")  # the cleaned text, in UTF-8
+
+RECORD_FIELDS = 9  # in an encoded record
+
+# A segment is read in batches of this size, unless one document is larger.
+BATCH_WEIGHT, BATCH_DOCUMENTS = 2**24, 2**14
+
+
+def weight_of(text_bytes: int, rows: int, dimensions: int) -> int:
+    """Estimates the bytes that some documents take in a segment."""
+    return text_bytes + rows * (4 * dimensions + 8 * CHUNK_COLUMNS)
+
+
+class TextWriter(StructureWriter):
+    def __init__(self, build: Build) -> None:
+        super().__init__(build)
+        self._first_rows, self._record_offsets, self._content_offsets = (
+            OffsetSpool(self.spools[section]) for section in (FIRST_ROWS, RECORD_OFFSETS, CONTENT_OFFSETS)
+        )
+
+    def add(self, batch: Batch, before: Shape) -> None:
+        data, offsets = buffers(batch.content)
+        records = _encode_records(Entries.of(batch.entries))
+        chunks = batch.chunks
+        if before.documents:
+            chunks = chunks.copy()
+            chunks[:, OWNER] += before.documents
+        self._first_rows.append(batch.first_rows())
+        self._record_offsets.append(offsets_of(np.fromiter(map(len, records), np.int64, len(records))))
+        self._content_offsets.append(offsets - offsets[0])
+        self.spools[CHUNKS].append(chunks)
+        self.spools[RECORDS].append(np.frombuffer(b"".join(records), np.uint8))
+        self.spools[CONTENT].append(data[offsets[0] : offsets[-1]])
+
+
+class Text(Structure):
+    sections = (FIRST_ROWS, RECORD_OFFSETS, CONTENT_OFFSETS, CHUNKS, RECORDS, CONTENT)
+    writer = TextWriter
+
+    def __init__(self, file: SectionFile, shape: Shape) -> None:
+        super().__init__(file, shape)
+        file.require_length(CHUNKS, shape.rows * CHUNK_COLUMNS)
+        self.first_rows = file.offsets(FIRST_ROWS, shape.documents, shape.rows).data
+        self._record_offsets = file.offsets(RECORD_OFFSETS, shape.documents, file.length(RECORDS)).data
+        self._content_offsets = file.offsets(CONTENT_OFFSETS, shape.documents, file.length(CONTENT)).data
+        self._records, self._content = file.spans[RECORDS][0], file.spans[CONTENT][0]
+
+    def record(self, document: int) -> Record:
+        start, stop = self._record_offsets[document], self._record_offsets[document + 1]
+        try:
+            encoded = self.file.read(self._records + start, self._records + stop)
+            return parse_record(str(encoded, "utf-8").split("\0"))
+        except ValueError as error:
+            raise damaged(self.file.path, "a record is malformed") from error
+
+    def content(self, document: int) -> str:
+        start, stop = self._content_offsets[document], self._content_offsets[document + 1]
+        try:
+            return str(self.file.read(self._content + start, self._content + stop), "utf-8")
+        except UnicodeDecodeError as error:
+            raise damaged(self.file.path, "its content is not UTF-8") from error
+
+    def chunks(self, start: int, stop: int) -> Table:
+        """Returns the chunks of a range of rows. Their values are not checked."""
+        return self.file.slice(CHUNKS, start * CHUNK_COLUMNS, stop * CHUNK_COLUMNS).reshape(-1, CHUNK_COLUMNS)
+
+    def weight(self, start: int, stop: int) -> int:
+        """Returns the weight of a range of documents."""
+        record, content, rows = (
+            offsets[stop] - offsets[start]
+            for offsets in (self._record_offsets, self._content_offsets, self.first_rows)
+        )
+        return weight_of(record + content, rows, self.shape.dimensions)
+
+    def read(self, start: int, stop: int) -> tuple[pa.Array, Table]:
+        """Returns the content and the chunks of a range of documents, as a `Batch` holds them."""
+        offsets, first_rows = (
+            np.asarray(each[start : stop + 1]) for each in (self._content_offsets, self.first_rows)
+        )
+        data = self.file.slice(CONTENT, offsets[0], offsets[-1])
+        try:
+            return checked_text(data, offsets, self.chunks(first_rows[0], first_rows[-1]), first_rows, start)
+        except ValueError as error:
+            raise damaged(self.file.path, str(error)) from error
+
+    def view(self) -> TextSections:
+        return TextSections(
+            first_rows=self.file.buffer(FIRST_ROWS),
+            record_offsets=self.file.buffer(RECORD_OFFSETS),
+            records=self.file.lazy_buffer(RECORDS),
+            content_offsets=self.file.buffer(CONTENT_OFFSETS),
+            content=self.file.lazy_buffer(CONTENT),
+            chunks=self.file.lazy_buffer(CHUNKS),
+        )
+
+    def check(self) -> None:
+        for start, stop in batch_ranges(self.shape.documents, self.weight):
+            self.read(start, stop)
+            for document in range(start, stop):
+                self.record(document)
+
+
+def batch_ranges(documents: int, weight: Callable[[int, int], int]) -> Iterator[tuple[int, int]]:
+    """Cuts a segment's documents into ranges of a batch each. `weight` weighs a range."""
+    start = 0
+    while start < documents:
+        stops = range(start + 1, min(start + BATCH_DOCUMENTS, documents) + 1)
+        count = bisect_right(stops, BATCH_WEIGHT, key=lambda stop: weight(start, stop))
+        yield start, start + max(count, 1)
+        start += max(count, 1)
+
+
+def checked_text(
+    data: Bytes, offsets: Int64s, chunks: Table, first_rows: Int64s, first_document: int
+) -> tuple[pa.Array, Table]:
+    """Returns stored text and chunks, counted from the first of their documents.
+
+    Raises ValueError unless every chunk is whole characters of its own document.
+    """
+    offsets, chunks = offsets - offsets[0], chunks.copy()
+    chunks[:, OWNER] -= first_document
+    try:
+        (content := from_buffers(data, offsets)).validate(full=True)
+    except pa.ArrowInvalid as error:
+        raise ValueError("its content is not UTF-8") from error
+    owners = np.repeat(np.arange(len(content)), np.diff(first_rows))
+    starts, stops = chunks[:, BYTE_START], chunks[:, BYTE_END]
+    in_bounds = (chunks[:, OWNER] == owners) & (starts >= 0) & (starts < stops)
+    if not (in_bounds & (stops <= np.diff(offsets)[owners])).all():
+        raise ValueError("a chunk lies outside its document")
+    cuts = offsets[owners] + [starts, stops]
+    if (data[cuts[cuts < len(data)]] & 0xC0 == 0x80).any():
+        raise ValueError("a chunk is cut within a character")
+    return content, chunks
+
+
+def _encode_records(entries: Entries) -> list[bytes]:
+    """Returns each record with NULs between its fields. The id is first, so that records sort by id."""
+    columns = (
+        *map(entries.field, ("id", "version", "title", "source", "heading", "digest", "chunking")),
+        [",".join(map(str, pages)) if pages else "" for pages in entries.field("pages")],
+        ["" if sequence is None else str(sequence) for sequence in entries.field("sequence")],
+    )
+    return ["\0".join(fields).encode() for fields in zip(*columns, strict=True)]
+
+
+def parse_record(fields: list[str]) -> Record:
+    """Returns the record that has these encoded fields. Raises ValueError if they are malformed."""
+    id, version, title, source, heading, digest, chunking, pages, sequence = fields
+    page_offsets = tuple(map(int, pages.split(","))) if pages else None
+    number = int(sequence) if sequence else None
+    return Record._make((id, version, title, source, heading, digest, chunking, page_offsets, number))

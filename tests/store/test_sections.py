@@ -1,0 +1,128 @@
+"""A segment's directory of sections can grow, and a segment is the same however its documents arrive."""
+
+import random
+from itertools import pairwise
+
+import numpy as np
+import pytest
+
+import ragward as rw
+from ragward.model.context import CancellationToken, Context
+from ragward.stores.embedded.disk import Disk
+from ragward.stores.embedded.segment.checked_file import Seal
+from ragward.stores.embedded.segment.file import Section
+from ragward.stores.embedded.segment.segment import STRUCTURES, Segment, write_segment
+from ragward.stores.embedded.segment.structure import Structure, StructureWriter
+from ragward.stores.memory import MemoryStore
+from ragward.stores.protocol import Request, Scope
+from ragward.testing import FakeEmbedder
+from ragward.text.analyzer import Analyzer
+from tests.store.format_1 import FOLDER
+from tests.store.support import OPTIONS, document, segment_files
+
+
+def id_lengths(version=1):
+    """A toy structure: the length of each document's id."""
+    section = Section("id_lengths", "<u2", version)
+
+    class Writer(StructureWriter):
+        def add(self, batch, before):
+            self.spools[section].append(np.array([len(entry.record.id) for entry in batch.entries]))
+
+    class IdLengths(Structure):
+        sections, writer = (section,), Writer
+
+        def read(self):
+            return self.file.array(section).tolist()
+
+        def check(self):
+            self.file.require_length(section, self.shape.documents)
+
+    return IdLengths
+
+
+def batch_of(documents):
+    store = MemoryStore()
+    rw.Rag(store, FakeEmbedder(16), OPTIONS).index("kb", documents)
+    (batch,) = store.dump(Request(Scope(Context(tenant="acme"), store.collection("kb"), CancellationToken())))
+    return batch
+
+
+def write(folder, batches, *extra):
+    folder.mkdir(exist_ok=True)
+    path = folder / f"{'0' * 32}.seg"
+    return path, write_segment(Disk(), path, batches, Analyzer(), structures=(*STRUCTURES, *extra)).seal
+
+
+def test_a_new_structure_is_written_read_and_checked(folder):
+    toy = id_lengths()
+    path, seal = write(folder, [batch_of([document("a"), document("bbb")]), batch_of([document("cc")])], toy)
+    segment = Segment(path, seal, (*STRUCTURES, toy))
+    assert segment.reader(toy).read() == [1, 3, 2]
+    assert segment.text.content(2) == "common text of cc"
+    segment.check_all()
+
+
+def test_checking_a_segment_checks_a_new_structure(folder):
+    class Forgetful(StructureWriter):
+        def add(self, batch, before):
+            pass
+
+    toy = id_lengths()
+    toy.writer = Forgetful
+    segment = Segment(*write(folder, [batch_of([document("a")])], toy), (*STRUCTURES, toy))
+    with pytest.raises(rw.CorruptStoreError, match="id_lengths"):
+        segment.check_all()
+
+
+@pytest.mark.parametrize(
+    ("written", "known", "message"),
+    [
+        ([1], [], "section 'id_lengths', which this release does not know; upgrade Ragward"),
+        ([2], [1], "version 2 of its section 'id_lengths', newer than version 1.*upgrade Ragward"),
+        ([1], [2], "version 1 of its section 'id_lengths', older than version 2.*export it"),
+        ([], [1], "older than the section 'id_lengths', which it lacks; export it"),
+    ],
+)
+def test_a_section_of_another_release_is_not_damage(folder, written, known, message):
+    path, seal = write(folder, [batch_of([document("a")])], *map(id_lengths, written))
+    with pytest.raises(rw.StoreError, match=message) as caught:
+        Segment(path, seal, (*STRUCTURES, *map(id_lengths, known)))
+    assert (caught.type, caught.value.retryable) == (rw.StoreError, False)
+
+
+def test_a_segment_of_an_older_format_is_not_damage():
+    path = segment_files(FOLDER)[0]
+    with pytest.raises(rw.StoreError, match="version 1 of its layout, older than version 2") as caught:
+        Segment(path, Seal.of(path))
+    assert caught.type is rw.StoreError
+
+
+def test_section_names_are_distinct_and_fit_the_directory():
+    names = [section.name for structure in STRUCTURES for section in structure.sections]
+    assert len({name.encode()[:32].decode() for name in names} & set(names)) == len(names)
+
+
+def test_many_batches_give_the_sections_that_one_batch_gives(tmp_path):
+    chance = random.Random(0)
+    words, odds = [f"w{n}" for n in range(60_000)], [1 / (n + 1) for n in range(60_000)]
+    tokens = iter(chance.choices(words, odds, k=600_000))
+    texts = [" ".join(next(tokens) for _ in range(chance.randrange(200))) or " " for _ in range(4000)]
+    texts[1] = " "
+    batch = batch_of([document(f"{n}", text, title="é" * (n % 2)) for n, text in enumerate(texts)])
+    cuts = [0, 1, 2, *sorted(chance.sample(range(3, 4000), 20)), 4000]
+    pieces = [batch.select(range(*bounds)) for bounds in pairwise(cuts)]
+    one, many = (Segment(*write(tmp_path / f"{len(each)}", each)) for each in ([batch], pieces))
+
+    many.check_all()
+    assert [path.suffix for path in many.file.path.parent.iterdir()] == [".seg"]
+    assert (many.keys.text_keys(0, len(batch.chunks)) == batch.text_keys).all()
+    for section in one.file.spans:
+        expected, actual = one.file.array(section), many.file.array(section)
+        assert len(expected) == len(actual) > 0, section
+        if section.name in ("centroids", "factors"):  # the centroid is summed in another order
+            np.testing.assert_allclose(actual, expected, atol=1e-2 if section.name == "factors" else 1e-5)
+        elif section.name in ("codes", "fine_codes"):
+            assert (actual == expected).mean() > 0.999
+        elif section.name != "text_keys":  # equal keys may come in any order
+            assert (actual == expected).all(), section
