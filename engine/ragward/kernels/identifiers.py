@@ -45,14 +45,14 @@ def _require_term(
     Returns how many readable rows of the segment have the term, or any number above MAX_DOC_FREQ.
     """
     sections, readable, doc_freq = segment.postings, bitmap[segment.first_block :], 0
-    postings = as_array(sections.postings, np.uint32)[:0]
-    term_bitmap = as_array(sections.frequent_bitmaps, np.int64)[:0]
-    if (at := _find(as_array(sections.frequent_terms, np.int64), term)) >= 0:
-        term_bitmap = as_array(sections.frequent_bitmaps, np.int64)[at * segment.blocks :][: segment.blocks]
-    elif (at := _find(as_array(sections.rare_terms, np.int64), term)) >= 0:
-        offsets = as_array(sections.posting_offsets, np.int64)
-        postings = as_array(sections.postings, np.uint32)[offsets[at] : offsets[at + 1]]
-        verify(segment.file, postings)
+    # At most one of the term's bitmap and its postings is not empty.
+    at = _find(as_array(sections.frequent_terms, np.int64), term)
+    bitmaps = as_array(sections.frequent_bitmaps, np.int64)
+    term_bitmap = bitmaps[max(at, 0) * segment.blocks : (at + 1) * segment.blocks]
+    at = _find(as_array(sections.rare_terms, np.int64), term)
+    offsets = as_array(sections.posting_offsets, np.int64)
+    postings = as_array(sections.postings, np.uint32)[offsets[max(at, 0)] : offsets[at + 1]]
+    verify(segment.file, postings)
 
     for block in range(len(term_bitmap)):
         doc_freq += popcount(term_bitmap[block] & readable[block])
