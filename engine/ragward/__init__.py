@@ -36,7 +36,7 @@ from ragward.model.results import (
 # These need NumPy, Arrow or numba, which take a while to import, so they load on first use.
 _LAZY_MODULES = {
     "AsyncRag": "service.async_rag",
-    "CrossEncoderReranker": "embedders.transformer",
+    "CrossEncoderReranker": "embedders.cross_encoder",
     "Embedder": "embedders.protocol",
     "KnowledgeStore": "stores.protocol",
     "OnnxEmbedder": "embedders.onnx",
@@ -50,10 +50,11 @@ _LAZY_MODULES = {
 }
 
 if TYPE_CHECKING:
+    from ragward.embedders.cross_encoder import CrossEncoderReranker
     from ragward.embedders.onnx import OnnxEmbedder
     from ragward.embedders.protocol import Embedder, Reranker
     from ragward.embedders.static import StaticEmbedder
-    from ragward.embedders.transformer import CrossEncoderReranker, SentenceTransformerEmbedder
+    from ragward.embedders.transformer import SentenceTransformerEmbedder
     from ragward.factory import connect
     from ragward.service.async_rag import AsyncRag
     from ragward.service.rag import Rag

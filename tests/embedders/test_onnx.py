@@ -1,4 +1,4 @@
-"""These tests download the default model once."""
+"""Models that ship an ONNX file. These tests download MiniLM once."""
 
 import json
 import os
@@ -12,10 +12,12 @@ import numpy as np
 import pytest
 from huggingface_hub import hf_hub_download
 
+import ragward as rw
 from ragward.embedders.choosing import local_embedder
 from ragward.embedders.onnx import OnnxEmbedder
-from ragward.embedders.onnx_files import DEFAULT_MODEL
+from ragward.embedders.onnx_files import MINILM
 from ragward.model.errors import EmbeddingError
+from tests.service.support import doc
 
 TEXTS = ["A dog runs.", "The puppy is running in the park.", "Quarterly tax is due in April. " * 5, "发票"]
 
@@ -30,7 +32,7 @@ def embedder():
 @pytest.fixture
 def folder(tmp_path):
     for name, copy in [("onnx/model_quantized.onnx", "model.onnx"), ("tokenizer.json", "tokenizer.json")]:
-        shutil.copy(hf_hub_download(DEFAULT_MODEL, name), tmp_path / copy)
+        shutil.copy(hf_hub_download(MINILM, name), tmp_path / copy)
     return tmp_path
 
 
@@ -107,6 +109,55 @@ def test_another_model_takes_the_limit_that_its_files_give(folder):
         assert OnnxEmbedder(folder).max_tokens == limit
 
 
+def declare(folder, *later):
+    """Declares CLS pooling and a prompt, and then these modules."""
+    kinds = ["Transformer", "Pooling", *later]
+    modules = [{"path": "", "type": f"sentence_transformers.models.{kind}"} for kind in kinds]
+    modules[1]["path"] = "1_Pooling"
+    (folder / "modules.json").write_text(json.dumps(modules))
+    (folder / "1_Pooling").mkdir(exist_ok=True)
+    (folder / "1_Pooling/config.json").write_text('{"pooling_mode_cls_token": true}')
+    (folder / "config_sentence_transformers.json").write_text('{"prompts": {"query": "ask: "}}')
+
+
+def test_declared_pooling_and_prompts_are_followed_and_dense_layers_refused(folder):
+    expected = OnnxEmbedder(folder, pooling="cls").embed(["ask: dog"], "query")
+    declare(folder)
+    np.testing.assert_array_equal(OnnxEmbedder(folder).embed(["dog"], "query"), expected)
+    declare(folder, "Dense")
+    with pytest.raises(EmbeddingError, match="dense layers"):
+        OnnxEmbedder(folder).embed(["dog"], "query")
+
+
+class AsReleased:
+    """Records what release 0.1.0 recorded for the model in a folder: it ignored all that was declared."""
+
+    identity, dimensions = "all-MiniLM-L6-v2 int8 (ONNX, 302b999bf2ad47ae3c8f54a2), mean pooling", 384
+
+    def __init__(self, folder, embedder):
+        self.embed = embedder.embed
+        self.recipe = {
+            "model": str(folder),
+            "file": "model.onnx",
+            "pooling": "mean",
+            "query_prefix": "",
+            "document_prefix": "",
+            "max_tokens": "256",
+        }
+
+
+def test_a_released_collection_keeps_the_pooling_that_it_was_built_with(embedder, folder):
+    declare(folder, "Dense")
+    with rw.context(tenant="acme"):
+        with rw.connect(folder / "kb", embedder=AsReleased(folder, embedder)) as rag:
+            rag.index("kb", [doc("dog", TEXTS[0])])
+        with rw.connect(folder / "kb") as rag:
+            assert rag.index("kb", [doc("dog", TEXTS[0]), doc("puppy", TEXTS[1])]).embedded == 1
+            for text in TEXTS[:2]:
+                (hit,) = rag.search("kb", text, principals=[rw.TENANT], mode="vector", top_k=1).hits
+                assert hit.similarity == pytest.approx(1, abs=0.01)
+
+
 def test_a_recipe_loads_the_same_embedder_from_anywhere(folder, monkeypatch):
     monkeypatch.chdir(folder.parent)
     first = OnnxEmbedder(folder.name, pooling="cls", query_prefix="q: ", max_tokens=99)
@@ -117,7 +168,14 @@ def test_a_recipe_loads_the_same_embedder_from_anywhere(folder, monkeypatch):
 
 @pytest.mark.parametrize(
     "change",
-    [{"device": "cuda"}, {"file": "../a.onnx"}, {"file": "a.py"}, {"max_tokens": "x"}, {"pooling": ""}],
+    [
+        {"device": "cuda"},
+        {"file": "../a.onnx"},
+        {"file": "a.py"},
+        {"max_tokens": "x"},
+        {"pooling": ""},
+        {"revision": "refs/pr/1"},
+    ],
 )
 def test_a_strange_recipe_is_refused(embedder, change):
     with pytest.raises(EmbeddingError):
@@ -175,7 +233,7 @@ def test_constructing_it_imports_nothing_heavy():
 
 def test_a_cached_model_needs_no_network(embedder, monkeypatch):
     identity = embedder.identity
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_: pytest.fail("went online"))
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_, **__: pytest.fail("went online"))
     assert OnnxEmbedder().identity == local_embedder({}, embedder.recipe).identity == identity
 
 

@@ -9,7 +9,7 @@ import pytest
 
 import ragward as rw
 from ragward.cli import main
-from ragward.embedders.hub import fetch
+from ragward.embedders.hub import ModelSource
 from ragward.testing import FakeEmbedder
 from tests.contract.page import run_page
 from tests.embedders.needs import need
@@ -100,7 +100,7 @@ def test_a_static_model_reads_text_of_any_length_and_any_script(static):
 
 
 def test_a_copy_of_a_model_is_the_same_model(tmp_path):
-    copy = shutil.copytree(fetch(E5, "modules.json").parent, tmp_path / "e5")
+    copy = shutil.copytree(ModelSource(E5).fetch("modules.json").parent, tmp_path / "e5")
     prefixes = {"query_prefix": "query: ", "document_prefix": "passage: "}
     assert (
         rw.SentenceTransformerEmbedder(copy, **prefixes).identity

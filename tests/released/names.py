@@ -16,8 +16,8 @@ SIGNATURES = {
     "ragward:Rag": "store, embedder, options=None",
     "ragward:AsyncRag": "rag",
     # Models
-    "ragward:OnnxEmbedder": """model='Xenova/all-MiniLM-L6-v2', *, file=None, pooling='mean', query_prefix='',
-        document_prefix='', max_tokens=None, device='cpu', threads=None""",
+    "ragward:OnnxEmbedder": """model='Xenova/all-MiniLM-L6-v2', *, file=None, pooling=ANY, query_prefix=ANY,
+        document_prefix=ANY, max_tokens=None, device='cpu', threads=None""",
     "ragward:SentenceTransformerEmbedder": """model, *, query_prefix=None, document_prefix=None,
         max_tokens=None, device='cpu'""",
     "ragward:StaticEmbedder": "model",

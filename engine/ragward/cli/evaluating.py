@@ -64,7 +64,7 @@ def eval_(
     if run is not None:
         _check_run_file(Path(run))
     from ragward.cli.session import open_session
-    from ragward.embedders.transformer import CrossEncoderReranker
+    from ragward.embedders.cross_encoder import CrossEncoderReranker
     from ragward.evaluation import evaluate
 
     arguments: dict[str, Any] = {"split": split, "max_queries": max_queries, "top_k": top_k, "fusion": fusion}

@@ -176,7 +176,7 @@ def search(
     how |= {"max_per_document": max_per_document, "neighbours": neighbours}
     conditions = flags.where_of(where)
     from ragward.cli.session import open_session
-    from ragward.embedders.transformer import CrossEncoderReranker
+    from ragward.embedders.cross_encoder import CrossEncoderReranker
 
     if reranker is not None:
         how["reranker"] = CrossEncoderReranker(reranker, **device)

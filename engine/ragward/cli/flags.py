@@ -27,7 +27,7 @@ Embedder = Annotated[
     Option(
         "--embedder",
         metavar="NAME_OR_FOLDER",
-        help="An ONNX model, on the Hugging Face hub or in a folder; or one behind a prefix: "
+        help="An ONNX or BERT model, on the Hugging Face hub or in a folder; or one behind a prefix: "
         "sentence-transformers:, static:, openai: and others. A collection remembers a local one.",
     ),
 ]
@@ -42,7 +42,9 @@ Reranker = Annotated[
 EmbedderFile = Annotated[
     str | None, Option("--embedder-file", metavar="FILE", help="The weights, such as onnx/model.onnx.")
 ]
-Pooling = Annotated[str | None, Option("--pooling", metavar="mean|cls", help="How the model pools tokens.")]
+Pooling = Annotated[
+    str | None, Option("--pooling", metavar="mean|cls", help="Default: as the model declares.")
+]
 QueryPrefix = Annotated[str | None, Option("--query-prefix", help="What the model wants before a query.")]
 DocumentPrefix = Annotated[
     str | None, Option("--document-prefix", help="What the model wants before a passage.")

@@ -143,7 +143,7 @@ def _app(
 ) -> "FastAPI":
     """Opens the store and builds the app, in the process that serves it. `verifying` is None with --dev."""
     from ragward.cli.session import rag_over, store_of
-    from ragward.embedders.transformer import CrossEncoderReranker
+    from ragward.embedders.cross_encoder import CrossEncoderReranker
     from ragward.server import Tokens, create_app
 
     with context(settings.tenant, settings.region, settings.environment):

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from ragward.credentials.endpoints import is_loopback
 from ragward.credentials.protocol import CredentialResolver
-from ragward.embedders.hub import locate
+from ragward.embedders.hub import failing_to, is_commit, locate, usable_revision
 from ragward.embedders.onnx import OnnxEmbedder
 from ragward.embedders.openai_profiles import PROFILES
 from ragward.embedders.protocol import Embedder
@@ -20,7 +20,7 @@ _LOCAL: dict[str, Callable[..., Embedder]] = {
     "sentence-transformers": SentenceTransformerEmbedder,
     "static": StaticEmbedder,
 }
-_STORED = {"model", "file", "pooling", "query_prefix", "document_prefix", "max_tokens"}
+_STORED = {"model", "file", "pooling", "query_prefix", "document_prefix", "max_tokens", "revision"}
 _SELF_HOSTED = ("ollama", "vllm", "tei")
 
 
@@ -39,6 +39,9 @@ def local_embedder(given: Mapping[str, Any], recipe: Mapping[str, str] | None) -
     if prefix == "static":
         arguments.pop("device", None)  # it needs none
     _refuse_unknown(kind, arguments)
+    if model and "revision" in arguments:
+        with failing_to("find", model, "the collection's model"):
+            arguments["revision"] = usable_revision(model, arguments["revision"])
     return kind(**arguments | ({"model": model} if model else {}))
 
 
@@ -66,7 +69,10 @@ def _split(name: str) -> tuple[str, str]:
 
 def _arguments_of(recipe: Mapping[str, str]) -> dict[str, Any]:
     limit = recipe.get("max_tokens")
-    if "model" not in recipe or not _STORED.issuperset(recipe) or not (limit is None or limit.isdecimal()):
+    is_valid = (limit is None or limit.isdecimal()) and (
+        "revision" not in recipe or is_commit(recipe["revision"])
+    )
+    if "model" not in recipe or not _STORED.issuperset(recipe) or not is_valid:
         raise EmbeddingError(f"{show(recipe)} is not the recipe of a local model; pass an embedder")
     return {**recipe, "max_tokens": int(limit)} if limit else dict(recipe)
 

@@ -1,15 +1,19 @@
 """A local model's files, in a folder or on the Hugging Face hub."""
 
-import hashlib
 import json
+import logging
 import os
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
 from ragward.model.checks import check_name, show
-from ragward.model.errors import EmbeddingError, RagError
+from ragward.model.errors import EmbeddingError, InvalidInputError, RagError
+
+logger = logging.getLogger("ragward")
 
 
 def locate(model: str | os.PathLike[str]) -> str:
@@ -20,59 +24,122 @@ def locate(model: str | os.PathLike[str]) -> str:
     return str(Path(model).expanduser().absolute())
 
 
-def fetch(model: str, name: str) -> Path | None:
-    """Returns the path of one of the model's files, or None. It downloads only what the hub's cache lacks."""
-    if Path(model).is_absolute():
-        path = Path(model, name)
-        return path if path.is_file() else None
+def is_commit(revision: object) -> bool:
+    return isinstance(revision, str) and re.fullmatch("[0-9a-f]{40}", revision) is not None
 
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
-    from huggingface_hub.errors import EntryNotFoundError
 
-    cached = try_to_load_from_cache(model, name)
-    if cached is not None:  # a path, or a marker that the model has no such file
-        return Path(cached) if isinstance(cached, str) else None
-    try:
-        path = Path(hf_hub_download(model, name))
-    except EntryNotFoundError:
+class ModelSource:
+    """The files of one model. It downloads only those that are asked for and that the hub's cache lacks.
+
+    All files of a hub model come from one commit: `revision`, or else that of the first file found.
+    """
+
+    def __init__(self, model: str | os.PathLike[str], revision: str | None = None) -> None:
+        self.name = locate(model)
+        self.is_folder = Path(self.name).is_absolute()
+        if revision is not None and (self.is_folder or not is_commit(revision)):
+            raise InvalidInputError(
+                f"revision must be the full commit hash of a model on the hub, not {show(revision)}"
+            )
+        self._revision = revision
+
+    @property
+    def revision(self) -> str | None:
+        """The commit on the hub, or None for a folder or a model that cannot be found."""
+        return self._revision if self.is_folder or self._revision or self.exists() else None
+
+    @property
+    def recipe(self) -> dict[str, str]:
+        """The entry of a recipe that records the revision, if there is one."""
+        return {"revision": revision} if (revision := self.revision) else {}
+
+    def exists(self) -> bool:
+        return any(map(self.fetch, ("tokenizer.json", "config.json", "modules.json")))
+
+    def fetch(self, name: str) -> Path | None:
+        """Returns the path of a file, or None if the model has no such file or the hub cannot be reached."""
+        with suppress(ConnectionError):
+            return self._fetch(name)
         return None
-    if name.endswith(".onnx"):
-        fetch(model, f"{name}_data")
-    return path
 
-
-def first(model: str, names: tuple[str, ...], kind: str) -> tuple[str, Path]:
-    """Returns the name and path of the first of these files that exists. `kind` is for the error."""
-    for name in names:
-        if path := fetch(model, name):
-            return name, path
-    wanted = " or ".join(map(show, names))
-    if Path(model).is_absolute() and not Path(model).exists():
+    def first(self, names: tuple[str, ...], kind: str) -> tuple[str, Path]:
+        """Returns the name and path of the first of these files that exists. `kind` is for the error."""
+        for name in names:
+            if path := self.fetch(name):
+                return name, path
+        wanted, model = " or ".join(map(show, names)), show(self.name)
+        if self.is_folder and not Path(self.name).exists():
+            raise EmbeddingError(f"The model's folder {model} does not exist; if it moved, name its new path")
+        if self.is_folder:
+            raise EmbeddingError(f"There is no {wanted} in {model}; name the folder of {kind}")
         raise EmbeddingError(
-            f"The model's folder {show(model)} does not exist; if it moved, name its new path"
+            f"Could not get {wanted} of {model} from the Hugging Face hub or its cache; check the name "
+            f"and the connection, or pass a folder that holds {kind}",
+            retryable=True,
         )
-    if Path(model).is_absolute():
-        raise EmbeddingError(f"There is no {wanted} in {show(model)}; name the folder of {kind}")
-    raise EmbeddingError(
-        f"Could not get {wanted} of {show(model)} from the Hugging Face hub or its cache; check the name "
-        f"and the connection, or pass a folder that holds {kind}",
-        retryable=True,
-    )
+
+    def read_json(self, name: str) -> Any:
+        """Parses a file, or returns an empty dict if the model has none of that name.
+
+        A hub that cannot be reached is an error, since the file may hold a setting that changes vectors.
+        """
+        try:
+            path = self._fetch(name)
+        except ConnectionError as error:
+            raise EmbeddingError(
+                f"Could not ask the Hugging Face hub for {name} of {show(self.name)}; check the connection, "
+                "or set HF_HUB_OFFLINE=1 to use only the files that are cached",
+                retryable=True,
+            ) from error
+        return json.loads(path.read_bytes()) if path else {}
+
+    def _fetch(self, name: str) -> Path | None:
+        if self.is_folder:
+            path = Path(self.name, name)
+            return path if path.is_file() else None
+
+        from huggingface_hub import try_to_load_from_cache
+
+        found = try_to_load_from_cache(self.name, name, revision=self._revision) or self._download(name)
+        if not isinstance(found, str):  # the cache can also record that there is no such file
+            return None
+        self._revision = Path(found).parents[len(Path(name).parts) - 1].name  # snapshots/<commit>/<name>
+        return Path(found)
+
+    def _download(self, name: str) -> str | None:
+        from huggingface_hub import hf_hub_download
+        from huggingface_hub.errors import (
+            EntryNotFoundError,
+            LocalEntryNotFoundError,
+            OfflineModeIsEnabled,
+            RevisionNotFoundError,
+        )
+
+        try:
+            path = hf_hub_download(self.name, name, revision=self._revision)  # it draws a bar on a terminal
+        except LocalEntryNotFoundError as error:
+            # A mirror's plain 404 arrives this way too.
+            status = getattr(getattr(error.__cause__, "response", None), "status_code", None)
+            if status == HTTPStatus.NOT_FOUND or isinstance(error.__cause__, OfflineModeIsEnabled):
+                return None
+            raise ConnectionError(str(error)) from error
+        except (EntryNotFoundError, RevisionNotFoundError):
+            return None
+        if name == "tokenizer.json":  # it comes before the weights
+            logger.warning("Downloading the model %s from the Hugging Face hub, once.", self.name)
+        if name.endswith(".onnx"):
+            self.fetch(f"{name}_data")
+        return str(path)
 
 
-def read_json(model: str, name: str) -> Any:
-    """Parses one of the model's files, or returns an empty dict if it has none of that name."""
-    path = fetch(model, name)
-    return json.loads(path.read_bytes()) if path else {}
+def usable_revision(model: str, recorded: str) -> str | None:
+    """Returns the recorded commit if the hub or its cache has it, and otherwise the latest.
 
-
-def checksum(path: Path) -> str:
-    with path.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
-
-
-def fingerprint(checksums: list[str]) -> str:
-    return hashlib.sha256("".join(checksums).encode()).hexdigest()[:24]
+    A mirror or an offline cache may hold only a later commit. Its files are often the same, and the
+    collection's check of the model's identity refuses them if they are not.
+    """
+    latest = ModelSource(model).revision
+    return recorded if recorded == latest or ModelSource(model, recorded).exists() else latest
 
 
 @contextmanager

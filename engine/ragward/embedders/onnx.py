@@ -1,110 +1,131 @@
-"""Embeds with a local ONNX model."""
+"""Embeds with a local model that onnxruntime runs."""
 
+import inspect
 import os
-import threading
-import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ragward.embedders.hub import failing_to, locate
-from ragward.embedders.onnx_files import DEFAULT_MODEL, ModelFiles, find_files
+from ragward.embedders.cache import cached, checksum
+from ragward.embedders.declared import Pooling
+from ragward.embedders.encoder import Encoder, Linear
+from ragward.embedders.hub import ModelSource, failing_to
+from ragward.embedders.onnx_files import MINILM, ModelFiles, find_files
 from ragward.embedders.protocol import Purpose
+from ragward.embedders.runtime import PROVIDERS, Lazy, ModelThreads, load_tokenizer, open_session
+from ragward.embedders.tensors import map_tensors
 from ragward.model.checks import check_choice, check_integer, check_label, check_name, show
 from ragward.model.errors import EmbeddingError, InvalidInputError
-from ragward.model.threads import ThreadPool
 from ragward.text.scripts import scripts_of_vocabulary
 
-_PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
+_KIND = "whole ONNX or safetensors weights and a tokenizer.json"
+
+Network = Callable[[Any], NDArray[np.float32]]
+"""Maps a `tokenizers.Encoding` to a vector, or to a state for each token."""
 
 
 class OnnxEmbedder:
     """A sentence model from the Hugging Face hub or from a folder, loaded on first need.
 
-    `file` names the weights within the model; the default is the int8 file where there is one. On a GPU
-    name the float file, since onnxruntime runs int8 operators on the CPU. `threads` defaults to the
-    usable cores.
+    It runs an ONNX file as it is, and a BERT or RoBERTa encoder in safetensors as an int8 graph. `file`
+    names the weights within the model; the default is an int8 ONNX file where there is one. On a GPU name
+    a float ONNX file, since onnxruntime runs int8 operators on the CPU.
 
-    Each text gets a model call of its own, on one thread. An int8 model scales its activations for each
-    call, so in a batch a vector would depend on its neighbours; and nothing is spent on padding.
+    The pooling, the prefixes and `max_tokens` default to what the model's files declare. `revision` is a
+    commit on the hub, and `threads` defaults to the usable cores.
     """
 
     def __init__(
         self,
-        model: str | os.PathLike[str] = DEFAULT_MODEL,
+        model: str | os.PathLike[str] = MINILM,
         *,
         file: str | None = None,
-        pooling: Literal["mean", "cls"] = "mean",
-        query_prefix: str = "",
-        document_prefix: str = "",
+        pooling: Pooling | None = None,
+        query_prefix: str | None = None,
+        document_prefix: str | None = None,
         max_tokens: int | None = None,
+        revision: str | None = None,
         device: Literal["cpu", "cuda"] = "cpu",
         threads: int | None = None,
     ) -> None:
+        given: dict[str, Any] = {}
         with _arguments():
             check_name("model", os.fspath(model) if isinstance(model, os.PathLike) else model)
-            check_choice("pooling", pooling, ("mean", "cls"))
-            check_choice("device", device, tuple(_PROVIDERS))
-            self._file = None if file is None else _check_file(file)
-            self._prefixes = {
-                "query": check_label("query_prefix", query_prefix),
-                "document": check_label("document_prefix", document_prefix),
-            }
-            self._limit = None if max_tokens is None else check_integer("max_tokens", max_tokens, 1, 2**31)
-            self._threads = _usable_cores() if threads is None else check_integer("threads", threads, 1, 4096)
-        self._model = os.fspath(model)
-        with self._failing_to("find"):
-            self._model = locate(model)
-        self._pooling = pooling
-        self._device = device
-        self._files: ModelFiles | None = None
+            check_choice("device", device, tuple(PROVIDERS))
+            if file is not None:
+                given["file"] = _check_file(file)
+            if pooling is not None:
+                check_choice("pooling", pooling, ("mean", "cls"))
+                given["pooling"] = pooling
+            for name, prefix in (("query_prefix", query_prefix), ("document_prefix", document_prefix)):
+                if prefix is not None:
+                    given[name] = check_label(name, prefix)
+            if max_tokens is not None:
+                given["max_tokens"] = check_integer("max_tokens", max_tokens, 1, 2**31)
+            self._threads = ModelThreads(
+                None if threads is None else check_integer("threads", threads, 1, 4096)
+            )
+            with failing_to("find", os.fspath(model), _KIND):
+                self._source = source = ModelSource(model, revision)
+
+        # The loaders do not refer to the embedder, so that dropping it frees the model at once.
+        @failing_to("find", source.name, _KIND)
+        def find() -> ModelFiles:
+            return find_files(source, given)
+
+        self._files = files = Lazy(find)
+        self._tokenizer = Lazy(lambda: load_tokenizer(files.get().tokenizer))
+        self._network = Lazy(lambda: _load_network(files.get(), device))
         self._dimensions: int | None = None
         self._scripts: frozenset[str] | None = None
-        self._reset()
-        _embedders.add(self)
-
-    def _reset(self) -> None:
-        self._lock = threading.RLock()
-        self._pool: ThreadPool | None = None
-        self._tokenizer: Any = None
-        self._session: Any = None
 
     @property
     def recipe(self) -> dict[str, str]:
+        files = self._files.get()
         return {
-            "model": self._model,
-            "file": self._find().file,
-            "pooling": self._pooling,
-            "query_prefix": self._prefixes["query"],
-            "document_prefix": self._prefixes["document"],
-            "max_tokens": str(self.max_tokens),
+            "model": self._source.name,
+            "file": files.file,
+            "pooling": files.pooling,
+            "query_prefix": files.prefixes["query"],
+            "document_prefix": files.prefixes["document"],
+            "max_tokens": str(files.max_tokens),
+            **self._source.recipe,
         }
 
     @property
     def identity(self) -> str:
-        prefixes = [f"{purpose} prefix {prefix!r}" for purpose, prefix in self._prefixes.items() if prefix]
-        return ", ".join([self._find().fingerprint, f"{self._pooling} pooling", *prefixes])
+        files = self._files.get()
+        prefixes = [f"{purpose} prefix {prefix!r}" for purpose, prefix in files.prefixes.items() if prefix]
+        return ", ".join([files.fingerprint, f"{files.pooling} pooling", *prefixes])
 
     @property
     def max_tokens(self) -> int:
-        return self._find().max_tokens
+        return self._files.get().max_tokens
 
     @property
     def dimensions(self) -> int:
         if self._dimensions is None:  # a graph need not state its width, so ask it
             with self._failing_to("run"):
-                self._dimensions = len(self._run(self._load_tokenizer().encode("a").ids))
+                self._dimensions = len(self._run(self._tokenizer.get().encode("a")))
         return self._dimensions
 
     @property
     def scripts(self) -> frozenset[str]:
         if self._scripts is None:
             with self._failing_to("tokenise for"):
-                self._scripts = scripts_of_vocabulary(self._load_tokenizer())
+                # Going through a multilingual vocabulary takes most of a second.
+                key = (
+                    checksum(self._files.get().tokenizer),
+                    checksum(Path(inspect.getfile(scripts_of_vocabulary))),
+                )
+                names = cached(
+                    "scripts", key, lambda: " ".join(scripts_of_vocabulary(self._tokenizer.get())).encode()
+                )
+            self._scripts = frozenset(names.decode().split())
         return self._scripts
 
     def count_tokens(self, texts: list[str], purpose: Purpose) -> list[int]:
@@ -115,88 +136,69 @@ class OnnxEmbedder:
         if not texts:
             return np.empty((0, self.dimensions), np.float32)
         with self._failing_to("run"):
-            inputs = [encoding.ids for encoding in self._encode(texts, purpose)]
-            if (longest := max(map(len, inputs))) > self.max_tokens:
+            encodings = list(self._encode(texts, purpose))
+            if (longest := max(map(len, encodings))) > self.max_tokens:
                 raise EmbeddingError(
                     f"A text has {longest:,} tokens, and the model reads {self.max_tokens:,}; split it"
                 )
-            if len(inputs) == 1:  # on the caller's thread, so that a query never waits for a bulk job
-                return self._run(inputs[0])[np.newaxis]
-            # Longest first, so that the threads finish together.
-            order = sorted(range(len(inputs)), key=lambda row: -len(inputs[row]))
-            with self._lock:
-                self._pool = self._pool or ThreadPool(self._threads, "ragward-embed")
-                vectors = self._pool.map(self._run, [inputs[row] for row in order])
-            return np.stack(list(vectors))[np.argsort(order)]
+            return np.stack(self._threads.map(self._run, encodings))
 
     def close(self) -> None:
         """Frees the model and the threads, once running calls end. A later call loads them again."""
-        with self._lock:
-            pool, self._pool = self._pool, None
-        if pool is not None:
-            pool.shutdown()
-        self._session = self._tokenizer = None
+        self._threads.close()
+        self._network.drop()
+        self._tokenizer.drop()
 
     def _encode(self, texts: list[str], purpose: Purpose) -> Iterator[Any]:
+        files = self._files.get()
+        inputs = [files.prefixes[purpose] + text for text in texts]
+        if files.encoder:  # as sentence-transformers prepares them
+            inputs = [
+                text.strip().lower() if files.encoder.is_lower_case else text.strip() for text in inputs
+            ]
         # The tokenizer's batch call has a thread pool of its own, which does not survive fork.
-        tokenizer, prefix = self._load_tokenizer(), self._prefixes[purpose]
-        return (tokenizer.encode(prefix + text) for text in texts)
+        return map(self._tokenizer.get().encode, inputs)
 
-    def _run(self, tokens: list[int]) -> NDArray[np.float32]:
-        session = self._load_session()
-        ids = np.array([tokens], np.int64)
-        known = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
-        feed = {given.name: known[given.name] for given in session.get_inputs() if given.name in known}
-        output = session.run([session.get_outputs()[0].name], feed)[0][0].astype(np.float32, copy=False)
-        if output.ndim == 2:  # otherwise the graph has pooled already
-            output = output.mean(axis=0) if self._pooling == "mean" else output[0]
+    def _run(self, encoding: Any) -> NDArray[np.float32]:
+        output = self._network.get()(encoding)
         vector: NDArray[np.float32] = output / (np.linalg.norm(output) or 1)
         return vector
 
-    def _find(self) -> ModelFiles:
-        with self._lock:
-            if self._files is None:
-                with self._failing_to("find"):
-                    self._files = find_files(self._model, self._file, self._limit)
-            return self._files
-
-    def _load_tokenizer(self) -> Any:
-        with self._lock:
-            if self._tokenizer is None:
-                from tokenizers import Tokenizer
-
-                tokenizer = Tokenizer.from_file(str(self._find().tokenizer))
-                tokenizer.no_padding()
-                tokenizer.no_truncation()
-                self._tokenizer = tokenizer
-            return self._tokenizer
-
-    def _load_session(self) -> Any:
-        with self._lock:
-            if self._session is None:
-                self._session = _open_session(self._find(), _PROVIDERS[self._device])
-            return self._session
-
     def _failing_to(self, action: str) -> AbstractContextManager[None]:
-        return failing_to(action, self._model, "whole ONNX weights and a tokenizer.json")
+        return failing_to(action, self._source.name, _KIND)
 
 
-def _open_session(files: ModelFiles, provider: str) -> Any:
-    # Read on import. Otherwise onnxruntime keeps usage events in the home folder and sends them off.
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    import onnxruntime
+def _load_network(files: ModelFiles, device: str) -> Network:
+    if files.encoder is None:
+        states_of, layers = _load_graph(files.weights, device), []
+    else:
+        states_of = Encoder(files.encoder.config, files.weights, files.pooling == "cls", device)
+        layers = [
+            Linear.named(map_tensors(each.weights), "linear", each.has_tanh)
+            for each in files.encoder.dense_layers
+        ]
 
-    if provider in onnxruntime.get_available_providers():
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = options.inter_op_num_threads = 1
-        session = onnxruntime.InferenceSession(files.weights, options, providers=[provider])
-        if provider in session.get_providers():  # it falls back to the CPU when a driver is missing
-            session.disable_fallback()
-            return session
-    raise EmbeddingError(
-        f"onnxruntime cannot use its {provider}; install onnxruntime-gpu in its place, with the CUDA "
-        'libraries that it needs, or pass device="cpu"'
-    )
+    def run(encoding: Any) -> NDArray[np.float32]:
+        output = states_of(encoding)
+        if output.ndim == 2:  # otherwise the graph has pooled already
+            output = output.mean(axis=0) if files.pooling == "mean" else output[0]
+        for layer in layers:
+            output = layer(output)
+        return output
+
+    return run
+
+
+def _load_graph(path: Path, device: str) -> Network:
+    session = open_session(path, device)
+
+    def run(encoding: Any) -> NDArray[np.float32]:
+        ids = np.array([encoding.ids], np.int64)
+        known = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+        feed = {given.name: known[given.name] for given in session.get_inputs() if given.name in known}
+        return np.asarray(session.run([session.get_outputs()[0].name], feed)[0][0], np.float32)
+
+    return run
 
 
 @contextmanager
@@ -209,20 +211,8 @@ def _arguments() -> Iterator[None]:
 
 def _check_file(file: str) -> str:
     path = PurePath(check_name("file", file))
-    if path.suffix != ".onnx" or path.is_absolute() or ".." in path.parts:
-        raise InvalidInputError(f"file must name an .onnx file within the model, not {show(file)}")
+    if path.suffix not in (".onnx", ".safetensors") or path.is_absolute() or ".." in path.parts:
+        raise InvalidInputError(
+            f"file must name an .onnx or .safetensors file within the model, not {show(file)}"
+        )
     return file
-
-
-def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def _after_fork() -> None:
-    """Resets each embedder, since a thread that the child lacks may have held its lock or its session's."""
-    for embedder in _embedders:
-        embedder._reset()
-
-
-_embedders: weakref.WeakSet[OnnxEmbedder] = weakref.WeakSet()
-os.register_at_fork(after_in_child=_after_fork)

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ragward.embedders import hub
+from ragward.embedders.cache import checksum, fingerprint
+from ragward.embedders.hub import ModelSource, failing_to
 from ragward.embedders.protocol import Purpose
 from ragward.model.extras import needs_extra
 from ragward.text.scripts import scripts_of_vocabulary
@@ -21,13 +22,17 @@ _FILES = ("model.safetensors", "tokenizer.json", "config.json")
 class StaticEmbedder:
     """A model2vec model, from the Hugging Face hub or from a folder. It has no token limit."""
 
-    def __init__(self, model: str | os.PathLike[str]) -> None:
-        self._name = hub.locate(model)
-        self.recipe = {"model": f"static:{self._name}"}
+    def __init__(self, model: str | os.PathLike[str], *, revision: str | None = None) -> None:
+        self._source = ModelSource(model, revision)
+
+    @property
+    def recipe(self) -> dict[str, str]:
+        with self._failing_to("find"):
+            return {"model": f"static:{self._source.name}", **self._source.recipe}
 
     @cached_property
     def identity(self) -> str:
-        return f"model (model2vec, {hub.fingerprint(list(map(hub.checksum, self._files[:2])))})"
+        return f"model (model2vec, {fingerprint(list(map(checksum, self._files[:2])))})"
 
     @property
     def dimensions(self) -> int:
@@ -48,7 +53,7 @@ class StaticEmbedder:
     @cached_property
     def _files(self) -> list[Path]:
         with self._failing_to("find"):
-            return [hub.first(self._name, (name,), _KIND)[1] for name in _FILES]
+            return [self._source.first((name,), _KIND)[1] for name in _FILES]
 
     @cached_property
     def _model(self) -> Any:
@@ -59,4 +64,4 @@ class StaticEmbedder:
             return StaticModel.from_pretrained(self._files[0].parent, quantize_to="float32")
 
     def _failing_to(self, action: str) -> AbstractContextManager[None]:
-        return hub.failing_to(action, self._name, _KIND)
+        return failing_to(action, self._source.name, _KIND)

@@ -1,8 +1,6 @@
 """An embedder and a reranker that sentence-transformers runs. Neither runs code that comes with a model."""
 
-import json
 import os
-import re
 import threading
 from contextlib import AbstractContextManager
 from functools import cached_property
@@ -12,7 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ragward.embedders import hub
+from ragward.embedders import declared
+from ragward.embedders.cache import checksum, fingerprint
+from ragward.embedders.hub import ModelSource, failing_to
 from ragward.embedders.protocol import Purpose
 from ragward.model.checks import check_integer, check_label, check_name, show
 from ragward.model.errors import EmbeddingError
@@ -20,17 +20,14 @@ from ragward.model.extras import needs_extra
 from ragward.text.scripts import scripts_of_vocabulary
 
 _KIND = "a sentence-transformers model"
-_DEFAULT_RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 _WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin")
-_E5 = re.compile(r"intfloat/(multilingual-)?e5-(small|base|large)(-v2)?")  # their files omit their prefixes
-_PROMPT_NAMES = {"query": ("query",), "document": ("document", "passage", "corpus")}
 
 
 class _Model:
     """A model that loads on first need. Calls take turns: torch uses all cores, and tokenizers have state."""
 
-    def __init__(self, model: str | os.PathLike[str], device: str, loader: str) -> None:
-        self._name, self._device, self._loader = hub.locate(model), check_name("device", device), loader
+    def __init__(self, source: ModelSource, device: str, loader: str) -> None:
+        self._source, self._device, self._loader = source, check_name("device", device), loader
         self._lock = threading.RLock()
         self._loaded: Any = None
 
@@ -46,17 +43,23 @@ class _Model:
                     import sentence_transformers
 
                 load = getattr(sentence_transformers, self._loader)
-                self._loaded = load(self._name, device=self._device, trust_remote_code=False)
+                self._loaded = load(
+                    self._source.name,
+                    revision=self._source.revision,
+                    device=self._device,
+                    trust_remote_code=False,
+                )
             return self._loaded
 
     def _failing_to(self, action: str) -> AbstractContextManager[None]:
-        return hub.failing_to(action, self._name, f"{_KIND} that needs no code of its own")
+        return failing_to(action, self._source.name, f"{_KIND} that needs no code of its own")
 
 
 class SentenceTransformerEmbedder(_Model):
     """Any text model of sentence-transformers, from the Hugging Face hub or from a folder.
 
     The prefixes default to the prompts in the model's files, and `max_tokens` to the limit there.
+    `revision` is a commit on the hub.
     """
 
     def __init__(
@@ -66,9 +69,10 @@ class SentenceTransformerEmbedder(_Model):
         query_prefix: str | None = None,
         document_prefix: str | None = None,
         max_tokens: int | None = None,
+        revision: str | None = None,
         device: str = "cpu",
     ) -> None:
-        super().__init__(model, device, "SentenceTransformer")
+        super().__init__(ModelSource(model, revision), device, "SentenceTransformer")
         given = {"query": query_prefix, "document": document_prefix}
         self._given = {
             purpose: check_label(f"{purpose}_prefix", text)
@@ -81,25 +85,31 @@ class SentenceTransformerEmbedder(_Model):
     def recipe(self) -> dict[str, str]:
         prefixes = {f"{purpose}_prefix": prefix for purpose, prefix in self._prefixes.items()}
         limit = {"max_tokens": str(self._limit)} if self._limit else {}
-        return {"model": f"sentence-transformers:{self._name}", **prefixes, **limit}
+        with self._failing_to("find"):
+            return {
+                "model": f"sentence-transformers:{self._source.name}",
+                **prefixes,
+                **limit,
+                **self._source.recipe,
+            }
 
     @cached_property
     def identity(self) -> str:
         """Identifies the model by the contents of its files, so that a copy in a folder is the same model."""
         with self._failing_to("find"):
-            folders = [module["path"] for module in hub.read_json(self._name, "modules.json")] or [""]
-            name, weights = hub.first(
-                self._name, tuple(str(PurePosixPath(folders[0], n)) for n in _WEIGHTS), _KIND
+            folders = [module["path"] for module in self._source.read_json("modules.json")] or [""]
+            name, weights = self._source.first(
+                tuple(str(PurePosixPath(folders[0], n)) for n in _WEIGHTS), _KIND
             )
-            shards = hub.read_json(self._name, name)["weight_map"].values() if name.endswith(".json") else ()
+            shards = self._source.read_json(name)["weight_map"].values() if name.endswith(".json") else ()
             names = [*sorted(set(shards)), "tokenizer.json"]
             for folder in folders[1:]:  # pooling and projections
                 names.append(f"{folder}/config.json")
                 names += [f"{folder}/{each}" for each in _WEIGHTS if "Dense" in folder]
-            files = filter(None, [weights, *(hub.fetch(self._name, each) for each in names)])
-            fingerprint = hub.fingerprint(list(map(hub.checksum, files)))
+            files = filter(None, [weights, *map(self._source.fetch, names)])
+            contents = fingerprint(list(map(checksum, files)))
         prefixes = [f"{purpose} prefix {prefix!r}" for purpose, prefix in self._prefixes.items() if prefix]
-        return ", ".join([f"model (sentence-transformers, {fingerprint})", *prefixes])
+        return ", ".join([f"model (sentence-transformers, {contents})", *prefixes])
 
     @cached_property
     def dimensions(self) -> int:
@@ -136,18 +146,10 @@ class SentenceTransformerEmbedder(_Model):
 
     @cached_property
     def _prefixes(self) -> dict[str, str]:
-        if len(self._given) == len(_PROMPT_NAMES):
+        if self._given.keys() == {"query", "document"}:
             return self._given
         with self._failing_to("find"):
-            config = hub.read_json(self._name, "config_sentence_transformers.json")
-            prompts = {"query": "query: ", "passage": "passage: "} if _E5.fullmatch(self._name) else {}
-            prompts |= {name: text for name, text in (config.get("prompts") or {}).items() if text}
-            default = prompts.get(config.get("default_prompt_name"), "")
-        declared = {
-            purpose: next((prompts[name] for name in names if name in prompts), default)
-            for purpose, names in _PROMPT_NAMES.items()
-        }
-        return declared | self._given
+            return declared.prefixes(self._source) | self._given
 
     @cached_property
     def _tokenizer(self) -> Any:
@@ -162,31 +164,20 @@ class SentenceTransformerEmbedder(_Model):
         return tokenizer
 
 
-class CrossEncoderReranker(_Model):
-    """A cross-encoder, from the Hugging Face hub or from a folder. It cuts a pair that is over its limit."""
+class TorchCrossEncoder(_Model):
+    """Runs the cross-encoders that `CrossEncoderReranker` cannot run itself."""
 
-    def __init__(self, model: str | os.PathLike[str] = _DEFAULT_RERANKER, *, device: str = "cpu") -> None:
-        super().__init__(model, device, "CrossEncoder")
+    def __init__(self, source: ModelSource, device: str) -> None:
+        super().__init__(source, device, "CrossEncoder")
 
     def score(self, query: str, texts: list[str]) -> list[float]:
-        if not self._has_scoring_layer:
-            raise EmbeddingError(
-                f"{show(self._name)} is not a cross-encoder; choose a reranker, such as {_DEFAULT_RERANKER}"
-            )
         with self._lock, self._failing_to("run"):
             # Pairs are sorted by length, so small batches waste little on padding.
             scores = self._load().predict(
                 [(query, text) for text in texts], batch_size=8, show_progress_bar=False
             )
         if np.ndim(scores) != 1:
-            raise EmbeddingError(f"{show(self._name)} gives several scores for a pair; choose a reranker")
+            raise EmbeddingError(
+                f"{show(self._source.name)} gives several scores for a pair; choose a reranker"
+            )
         return list(map(float, scores))
-
-    @cached_property
-    def _has_scoring_layer(self) -> bool:
-        """Whether the model is a cross-encoder. The library would give any other a random scoring layer."""
-        with self._failing_to("find"):
-            config = json.loads(hub.first(self._name, ("config.json",), "a cross-encoder")[1].read_bytes())
-            kind = hub.read_json(self._name, "config_sentence_transformers.json").get("model_type")
-            heads = ("ForSequenceClassification", "ForCausalLM")
-            return kind == "CrossEncoder" or any(each.endswith(heads) for each in config["architectures"])
