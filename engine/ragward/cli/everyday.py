@@ -183,7 +183,7 @@ def search(
     how["must_contain"] = must_contain
     conditions = flags.where_of(where)
     from ragward.cli.session import open_session
-    from ragward.embedders.transformer import CrossEncoderReranker
+    from ragward.embedders.cross_encoder import CrossEncoderReranker
 
     if reranker is not None:
         how["reranker"] = CrossEncoderReranker(reranker, **device)
