@@ -1,9 +1,11 @@
 """Hashes that name things. They are stored, so none of them may ever change."""
 
+from functools import lru_cache
 from hashlib import sha256
 
 KEY_BYTES = 16
 
+_CACHED_IDS = 4096
 _VARIANT = dict(zip("0123456789abcdef", "89ab" * 4, strict=True))
 
 
@@ -21,6 +23,7 @@ def framed(*fields: str) -> bytes:
     return joined
 
 
+@lru_cache(_CACHED_IDS)  # a tenant's searches return the same chunks again and again
 def chunk_id(scope: bytes, document_id: str, version: str, chunk_index: int) -> str:
     """A chunk's version 8 UUID. `scope` is `framed(tenant, collection)`."""
     a, b, c = document_id.encode(), version.encode(), b"%d" % chunk_index

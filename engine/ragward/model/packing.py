@@ -8,6 +8,7 @@ from typing import Protocol, TypeVar
 _CUT = "…"
 _GAP = " … "
 _PASSAGE_END = "\n</passage>\n"
+_SPECIAL = re.compile("[&<>\"'\n]")
 _NUMBER = re.compile(r'<passage number="([0-9]{1,18})"')
 
 
@@ -121,4 +122,6 @@ def _escape(text: str) -> str:
 
 
 def _escape_attribute(text: str) -> str:
+    if not text or not _SPECIAL.search(text):
+        return text
     return _escape(text).replace('"', "&quot;").replace("'", "&#39;").replace("\n", "&#10;")
