@@ -25,6 +25,7 @@ def test_a_word_that_is_not_prose_is_an_identifier(word):
     [
         "Can I take 3 weeks off, and/or a 30-day self-funded leave in 2024?",
         "Is the cap $500 or 1,250 euros on the 21st?",
+        "Do U.S. or EU-based labs ship mRNAs, e.g. to NASA?",
         "WHAT IS THE HOTEL CAP",
         "Müller-Lüdenscheidt fragt: Größe?",
         "छुट्टी की नीति क्या है।",
@@ -37,11 +38,11 @@ def test_prose_has_none(query):
 
 def test_more_identifiers_come_before_fewer_and_a_common_one_counts_for_nothing(connect):
     rag = connect(ByCosine())
-    common = [doc(f"common{n}", f"HTTP h{n} 0.1") for n in range(11)]
+    common = [doc(f"common{n}", f"ENOENT h{n} 0.1") for n in range(11)]
     rare = [doc("both", "XK-42 max_size -0.9"), doc("one", "max_size 0.0")]
     rag.index("kb", [doc("nearest", "some 0.99"), *common, *rare])
-    assert found(rag, "HTTP XK-42 max_size")[:3] == ["both", "one", "nearest"]
-    assert found(rag, "HTTP XK-42 max_size", mode="vector")[0] == "nearest"
+    assert found(rag, "ENOENT XK-42 max_size")[:3] == ["both", "one", "nearest"]
+    assert found(rag, "ENOENT XK-42 max_size", mode="vector")[0] == "nearest"
 
 
 def test_an_identifier_is_found_behind_many_chunks_that_match_the_other_words(rag):
