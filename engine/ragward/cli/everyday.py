@@ -12,6 +12,7 @@ from ragward.cli.settings import Settings, load
 from ragward.model.access import TENANT, to_json
 from ragward.model.checks import check_name, show
 from ragward.model.identity import key_of
+from ragward.model.packing import NOTHING_RELEVANT
 
 
 def index(
@@ -199,6 +200,8 @@ def search(
     elif result.hits:
         from ragward.cli.hits import show_hits
 
+        if result.relevant is False:
+            tell(NOTHING_RELEVANT)
         show_hits(result.hits, query, language)
     else:
         tell(f"No hits in tenant {show(settings.tenant)} for --principal {', '.join(principals)}.")

@@ -68,7 +68,8 @@ def _documents(result: SearchResult) -> list[Document]:
         Document(
             hit.text,
             id=hit.id,
-            metadata={name: value for name, value in vars(hit).items() if name not in ("id", "text")},
+            metadata={name: value for name, value in vars(hit).items() if name not in ("id", "text")}
+            | {"relevant": result.relevant},
         )
         for hit in result.hits
     ]

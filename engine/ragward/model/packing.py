@@ -5,6 +5,8 @@ from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from typing import Protocol, TypeVar
 
+NOTHING_RELEVANT = "Nothing relevant was found. Any passages below are only the nearest ones."
+
 _CUT = "…"
 _GAP = " … "
 _PASSAGE_END = "\n</passage>\n"
@@ -44,6 +46,12 @@ def cite(source: str, pages: Sequence[int] | None, start: int, end: int, lines: 
 def frame(notice: str) -> tuple[str, str]:
     """What comes before and after the passages."""
     return f'<retrieved_context trust="untrusted">\n{_escape(notice)}\n', "</retrieved_context>"
+
+
+def with_doubt(notice: str, budget: int) -> str:
+    """Adds to a notice that nothing relevant was found, unless the block's frame would exceed the budget."""
+    longer = f"{notice}\n{NOTHING_RELEVANT}"
+    return longer if len("".join(frame(longer))) <= budget else notice
 
 
 def pack(

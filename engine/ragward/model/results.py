@@ -36,12 +36,14 @@ class SearchResult:
     """The hits, best first, and the same passages escaped and packed for a language model.
 
     `truncated` says that the budget cut something from `context`. `timings` are seconds by stage.
+    `relevant` is False if no chunk seems to bear on the query, and None if the model can't judge that.
     """
 
     hits: list[Hit]
     context: str
     truncated: bool
     timings: dict[str, float]
+    relevant: bool | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

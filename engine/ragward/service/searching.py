@@ -12,7 +12,7 @@ from ragward.model.checks import check_choice, check_integer, check_phrases, che
 from ragward.model.errors import InvalidInputError
 from ragward.model.identity import chunk_id, framed
 from ragward.model.options import Options
-from ragward.model.packing import cite, pack
+from ragward.model.packing import cite, pack, with_doubt
 from ragward.model.results import Hit, SearchResult
 from ragward.service.embedding import Embedders
 from ragward.service.identifiers import prioritised
@@ -29,6 +29,7 @@ from ragward.service.ranking import (
     with_lexical_leg,
 )
 from ragward.service.refining import ScoredPassage, best_first, followed_by, rescore, thinned
+from ragward.service.relevance import BACKGROUND_RANK, CALIBRATIONS, MIN_COVERAGE, is_relevant
 from ragward.stores.protocol import KnowledgeStore, Scope, SearchRequest
 from ragward.stores.records import Candidates
 from ragward.text.analyzer import Analyzer
@@ -129,7 +130,7 @@ def search(
     if query.mode != "lexical" or query.min_similarity is not None:
         embedder = embedders.of(scope.collection)
         vector = embedder.embed_query(query.text)
-        if query.mode == "hybrid" and not query.text.isascii():
+        if query.mode != "lexical" and not query.text.isascii():
             coverage = embedder.coverage(query.text)
     elif embedders.is_given:
         embedders.of(scope.collection)  # another embedder is refused in every mode
@@ -149,7 +150,7 @@ def search(
         query.phrases,
     )
     timings = {"embed": embedded - started, "search": 0.0}
-    ranking, copies = _retrieve(store, request, options, query, coverage, timings)
+    ranking, copies, relevant = _retrieve(store, request, options, query, coverage, timings)
     ranked = perf_counter()
     timings["fuse"] = ranked - embedded - timings["search"]
 
@@ -163,10 +164,11 @@ def search(
     if query.neighbours:
         ranking = widened(ranking, query.neighbours, store, scope, query.filter, embedders)
     hits = _hits(scope, ranking, has_similarity=vector is not None, has_lexical_score=query.mode != "vector")
-    context, truncated = pack(hits, options.context_notice, options.max_context_characters)
+    notice, budget = options.context_notice, options.max_context_characters
+    context, truncated = pack(hits, with_doubt(notice, budget) if relevant is False else notice, budget)
     finished = perf_counter()
     timings["pack"], timings["total"] = finished - ranked, finished - started
-    return SearchResult(hits=hits, context=context, truncated=truncated, timings=timings)
+    return SearchResult(hits=hits, context=context, truncated=truncated, timings=timings, relevant=relevant)
 
 
 def _retrieve(
@@ -176,8 +178,8 @@ def _retrieve(
     query: Query,
     coverage: float,
     timings: dict[str, float],
-) -> tuple[list[ScoredPassage], list[ScoredPassage]]:
-    """Returns the passages that go on to the reranker or the hits, and the copies that were set aside.
+) -> tuple[list[ScoredPassage], list[ScoredPassage], bool | None]:
+    """Returns the passages that go on to the reranker or the hits, the copies set aside, and `relevant`.
 
     It searches deeper until enough are left, or there are no more to find. All come from the last search, and
     so from one snapshot. The store's time is added to `timings`.
@@ -191,6 +193,9 @@ def _retrieve(
     language, priorities = request.scope.collection.language, NO_PRIORITIES
     identifiers = find_identifiers(query.text, language) if is_hybrid and query.fusion == "auto" else []
 
+    can_judge = request.by_vector and coverage >= MIN_COVERAGE
+    calibration = CALIBRATIONS.get(request.scope.collection.embedder) if can_judge else None
+
     def ask(request: SearchRequest) -> Candidates:
         started = perf_counter()
         candidates = search_with_phrases(store, request) if request.phrases else store.search(request)
@@ -201,7 +206,7 @@ def _retrieve(
     while True:
         depth = stage_of(stages, count).depth if is_hybrid else count
         if depth > request.depth:
-            request = request._replace(depth=depth)
+            request = request._replace(depth=max(depth, BACKGROUND_RANK) if calibration else depth)
             candidates = ask(request)
             if is_hybrid and request.text is None:
                 candidates = with_lexical_leg(candidates, Analyzer(language), query.text, stages)
@@ -216,9 +221,16 @@ def _retrieve(
         is_last = len(ranking) < count or count >= MAX_DEPTH
         ranking, copies = thinned(ranking, query.distinct, query.max_per_document)
         if is_last or len(ranking) >= wanted:
-            return ranking[:wanted], copies
+            break
         request.scope.cancellation.check()
         count = stage_of(stages, count + 1).places
+
+    relevant = None
+    if calibration:
+        # Unreadable documents must not sway the verdict, so BM25 counts only if they have no part in it.
+        by_both_legs = request.text is not None and not getattr(store, "shares_statistics", False)
+        relevant = bool(priorities.any()) or is_relevant(calibration, candidates, query.text, by_both_legs)
+    return ranking[:wanted], copies, relevant
 
 
 def _reranked(

@@ -20,7 +20,7 @@ from ragward.model.checks import (
 )
 from ragward.model.errors import InvalidInputError, MissingContextError
 from ragward.model.options import Options
-from ragward.model.packing import AnySpan, pack, passage_numbers
+from ragward.model.packing import AnySpan, pack, passage_numbers, with_doubt
 from ragward.model.results import Hit
 from ragward.tools.base import Tool
 from ragward.tools.chat import Message, check_messages
@@ -47,6 +47,7 @@ class Retrieved(str):
     hits: list[Hit]
     passages: dict[int, Hit]
     truncated: bool
+    relevant: bool | None = None
 
 
 def passages(messages: Iterable[Message | Mapping[str, Any]]) -> dict[int, Hit]:
@@ -92,7 +93,7 @@ def search_tool(
             phrases = check_phrases(must_contain or (), options.max_query_characters)
         except InvalidInputError as error:
             raise ToolError(str(error)) from error
-        hits = rag.search(
+        found = rag.search(
             collection,
             query,
             principals=scope.principals(),
@@ -104,10 +105,11 @@ def search_tool(
             min_similarity=min_similarity,
             distinct=distinct,
             must_contain=phrases,
-        ).hits
-        block, truncated, first = numbered(hits, options, ref_of)
+        )
+        hits = found.hits
+        block, truncated, first = numbered(hits, options, ref_of, found.relevant)
         result = Retrieved(block)
-        result.hits, result.truncated = hits, truncated
+        result.hits, result.truncated, result.relevant = hits, truncated, found.relevant
         result.passages = {number: hits[number - first] for number in passage_numbers(block)}
         return result
 
@@ -203,7 +205,10 @@ class _Numbers:
 
 
 def numbered(
-    spans: Sequence[AnySpan], options: Options, ref_of: Callable[[AnySpan], str] | None
+    spans: Sequence[AnySpan],
+    options: Options,
+    ref_of: Callable[[AnySpan], str] | None,
+    relevant: bool | None = None,
 ) -> tuple[str, bool, int]:
     """Packs the spans under unused numbers. Returns the block, whether it was cut, and its first number."""
     first = 1
@@ -212,4 +217,7 @@ def numbered(
         first = (state.get(_Numbers) or state.setdefault(_Numbers, _Numbers(invocation.messages))).take(
             len(spans)
         )
-    return *pack(spans, options.context_notice, options.max_context_characters, first, ref_of), first
+    notice, budget = options.context_notice, options.max_context_characters
+    return *pack(
+        spans, with_doubt(notice, budget) if relevant is False else notice, budget, first, ref_of
+    ), first

@@ -40,6 +40,7 @@ class TantivyStore:
     """
 
     lexical = True
+    shares_statistics = True  # its BM25 counts every document of the tenant, readable or not
 
     def __init__(
         self,

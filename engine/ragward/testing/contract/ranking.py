@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from ragward.model.access import TENANT
+from ragward.service.relevance import CALIBRATIONS
 from ragward.testing.contract.base import Base, Subject, document, paragraphs
 
 
@@ -77,3 +79,18 @@ class Ranking(Base):
         assert (first.document_id, first.score > second.score) == ("holder", True)
         subject.index(*(document(f"unreadable{n}", f"E-4410 {n}", "role:board") for n in range(12)))
         assert _ids(subject, question, top_k=1) == ["holder"]
+
+    def test_unreadable_documents_do_not_move_relevant(self, subject: Subject) -> None:
+        subject.embedder.identity = next(iter(CALIBRATIONS))
+
+        def verdicts() -> list[bool | None]:
+            return [
+                subject.rag.search(subject.name, query, principals=[TENANT]).relevant
+                for query in ("budget plan", "glacier safety rules")
+            ]
+
+        subject.index(document("readable", "budget plan"))
+        assert verdicts() == [True, False]
+        subject.index(*(document(word, paragraphs(word, 30), "role:board") for word in ("budget", "glacier")))
+        subject.index(document("exact", "glacier safety rules", "role:board"))
+        assert verdicts() == [True, False]
