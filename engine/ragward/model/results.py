@@ -27,6 +27,8 @@ class Hit:
     score: float
     similarity: float | None
     lexical_score: float | None
+    section: tuple[str, ...] = ()  # the headings above the chunk, outermost first
+    table_header: str = ""  # the header row of the table that the chunk continues
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,7 +56,7 @@ class IndexFailure:
 class IndexReport:
     """`indexed`, `unchanged` and `stale` count documents; the others count the chunks written.
 
-    A document with one half written and the other skipped counts as both indexed and stale.
+    A document of which only the content or only the access was written counts as both indexed and stale.
     """
 
     indexed: int = 0

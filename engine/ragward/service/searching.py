@@ -18,13 +18,15 @@ from ragward.model.options import Options
 from ragward.model.packing import cite, pack
 from ragward.model.results import Hit, SearchResult
 from ragward.service.embedding import Embedders
-from ragward.service.refining import ScoredPassage, best_first, cap_per_document, reranked, widened
+from ragward.service.neighbours import widened
+from ragward.service.refining import ScoredPassage, best_first, cap_per_document, reranked
 from ragward.stores.protocol import KnowledgeStore, Scope, SearchRequest
 from ragward.stores.records import Candidates
 from ragward.text.analyzer import Analyzer
 from ragward.text.cleaning import clean
 from ragward.text.column import buffers, from_strings
 from ragward.text.scoring import bm25
+from ragward.text.structure import Structure
 
 Mode = Literal["hybrid", "vector", "lexical"]
 Fusion = Literal["auto", "rrf"]
@@ -224,6 +226,7 @@ def _hits(
         passage = scored.passage
         record, chunk_index, start, end = passage.record, passage.chunk_index, passage.start, passage.end
         id, version, source = record.id, record.version, record.source
+        structure = Structure.decode(passage.structure)
         fields = {
             "id": chunk_id(id_prefix, id, version, chunk_index),
             "document_id": id,
@@ -239,6 +242,8 @@ def _hits(
             "score": scored.score,
             "similarity": scored.similarity if has_similarity else None,
             "lexical_score": scored.lexical_score if has_lexical_score else None,
+            "section": structure.section,
+            "table_header": structure.table_header,
         }
         # A frozen dataclass's constructor sets each field by a call, which adds a tenth to a small search.
         hit = object.__new__(Hit)
