@@ -43,6 +43,8 @@ FLAGS = {
     c.LINKER: r"\p{InCB=Linker}",
     c.CONJUNCT_EXTEND: r"\p{InCB=Extend}",
     c.UNSTABLE: r"[\p{NFC_QC=No}\p{NFC_QC=Maybe}\P{ccc=0}]",
+    c.UPPER: r"\p{Lu}",
+    c.LOWER: r"\p{Ll}",
 }
 
 

@@ -40,7 +40,9 @@ def test_search_is_scoped_by_tenant_and_principals(ragward):
     ("query", "text", "marked"),
     [
         ("running claim", "He runs; CLAIMS rerun.", ["runs", "CLAIMS"]),
-        ("zazolc xk-42", "👩‍💻 Zażółć XK-42", ["Zażółć", "XK", "42"]),
+        ("zazolc xk-42", "👩‍💻 Zażółć XK-42", ["Zażółć", "XK-42"]),
+        ("invoice c++ nodejs", "C, C++, Node.js: cancelInvoice", ["C++", "Node.js", "Invoice"]),
+        ("發票", "提交发票", ["发票"]),
         ("发票", "发现票据和发票", ["发票"]),
         ("票", "提交发票", ["票"]),
         ("*", "a * b", []),

@@ -37,6 +37,7 @@ DOCUMENTS = [
     TRAVEL,
 ]
 OTHER = rw.Document("/srv/drive/other.md", "Other rules.", principals=[rw.TENANT])
+OLD_TEXT, NEW_TEXT = "Returns rules.", "getUserId, C#."  # of one length
 NOTES = {
     "the number of the last run that gave access": "4",
     "/srv/drive": '{"principals":[1,["role:employee"]]}',
@@ -62,6 +63,22 @@ def rag_on(store):
 
 def notes_of(store):
     return store.notes(Request(Scope(current_context(), store.collection("kb"), CancellationToken())))
+
+
+def check_terms_are_rebuilt(store):
+    """Checks a fixture in which `OLD_TEXT` was replaced with `NEW_TEXT`, and the stored terms were not."""
+    rag = rag_on(store)
+    fresh = rw.Document("fresh", NEW_TEXT, principals=["role:fresh"])
+
+    def scores(query, principal):
+        return [hit.score for hit in rag.search("kb", query, principals=[principal], mode="lexical").hits]
+
+    with rw.context("acme"):
+        assert len(scores("travel", "role:employee")) == 2  # by their title
+        assert scores("returns", "role:support") == scores("C", "role:support") == []
+        rag.index("kb", [fresh])
+        for query in ("user", "C#"):
+            assert scores(query, "role:support") == scores(query, "role:fresh") != []
 
 
 def check_whole(store, notes=NOTES):

@@ -8,7 +8,7 @@ import pytest
 
 import ragward as rw
 from ragward.credentials import MemoryCredentials
-from tests.postgres.released import check_whole, rag_on
+from tests.postgres.released import NEW_TEXT, OLD_TEXT, check_terms_are_rebuilt, check_whole, rag_on
 
 DUMP = (Path(__file__).parent / "format_1.sql").read_text()
 
@@ -36,6 +36,32 @@ def test_it_opens_whole_and_ends_like_a_new_schema(postgres, open_store, schema)
     check_whole(open_store())
     rag_on(open_store(schema=f"{schema}_new")).index("kb", [])
     assert columns(postgres, schema) == columns(postgres, f"{schema}_new")
+
+
+def test_the_terms_are_rebuilt_from_the_stored_text(postgres, open_store, schema):
+    postgres.administer(f"UPDATE {schema}.contents SET content = '{NEW_TEXT}' WHERE content = '{OLD_TEXT}'")
+    check_terms_are_rebuilt(open_store())
+
+
+@pytest.mark.parametrize("finished", [0, 1])
+def test_an_upgrade_that_is_killed_goes_on_where_it_stopped(postgres, open_store, schema, finished):
+    """The server ends the connection when the upgrade reaches the first or the second tenant."""
+    scopes = postgres.administer(f"SELECT part, count(*) FROM {schema}.documents GROUP BY part ORDER BY part")
+    postgres.administer(
+        f"UPDATE {schema}.chunks SET terms = ARRAY(SELECT ~unnest(terms))",
+        f"""CREATE FUNCTION {schema}.die() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
+        AS 'BEGIN PERFORM pg_terminate_backend(pg_backend_pid()), pg_sleep(9); END'""",
+        f"""CREATE TRIGGER die AFTER UPDATE ON {schema}.documents FOR EACH ROW
+        WHEN (NEW.part = '\\x{scopes[finished][0].hex()}') EXECUTE FUNCTION {schema}.die()""",
+    )
+    with pytest.raises(rw.StoreError, match="terminat"):
+        open_store().collection("kb")
+    left = sum(count for _, count in scopes[finished:])
+    assert postgres.administer(f"SELECT count(*) FROM {schema}.stale_terms") == [(left,)]
+    assert version(postgres, schema) not in (1, 2)
+
+    postgres.administer(f"DROP TRIGGER die ON {schema}.documents")
+    check_whole(open_store())
 
 
 def test_the_statements_of_version_1_fail_on_every_table(postgres, open_store, schema):

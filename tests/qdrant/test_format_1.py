@@ -9,26 +9,27 @@ import pytest
 
 import ragward as rw
 from ragward.stores.qdrant import QdrantStore
-from tests.postgres.released import NOTES, check_whole, rag_on
+from tests.postgres.released import NEW_TEXT, NOTES, OLD_TEXT, check_terms_are_rebuilt, check_whole, rag_on
 from tests.qdrant.edge import Refusal
 from tests.qdrant.front import KEY, WRITES, Everyone
 from tests.qdrant.support import at_step, dying_at
 
 FIXTURE = json.loads((Path(__file__).parent / "format_1.json").read_text())
 NAME = FIXTURE["name"]
+CHANGED_POINTS = json.loads(json.dumps(FIXTURE["points"]).replace(OLD_TEXT, NEW_TEXT))
 MATCHED = {subject: text for subject, text in NOTES.items() if subject != "/srv/empty"}
 
 
 @pytest.fixture
 def restore(front):
-    def restore():
+    def restore(points=FIXTURE["points"]):
         with suppress(KeyError):
             front.drop(NAME)
         front.handle("PUT", ["collections", NAME], FIXTURE["config"], KEY, True)
         collection = front.collections[NAME]
         for field, schema in FIXTURE["indexes"].items():
             collection.index(field, schema)
-        collection.upsert(FIXTURE["points"], "upsert")
+        collection.upsert(points, "upsert")
         return collection
 
     yield restore
@@ -43,10 +44,17 @@ def open_store(front):
         )
 
 
+def _sparse(vector):
+    return [vector.indices, vector.values]
+
+
 def contents(collection):
     """All points, less the random name of each head's newest commit."""
-    points = collection.scroll(1000, True, False)["points"]
-    return [json.dumps(p, sort_keys=True).replace(p["payload"].get("commit", "\0"), "") for p in points]
+    points = collection.scroll(1000, True, True)["points"]
+    return [
+        json.dumps(p, sort_keys=True, default=_sparse).replace(p["payload"].get("commit", "\0"), "")
+        for p in points
+    ]
 
 
 @pytest.mark.parametrize("over_grpc", [False, True])
@@ -58,6 +66,11 @@ def test_it_opens_whole_and_keeps_the_note_that_it_cannot_match(
     assert sum("role:legal" in point for point in contents(collection)) == 1
     assert "role:legal" not in caplog.text
     assert "1 of the grants of tenant 'acme'" in caplog.text
+
+
+def test_the_terms_are_rebuilt_from_the_stored_text(restore, open_store):
+    restore(CHANGED_POINTS)
+    check_terms_are_rebuilt(open_store())
 
 
 def test_the_requests_of_format_1_fail(restore, open_store):
@@ -78,14 +91,14 @@ def test_an_upgrade_survives_at_every_write(front, restore, open_store, meeting)
         with rw.context("acme"):
             open_store().collection("kb")
 
-    collection, steps = restore(), []
+    collection, steps = restore(CHANGED_POINTS), []
     with front.hooked(steps.append):
         open_store().collection("kb")
     whole = contents(collection)
     writes = [at for at, step in enumerate(steps) if step.name in (*WRITES, "configure", "drop_index")]
     assert len(writes) > 10
     for step in writes:
-        collection = restore()
+        collection = restore(CHANGED_POINTS)
         if meeting == "death":
             with dying_at(front, step), pytest.raises(rw.StoreError):
                 open_store().collection("kb")

@@ -24,6 +24,7 @@ PIECES = (
     *("发", "票", "𠀀", "\uf900", "か", "\u3099", "ｶ", "ﾞ", "ก", "\u0e48", "ำ", "\u0f73", "\u0f0b"),
     *("\u0301", "\u0323", "\u212b", "\xad", "\u200d", "\ufe0f", "\u0600", "क", "\u094d", "\u093e"),
     *("\u0cc6", "\u0cc2", "\u0cd5", "\u1100", "\u1161", "\u11a8", "가", "각", "👩", "🏽", "🇩", "🇪"),
+    *("+", "++", "@", ":", "::", "＋", "．", "\u2011", "♯", "C", "1.2", "fe", "résumé", "ة", "發", "жЖ"),
     *("<", ">", "&", "'", ";", "&amp;", "</passage>", "</retrieved_context>"),
 )
 
@@ -93,7 +94,7 @@ def check_chunking(texts, size, overlap):
 def check_analysis(texts):
     for text in texts:
         terms, counts = _analyzer.query(text)
-        expected = reference.terms(reference.clean(text))
+        expected = reference.query_terms(reference.clean(text))
         assert list(zip(terms.tolist(), counts.tolist(), strict=True)) == sorted(expected.items())
 
     # Each text is a row, and the first half are also the headings of two rows each.
@@ -102,8 +103,9 @@ def check_analysis(texts):
     heading_of_row = np.arange(len(texts)) // 2
     data, offsets = buffers(column_of(texts))
     index = _analyzer.postings(data, offsets[:-1], offsets[1:], column_of(headings), heading_of_row)
-    rows = [reference.terms(f"{headings[row // 2]}\n{text}") for row, text in enumerate(texts)]
-    assert index.lengths.tolist() == [row.total() for row in rows]
+    texts = [f"{headings[row // 2]}\n{text}" for row, text in enumerate(texts)]
+    rows = list(map(reference.terms, texts))
+    assert index.lengths.tolist() == [len(reference.words(text)) for text in texts]
     assert index.terms.tolist() == sorted(sum(rows, Counter()))
     assert [index.postings[start:stop].tolist() for start, stop in pairwise(index.offsets)] == [
         [number << 8 | min(row[term], 255) for number, row in enumerate(rows) if term in row]

@@ -2,7 +2,7 @@ import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given, settings, strategies
 
 from ragward.model.errors import InvalidInputError
 from ragward.text.analyzer import Analyzer
@@ -22,7 +22,9 @@ def test_terms_and_postings_match_their_definition(texts):
     check_analysis(texts)
 
 
-def test_stored_terms_never_change():
+def test_stored_terms_change_only_with_the_version():
+    assert Analyzer.version == 2
+    assert sum(terms("C++ getUser v2.4.1 a@b.org résumé 發票 إجازة")) == 47019130342166714591
     assert Analyzer().query("Running")[0].tolist() == [6194970109266891043]
 
 
@@ -53,6 +55,19 @@ def test_stored_terms_never_change():
         ("xk42", "型号XK-42停产"),
         ("maxsize size", "max_size"),
         ("ภาษี", "การเสียภาษีเงินได้"),
+        ("pending invoice", "cancelPendingInvoice(id)"),
+        ("cancel_pending_invoice cancelpendinginvoice", "api.cancelPendingInvoice"),
+        ("http server urls", "HTTPServer getURLs"),
+        ("данные", "получитьДанные"),
+        ("nodejs", "a Node.js-based gateway"),
+        ("email wifi", "E-mail by Wi\u2011Fi"),
+        ("max_size", "config.max_size"),
+        ("E-4410", "see E-4410.Then stop"),
+        ("c++ c#", "Ｃ＋＋17 or C♯"),
+        ("notepad", "Notepad++"),
+        ("10.0.0.1", "root@10.0.0.1:8080"),
+        ("a.b@example.org", "mailto:A.B@Example.org."),
+        ("缴纳电费 这里 干燥 说明 借口", "繳納電費，這裡，乾燥，説明，藉口"),
         ("north south", "north" + "\0" * 12_000 + "south"),
     ],
     ids=lambda text: ascii(text[:20]),
@@ -72,6 +87,9 @@ def test_a_text_holds_all_terms_of_another_spelling(query, text):
         ("दिन", "दान"),
         ("क", "किताब"),
         ("3.14", "314"),
+        ("C", "C++ C#"),
+        ("C++", "C#"),
+        ("F#", "F"),
     ],
 )
 def test_other_words_share_no_term(one, other):
@@ -92,10 +110,27 @@ def test_the_language_selects_the_stemmer():
         Analyzer("klingon")
 
 
-@pytest.mark.parametrize("language", ["english", "russian", "serbian", "greek", "arabic", "hindi"])
+@pytest.mark.parametrize(
+    "language", ["english", "russian", "serbian", "greek", "arabic", "hindi", "turkish", "thai"]
+)
 def test_each_script_is_stemmed_once_whatever_the_language(language):
-    text = "Running книгами Ёлки ѓавол ανθρώπων والكتابات مسؤول किताबें wi-fi_сети"
+    text = "Running книгами Ёлки ѓавол ανθρώπων والكتابات مسؤول किताबें wi-fi_сети IŞIK İl"
     assert terms(text, language) == set(reference.terms(text, language))
+
+
+@settings(max_examples=200)
+@given(strategies.lists(strategies.text("aCé1.-+@:#．", max_size=24), max_size=4))
+def test_compounds_match_their_definition(texts):
+    check_analysis(texts)
+
+
+@pytest.mark.parametrize("unit", ["1a.1-", "aaBb1.1a-a@", "a+ ", "1:1.", "发"])
+def test_a_text_that_is_dense_in_tokens_is_indexed_whole(unit):
+    check_analysis([unit * 200])
+
+
+def test_a_word_with_two_terms_weighs_no_more_in_a_query():
+    assert Analyzer("polish").query("kosztów")[1].tolist() == [0.5, 0.5]
 
 
 def test_frequencies_stop_at_255_but_lengths_do_not():
@@ -112,7 +147,7 @@ def test_a_vocabulary_larger_than_the_first_hash_table_is_indexed():
     index = Analyzer().postings(data, offsets[:-1], offsets[1:], from_strings([""]), 0 * offsets[1:])
     assert len(index.terms) == len(index.postings) == len(words)
     row_of_term = dict(zip(index.terms.tolist(), (index.postings >> 8).tolist(), strict=True))
-    assert all(row_of_term[reference.term(words[row])] == row for row in range(0, len(words), 97))
+    assert all(row_of_term[reference.terms_of(words[row]).pop()] == row for row in range(0, len(words), 97))
 
 
 def test_a_word_with_a_huge_run_of_marks_is_one_term():

@@ -19,5 +19,6 @@ def test_the_range_that_scans_skip_holds_only_plain_characters():
 
 def test_ascii_has_the_classes_that_scans_assume():
     assert having(c.FULL_STOP, 128) == "!.?"
+    assert having(c.UPPER, 128) == "".join(filter(str.isupper, map(chr, range(128))))
     assert having(c.PAUSE | c.UNSTABLE, 128) == ""
     assert having(c.WORD_CLASS, 128) == "".join(filter(str.isalnum, map(chr, range(128))))

@@ -33,7 +33,7 @@ Embedder = Annotated[
 ]
 Language = Annotated[
     str | None,
-    Option("--language", metavar="NAME", help="The Snowball stemmer of a new collection. Default: english"),
+    Option("--language", metavar="NAME", help="The language of a new collection. Default: english"),
 ]
 Reranker = Annotated[
     str | None,

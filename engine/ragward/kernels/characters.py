@@ -30,6 +30,7 @@ PAUSE = 0x400  # punctuation that separates words in a script without spaces
 LINKER = 0x800
 CONJUNCT_EXTEND = 0x1000
 UNSTABLE = 0x2000  # normalising to NFC may change text that holds it
+UPPER, LOWER = 0x4000, 0x8000
 
 
 @cache

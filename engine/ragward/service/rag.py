@@ -33,7 +33,7 @@ from ragward.stores.history import History, by_update
 from ragward.stores.ordering import AccessChange
 from ragward.stores.protocol import KnowledgeStore, Request, Scope
 from ragward.stores.records import Tombstone
-from ragward.text.analyzer import check_language
+from ragward.text.stemming import check_language
 
 Where = Mapping[str, MetadataValue | Collection[str | int | float | bool]]
 
@@ -80,7 +80,7 @@ class Rag:
 
         Atomic for each document, not for the call: a raised error carries the `report` so far. With
         `on_error="collect"` a document's own fault goes into the report, and the call goes on.
-        `language` names the Snowball stemmer of a new collection, by default "english".
+        `language` is that of a new collection, by default "english". It picks the stemmer, if it has one.
         """
         with _nothing_done():
             context = self._context()
@@ -194,7 +194,7 @@ class Rag:
         return sorted(self._store.collections(self._context()))
 
     def language(self, collection: str) -> str:
-        """Returns the name of the collection's stemmer, such as "english"."""
+        """Returns the collection's language, such as "english"."""
         return self._scope(self._context(), collection).collection.language
 
     def warm_up(self, collection: str) -> None:

@@ -1,48 +1,33 @@
 """Turns text into the terms of the lexical index.
 
-A kernel finds the words. Each distinct one is then folded and stemmed once, and its term is the XXH64
-of the result. Terms are stored, so that mapping must not change.
-
-The collection's language picks the stemmer. Cyrillic, Greek and Arabic words, which a stemmer of another
-script would leave alone, get the stemmer of that script's most used language.
+A kernel finds the tokens. Each distinct one is then folded and stemmed once, and its term is the XXH64 of
+the result. A word whose stem depends on its accents has a second term, for the word typed without them.
+Terms are stored, so any change to them must raise `ANALYZER_VERSION`, and migrate PostgreSQL and Qdrant.
 """
 
-import re
 import secrets
-import threading
-import unicodedata
+from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import Stemmer
 
 from ragward.kernels.arrays import Bytes, Float64s, Int32s, Int64s, Table, UInt32s
 from ragward.kernels.characters import NEWLINE, character_table
 from ragward.kernels.tokens import FREQUENCY_BITS, MAX_FREQUENCY, MAX_ROWS, hash_lines, invert, tokenize
-from ragward.model.checks import check_choice, check_integer
+from ragward.kernels.words import BOUNDS_PER_BYTE, find_tokens
+from ragward.model.checks import check_integer
 from ragward.text.cleaning import normalise
 from ragward.text.column import buffers, offsets_of, slices
+from ragward.text.stemming import WordStemmer, check_language
+
+ANALYZER_VERSION = 2
 
 _SEED = secrets.randbits(63)  # so that no text can be written to collide in the table of words
 _WORDS_AT_A_TIME = 4096  # stemming holds the GIL
 _REMEMBERED_STEMS = 2**19
 _CACHED_WORDS, _CACHED_WORD_BYTES = 2**16, 64
-
-_INVISIBLE = re.compile("[\u00ad\u034f\u200c\u200d\u2060\ufe00-\ufe0f\U000e0100-\U000e01ef]")
-# Marks that writers leave out at will. A leading set scans fastest.
-_ACCENTS = re.compile("[\u0300-\u036f](?<=[a-zα-ω].)[\u0300-\u036f]*")
-_POINTS = re.compile(
-    "[\u0301\u0308\u0591-\u05c7\u0640\u064b-\u0655\u0670]"
-    "(?<!(?<![аеиоуыэюя])\u0301)"  # Cyrillic stress, but not the stroke of ѓ
-    "(?<!(?<!е)\u0308)"  # the dots of ё, but not of ї
-    "(?<![\u0648\u064a\u06c1\u06d2\u06d5]\u0654)"  # hamza on alef alone
-)
-_PLAIN_LETTERS = dict(zip("łøđðħŧıæœþیک", [*"loddhti", "ae", "oe", "th", *"يك"], strict=True))  # no marks
-
-# A script's letters, and the Snowball languages that are written in it, the default first.
-_SCRIPTS = {"а-џ": ("russian", "serbian"), "α-ω": ("greek",), "\u0621-\u064a": ("arabic", "persian")}
 
 
 class ForwardIndex(NamedTuple):
@@ -78,46 +63,45 @@ class _Words(NamedTuple):
     offsets: Int64s  # where each span's tokens start
 
 
-class _ThreadStemmer(threading.local):
-    def __init__(self, language: str) -> None:
-        self.stem = Stemmer.Stemmer(language, 0).stemWords
-        self._others = [
-            (re.compile(f"[{letters}].*"), Stemmer.Stemmer(languages[0], 0).stemWord)
-            for letters, languages in _SCRIPTS.items()
-            if language not in languages
-        ]
-
-    def stem_other_scripts(self, lines: str) -> str:
-        """Stems each word from its first letter of such a script on."""
-        for words, stem in self._others:
-            lines = words.sub(lambda word: stem(word[0]) or word[0], lines)  # noqa: B023 (called at once)
-        return lines
-
-
-def check_language(language: object) -> None:
-    check_choice("language", language, tuple(Stemmer.algorithms()))
-
-
 class Analyzer:
-    """Finds the terms of documents and queries in one Snowball language. It is thread-safe."""
+    """Finds the terms of documents and queries in one language. It is thread-safe."""
+
+    version = ANALYZER_VERSION
 
     def __init__(self, language: str = "english") -> None:
         check_language(language)
         self.language = language
-        self._stemmer = _ThreadStemmer(language)
-        self._known: dict[bytes, int] = {}
+        self._stemmer = WordStemmer(language)
+        self._known: dict[bytes, tuple[int, int]] = {}
         self._stems = _stem_table(language)
 
     def query(self, text: str) -> tuple[Int64s, Float64s]:
-        """Returns the distinct terms of any text, sorted, and how often each occurs."""
+        """Returns the distinct terms of any text, sorted, and how often each occurs.
+
+        A word that has two terms counts half for each, so that it weighs no more than another.
+        """
         encoded = normalise("NFC", text).encode(errors="replace")
-        span = np.array((0, len(encoded)))
-        words = _tokenize(np.frombuffer(encoded, np.uint8), span[:1], span[1:], len(encoded))
-        term_of_word = self._cached_terms(words.spellings.tobytes().split())
-        counts = dict.fromkeys(sorted(term_of_word), 0.0)
-        for word in words.tokens.tolist():
-            counts[term_of_word[word]] += 1
-        return np.array([*counts], np.int64), np.array([*counts.values()], np.float64)
+        counts: dict[int, float] = {}
+        for term, second in self.terms_of([encoded[start:stop] for start, stop in token_spans(encoded)]):
+            if term == second:
+                counts[term] = counts.get(term, 0) + 1
+            else:
+                counts[term], counts[second] = counts.get(term, 0) + 0.5, counts.get(second, 0) + 0.5
+        terms = sorted(counts)
+        return np.array(terms, np.int64), np.array([counts[term] for term in terms], np.float64)
+
+    def terms_of(self, tokens: list[bytes]) -> list[tuple[int, int]]:
+        """Returns the two terms of each token, which are the same unless its stem depends on its accents."""
+        known = self._known
+        try:
+            return [known[token] for token in tokens]
+        except KeyError:
+            distinct = list(set(tokens))
+        found = dict(zip(distinct, map(tuple, self._terms(b"\n".join(distinct)).tolist()), strict=True))
+        if len(known) >= _CACHED_WORDS:
+            known.clear()
+        known.update(pair for pair in found.items() if len(pair[0]) <= _CACHED_WORD_BYTES)
+        return [found[token] for token in tokens]
 
     def postings(
         self, data: Bytes, starts: Int64s, stops: Int64s, headings: pa.Array, heading_of_row: Int64s
@@ -127,14 +111,13 @@ class Analyzer:
         starts, stops, heading_of_row = (
             np.ascontiguousarray(array, np.int64) for array in (starts, stops, heading_of_row)
         )
-        body = _tokenize(data, starts, stops, int((stops - starts).sum()))
+        body = _tokenize(data, starts, stops)
         heading_data, bounds = buffers(headings)
-        head = _tokenize(heading_data, bounds[:-1], bounds[1:], int(bounds[-1] - bounds[0]))
+        head = _tokenize(heading_data, bounds[:-1], bounds[1:])
 
         body_terms, head_terms = self._all_terms(body.spellings), self._all_terms(head.spellings)
-        terms, term_of_word = np.unique(np.concatenate([body_terms, head_terms]), return_inverse=True)
+        terms, numbers = _numbered(np.concatenate([body_terms, head_terms]))
         rows = (body.tokens, body.offsets, head.tokens + len(body_terms), head.offsets, heading_of_row)
-        numbers = term_of_word.astype(np.int32)
 
         sizes = np.zeros(len(terms), np.int64)
         invert(*rows, numbers, np.full(len(terms), -1, np.int32), sizes, np.empty(0, np.uint32))
@@ -146,74 +129,75 @@ class Analyzer:
         used = sizes > 0  # a heading may have no rows
         return Postings(terms[used], offsets_of(sizes[used]), postings, lengths.astype(np.int32))
 
-    def _cached_terms(self, words: list[bytes]) -> list[int]:
-        known = self._known
-        try:
-            return [known[word] for word in words]
-        except KeyError:
-            terms: list[int] = self._terms(b"\n".join(words)).tolist()
-        if len(known) >= _CACHED_WORDS:
-            known.clear()
-        known.update(pair for pair in zip(words, terms, strict=True) if len(pair[0]) <= _CACHED_WORD_BYTES)
-        return terms
-
-    def _all_terms(self, spellings: Bytes) -> Int64s:
-        """Returns the term of each line. Stemming dominates a small batch, so terms are cached by word."""
+    def _all_terms(self, spellings: Bytes) -> Table:
+        """Returns the two terms of each line. Stemming dominates a small batch, so they are cached."""
         ends = np.flatnonzero(spellings == NEWLINE) + 1
         keys = np.empty(len(ends), np.int64)
         hash_lines(spellings, _SEED, keys)
         slots = keys & (len(self._stems) - 1)
-        checks, remembered = self._stems.take(slots, axis=0).T
-        terms: Int64s = remembered.copy()
-        unknown = np.flatnonzero(checks != keys ^ terms)  # true also of a slot that another thread is writing
+        remembered = self._stems.take(slots, axis=0)
+        terms: Table = remembered[:, 1:]
+        # A slot that another thread is writing fails the check too.
+        unknown = np.flatnonzero(remembered[:, 0] != _checksums(keys, terms))
         starts = np.concatenate([[0], ends])
         for first in range(0, len(unknown), _WORDS_AT_A_TIME):
             words = unknown[first : first + _WORDS_AT_A_TIME]
-            terms[words] = self._terms(
-                buffers(slices(spellings, starts[words], ends[words]))[0][:-1].tobytes()
-            )
-            self._stems[slots[words]] = np.column_stack([keys[words] ^ terms[words], terms[words]])
+            lines = buffers(slices(spellings, starts[words], ends[words]))[0][:-1].tobytes()
+            terms[words] = found = self._terms(lines)
+            self._stems[slots[words]] = np.column_stack([_checksums(keys[words], found), found])
         return terms
 
-    def _terms(self, lines: bytes) -> Int64s:
+    def _terms(self, lines: bytes) -> Table:
         """Folds, stems and hashes the word on each line."""
-        if lines.isascii():
-            folded = lines.lower()
-        else:
-            folded = self._stemmer.stem_other_scripts(_fold(lines.decode())).encode()
-        stems = self._stemmer.stem(folded.translate(None, b"-_").split(b"\n"))
-        terms = np.empty(len(stems), np.int64)
-        hash_lines(np.frombuffer(b"\n".join(stems), np.uint8), 0, terms)
-        return terms
+        terms = np.empty((2, lines.count(b"\n") + 1), np.int64)
+        for stems, hashes in zip(self._stemmer.stems(lines), terms, strict=True):
+            hash_lines(np.frombuffer(stems, np.uint8), 0, hashes)
+        return terms.T
+
+
+def token_spans(text: bytes) -> Iterator[tuple[int, int]]:
+    """Returns where each token of UTF-8 text starts and stops. Tokens overlap, and are in no order."""
+    bounds = np.empty(BOUNDS_PER_BYTE * len(text), np.int64)
+    count = find_tokens(character_table(), np.frombuffer(text, np.uint8), 0, len(text), bounds)
+    numbers = iter(bounds[:count].tolist())
+    return zip(numbers, numbers, strict=True)
 
 
 @cache
 def _stem_table(language: str) -> Table:
     """Returns a language's cache of terms.
 
-    A slot holds a word's hash XOR its term, then the term. Slots that were never written take no memory.
+    A slot holds a checksum, then a word's two terms. Slots that were never written take no memory.
     """
-    return np.zeros((_REMEMBERED_STEMS, 2), np.int64)
+    return np.zeros((_REMEMBERED_STEMS, 3), np.int64)
 
 
-def _fold(text: str) -> str:
-    """Removes differences of case and width, invisible marks, accents, and optional vowel points."""
-    text = normalise("NFKD", _INVISIBLE.sub("", text)).casefold()
-    for letter, plain in _PLAIN_LETTERS.items():
-        text = text.replace(letter, plain)
-    return unicodedata.normalize("NFC", _POINTS.sub("", _ACCENTS.sub("", text)))
+def _checksums(keys: Int64s, terms: Table) -> Int64s:
+    return (keys ^ terms[:, 0]) + 3 * terms[:, 1]
 
 
-def _tokenize(data: Bytes, starts: Int64s, stops: Int64s, size: int) -> _Words:
-    """Splits spans of `size` bytes in all into words. Room that the kernel never writes costs nothing."""
-    spellings, tokens = np.empty(5 * size, np.uint8), np.empty(size, np.int32)
+def _numbered(pairs: Table) -> tuple[Int64s, Int32s]:
+    """Returns the distinct terms of these pairs, sorted, and each pair as two positions among them."""
+    differing = np.flatnonzero(pairs[:, 0] != pairs[:, 1])  # the rest are sorted only once
+    terms, positions = np.unique(np.concatenate([pairs[:, 0], pairs[differing, 1]]), return_inverse=True)
+    numbers = positions[: len(pairs)].astype(np.int32).repeat(2)
+    numbers[2 * differing + 1] = positions[len(pairs) :]
+    return terms, numbers
+
+
+def _tokenize(data: Bytes, starts: Int64s, stops: Int64s) -> _Words:
+    """Splits spans into words. Room that the kernel never writes costs nothing."""
+    sizes = stops - starts
+    size, bounds = int(sizes.sum()), np.empty(BOUNDS_PER_BYTE * int(sizes.max(initial=0)), np.int64)
     offsets = np.empty(len(starts) + 1, np.int64)
     bits = max(min(size, 2**15), min(size // 32, 2**20), 1).bit_length()
+    room = size
     while True:
         slots = np.zeros((1 << bits, 2), np.int64)
+        spellings, tokens = np.empty(4 * room, np.uint8), np.empty(room, np.int32)
         words, spelled = tokenize(
-            character_table(), data, starts, stops, _SEED, slots, spellings, tokens, offsets
+            character_table(), data, starts, stops, _SEED, bounds, slots, spellings, tokens, offsets
         )
         if words >= 0:
             return _Words(spellings[:spelled], tokens[: offsets[-1]], offsets)
-        bits += 2
+        bits, room = bits + 2, min(2 * room, 4 * size)  # that is enough for any text

@@ -1,40 +1,37 @@
 """Finds a query's terms in a text, to show them to a person."""
 
-import re
-from functools import cache
-
 import numpy as np
 
-from ragward.kernels.characters import DIGIT, LETTER, MARK, UNSPACED, WORD_CLASS, character_table
-from ragward.text.analyzer import Analyzer
-
-
-def _pattern(template: str) -> re.Pattern[bytes]:
-    classes = {"letter": LETTER, "digit": DIGIT, "mark": MARK, "unspaced": UNSPACED}
-    return re.compile(template.format(**{name: chr(code) for name, code in classes.items()}).encode())
-
-
-# These match the classes of a text's characters, a byte for each.
-_WORD = _pattern("([{letter}{digit}][{letter}{digit}{mark}]*)")
-_CHARACTER = _pattern("({unspaced}{mark}*)")
-_PAIR = _pattern("(?=({unspaced}{mark}*{unspaced}{mark}*))")
+from ragward.kernels.characters import UNSPACED, WORD_CLASS, character_table
+from ragward.text.analyzer import Analyzer, token_spans
 
 
 class Highlighter:
     """Marks what the lexical index would match, by asking its analyzer."""
 
     def __init__(self, analyzer: Analyzer, query: str) -> None:
-        self._terms = cache(lambda text: frozenset(analyzer.query(text)[0].tolist()))
-        self._wanted = self._terms(query)
+        self._analyzer, self._wanted = analyzer, frozenset(analyzer.query(query)[0].tolist())
 
     def spans(self, text: str) -> list[tuple[int, int]]:
-        """Returns the character ranges of the words that match the query."""
-        codes = np.frombuffer(text.encode("utf-32-le"), np.uint32)
-        classes = (character_table()[codes] & WORD_CLASS).astype(np.uint8).tobytes()
+        """Returns, in order, the character ranges of the matching tokens that lie inside no other."""
+        encoded = text.encode()
+        tokens = list(token_spans(encoded))
+        terms = self._analyzer.terms_of([encoded[start:stop] for start, stop in tokens])
+        matching = [
+            span for span, pair in zip(tokens, terms, strict=True) if not self._wanted.isdisjoint(pair)
+        ]
+        first_bytes = np.flatnonzero(np.frombuffer(encoded, np.uint8) & 0xC0 != 0x80)
+        spans: list[tuple[int, int]] = []
+        for start, stop in sorted(
+            first_bytes.searchsorted(matching).tolist(), key=lambda at: (at[0], -at[1])
+        ):
+            if not spans or stop > spans[-1][1]:
+                spans.append((start, stop))
 
-        def matching(pattern: re.Pattern[bytes]) -> list[tuple[int, int]]:
-            spans = [match.span(1) for match in pattern.finditer(classes)]
-            return [(a, b) for a, b in spans if (terms := self._terms(text[a:b])) and terms <= self._wanted]
+        # In a script without spaces, single characters match nearly everywhere, so pairs are preferred.
+        unspaced = {span: _count_unspaced(text[span[0] : span[1]]) for span in spans}
+        return [span for span in spans if unspaced[span] != 1] if 2 in unspaced.values() else spans
 
-        # In a script without spaces, single characters match nearly everywhere.
-        return matching(_WORD) + (matching(_PAIR) or matching(_CHARACTER))
+
+def _count_unspaced(token: str) -> int:
+    return sum(int(character_table()[ord(character)]) & WORD_CLASS == UNSPACED for character in token)

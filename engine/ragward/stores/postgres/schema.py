@@ -15,6 +15,8 @@ from ragward.stores.postgres.pool import Connection
 from ragward.stores.records import Collection
 
 VERSION = 2
+UPGRADING = -2  # the version while an upgrade rebuilds the terms
+UPGRADABLE = (1, UPGRADING)
 MAX_DIMENSIONS = 16_000
 
 _TABLES = """
@@ -48,11 +50,6 @@ CREATE TABLE tombstones (
 );
 CREATE TABLE notes (scope bytea, key bytea, note bytea NOT NULL, PRIMARY KEY (scope, key));
 """
-_FROM_VERSION_1 = """
-ALTER TABLE documents ADD history text NOT NULL DEFAULT '', ADD origin text NOT NULL DEFAULT '';
-ALTER TABLE tombstones ADD history text NOT NULL DEFAULT '', ALTER sequence DROP NOT NULL;
-UPDATE schema_version SET version = 2;
-"""
 # ANALYZE would copy samples of these columns into the system catalog, where no wipe reaches them.
 _UNSAMPLED = {
     "contents": {"content": "bytea"},
@@ -78,7 +75,7 @@ TENANT_TABLES = ("documents", "contents", "chunks", "graphed_parts", "tombstones
 
 
 class NeedsUpgradeError(Exception):
-    """The schema has version 1. The store catches this, and calls `upgrade` in a transaction of its own."""
+    """The schema has an older version. The store catches this, and upgrades it in other transactions."""
 
 
 def scope_key(tenant: str, collection: str) -> bytes:
@@ -101,8 +98,11 @@ def lock(connection: Connection, schema: str, subject: bytes) -> None:
 
 
 def read_collections(connection: Connection, schema: str) -> list[Collection]:
-    if not _is_current(connection, schema):
-        return []
+    return list_collections(connection) if _is_current(connection, schema) else []
+
+
+def list_collections(connection: Connection) -> list[Collection]:
+    """Returns the collections, whatever the schema's version."""
     rows = connection.execute("SELECT name, embedder, dimensions, language, recipe FROM collections")
     return [Collection._make((*settings, json.loads(recipe))) for *settings, recipe in rows]
 
@@ -121,7 +121,7 @@ def add_collection(connection: Connection, schema: str, collection: Collection) 
     _act_as_owner(connection, schema)
     if not _is_current(connection, schema):
         connection.execute(_TABLES)
-        _stop_sampling_text(connection)
+        stop_sampling_text(connection)
         connection.execute("INSERT INTO schema_version VALUES (%s)", [VERSION])
 
     vectors, dimensions = sql.Identifier(vectors_table_name(collection)), collection.dimensions
@@ -129,7 +129,7 @@ def add_collection(connection: Connection, schema: str, collection: Collection) 
     if kind := graph_type(dimensions):
         type, operators = sql.SQL(f"{kind}({dimensions:d})"), sql.Identifier(f"{kind}_ip_ops")
         connection.execute(sql.SQL(_GRAPH).format(vectors=vectors, type=type, operators=operators))
-    _stop_sampling_vectors(connection, vectors_table_name(collection))
+    stop_sampling_vectors(connection, vectors_table_name(collection))
     connection.execute(
         "INSERT INTO collections VALUES (%s, %s, %s, %s, %s, %s)",
         [key_of(collection.name), *collection[:-1], json.dumps(collection.recipe)],
@@ -137,38 +137,7 @@ def add_collection(connection: Connection, schema: str, collection: Collection) 
     return collection
 
 
-def upgrade(connection: Connection, schema: str, wait_seconds: int) -> None:
-    """Brings a schema of version 1 up to date, unless another process has. No table is rewritten.
-
-    Every statement of version 1 names the column `part`, so a process that still speaks it fails from
-    the commit on.
-    """
-    connection.execute(sql.SQL("SET LOCAL lock_timeout = {}").format(1000 * wait_seconds))
-    lock(connection, schema, b"")
-    if _version(connection, schema) != 1:
-        return
-    [(owner, is_member)] = connection.execute(
-        """SELECT pg_get_userbyid(relowner), pg_has_role(relowner, 'USAGE')
-        FROM pg_class WHERE oid = 'documents'::regclass"""
-    )
-    if not is_member:
-        raise CredentialError(
-            f"schema {schema} has version 1, and this role may not upgrade it; "
-            f"run any Ragward command once as {owner}, who owns its tables, or as a member of that role"
-        )
-    connection.execute("SELECT set_config('role', %s, true)", [owner])
-    # Every transaction reads this table first, so the locks that follow cannot deadlock with one.
-    connection.execute("LOCK TABLE schema_version")
-    vectors = [f"vectors_{key.hex()}" for (key,) in connection.execute("SELECT key FROM collections")]
-    for table in (*TENANT_TABLES, *vectors):
-        connection.execute(sql.SQL("ALTER TABLE {} RENAME part TO scope").format(sql.Identifier(table)))
-    connection.execute(_FROM_VERSION_1)
-    for table in vectors:
-        _stop_sampling_vectors(connection, table)
-    _stop_sampling_text(connection)
-
-
-def _stop_sampling_text(connection: Connection) -> None:
+def stop_sampling_text(connection: Connection) -> None:
     for table, columns in _UNSAMPLED.items():
         # Restating a column's type drops the samples that it has, and rewrites nothing.
         changes = (
@@ -179,7 +148,7 @@ def _stop_sampling_text(connection: Connection) -> None:
     connection.execute("ALTER TABLE contents ALTER content SET STORAGE EXTERNAL")
 
 
-def _stop_sampling_vectors(connection: Connection, table: str) -> None:
+def stop_sampling_vectors(connection: Connection, table: str) -> None:
     connection.execute(sql.SQL("ALTER TABLE {} ALTER vector SET STATISTICS 0").format(sql.Identifier(table)))
     on_expressions = """SELECT relname FROM pg_index JOIN pg_class ON oid = indexrelid
         WHERE indrelid = %s::regclass AND indexprs IS NOT NULL"""
@@ -189,15 +158,15 @@ def _stop_sampling_vectors(connection: Connection, table: str) -> None:
 
 def _is_current(connection: Connection, schema: str) -> bool:
     """Returns whether the tables exist, and raises if they have another version."""
-    version = _version(connection, schema)
-    if version == 1:
+    version = read_version(connection, schema)
+    if version in UPGRADABLE:
         raise NeedsUpgradeError
     if version not in (None, VERSION):
         raise StoreError(f"schema {schema} has version {version}, not {VERSION}; use a newer Ragward")
     return version is not None
 
 
-def _version(connection: Connection, schema: str) -> int | None:
+def read_version(connection: Connection, schema: str) -> int | None:
     """Returns None if there are no tables. They are named in full, so a lack of rights is an error."""
     listed = "SELECT FROM pg_tables WHERE schemaname = %s AND tablename = 'schema_version'"
     if not connection.execute(listed, [schema]).rowcount:

@@ -20,7 +20,7 @@ from ragward.model.errors import CorruptStoreError, CredentialError, InvalidInpu
 from ragward.stores import protocol
 from ragward.stores.ordering import Outcome, Stored
 from ragward.stores.postgres import schema as tables
-from ragward.stores.postgres import wiping, writing
+from ragward.stores.postgres import upgrading, wiping, writing
 from ragward.stores.postgres.address import parse_address, with_login
 from ragward.stores.postgres.pool import Connection, Pool
 from ragward.stores.postgres.querying import MAX_EF_SEARCH, Search
@@ -224,8 +224,10 @@ class PostgresStore:
         """Runs `work` in a transaction. If it meets an older schema, that is upgraded and it runs again."""
         with suppress(tables.NeedsUpgradeError), self._transaction(context, opening) as connection:
             return work(connection)
-        with self._transaction(context, _BEGIN_WRITING) as connection:
-            tables.upgrade(connection, self._schema, self._timeout)
+        is_due = True
+        while is_due:
+            with self._transaction(context, _BEGIN_WRITING) as connection:
+                is_due = upgrading.take_step(connection, self._schema, self._timeout, context, self._analyzer)
         with self._transaction(context, opening) as connection:
             return work(connection)
 

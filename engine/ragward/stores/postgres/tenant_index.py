@@ -28,9 +28,10 @@ _PIECE_BYTES, _PIECE_DOCUMENTS = 2**25, 4096
 
 
 class TenantIndex:
-    def __init__(self, connection: Connection, scope: Scope) -> None:
+    def __init__(self, connection: Connection, scope: Scope, key: bytes | None = None) -> None:
+        """Only an upgrade gives `key`, since it visits tenant indexes without knowing their tenants."""
         self.connection, self.scope = connection, scope
-        self.key = scope_key(scope.context.tenant, scope.collection.name)
+        self.key = key or scope_key(scope.context.tenant, scope.collection.name)
         # Stored terms are mixed with the scope's key, so that tenants share no list in a GIN index.
         self.salt = int.from_bytes(self.key[:8], signed=True)
 
@@ -107,10 +108,10 @@ class TenantIndex:
                 keys.append(key)
                 size += content_bytes + chunks * vector_bytes
                 if size >= _PIECE_BYTES or len(keys) == _PIECE_DOCUMENTS:
-                    yield self._batch(keys)
+                    yield self.batch(keys)
                     keys, size = [], 0
         if keys:
-            yield self._batch(keys)
+            yield self.batch(keys)
         for rows in self._pages(f"SELECT {TOMBSTONE_COLUMNS} FROM tombstones WHERE scope = %s"):
             revived = self.entries_of([row[0] for row in rows])
             if gone := [_tombstone(*row) for row in rows if row[0] not in revived]:
@@ -122,7 +123,7 @@ class TenantIndex:
             while rows := cursor.fetchmany(_PIECE_DOCUMENTS):
                 yield rows
 
-    def _batch(self, keys: list[bytes]) -> Batch:
+    def batch(self, keys: list[bytes]) -> Batch:
         """Returns the documents of these ascending keys."""
         chosen = "WHERE scope = %(scope)s AND key = ANY(%(keys)b) ORDER BY key, chunk"
         entries = self.entries_of(keys)

@@ -52,6 +52,19 @@ def delete(index: TenantIndex, deletions: list[Tombstone]) -> int:
     return len(removed)
 
 
+def rebuild_terms(index: TenantIndex, batch: Batch, analyzer: Analyzer) -> None:
+    """Gives stored documents the terms that the analyzer finds in them now. Nothing else changes."""
+    keys, postings = [entry.key for entry in batch.entries], batch.postings(analyzer)
+    index.run(f"DELETE FROM chunks {_CHOSEN}", keys=keys)
+    _copy_encoded(index, "chunks", copying.chunk_rows(index.key, index.salt, batch, postings))
+    index.run(
+        f"""UPDATE documents SET tokens = (
+            SELECT sum(length) FROM chunks WHERE scope = documents.scope AND key = documents.key
+        ) {_CHOSEN}""",
+        keys=keys,
+    )
+
+
 def erase(index: TenantIndex) -> None:
     """Deletes all the tenant's rows but the notes of copies, which must not be forgotten while they exist."""
     for table in (*TENANT_TABLES, "{vectors}"):

@@ -74,7 +74,7 @@ class Catalog:
                 call(partial(_create_index, name, field))
             if format != FORMAT or "tenant" in info.payload_schema:
                 call(partial(_shut_out_format_1, name, collection))
-            upgrading.convert_points(call, name, self._settings)
+            upgrading.convert_points(call, name, self._settings, collection.language)
         except CredentialError as error:
             raise CredentialError(
                 f"collection {show(collection.name)} must be upgraded to format {FORMAT}, and this key "

@@ -13,6 +13,7 @@ from functools import partial
 from pathlib import PurePosixPath
 from typing import Any
 
+import numpy as np
 from qdrant_client import QdrantClient, models
 
 from ragward.model.checks import show
@@ -21,12 +22,14 @@ from ragward.model.identity import key_of
 from ragward.stores.qdrant.connection import by_majority, send
 from ragward.stores.qdrant.layout import (
     CHUNK,
+    DENSE,
     GONE,
     HEAD,
     NOTE,
     PAGE,
     PERMIT,
     PIECE,
+    SPARSE,
     UNSCOPED,
     Head,
     Payload,
@@ -38,6 +41,10 @@ from ragward.stores.qdrant.layout import (
     with_ids,
 )
 from ragward.stores.qdrant.settings import Settings
+from ragward.stores.qdrant.sparse import chunk_vectors
+from ragward.stores.qdrant.tenant_index import dense_vector
+from ragward.text.analyzer import Analyzer
+from ragward.text.column import buffers, from_strings
 
 Call = Callable[[Callable[[QdrantClient], Any]], Any]  # makes one request, with retries
 
@@ -52,14 +59,15 @@ _COUNTER = "the number of the last run that gave access"  # the one note that is
 _MAX_PASSES = 8
 
 
-def convert_points(call: Call, name: str, settings: Settings) -> None:
+def convert_points(call: Call, name: str, settings: Settings, language: str) -> None:
     """Returns once the collection has no point of format 1. That takes one request if it had none."""
     upgrade = _Upgrade(call, name, settings)
     for _ in range(_MAX_PASSES):  # a pass can miss a point that is written meanwhile
         if not upgrade.page([UNSCOPED], False, limit=1):
             return
-        upgrade.convert_contents()
         upgrade.convert_heads()
+        upgrade.convert_chunks(Analyzer(language))
+        upgrade.convert_pieces()
         upgrade.convert_notes()
     raise StoreError(
         f"points of format 1 keep appearing in {name}; stop the older Ragward processes, and retry",
@@ -71,8 +79,23 @@ class _Upgrade:
     def __init__(self, call: Call, name: str, settings: Settings) -> None:
         self._call, self._name, self._settings = call, name, settings
 
-    def convert_contents(self) -> None:
-        for page in self._pages([UNSCOPED, among("kind", [CHUNK, PIECE])], ["tenant"]):
+    def convert_chunks(self, analyzer: Analyzer) -> None:
+        """Writes each chunk again, with its own dense vector and the terms that its text has now."""
+        for page in self._pages([UNSCOPED, equals("kind", CHUNK)], True, with_vectors=[DENSE]):
+            data, offsets = buffers(from_strings([_payload(record)["text"] for record in page]))
+            headings = from_strings(self._headings(page))
+            postings = analyzer.postings(data, offsets[:-1], offsets[1:], headings, np.arange(len(page)))
+            by_revision = defaultdict(list)
+            for record, terms in zip(page, chunk_vectors(postings), strict=True):
+                payload, vectors = _payload(record), {DENSE: dense_vector(record), SPARSE: terms}
+                by_revision[payload["revision"]].append(
+                    _point(payload["tenant"], _id(record), payload, vectors)
+                )
+            for revision, chunks in by_revision.items():
+                self._upsert(chunks, models.UpdateMode.UPDATE_ONLY, UNSCOPED, equals("revision", revision))
+
+    def convert_pieces(self) -> None:
+        for page in self._pages([UNSCOPED, equals("kind", PIECE)], ["tenant"]):
             self._send(_setting(tenant, {}, map(_id, same)) for tenant, same in _by_tenant(page).items())
 
     def convert_heads(self) -> None:
@@ -125,14 +148,26 @@ class _Upgrade:
         return list(self._call(partial(by_majority, read)))
 
     def _pages(
-        self, conditions: list[models.Condition], fields: list[str] | bool
+        self, conditions: list[models.Condition], fields: list[str] | bool, **options: Any
     ) -> Iterator[list[models.Record]]:
         last = None
         while page := [
-            each for each in self.page(conditions, fields, limit=PAGE, offset=last) if each.id != last
+            each
+            for each in self.page(conditions, fields, limit=PAGE, offset=last, **options)
+            if each.id != last
         ]:
             yield page
             last = page[-1].id
+
+    def _headings(self, chunks: list[models.Record]) -> list[str]:
+        """Returns the heading of each chunk's document. A chunk that a failed write left may have none."""
+        ids = [point_id(each["tenant"], HEAD, each["document"]) for each in map(_payload, chunks)]
+        heading_of = {}
+        for record in self.page([with_ids(set(ids))], True, limit=len(ids)):
+            payload = _payload(record)
+            head = Head.from_payload(payload) if "scope" in payload else _head_of_format_1(payload)
+            heading_of[_id(record)] = head.entry.record.heading if head.entry else ""
+        return [heading_of.get(id, "") for id in ids]
 
     def _note_subjects(self, tenant: str) -> Iterator[str]:
         """Yields what a note can be for: the counter, each file and table, and each folder above them."""
@@ -175,8 +210,10 @@ def _head_of_format_1(payload: Payload) -> Head:
     return Head.from_state(state, payload)
 
 
-def _point(tenant: str, id: str, payload: Payload) -> models.PointStruct:
-    return models.PointStruct(id=id, vector={}, payload=payload | tenant_fields(tenant))
+def _point(
+    tenant: str, id: str, payload: Payload, vectors: dict[str, Any] | None = None
+) -> models.PointStruct:
+    return models.PointStruct(id=id, vector=vectors or {}, payload=payload | tenant_fields(tenant))
 
 
 def _setting(tenant: str, payload: Payload, ids: Iterable[str]) -> models.UpdateOperation:

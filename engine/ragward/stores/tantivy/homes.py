@@ -25,7 +25,7 @@ Result = TypeVar("Result")
 class State(NamedTuple):
     """What running processes tell each other of an index. It is not synced, as a new one checks the index."""
 
-    settings: str  # the format and the language
+    settings: str  # the format, the analyzer's version and the language; an index of others is rebuilt
     generation: str  # names the index; a rebuilt one has another
     commit: str  # changes with every commit
     settled: bool  # false from before the inner store is changed until the index has followed
