@@ -156,8 +156,9 @@ def _compounds(chain):
         runs = regex.findall(f"{_WORD}(?:(?:{'|'.join(allowed)}){_WORD})*", chain)
         found += [run for run in runs if all(regex.search(link, run) for link in required)]
     for number in re.finditer(r"[0-9]+(?:\.[0-9]+)+", chain):
-        if (chain[: number.start()][-1:] + chain[number.end() :][:1]).strip("-_+@:"):
-            found.append(number[0])
+        sides, digits = (chain[: number.start()][-1:], chain[number.end() :][:1]), number[0].split(".")
+        ends = [end for end, side in zip((digits[0], digits[-1]), sides, strict=True) if side.strip("-_+@:")]
+        found += [*ends, number[0]] if ends else []
     return found
 
 
@@ -235,5 +236,6 @@ def query_terms(text, language="english"):
     weights = Counter()
     for word in words(text):
         found = terms_of(word, language)
-        weights.update(dict.fromkeys(found, 1 / len(found)))
+        weight = 0.5 if "-" in word and not re.search("[0-9._@]", word) else 1
+        weights.update(dict.fromkeys(found, weight / len(found)))
     return weights

@@ -23,7 +23,7 @@ from ragward.kernels.characters import (
 from ragward.kernels.intrinsics import trailing_zeros, wide
 from ragward.kernels.jit import brief_kernel, helper
 
-BOUNDS_PER_BYTE = 8  # there are nine kinds of token, and together they give under four for each byte
+BOUNDS_PER_BYTE = 8  # all kinds of token together give at most four for each byte
 
 # The punctuation that can link two words, or end one.
 _DOT, _DASH, _PLUS, _AT, _COLON, _SHARP = 1, 2, 4, 8, 16, 32
@@ -191,18 +191,25 @@ def _ends_dotted(text: Bytes, at: int, start: int, stop: int) -> bool:
 
 @helper
 def _add_numbers(text: Bytes, start: int, stop: int, bounds: Int64sOut, count: int) -> int:
-    """Adds the dotted numbers in a chain of words, such as the `2.4.1` of `v2.4.1`, that are no compound."""
+    """Adds each dotted number that is only a piece of a compound, such as the `2.4.1` of `v2.4.1`.
+
+    The digits on the side where the compound goes on are added too, since they may be no word.
+    """
     at = start
     while at < stop:
-        first, has_dot = at, False
+        first, first_dot, last_dot = at, -1, -1
         while at < stop and _ZERO <= text[at] <= _NINE:
             at += 1
             if at + 1 < stop and text[at] == _FULL_STOP and _ZERO <= text[at + 1] <= _NINE:
-                at, has_dot = at + 1, True
-        if has_dot and not (
-            _ends_dotted(text, first - 1, start, stop) and _ends_dotted(text, at, start, stop)
-        ):
-            count = _add(bounds, count, first, at)
+                first_dot, last_dot, at = at if first_dot < 0 else first_dot, at, at + 1
+        if first_dot >= 0:
+            before = count
+            if not _ends_dotted(text, first - 1, start, stop):
+                count = _add(bounds, count, first, first_dot)
+            if not _ends_dotted(text, at, start, stop):
+                count = _add(bounds, count, last_dot + 1, at)
+            if count > before:
+                count = _add(bounds, count, first, at)
         at += 1
     return count
 

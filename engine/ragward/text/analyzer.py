@@ -5,6 +5,7 @@ the result. A word whose stem depends on its accents has a second term, for the 
 Terms are stored, so any change to them must raise `ANALYZER_VERSION`, and migrate PostgreSQL and Qdrant.
 """
 
+import re
 import secrets
 from collections.abc import Iterator
 from functools import cache
@@ -28,6 +29,7 @@ _SEED = secrets.randbits(63)  # so that no text can be written to collide in the
 _WORDS_AT_A_TIME = 4096  # stemming holds the GIL
 _REMEMBERED_STEMS = 2**19
 _CACHED_WORDS, _CACHED_WORD_BYTES = 2**16, 64
+_HYPHEN, _CODE = ord("-"), re.compile(rb"[0-9._@]")
 
 
 class ForwardIndex(NamedTuple):
@@ -76,19 +78,22 @@ class Analyzer:
         self._stems = _stem_table(language)
 
     def query(self, text: str) -> tuple[Int64s, Float64s]:
-        """Returns the distinct terms of any text, sorted, and how often each occurs.
+        """Returns the distinct terms of any text, sorted, and what each weighs: 1 for each occurrence.
 
-        A word that has two terms counts half for each, so that it weighs no more than another.
+        A word that has two terms shares its weight between them. Hyphenated words count one by one, so their
+        whole weighs only a half, unless a digit or other punctuation makes it a code.
         """
         encoded = normalise("NFC", text).encode(errors="replace")
-        counts: dict[int, float] = {}
-        for term, second in self.terms_of([encoded[start:stop] for start, stop in token_spans(encoded)]):
-            if term == second:
-                counts[term] = counts.get(term, 0) + 1
-            else:
-                counts[term], counts[second] = counts.get(term, 0) + 0.5, counts.get(second, 0) + 0.5
-        terms = sorted(counts)
-        return np.array(terms, np.int64), np.array([counts[term] for term in terms], np.float64)
+        tokens = [encoded[start:stop] for start, stop in token_spans(encoded)]
+        weights: dict[int, float] = {}
+        for token, (term, second) in zip(tokens, self.terms_of(tokens), strict=True):
+            weight = 0.5 if _HYPHEN in token and not _CODE.search(token) else 1.0
+            if term != second:
+                weight /= 2
+                weights[second] = weights.get(second, 0.0) + weight
+            weights[term] = weights.get(term, 0.0) + weight
+        terms = sorted(weights)
+        return np.array(terms, np.int64), np.array([weights[term] for term in terms], np.float64)
 
     def terms_of(self, tokens: list[bytes]) -> list[tuple[int, int]]:
         """Returns the two terms of each token, which are the same unless its stem depends on its accents."""

@@ -11,9 +11,19 @@ from qdrant_client import models
 from ragward.kernels.chunking import BYTE_START, CHUNK_COLUMNS, OWNER
 from ragward.model.checks import show
 from ragward.model.errors import CorruptStoreError, StoreError
-from ragward.stores.qdrant.layout import CHUNK, DENSE, PIECE, SPARSE, Head, Payload, Write, access_fields
+from ragward.stores.qdrant.layout import (
+    CHUNK,
+    DENSE,
+    PIECE,
+    SPARSE,
+    Head,
+    Payload,
+    Write,
+    access_fields,
+    dense_vector,
+)
 from ragward.stores.qdrant.sparse import chunk_vectors
-from ragward.stores.qdrant.tenant_index import TenantIndex, dense_vector
+from ragward.stores.qdrant.tenant_index import TenantIndex
 from ragward.stores.records import Batch, Tombstone
 from ragward.text.analyzer import Analyzer
 from ragward.text.column import buffers, from_strings, slices

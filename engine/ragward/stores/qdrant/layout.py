@@ -8,7 +8,7 @@ readers only while its *permit* exists, so that a deletion can close a document 
 import json
 import secrets
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 from uuid import UUID
 
 from qdrant_client import models
@@ -127,6 +127,10 @@ class Head(NamedTuple):
 def point_id(tenant: str, kind: str, name: str, number: int = 0) -> str:
     """Returns a point's id. All tenants share the ids, so each is made from the tenant too."""
     return str(UUID(bytes=key_of(framed(tenant, kind, name, str(number)).hex())))
+
+
+def dense_vector(record: models.Record) -> list[float]:
+    return cast(dict[str, list[float]], record.vector)[DENSE]
 
 
 def tenant_fields(tenant: str) -> Payload:

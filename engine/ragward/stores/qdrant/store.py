@@ -27,12 +27,13 @@ from ragward.stores.qdrant.layout import (
     Head,
     admitted_by,
     among,
+    dense_vector,
     equals,
     meeting,
 )
 from ragward.stores.qdrant.searching import Search
 from ragward.stores.qdrant.settings import Address, Settings, split_options
-from ragward.stores.qdrant.tenant_index import TenantIndex, dense_vector, groups
+from ragward.stores.qdrant.tenant_index import TenantIndex, groups
 from ragward.stores.records import Batch, Candidates, Collection, Entry, Tombstone
 from ragward.text.analyzer import Analyzer
 

@@ -7,7 +7,7 @@ they differ, so a point counts as missing only if its bare id is absent too.
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import islice
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 from qdrant_client import QdrantClient, models
 
@@ -213,10 +213,6 @@ class TenantIndex:
         except CollectionNotFoundError:
             self._catalog.forget(self._name)
             raise
-
-
-def dense_vector(record: models.Record) -> list[float]:
-    return cast(dict[str, list[float]], record.vector)[DENSE]
 
 
 def groups(items: Iterable[Item], size: int = PAGE) -> Iterator[list[Item]]:

@@ -34,6 +34,7 @@ from ragward.stores.qdrant.layout import (
     Head,
     Payload,
     among,
+    dense_vector,
     equals,
     permit_payload,
     point_id,
@@ -42,7 +43,6 @@ from ragward.stores.qdrant.layout import (
 )
 from ragward.stores.qdrant.settings import Settings
 from ragward.stores.qdrant.sparse import chunk_vectors
-from ragward.stores.qdrant.tenant_index import dense_vector
 from ragward.text.analyzer import Analyzer
 from ragward.text.column import buffers, from_strings
 
