@@ -1,4 +1,4 @@
-"""An index that the release wrote, inside its embedded store, is used as it is."""
+"""An index that the release wrote, inside its embedded store, is rebuilt when it is first used."""
 
 import shutil
 from pathlib import Path
@@ -19,12 +19,14 @@ def test_it_opens_whole(folder):
     check_whole(open_store(folder, None, "tantivy"))
 
 
-def test_searching_it_rewrites_no_file_of_the_index(folder):
+def test_it_is_rebuilt_once(folder):
+    def files_after_a_search():
+        with rag_on(open_store(folder, None, Tantivy(phrases=True))) as rag:
+            [hit] = rag.search("kb", '"merger is on"', principals=["role:board"], mode="lexical").hits
+        assert hit.text == "The merger is on."
+        return files()
+
     def files():
         return {path: path.read_bytes() for path in folder.glob("tantivy/*/*/[!.]*")}
 
-    before = files()
-    with rag_on(open_store(folder, None, Tantivy(phrases=True))) as rag:
-        [hit] = rag.search("kb", '"merger is on"', principals=["role:board"], mode="lexical").hits
-    assert hit.text == "The merger is on."
-    assert files() == before != {}
+    assert files() != files_after_a_search() == files_after_a_search()

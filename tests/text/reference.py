@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 import regex
@@ -202,11 +202,16 @@ def _unaccented(word):
     return unicodedata.normalize("NFC", re.sub("([a-zα-ω])[\u0300-\u036f]+", r"\1", word))
 
 
+@cache
+def _stemmer(language):
+    return Stemmer.Stemmer(language) if language in Stemmer.algorithms() else None
+
+
 def _stem(word, language):
     if "@" in word:
         return word
     word = re.sub(r"(?<![0-9])\.|\.(?![0-9])", "", re.sub("[-_]", "", word))
-    if language not in Stemmer.algorithms():
+    if not _stemmer(language):
         return word
     for letters, *languages in (
         ("а-џ", "russian", "serbian"),
@@ -215,14 +220,14 @@ def _stem(word, language):
     ):
         if language not in languages and (first := re.search(f"[{letters}]", word)):
             head, tail = word[: first.start()], word[first.start() :]
-            word = head + (Stemmer.Stemmer(languages[0]).stemWord(tail) or tail)
-    return Stemmer.Stemmer(language).stemWord(word)
+            word = head + (_stemmer(languages[0]).stemWord(tail) or tail)
+    return _stemmer(language).stemWord(word)
 
 
 def terms_of(word, language="english"):
     """A word's one or two terms: that of its stem, and that of its stem when typed without accents."""
     word = _as_written(word, language)
-    stems = _unaccented(_stem(word, language)), _unaccented(_stem(_unaccented(word), language))
+    stems = [_unaccented(_stem(spelling, language)) for spelling in {word, _unaccented(word)}]
     return {int.from_bytes(xxhash.xxh64_digest(stem.encode()), signed=True) for stem in stems}
 
 

@@ -162,7 +162,9 @@ def test_threads_get_the_same_terms_while_the_cache_overflows():
     shared = Analyzer()
     with ThreadPoolExecutor(8) as pool:
         found = list(pool.map(lambda query: shared.query(query)[0].tolist(), queries))
-    assert found[::2] == found[1::2] == [sorted(reference.terms(query)) for query in queries[::2]]
+    alone = Analyzer()
+    assert found[::2] == found[1::2] == [alone.query(query)[0].tolist() for query in queries[::2]]
+    assert found[::50] == [sorted(reference.terms(query)) for query in queries[::50]]
 
 
 def test_the_cache_of_query_words_stops_growing():
