@@ -145,6 +145,8 @@ class Analyzer:
         # A slot that another thread is writing fails the check too.
         unknown = np.flatnonzero(remembered[:, 0] != _checksums(keys, terms))
         starts = np.concatenate([[0], ends])
+        if len(unknown) > _WORDS_AT_A_TIME:  # grouped by script, most groups skip most of the folding
+            unknown = unknown[np.maximum.reduceat(spellings, starts[:-1])[unknown].argsort(kind="stable")]
         for first in range(0, len(unknown), _WORDS_AT_A_TIME):
             words = unknown[first : first + _WORDS_AT_A_TIME]
             lines = buffers(slices(spellings, starts[words], ends[words]))[0][:-1].tobytes()

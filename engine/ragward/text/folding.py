@@ -8,6 +8,9 @@ import unicodedata
 from functools import cache
 from pathlib import Path
 
+import numpy as np
+
+from ragward.kernels.arrays import UInt32s
 from ragward.text.cleaning import normalise
 
 TABLES = Path(__file__).with_name("tables")  # from scripts/word_tables.py
@@ -21,7 +24,9 @@ _POINTS = re.compile(
     "(?<!(?<!е)\u0308)"  # the dots of ё, but not of ї
     "(?<![\u0648\u064a\u06c1\u06d2\u06d5]\u0654)"  # hamza on alef alone
 )
+_MAY_HAVE_ACCENTS = re.compile("[\u00c0-\u03ff\u1e00-\u1fff\u0629\u0649]")  # in the result of `fold_forms`
 _HAN = re.compile("[\u3400-\u9fff\U00020000-\U0003ffff]")
+_HAN_STOP = 0x40000
 _SAME_CHARACTERS = {
     "\N{ARABIC LETTER FARSI YEH}": "\N{ARABIC LETTER YEH}",
     "\N{ARABIC LETTER KEHEH}": "\N{ARABIC LETTER KAF}",
@@ -46,12 +51,15 @@ def fold_forms(text: str) -> str:
     """Removes what no stemmer reads: case, width, invisible marks, vowel points, and variants of Han."""
     text = _replaced(normalise("NFKD", _INVISIBLE.sub("", text)).casefold(), _SAME_CHARACTERS)
     if _HAN.search(text):
-        text = text.translate(_han_variants())
+        codes = np.frombuffer(text.encode("utf-32-le"), "<u4")
+        text = (codes - _han_offsets().take(codes, mode="clip")).tobytes().decode("utf-32-le")
     return normalise("NFC", _POINTS.sub("", text))
 
 
 def fold_accents(text: str) -> str:
     """Removes what a stemmer reads but people leave out: accents, and the dots of Arabic final letters."""
+    if not _MAY_HAVE_ACCENTS.search(text):
+        return text
     text = _replaced(normalise("NFKD", text), _PLAIN_LETTERS)
     return unicodedata.normalize("NFC", _ACCENTS.sub("", text))
 
@@ -63,6 +71,10 @@ def _replaced(text: str, replacements: dict[str, str]) -> str:
 
 
 @cache
-def _han_variants() -> dict[int, str]:
-    """Maps the traditional, simplified and regional forms of a character to the first of them."""
-    return {ord(variant): group[0] for group in read_table("han_variants.txt") for variant in group[1:]}
+def _han_offsets() -> UInt32s:
+    """Returns how far each code point lies above the first of its traditional and simplified forms."""
+    offsets = np.zeros(_HAN_STOP + 1, np.uint32)  # the last stands for all that are higher
+    for group in read_table("han_variants.txt"):
+        for variant in group:
+            offsets[ord(variant)] = ord(variant) - ord(group[0])
+    return offsets

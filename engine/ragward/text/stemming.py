@@ -8,6 +8,8 @@ has no stemmer, no word is stemmed.
 import re
 import threading
 from functools import cache
+from itertools import compress, count
+from operator import ne
 
 import Stemmer
 
@@ -57,7 +59,15 @@ class WordStemmer(threading.local):
             lines = lines.replace(b"I", "ı".encode())
         written = lines.lower() if lines.isascii() else fold_forms(lines.decode()).encode()
         stems, plain = _unaccented(self._stem(written)), _unaccented(written)
-        return stems, stems if plain == written else _unaccented(self._stem(plain))
+        if plain == written:
+            return stems, stems
+        # Few words have accents, so only those are stemmed again.
+        words, plain_stems = plain.split(b"\n"), stems.split(b"\n")
+        changed = list(compress(count(), map(ne, words, written.split(b"\n"))))
+        again = _unaccented(self._stem(b"\n".join(words[at] for at in changed)))
+        for at, stem in zip(changed, again.split(b"\n"), strict=True):
+            plain_stems[at] = stem
+        return stems, b"\n".join(plain_stems)
 
     def _stem(self, lines: bytes) -> bytes:
         """Joins and stems the word on each line. An e-mail address stays as it is."""
