@@ -14,6 +14,7 @@ from ragward.cli import main
 from ragward.testing import FakeEmbedder
 from tests.store.format_1 import FOLDER
 from tests.store.support import (
+    OPTIONS,
     READER,
     Child,
     Signal,
@@ -131,6 +132,25 @@ def test_members_of_the_group_share_the_store_and_others_are_refused(public):
     public.chmod(0o777)
     assert [in_child(write, *each) for each in ((ANN, "a"), (BOB, "b"), (ANN, "c"))][-1] == set("abc")
     in_child(intrude)
+
+
+@as_root
+def test_members_of_the_group_share_a_store_with_tantivy_in_front(public):
+    def write(user, id):
+        drop_privileges(user, [TEAM])
+        os.umask(0o077)
+        with connect(public / "store", group=TEAM, lexical="tantivy", options=OPTIONS) as rag:
+            rag.index("kb", [document(id)])
+            if id == "c":
+                rag.compact("kb")
+            return found(rag), modes(public / "store")
+
+    pytest.importorskip("tantivy")
+    with connect(public / "warm", lexical="tantivy") as rag:  # the children may not be able to import
+        use(rag)
+    public.chmod(0o777)
+    for user, id, expected in ((ANN, "a", "a"), (BOB, "b", "ab"), (ANN, "c", "abc"), (BOB, "d", "abcd")):
+        assert in_child(write, user, id) == (set(expected), SHARED)
 
 
 @as_root

@@ -6,16 +6,16 @@ import shutil
 import signal
 import sqlite3
 import subprocess
-from contextlib import closing, suppress
+from contextlib import suppress
+from functools import partial
 
 import pytest
 
 import ragward as rw
-from ragward.model.context import CancellationToken, Context
 from ragward.stores.embedded.disk import Disk
-from ragward.stores.embedded.store import EmbeddedStore
-from ragward.stores.protocol import Request, Scope
-from tests.store.support import Child, Signal, document, found, holds, in_child, open_rag
+from ragward.stores.tantivy import Tantivy
+from ragward.testing import FakeEmbedder
+from tests.store.support import OPTIONS, Child, Signal, document, found, holds, in_child, open_rag
 
 PAGE = 4096
 SIZES = {"acme": 300, "globex": 3, "initech": 40}
@@ -92,13 +92,25 @@ def test_a_repair_loses_nothing_to_a_page_without_records_and_other_processes_fo
             return before, [answers(rag, tenant) for tenant in SIZES]
 
     zero(fill(folder), page)
-    with Child(read) as reader, closing(EmbeddedStore(folder)) as store:
+    with Child(read) as reader, open_rag(folder) as rag:
         searched.wait()
-        assert store.verify().damage
-        store.compact(Request(Scope(Context(tenant="acme"), store.collection("kb"), CancellationToken())))
-        assert not store.verify().damage
+        assert rag.verify().damage
+        assert rag.compact("kb").remaining == []
+        assert not rag.verify().damage
         repaired.send()
         assert reader.result() == (False, [True] * 3)
+
+
+@pytest.mark.parametrize("lexical", [None, "tantivy"])
+def test_compact_repairs_the_catalog_and_then_reaches_the_recorded_copies(folder, tmp_path, lexical):
+    pytest.importorskip("tantivy")
+    connect = partial(rw.connect, fill(folder), embedder=FakeEmbedder(16), options=OPTIONS)
+    with connect(lexical=Tantivy(folder=tmp_path / "copies")) as rag:
+        assert found(rag)
+    zero(folder, 1)
+    with connect(lexical=lexical) as rag:
+        assert (rag.compact("kb").remaining, rag.verify().damage) == ([], [])
+    assert not list((tmp_path / "copies").iterdir())
 
 
 def test_a_closed_store_is_read_when_no_file_can_grow(folder):

@@ -24,6 +24,7 @@ LOCAL = "local:"  # starts a note that belongs to this store alone, and is never
 RECORD = LOCAL + "{"  # starts the note of a copy that may still exist
 
 _NAME_FILE = "copy"
+_UNKNOWN = "The record of tantivy indexes was damaged, so any in a folder of your own remains."
 
 Wipe = Callable[[Request], list[str] | None]
 
@@ -66,8 +67,18 @@ def compact(store: KnowledgeStore, request: Request, wipe: Wipe, *, own: str | N
 
     `own` names a copy that `wipe` takes care of.
     """
-    copies = [copy for copy in _recorded(store, request) if copy.name != own]
-    _, sentences = _remove_all(store, request, copies, own)
+
+    def remove_copies() -> list[str]:
+        copies = [copy for copy in _recorded(store, request) if copy.name != own]
+        return _remove_all(store, request, copies, own)[1]
+
+    try:
+        sentences = remove_copies()
+    except CorruptStoreError:  # `wipe` repairs what it can, so the notes may be legible after it
+        wiped = _sentences(wipe(request))
+        with suppress(CorruptStoreError):
+            return remove_copies() + wiped
+        return [_UNKNOWN, *wiped]
     return sentences + _sentences(wipe(request))
 
 
@@ -79,8 +90,7 @@ def erase(store: KnowledgeStore, request: Request, wipe: Wipe, *, own: str | Non
     try:
         copies = _recorded(store, request)
     except CorruptStoreError:  # damage must not prevent an erasure
-        unknown = "The record of tantivy indexes was damaged, so any in a folder of your own remains."
-        return [unknown, *_sentences(wipe(request))]
+        return [_UNKNOWN, *_sentences(wipe(request))]
     unreached, sentences = _remove_all(store, request, copies, own)
     sentences += _sentences(wipe(request))
     for copy in set(copies).difference(unreached):  # a search may have built it again in the meantime

@@ -16,6 +16,7 @@ from ragward.model.errors import RagError
 from ragward.stores import copies
 from ragward.stores.embedded.disk import Disk
 from ragward.stores.embedded.locking import while_locked
+from ragward.stores.embedded.permissions import Permissions
 from ragward.stores.protocol import KnowledgeStore, Request
 from ragward.stores.tantivy.fields import SCHEMA, prepared
 
@@ -25,7 +26,7 @@ Result = TypeVar("Result")
 class State(NamedTuple):
     """What running processes tell each other of an index. It is not synced, as a new one checks the index."""
 
-    settings: str  # the format and the language
+    settings: str  # the format, and the analyzer's language and version
     generation: str  # names the index; a rebuilt one has another
     commit: str  # changes with every commit
     settled: bool  # false from before the inner store is changed until the index has followed
@@ -40,8 +41,16 @@ class FolderHome:
         return str(self._folder)
 
     def while_locked(self, work: Callable[[], Result]) -> Result:
+        def work_and_share() -> Result:
+            try:
+                return work()
+            finally:
+                self._share()
+
+        if _is_shared(self._folder.parent.parent):
+            Disk().make_folder(self._folder.parent)
         self._folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        return while_locked(Disk(), self._folder, work)
+        return while_locked(Disk(), self._folder, work_and_share)
 
     def copy_name(self) -> str | None:
         return copies.read_name(self._folder)
@@ -79,7 +88,7 @@ class FolderHome:
         (self._folder / "state.new").replace(self._folder / "state")
 
     def create(self, generation: str) -> None:
-        (self._folder / generation).mkdir()
+        Disk().make_folder(self._folder / generation)
         tantivy.Index(SCHEMA, str(self._folder / generation), reuse=False)
 
     def open(self, generation: str) -> tantivy.Index:
@@ -94,12 +103,27 @@ class FolderHome:
             shutil.rmtree(self._folder)
         Disk().sync(self._folder if generation else self._folder.parent)
 
+    def _share(self) -> None:
+        """Opens tantivy's files to the group of a shared folder. It makes some for their owner alone."""
+        if _is_shared(self._folder):
+            permissions = Permissions.of(self._folder)
+            for path in self._folder.rglob("*"):
+                with suppress(FileNotFoundError, PermissionError):  # another member of the group owns it
+                    permissions.apply(path)
+
     def _close_to_others(self) -> None:
         """Lets in only the owner, and the group if it may write to the folder above."""
         is_shared = self._folder.parent.stat().st_mode & stat.S_IWGRP
         closed = stat.S_IRWXO | (0 if is_shared else stat.S_IRWXG)
         with suppress(PermissionError):  # another member of the group owns it
             self._folder.chmod(stat.S_IMODE(self._folder.stat().st_mode) & ~closed)
+
+
+def _is_shared(folder: Path) -> bool:
+    """Tells whether a folder has the mode of a store that is shared with a group."""
+    return folder.is_dir() and (found := Permissions.of(folder)) == Permissions.for_store(
+        found.group, found.owner
+    )
 
 
 class MemoryHome:
