@@ -3,6 +3,15 @@
 A document without an access is deleted. Changing access rewrites a page in the catalog, never a segment.
 Each document has two spans of the page's text: its grant, which searches read, and its provenance (history
 and origin). They are apart so that documents with different origins share one copy of their principals.
+
+A page holds, in this order:
+
+1. The counts of terms and of documents.
+2. The sorted keys of the principals and metadata values, and a 256-bit bitmap for each.
+3. Each document's grant, as a span of the text: its metadata, access sequence and principals, NUL-separated.
+   An empty span is a deleted document.
+4. The text.
+5. Each document's provenance, likewise. An empty span means that history and origin are both empty.
 """
 
 import struct
