@@ -7,8 +7,10 @@ from itertools import pairwise
 import pytest
 
 import ragward as rw
+from ragward.service import indexing
 from ragward.stores.memory import MemoryStore
 from ragward.testing import FakeEmbedder
+from ragward.text.chunking import split
 from tests.service.support import ALL, MODES, doc, found, hits, paragraphs
 from tests.service.test_ranking import VectorsOnly
 
@@ -49,6 +51,19 @@ def test_the_options_work_on_a_store_with_vectors_alone():
         result = hits(crowd(rag), "tax", max_per_document=1, neighbours=1, reranker=ByLength())
     assert sorted(hit.document_id for hit in result) == ["big", "d0", "d1", "d2", "d3"]
     assert result[0].text.count("tax") == 12
+
+
+@pytest.mark.parametrize("make_store", [MemoryStore, VectorsOnly])
+def test_neighbours_are_the_chunks_that_another_chunker_stored(make_store, monkeypatch):
+    """The record's settings would give other chunks, and most neighbours lie deep in a search."""
+    lines = [f"Line w{number} says little." for number in range(600)]
+    with rw.Rag(make_store(), FakeEmbedder()) as rag, rw.context(tenant="acme"):
+        with monkeypatch.context() as patch:
+            patch.setattr(indexing, "split", lambda content, *_: split(content, 25, 0))
+            rag.index("kb", [doc("a", "\n".join(lines))])
+        for at in (0, 300, 599):
+            (hit,) = hits(rag, lines[at], mode="vector", top_k=1, neighbours=3)
+            assert hit.text == "\n".join(lines[max(at - 3, 0) : at + 4])
 
 
 def test_hits_widen_and_those_that_meet_become_the_best_of_them(connect):
@@ -99,11 +114,13 @@ def test_neighbours_are_the_stored_chunks_whatever_the_options_are_now(connect, 
     ],
     ids=["replaced", "revoked", "deleted"],
 )
-def test_a_document_that_changes_during_the_search_is_not_widened(change):
-    class Racing(MemoryStore):
-        def get(self, request):
-            change(rag)
-            return super().get(request)
+@pytest.mark.parametrize("before", ["get", "spans"])
+def test_a_document_that_changes_during_the_search_is_not_widened(change, before):
+    def racing(self, request):
+        change(rag)
+        return getattr(MemoryStore, before)(self, request)
+
+    Racing = type("Racing", (MemoryStore,), {before: racing})
 
     with rw.Rag(Racing(), FakeEmbedder(), rw.Options(**SMALL)) as rag, rw.context(tenant="acme"):
         rag.index("kb", [doc("a", "\n".join(LINES))])

@@ -1,96 +1,113 @@
-"""Widens passages by the chunks around them."""
+"""Widens passages by the stored chunks around them."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
 
-from ragward.kernels.arrays import Table
-from ragward.kernels.chunking import END, FIRST_LINE, LAST_LINE, START
-from ragward.model.access import Filter
 from ragward.model.identity import key_of
-from ragward.service.embedding import Embedders
 from ragward.service.refining import ScoredPassage, best_first
-from ragward.stores.protocol import GetRequest, KnowledgeStore, Scope
-from ragward.stores.records import Passage, Record
-from ragward.text.chunking import Chunking, split
-from ragward.text.column import from_strings
-from ragward.text.fitting import Count, fit
+from ragward.stores.protocol import GetRequest, KnowledgeStore, ReadsSpans, SearchRequest, SpansRequest
+from ragward.stores.records import Record, Span
+
+Spans = dict[int, Span]  # of some of a document's chunks, by chunk index
+
+_FIRST_DEPTH, _DEPTH_GROWTH = 256, 8
 
 
 def widened(
-    ranking: list[ScoredPassage],
-    neighbours: int,
-    store: KnowledgeStore,
-    scope: Scope,
-    filter: Filter,
-    embedders: Embedders,
+    ranking: list[ScoredPassage], neighbours: int, store: KnowledgeStore, request: SearchRequest
 ) -> list[ScoredPassage]:
-    """Extends each passage by `neighbours` chunks on either side.
+    """Extends each passage that `request` found by `neighbours` chunks on either side.
 
     Passages that then touch or overlap are merged, and keep the highest score. A passage stays as it is if
     its document has changed since the search, or the caller has lost access to it.
     """
-
-    def count(texts: list[str]) -> list[int]:
-        return list(embedders.of(scope.collection).count_tokens(texts, "document"))
-
-    by_version = defaultdict[Record, list[ScoredPassage]](list)
+    groups = defaultdict[Record, list[ScoredPassage]](list)
     for scored in ranking:
-        by_version[scored.passage.record].append(scored)
+        groups[scored.passage.record].append(scored)
+    contents, wanted = {}, {}
+    for record, group in groups.items():
+        request.scope.cancellation.check()
+        stored = store.get(GetRequest(request.scope, key_of(record.id), request.filter))
+        if stored and stored[0].record == record:
+            contents[record] = stored[1]
+            wanted[record] = sorted({index for scored in group for index in _window(scored, neighbours)})
+
+    if isinstance(store, ReadsSpans):
+        spans = {
+            record: store.spans(
+                SpansRequest(request.scope, key_of(record.id), request.filter, record, indexes)
+            )
+            for record, indexes in wanted.items()
+        }
+    else:
+        spans = _spans_by_searching(store, request, wanted, contents)
     result: list[ScoredPassage] = []
-    for record, group in by_version.items():
-        scope.cancellation.check()
-        stored = store.get(GetRequest(scope, key_of(record.id), filter))
-        entry, content = stored or (None, "")
-        is_unchanged = entry is not None and entry.record == record
-        result += _merged(group, neighbours, content, count) if is_unchanged else group
+    for record, group in groups.items():
+        result += _merged(group, neighbours, contents[record], spans[record]) if spans.get(record) else group
     return sorted(result, key=best_first)
 
 
+def _window(scored: ScoredPassage, neighbours: int) -> range:
+    """Returns the chunk indexes around a passage. Some may lie past its document's end."""
+    index = scored.passage.chunk_index
+    return range(max(index - neighbours, 0), index + neighbours + 1)
+
+
+def _spans_by_searching(
+    store: KnowledgeStore,
+    request: SearchRequest,
+    wanted: Mapping[Record, list[int]],
+    contents: Mapping[Record, str],
+) -> dict[Record, Spans]:
+    """Finds chunks in a store that cannot read them by index, by searching ever deeper until it has them."""
+    found: dict[Record, Spans] = {record: {} for record in wanted}
+
+    def is_complete(record: Record) -> bool:
+        text_end = len(contents[record].rstrip())
+        last = max((index for index, span in found[record].items() if span.end >= text_end), default=np.inf)
+        return all(index in found[record] for index in wanted[record] if index <= last)
+
+    vector = request.vector
+    if vector is None:
+        vector = np.eye(1, request.scope.collection.dimensions, dtype=np.float32)[0]
+    request = request._replace(
+        depth=_FIRST_DEPTH, vector=vector, by_vector=True, text=None, min_similarity=None, exact=True
+    )
+    while not all(map(is_complete, wanted)):
+        request.scope.cancellation.check()
+        candidates = store.search(request)
+        for each in candidates.passages(list(range(len(candidates.scores)))):
+            if each.record in found:
+                found[each.record][each.chunk_index] = Span.of(each)
+        if len(candidates.scores) < request.depth:
+            break
+        request = request._replace(depth=_DEPTH_GROWTH * request.depth)
+    return found
+
+
 def _merged(
-    group: list[ScoredPassage], neighbours: int, content: str, count: Count
+    group: list[ScoredPassage], neighbours: int, content: str, spans: Spans
 ) -> Iterator[ScoredPassage]:
     """Widens the passages of one document, and yields one passage for each run of them that touch."""
-    group = sorted(group, key=lambda scored: scored.passage.chunk_index)
-    passages = [scored.passage for scored in group]
-    windows = _windows(passages, neighbours, content, count)
-    first = 0
-    for last, passage in enumerate(passages):
-        if last + 1 < len(passages):
-            adjoin = passages[last + 1].chunk_index - passage.chunk_index <= 2 * neighbours + 1
-            if adjoin or windows[last + 1][0, START] < windows[last][:, END].max():
-                continue
-        best, chunks = min(group[first : last + 1], key=best_first), np.concatenate(windows[first : last + 1])
-        start, end = int(chunks[:, START].min()), int(chunks[:, END].max())
-        merged = best.passage._replace(
-            text=content[start:end],
-            start=start,
-            end=end,
-            first_line=int(chunks[:, FIRST_LINE].min()),
-            last_line=int(chunks[:, LAST_LINE].max()),
-        )
-        yield replace(best, passage=merged)
-        first = last + 1
+    runs: list[tuple[list[ScoredPassage], Span]] = []
+    for scored in sorted(group, key=lambda scored: scored.passage.chunk_index):
+        around = (spans[index] for index in _window(scored, neighbours) if index in spans)
+        members, span = [scored], _covering(Span.of(scored.passage), *around)
+        if runs:
+            earlier, earlier_span = runs[-1]
+            adjoin = scored.passage.chunk_index - earlier[-1].passage.chunk_index <= 2 * neighbours + 1
+            if adjoin or span.start < earlier_span.end:
+                members, span = earlier + members, _covering(runs.pop()[1], span)
+        runs.append((members, span))
+    for members, span in runs:
+        best = min(members, key=best_first)
+        passage = best.passage._replace(text=content[span.start : span.end], **span._asdict())
+        yield replace(best, passage=passage)
 
 
-def _windows(passages: list[Passage], neighbours: int, content: str, count: Count) -> list[Table]:
-    """Returns the chunks around each passage, by cutting the text again with its record's settings.
-
-    Counting tokens is slow, so only nearby chunks are fitted. A cut depends on no text further off.
-    """
-    record, column = passages[0].record, from_strings([content])
-    size, overlap, limit, _ = Chunking.parse(record.chunking)
-    chunks = split(column, size, overlap)
-    if limit:
-        near = np.unique(
-            np.concatenate([_around(chunks, passage, neighbours + 1) for passage in passages]), axis=0
-        )
-        chunks = fit(column, near, from_strings([record.heading]), size, overlap, limit, count)
-    return [_around(chunks, passage, neighbours) for passage in passages]
-
-
-def _around(chunks: Table, passage: Passage, reach: int) -> Table:
-    at = int(np.searchsorted(chunks[:, START], passage.start, "right")) - 1
-    return chunks[max(at - reach, 0) : at + reach + 1]
+def _covering(*spans: Span) -> Span:
+    starts, ends, first_lines, last_lines = zip(*spans, strict=True)
+    return Span(min(starts), max(ends), min(first_lines), max(last_lines))

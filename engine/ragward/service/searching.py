@@ -161,7 +161,7 @@ def search(
         timings["rerank"] = perf_counter() - ranked
         ranked += timings["rerank"]
     if query.neighbours:
-        ranking = widened(ranking, query.neighbours, store, scope, query.filter, embedders)
+        ranking = widened(ranking, query.neighbours, store, request)
     hits = _hits(scope, ranking, has_similarity=vector is not None, has_lexical_score=query.mode != "vector")
     context, truncated = pack(hits, options.context_notice, options.max_context_characters)
     finished = perf_counter()

@@ -13,7 +13,16 @@ from ragward.model.access import meets, required_terms
 from ragward.model.context import Context
 from ragward.stores import protocol
 from ragward.stores.ordering import Outcome, Stored, resolve_change, resolve_deletion, resolve_write
-from ragward.stores.records import NO_CANDIDATES, Batch, Candidates, Collection, Entry, Tombstone
+from ragward.stores.records import (
+    NO_CANDIDATES,
+    Batch,
+    Candidates,
+    Collection,
+    Entry,
+    Span,
+    Tombstone,
+    spans_at,
+)
 from ragward.text.analyzer import Analyzer
 from ragward.text.scoring import bm25
 
@@ -147,6 +156,13 @@ class MemoryStore:
             found = rows >= 0
             request.vectors[found] = vectors[rows[found]]
         return found
+
+    def spans(self, request: protocol.SpansRequest) -> dict[int, Span]:
+        with self._lock:
+            document = self._index(request.scope).documents.get(request.key)
+        if document is None or not request.is_met_by(document.entries[0]):
+            return {}
+        return spans_at(document.chunks, request.chunk_indexes)
 
     def dump(self, request: protocol.Request) -> Iterator[Batch | list[Tombstone]]:
         with self._lock:

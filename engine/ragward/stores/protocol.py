@@ -16,7 +16,7 @@ from ragward.model.access import AnyOf, Filter
 from ragward.model.context import CancellationToken, Context
 from ragward.model.results import VerifyReport
 from ragward.stores.ordering import AccessChange, Outcome, Stored
-from ragward.stores.records import Batch, Candidates, Collection, Entry, Tombstone
+from ragward.stores.records import Batch, Candidates, Collection, Entry, Record, Span, Tombstone
 
 
 class Scope(NamedTuple):
@@ -53,6 +53,17 @@ class GetRequest(NamedTuple):
     scope: Scope
     key: bytes
     filter: Filter
+
+
+class SpansRequest(NamedTuple):
+    scope: Scope
+    key: bytes
+    filter: Filter
+    record: Record  # the version of the document whose chunks are wanted
+    chunk_indexes: list[int]  # some may lie past the document's end
+
+    def is_met_by(self, entry: Entry) -> bool:
+        return entry.record == self.record and self.filter.admits(entry.access)
 
 
 class ScanRequest(NamedTuple):
@@ -131,6 +142,12 @@ class KnowledgeStore(Protocol):
 class ReusesVectors(Protocol):
     def stored_vectors(self, request: VectorsRequest) -> NDArray[np.bool_]:
         """Fills in the vectors that the tenant index holds for these texts, and says which."""
+
+
+@runtime_checkable
+class ReadsSpans(Protocol):
+    def spans(self, request: SpansRequest) -> dict[int, Span]:
+        """Returns chunks' spans by index; or none, unless the request is met by the stored document."""
 
 
 @runtime_checkable

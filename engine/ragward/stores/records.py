@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from ragward.kernels.arrays import Int64s, Matrix, Scores, Table
-from ragward.kernels.chunking import BYTE_END, BYTE_START, OWNER
+from ragward.kernels.chunking import BYTE_END, BYTE_START, END, FIRST_LINE, LAST_LINE, OWNER, START
 from ragward.model.access import Access
 from ragward.model.document import Document
 from ragward.model.results import DocumentInfo
@@ -124,6 +124,26 @@ class Passage(NamedTuple):
     end: int
     first_line: int
     last_line: int
+
+
+class Span(NamedTuple):
+    """Where a chunk lies in its document's content, in characters and in lines."""
+
+    start: int
+    end: int
+    first_line: int
+    last_line: int
+
+    @classmethod
+    def of(cls, passage: Passage) -> "Span":
+        return cls(passage.start, passage.end, passage.first_line, passage.last_line)
+
+
+def spans_at(chunks: Table, indexes: Sequence[int]) -> dict[int, Span]:
+    """Returns the spans at these indexes of one document's chunks, leaving out any past its end."""
+    present = [index for index in indexes if index < len(chunks)]
+    columns = chunks[present][:, [START, END, FIRST_LINE, LAST_LINE]]
+    return dict(zip(present, map(Span._make, columns.tolist()), strict=True))
 
 
 class Candidates(NamedTuple):

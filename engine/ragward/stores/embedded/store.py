@@ -32,7 +32,7 @@ from ragward.stores.embedded.tenant_index import TenantIndex
 from ragward.stores.embedded.verifying import verify_store
 from ragward.stores.embedded.writing import Writer
 from ragward.stores.ordering import Outcome, Stored
-from ragward.stores.records import Batch, Candidates, Collection, Entry, Tombstone
+from ragward.stores.records import Batch, Candidates, Collection, Entry, Span, Tombstone, spans_at
 from ragward.text.analyzer import Analyzer
 
 Arguments = ParamSpec("Arguments")
@@ -170,6 +170,14 @@ class EmbeddedStore:
             if len(new := np.flatnonzero((rows >= 0) & ~filled)):
                 request.vectors[new], filled[new] = live.segment.vectors.take(rows[new]), True
         return filled
+
+    @_typed_errors
+    def spans(self, request: protocol.SpansRequest) -> dict[int, Span]:
+        (location,) = self._index(request.scope).snapshot().locate([request.key])
+        if location is None or not request.is_met_by(location.entry):
+            return {}
+        text, document = location.live.segment.text, location.document
+        return spans_at(text.chunks(*text.first_rows[document : document + 2]), request.chunk_indexes)
 
     @_typed_errors
     def compact(self, request: protocol.Request) -> None:

@@ -25,7 +25,7 @@ from ragward.stores.postgres.address import parse_address, with_login
 from ragward.stores.postgres.pool import Connection, Pool
 from ragward.stores.postgres.querying import MAX_EF_SEARCH, Search
 from ragward.stores.postgres.tenant_index import TenantIndex
-from ragward.stores.records import Batch, Candidates, Collection, Entry, Tombstone
+from ragward.stores.records import Batch, Candidates, Collection, Entry, Span, Tombstone
 from ragward.text.analyzer import Analyzer
 
 Result = TypeVar("Result")
@@ -196,6 +196,18 @@ class PostgresStore:
     def stored_vectors(self, request: protocol.VectorsRequest) -> NDArray[np.bool_]:
         with self._reading(request.scope) as index:
             return index.fill_vectors(request)
+
+    def spans(self, request: protocol.SpansRequest) -> dict[int, Span]:
+        with self._reading(request.scope) as index:
+            if not any(map(request.is_met_by, index.entries_of([request.key]).values())):
+                return {}
+            rows = index.run(
+                """SELECT chunk, start, "end", first_line, last_line FROM chunks
+                WHERE scope = %(scope)s AND key = %(key)s AND chunk = ANY(%(chunks)s::integer[])""",
+                key=request.key,
+                chunks=request.chunk_indexes,
+            )
+            return {chunk: Span(*span) for chunk, *span in rows}
 
     def dump(self, request: protocol.Request) -> Iterator[Batch | list[Tombstone]]:
         with self._reading(request.scope) as index:

@@ -8,13 +8,13 @@ from itertools import pairwise
 import numpy as np
 from qdrant_client import models
 
-from ragward.kernels.chunking import BYTE_START, CHUNK_COLUMNS, OWNER
+from ragward.kernels.chunking import BYTE_START, CHUNK_COLUMNS, OWNER, START
 from ragward.model.checks import show
 from ragward.model.errors import CorruptStoreError, StoreError
 from ragward.stores.qdrant.layout import CHUNK, DENSE, PIECE, SPARSE, Head, Payload, Write, access_fields
 from ragward.stores.qdrant.sparse import chunk_vectors
 from ragward.stores.qdrant.tenant_index import TenantIndex, dense_vector
-from ragward.stores.records import Batch, Tombstone
+from ragward.stores.records import Batch, Span, Tombstone
 from ragward.text.analyzer import Analyzer
 from ragward.text.column import buffers, from_strings, slices
 
@@ -87,6 +87,13 @@ def read_content(index: TenantIndex, head: Head, *conditions: models.Condition) 
             return head, texts[0]
         head = _newer(index, head, *conditions)
     raise _restless(head)
+
+
+def read_spans(index: TenantIndex, write: Write, numbers: list[int]) -> dict[int, Span]:
+    """Returns the spans of some of a write's chunks. Those that a newer write has removed are left out."""
+    records = index.fetch(index.id(CHUNK, write.name, number) for number in numbers if number < write.chunks)
+    payloads = (record.payload for record in records if record and record.payload)
+    return {payload["index"]: Span(*payload["span"][START - BYTE_START :]) for payload in payloads}
 
 
 def read_batches(index: TenantIndex, heads: list[Head]) -> Iterator[Batch | list[Tombstone]]:

@@ -16,7 +16,7 @@ from ragward.stores.ordering import Outcome, Stored
 from ragward.stores.qdrant import writing
 from ragward.stores.qdrant.catalog import Catalog
 from ragward.stores.qdrant.connection import Connection
-from ragward.stores.qdrant.contents import read_batches, read_content
+from ragward.stores.qdrant.contents import read_batches, read_content, read_spans
 from ragward.stores.qdrant.failures import QuotaError
 from ragward.stores.qdrant.layout import (
     DENSE,
@@ -33,7 +33,7 @@ from ragward.stores.qdrant.layout import (
 from ragward.stores.qdrant.searching import Search
 from ragward.stores.qdrant.settings import Address, Settings, split_options
 from ragward.stores.qdrant.tenant_index import TenantIndex, dense_vector, groups
-from ragward.stores.records import Batch, Candidates, Collection, Entry, Tombstone
+from ragward.stores.records import Batch, Candidates, Collection, Entry, Span, Tombstone
 from ragward.text.analyzer import Analyzer
 
 _DUMPED_CHUNKS = 4096  # in one piece of a dump, unless one document has more
@@ -167,6 +167,13 @@ class QdrantStore:
                 if len(records) < PAGE:
                     break
         return found
+
+    def spans(self, request: protocol.SpansRequest) -> dict[int, Span]:
+        index = self._index(request.scope)
+        [head] = index.heads([request.key])
+        if not (head.write and head.served and request.is_met_by(head.served)):
+            return {}
+        return read_spans(index, head.write, request.chunk_indexes)
 
     def compact(self, request: protocol.Request) -> list[str]:
         """Deletes the points that failed writers left. Qdrant has no call that wipes a deleted point."""

@@ -26,6 +26,7 @@ OPEN_INDEXES = 128  # each has a thread of tantivy's, which watches its folder
 
 _FORWARDED = {
     protocol.ReusesVectors: ("stored_vectors",),
+    protocol.ReadsSpans: ("spans",),
     protocol.Dumps: ("dump",),
     protocol.KeepsNotes: ("set_notes",),
     protocol.Verifies: ("verify",),
@@ -142,8 +143,10 @@ class TantivyStore:
         index = self._index(request.scope)
 
         def compact_both(request: protocol.Request) -> list[str] | None:
+            # The inner store goes first, since that may repair what the index must read.
+            remaining = self.inner.compact(request) if isinstance(self.inner, protocol.Compacts) else None
             index.while_locked(partial(index.compact, request.scope))
-            return self.inner.compact(request) if isinstance(self.inner, protocol.Compacts) else None
+            return remaining
 
         return copies.compact(self.inner, request, compact_both, own=index.copy_name())
 

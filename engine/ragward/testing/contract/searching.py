@@ -113,6 +113,16 @@ class Searching(Base):
         for query in ('what is "net 30?', "(C++", "AND", "*", "'; --", "a & !b | c:*", "\\", "%s %(x)s $1"):
             assert [hit.document_id for hit in subject.hits(query)] == ["disk"]
 
+    def test_neighbours_are_the_stored_chunks_around_a_hit(self, subject: Subject) -> None:
+        text = paragraphs("budget", 6)
+        subject.index(document("a", text), document("secret", paragraphs("budget", 7), "boss"))
+        chunks = sorted(subject.hits("budget", mode="vector"), key=lambda hit: hit.chunk_index)
+        other_options = Subject(subject.store, subject.name, replace(OPTIONS, max_chunk_characters=500))
+        for at, first, last in ((0, 0, 2), (3, 1, 5), (5, 3, 5)):
+            (hit,) = other_options.hits(chunks[at].text, mode="vector", top_k=1, neighbours=2)
+            assert (hit.chunk_index, hit.text) == (at, text[chunks[first].start : chunks[last].end])
+            assert hit.citation == f"a, lines {2 * first + 1}-{2 * last + 1}"
+
     def test_ties_break_by_document_id(self, subject: Subject) -> None:
         ids = ["b", "é", "B", "a10", "a2", "z", "A", "a"]
         for half in (ids[:4], ids[4:]):
