@@ -111,10 +111,12 @@ class Merger:
                 while_existing_locked(self._index.folder, partial(self._commit, sources, draft))
 
     def _batches_of(self, sources: list["_Source"]) -> Iterator[Batch]:
-        for source in sources:
-            for batch in source.batches():
+        for number, source in enumerate(sources):
+            for batch in source.live.batches():
                 self._cancellation.check()
                 yield batch
+                for read in sources[: number + 1]:  # the writer may still have been reading an earlier one
+                    read.live.segment.file.release()
 
     def _commit(self, sources: list["_Source"], draft: Draft) -> None:
         snapshot = self._index.snapshot()
@@ -126,7 +128,7 @@ class Merger:
             draft.set_accesses(
                 {first + position: access for position, access in changes.items()}, dead_weight
             )
-            first += source.live_documents
+            first += source.live.info.live_documents
             if source.name in current:
                 commit.drop(source.name)
         if draft.live_documents:
@@ -166,8 +168,7 @@ class _Source:
     """A segment as it was when its merge began. A position counts its live documents."""
 
     def __init__(self, live: LiveSegment) -> None:
-        self.name, self.live_documents, self._live = live.info.name, live.info.live_documents, live
-        self.batches = live.batches
+        self.name, self.live = live.info.name, live
 
     def changes_in(self, now: LiveSegment | None) -> tuple[dict[int, Access | None], int]:
         """Returns each access that has changed since, by position, and the weight that died.
@@ -176,14 +177,14 @@ class _Source:
         """
         changes: dict[int, Access | None] = {}
         position = dead_weight = 0
-        for number, page in enumerate(self._live.pages):
-            if now and now.page_checksums[number] == self._live.page_checksums[number]:
+        for number, page in enumerate(self.live.pages):
+            if now and now.page_checksums[number] == self.live.page_checksums[number]:
                 position += page.live_documents()
                 continue
             after = now.pages[number].accesses() if now else [None] * page.documents
             for slot, (before, access) in enumerate(zip(page.accesses(), after, strict=True)):
                 if before and access != before:
                     changes[position] = access
-                    dead_weight += 0 if access else self._live.weight(number * PAGE_DOCUMENTS + slot)
+                    dead_weight += 0 if access else self.live.weight(number * PAGE_DOCUMENTS + slot)
                 position += before is not None
         return changes, dead_weight

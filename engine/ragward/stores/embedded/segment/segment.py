@@ -139,7 +139,6 @@ class Segment:
                 content, chunks = self.text.read(start, stop)
                 batch = Batch(entries, content, chunks, self.keys.text_keys(*rows), self.vectors.read(*rows))
                 yield batch.select(live)
-                self.file.release()
 
     def view(self, filters: FilterSections, first_block: int) -> SegmentView:
         """Returns this segment as kernels see it, having checked everything that they take on trust."""
