@@ -37,7 +37,9 @@ class TenantIndex:
 
     def __init__(self, home: FolderHome | MemoryHome, inner: KnowledgeStore, analyzer: Analyzer) -> None:
         self._home, self._inner, self.analyzer = home, inner, analyzer
-        self._settings = f"{fields.FORMAT}/{analyzer.language}/{analyzer.version}"
+        self._settings = f"{fields.FORMAT}/{analyzer.language}"
+        if analyzer.version != 1:  # indexes of the first analyzer name none
+            self._settings += f"/{analyzer.version}"
         self._compared = False
         self._view: tuple[tuple[str, ...], tantivy.Searcher] | None = None
 
