@@ -74,7 +74,9 @@ def _convert_tables(connection: Connection) -> None:
     """Every statement of version 1 names the column `part`, so a process that still speaks it now fails."""
     # Every transaction reads this table first, so the locks that follow cannot deadlock with one.
     connection.execute("LOCK TABLE schema_version")
-    vectors = {tables.vectors_table_name(each): each.name for each in tables.list_collections(connection)}
+    vectors = {
+        f"vectors_{key.hex()}": name for key, name in connection.execute("SELECT key, name FROM collections")
+    }
     for table in (*tables.TENANT_TABLES, *vectors):
         connection.execute(sql.SQL("ALTER TABLE {} RENAME part TO scope").format(sql.Identifier(table)))
     connection.execute(_FROM_VERSION_1)

@@ -16,6 +16,8 @@ from typing import Any
 import numpy as np
 from qdrant_client import QdrantClient, models
 
+from ragward.kernels.chunking import BYTE_END, CHUNK_COLUMNS, OWNER
+from ragward.model.access import Access
 from ragward.model.checks import show
 from ragward.model.errors import StoreError
 from ragward.model.identity import key_of
@@ -43,6 +45,7 @@ from ragward.stores.qdrant.layout import (
 )
 from ragward.stores.qdrant.settings import Settings
 from ragward.stores.qdrant.sparse import chunk_vectors
+from ragward.stores.records import Batch, Entry, Record
 from ragward.text.analyzer import Analyzer
 from ragward.text.column import buffers, from_strings
 
@@ -57,6 +60,8 @@ _TOMBSTONE = ("sequence", "access_sequence")
 _ROW_VERSION = re.compile(r"[0-9a-f]{16}@(/.*)", re.DOTALL)
 _COUNTER = "the number of the last run that gave access"  # the one note that is not for a path
 _MAX_PASSES = 8
+# For a chunk that a failed write left without a document.
+_NO_ENTRY = Entry(b"", Record("", "", "", "", "", "", "", None, None), Access((), "{}", None))
 
 
 def convert_points(call: Call, name: str, settings: Settings, language: str) -> None:
@@ -82,9 +87,7 @@ class _Upgrade:
     def convert_chunks(self, analyzer: Analyzer) -> None:
         """Writes each chunk again, with its own dense vector and the terms that its text has now."""
         for page in self._pages([UNSCOPED, equals("kind", CHUNK)], True, with_vectors=[DENSE]):
-            data, offsets = buffers(from_strings([_payload(record)["text"] for record in page]))
-            headings = from_strings(self._headings(page))
-            postings = analyzer.postings(data, offsets[:-1], offsets[1:], headings, np.arange(len(page)))
+            postings = self._as_documents(page).postings(analyzer)
             by_revision = defaultdict(list)
             for record, terms in zip(page, chunk_vectors(postings), strict=True):
                 payload, vectors = _payload(record), {DENSE: dense_vector(record), SPARSE: terms}
@@ -159,15 +162,19 @@ class _Upgrade:
             yield page
             last = page[-1].id
 
-    def _headings(self, chunks: list[models.Record]) -> list[str]:
-        """Returns the heading of each chunk's document. A chunk that a failed write left may have none."""
-        ids = [point_id(each["tenant"], HEAD, each["document"]) for each in map(_payload, chunks)]
-        heading_of = {}
+    def _as_documents(self, points: list[models.Record]) -> Batch:
+        """Returns each chunk as a document of its own, with its head's entry, which adds to its terms."""
+        ids = [point_id(each["tenant"], HEAD, each["document"]) for each in map(_payload, points)]
+        entry_of = {}
         for record in self.page([with_ids(set(ids))], True, limit=len(ids)):
             payload = _payload(record)
             head = Head.from_payload(payload) if "scope" in payload else _head_of_format_1(payload)
-            heading_of[_id(record)] = head.entry.record.heading if head.entry else ""
-        return [heading_of.get(id, "") for id in ids]
+            entry_of[_id(record)] = head.entry
+        texts = from_strings([_payload(point)["text"] for point in points])
+        chunks = np.zeros((len(points), CHUNK_COLUMNS), np.int64)
+        chunks[:, OWNER], chunks[:, BYTE_END] = np.arange(len(points)), np.diff(buffers(texts)[1])
+        entries = [entry_of.get(id) or _NO_ENTRY for id in ids]
+        return Batch(entries, texts, chunks, chunks[:, :0], np.empty((len(points), 0), np.float32))
 
     def _note_subjects(self, tenant: str) -> Iterator[str]:
         """Yields what a note can be for: the counter, each file and table, and each folder above them."""
