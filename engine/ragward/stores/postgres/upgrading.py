@@ -74,9 +74,8 @@ def _convert_tables(connection: Connection) -> None:
     """Every statement of version 1 names the column `part`, so a process that still speaks it now fails."""
     # Every transaction reads this table first, so the locks that follow cannot deadlock with one.
     connection.execute("LOCK TABLE schema_version")
-    vectors = {
-        f"vectors_{key.hex()}": name for key, name in connection.execute("SELECT key, name FROM collections")
-    }
+    collections = connection.execute("SELECT key, name FROM collections")
+    vectors = {f"vectors_{key.hex()}": name for key, name in collections}
     for table in (*tables.TENANT_TABLES, *vectors):
         connection.execute(sql.SQL("ALTER TABLE {} RENAME part TO scope").format(sql.Identifier(table)))
     connection.execute(_FROM_VERSION_1)
