@@ -162,7 +162,7 @@ def search(
     if copies:
         ranking = followed_by(ranking, copies[: query.top_k - len(ranking)])
     if query.neighbours:
-        ranking = widened(ranking, query.neighbours, store, scope, query.filter, embedders)
+        ranking = widened(ranking, query.neighbours, store, request)
     hits = _hits(scope, ranking, has_similarity=vector is not None, has_lexical_score=query.mode != "vector")
     notice, budget = options.context_notice, options.max_context_characters
     context, truncated = pack(hits, with_doubt(notice, budget) if relevant is False else notice, budget)

@@ -20,12 +20,12 @@ from ragward.model.errors import CorruptStoreError, CredentialError, InvalidInpu
 from ragward.stores import protocol
 from ragward.stores.ordering import Outcome, Stored
 from ragward.stores.postgres import schema as tables
-from ragward.stores.postgres import wiping, writing
+from ragward.stores.postgres import upgrading, wiping, writing
 from ragward.stores.postgres.address import parse_address, with_login
 from ragward.stores.postgres.pool import Connection, Pool
 from ragward.stores.postgres.querying import MAX_EF_SEARCH, Search
 from ragward.stores.postgres.tenant_index import TenantIndex
-from ragward.stores.records import Batch, Candidates, Collection, Entry, Tombstone
+from ragward.stores.records import Batch, Candidates, Collection, Entry, Span, Tombstone
 from ragward.text.analyzer import Analyzer
 
 Result = TypeVar("Result")
@@ -197,6 +197,18 @@ class PostgresStore:
         with self._reading(request.scope) as index:
             return index.fill_vectors(request)
 
+    def spans(self, request: protocol.SpansRequest) -> dict[int, Span]:
+        with self._reading(request.scope) as index:
+            if not any(map(request.is_met_by, index.entries_of([request.key]).values())):
+                return {}
+            rows = index.run(
+                """SELECT chunk, start, "end", first_line, last_line FROM chunks
+                WHERE scope = %(scope)s AND key = %(key)s AND chunk = ANY(%(chunks)s::integer[])""",
+                key=request.key,
+                chunks=request.chunk_indexes,
+            )
+            return {chunk: Span(*span) for chunk, *span in rows}
+
     def dump(self, request: protocol.Request) -> Iterator[Batch | list[Tombstone]]:
         with self._reading(request.scope) as index:
             yield from index.dump()
@@ -224,8 +236,10 @@ class PostgresStore:
         """Runs `work` in a transaction. If it meets an older schema, that is upgraded and it runs again."""
         with suppress(tables.NeedsUpgradeError), self._transaction(context, opening) as connection:
             return work(connection)
-        with self._transaction(context, _BEGIN_WRITING) as connection:
-            tables.upgrade(connection, self._schema, self._timeout)
+        is_due = True
+        while is_due:
+            with self._transaction(context, _BEGIN_WRITING) as connection:
+                is_due = upgrading.take_step(connection, self._schema, self._timeout, context, self._analyzer)
         with self._transaction(context, opening) as connection:
             return work(connection)
 
