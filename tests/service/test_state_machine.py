@@ -59,6 +59,7 @@ class Register:
     def __init__(self, blank):
         self.blank, self.value, self.is_hidden = blank, None, False
         self.number, self.rank, self.is_updated = None, 0, False  # ranks: index, update, anything later
+        self.overruled = None  # the value and the content that an update replaced
 
     @property
     def shown(self):
@@ -67,14 +68,22 @@ class Register:
     def outranks(self, number, rank):
         return self.number is not None and (self.number, self.rank) > (number, rank)
 
-    def set(self, value, number, *, by_update=False, is_replay=False):
+    def set(self, value, number, content, *, by_update=False, is_stale=False, is_retry=False):
         """Returns whether it was stale."""
         are_principals, rank = isinstance(value, list), int(by_update)
         if self.is_hidden and value == self.value and not below(number, self.number):
             self.is_hidden = False
         common = [each for each in value if each in (self.shown or [])] if are_principals else None
-        if number is None:
-            may_be_old = is_replay or (are_principals and self.number is not None and not by_update)
+        overruled = self.overruled if self.is_updated else (self.shown, content)
+        is_later = is_stale and self.number is None and not self.is_updated
+        if number is None and not by_update and self.is_updated and self.overruled == (value, content):
+            pass
+        elif number is None or is_later:
+            may_be_old = (
+                is_stale
+                or (is_retry and self.is_updated)
+                or (are_principals and self.number is not None and not by_update)
+            )
             new = (common or self.shown) if may_be_old else value
             if new != self.shown or by_update or (self.is_hidden and not may_be_old):
                 self.value, self.is_hidden, self.rank = new, False, 2
@@ -86,6 +95,7 @@ class Register:
         else:
             self.value, self.is_hidden = value, False
             self.number, self.rank, self.is_updated = number, rank, by_update
+        self.overruled = overruled
         return self.shown != value
 
     def set_hidden(self, value, number):
@@ -93,7 +103,7 @@ class Register:
             if value != self.value:
                 self.value, self.is_hidden = self.blank, False
         elif not self.outranks(number, 0):
-            self.set(value, number)
+            self.set(value, number, None)
             self.is_hidden = True
 
 
@@ -132,7 +142,7 @@ class Model:
             sequence = latest(new.sequence, old.sequence if old else deleted_at)
             self.contents[new.id] = replace(new, content=rw.clean(new.content), sequence=sequence)
         stale = [
-            each.set(value, new.access_sequence, is_replay=is_stale or (is_retry and each.is_updated))
+            each.set(value, new.access_sequence, rw.clean(new.content), is_stale=is_stale, is_retry=is_retry)
             for each, value in stated
         ]
         return is_stale or any(stale)
@@ -142,9 +152,10 @@ class Model:
         if id not in self.registers and sequence is None:
             return ["missing"]
         before = repr(list(map(vars, self.registers[id])))
+        content = self.contents[id].content if id in self.contents else None
         stated = zip(self.registers[id], (principals, metadata), strict=True)
         stale = True in [
-            each.set(value, sequence, by_update=True) for each, value in stated if value is not None
+            each.set(value, sequence, content, by_update=True) for each, value in stated if value is not None
         ]
         if id not in self.contents:
             return ["missing"]

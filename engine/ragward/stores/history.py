@@ -6,7 +6,7 @@ as the opaque text `history`, which is empty for the usual document: one whose a
 
 import json
 from collections.abc import Callable, Mapping
-from enum import Enum, IntEnum, auto
+from enum import IntEnum
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -29,12 +29,12 @@ class Setter(IntEnum):
     UPDATE = 5
 
 
-class Age(Enum):
-    """What the `sequence` of a write's content says about access that has no number of its own."""
+class Content(NamedTuple):
+    """The content that access belongs to. It can show that access without a number is not new."""
 
-    NEW = auto()
-    RETRIED = auto()
-    STALE = auto()
+    digest: str = ""
+    is_stale: bool = False  # its sequence is below the stored one
+    is_retried: bool = False  # its sequence is the stored one
 
 
 class Assignment(NamedTuple):
@@ -51,6 +51,7 @@ class Assignment(NamedTuple):
     setter: Setter = Setter.INDEX
     overrides: Setter = Setter.UPDATE  # without a revision, it gives way to any setter above this one
     digest: str = ""  # set once a deletion has wiped the value, which is then NOBODY or no metadata
+    replaced: str = ""  # of an update: the digest of the write that it overruled, whose retries must lose
 
     @property
     def position(self) -> tuple[bool, int, int]:
@@ -147,13 +148,13 @@ def highest(first: int | None, second: int | None) -> int | None:
     return second if first is None or (second is not None and second > first) else first
 
 
-def merge(key: bytes, stored: History, stated: History, age: Age = Age.NEW) -> tuple[History, bool]:
+def merge(key: bytes, stored: History, stated: History, content: Content) -> tuple[History, bool]:
     """Lays a write's access over the stored access. Also says whether any of the write was stale.
 
     The result of merging numbered writes depends neither on their order, nor on how often each arrives.
     """
-    principals, stale_principals = _merge(key, stored.principals, stated.principals, age, _common)
-    metadata, stale_metadata = _merge(key, stored.metadata, stated.metadata, age, None)
+    principals, stale_principals = _merge(key, stored.principals, stated.principals, content, _common)
+    metadata, stale_metadata = _merge(key, stored.metadata, stated.metadata, content, None)
     deletions, deleted_at = (
         max(stored.deletions, stated.deletions),
         highest(stored.deleted_at, stated.deleted_at),
@@ -165,8 +166,15 @@ Intersect = Callable[[Any, Any], Any] | None  # None for metadata, of which no v
 
 
 def _merge(
-    key: bytes, stored: Assignment, stated: Assignment, age: Age, intersect: Intersect
+    key: bytes, stored: Assignment, stated: Assignment, content: Content, intersect: Intersect
 ) -> tuple[Assignment, bool]:
+    if stated.setter == Setter.UPDATE and not stated.replaced and stored.revision != _UNKNOWN:
+        overruled = (
+            stored.replaced
+            if stored.setter == Setter.UPDATE
+            else _digest(key, [stored.value, content.digest])
+        )
+        stated = stated._replace(replaced=overruled)
     if stated.revision == _UNKNOWN and stated.position <= stored.position:
         return stored, False
     if stored.revision == _UNKNOWN and stored.sequence is None:
@@ -174,6 +182,8 @@ def _merge(
     is_older = stated.sequence is not None and stated.position[:2] < stored.position[:2]
     if stored.digest and not (stated.digest or is_older) and stored.digest == _digest(key, stated.value):
         stored = stored._replace(value=stated.value, digest="")
+    if content.is_stale and stated.setter == stored.setter == Setter.INDEX and stored.sequence is None:
+        return _reassign(stored, stated, True, intersect)  # the stored access came with later content
     if stated.revision is not None and stated.position > stored.position:
         return stated, False
 
@@ -193,9 +203,11 @@ def _merge(
             return stated, False
         return _reassign(stored, stated, True, intersect)
     if stated.setter == Setter.INDEX:
-        is_replay = age is Age.STALE or (age is Age.RETRIED and stored.setter == Setter.UPDATE)
+        if stored.replaced and stored.replaced == _digest(key, [stated.value, content.digest]):
+            return stored, stated.value != stored.value
+        is_replay = content.is_stale or (content.is_retried and stored.setter == Setter.UPDATE)
         return _reassign(stored, stated, is_replay, intersect)
-    if stored.setter > stated.overrides or age is Age.STALE:
+    if stored.setter > stated.overrides or content.is_stale:
         return stored, False
     return _reassign(stored, stated, False, intersect)
 
@@ -206,16 +218,17 @@ def _reassign(
     """Applies an assignment that has no number. One that may be old can only take principals away."""
     is_deliberate = stated.setter > Setter.INDEX and stated.overrides == Setter.UPDATE
     is_numbered = stored.sequence is not None and stored.setter != Setter.FOLDER
-    value, setter = stated.value, stated.setter
+    value, source = stated.value, stated
     if is_replay or (intersect and is_numbered and not is_deliberate):
-        value, setter = (intersect and intersect(stored.value, value)) or stored.value, stored.setter
+        value, source = (intersect and intersect(stored.value, value)) or stored.value, stored
         if value == stored.value:
             return stored, value != stated.value
-    revision = max(stored.revision or 0, 1)
+    revision, setter = max(stored.revision or 0, 1), source.setter
     is_same = value == stored.value and not stored.digest and setter in (Setter.INDEX, stored.setter)
     if is_same and (setter != Setter.UPDATE or revision > 1):  # an update must outrank its number's retries
         return stored, False
-    return Assignment(value, stored.sequence, revision + 1, setter), value != stated.value
+    applied = Assignment(value, stored.sequence, revision + 1, setter, replaced=source.replaced)
+    return applied, value != stated.value
 
 
 def _common(first: tuple[str, ...], second: tuple[str, ...]) -> tuple[str, ...]:
@@ -242,11 +255,10 @@ def _digest(key: bytes, value: object) -> str:
 @lru_cache(256)
 def _decoded(text: str) -> History:
     principals, metadata, deletions, deleted_at = json.loads(text)
-    return History(_assignment(*principals), _assignment(*metadata), deletions, deleted_at)
+    return History(_assignment(principals), _assignment(metadata), deletions, deleted_at)
 
 
-def _assignment(
-    value: object, sequence: int | None, revision: int | None, setter: int, overrides: int, digest: str
-) -> Assignment:
-    value = tuple(value) if isinstance(value, list) else value
-    return Assignment(value, sequence, revision, Setter(setter), Setter(overrides), digest)
+def _assignment(fields: list[Any]) -> Assignment:
+    read = Assignment(*fields)
+    value = tuple(read.value) if isinstance(read.value, list) else read.value
+    return read._replace(value=value, setter=Setter(read.setter), overrides=Setter(read.overrides))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ragward.model.access import Access
-from ragward.stores.history import Age, History, Setter, merge
+from ragward.stores.history import Content, History, Setter, merge
 from ragward.stores.records import Entry, Record, Tombstone
 from ragward.text.chunking import have_same_settings
 
@@ -17,7 +17,7 @@ class AccessChange(NamedTuple):
     key: bytes
     stated: History
     origin: str = ""  # empty keeps the stored one
-    sequence: int | None = None  # of the content that came with it, if any did
+    record: Record | None = None  # the content that came with it, if any did
     only_for: Record | None = None  # access stated for this content must not land on another writer's
 
 
@@ -100,7 +100,7 @@ def resolve_deletion(stored: Stored, deletion: Tombstone) -> tuple[bool, Tombsto
         return False, None
     else:
         before = History()
-    after, _ = merge(deletion.key, before, stated)
+    after, _ = merge(deletion.key, before, stated, Content())
     is_removed = isinstance(stored, Entry)
     return is_removed, after.to_tombstone(deletion.key) if is_removed or after != before else None
 
@@ -108,7 +108,7 @@ def resolve_deletion(stored: Stored, deletion: Tombstone) -> tuple[bool, Tombsto
 def change_to(stated: Entry, only_for: Record | None = None) -> AccessChange:
     """Returns what a stated document asks of the access of the stored one."""
     access = stated.access
-    return AccessChange(stated.key, History.of(access), access.origin, stated.record.sequence, only_for)
+    return AccessChange(stated.key, History.of(access), access.origin, stated.record, only_for)
 
 
 def tombstone_of(change: AccessChange) -> Tombstone:
@@ -117,12 +117,12 @@ def tombstone_of(change: AccessChange) -> Tombstone:
 
 
 def _changed(stored: Entry, change: AccessChange) -> tuple[Access, bool]:
-    before, sequence = History.of(stored.access).applied(), stored.record.sequence
-    age = Age.NEW
-    if change.sequence is not None and sequence is not None and change.sequence <= sequence:
-        age = Age.RETRIED if change.sequence == sequence else Age.STALE
-    after, stale = merge(stored.key, before, change.stated, age)
-    origin = change.origin if change.origin and age is not Age.STALE else stored.access.origin
+    before, content = History.of(stored.access).applied(), Content(stored.record.digest)
+    if record := change.record:
+        is_retried = record.sequence is not None and record.sequence == stored.record.sequence
+        content = Content(record.digest, _is_below(record.sequence, stored.record.sequence), is_retried)
+    after, stale = merge(stored.key, before, change.stated, content)
+    origin = change.origin if change.origin and not content.is_stale else stored.access.origin
     return stored.access._replace(origin=origin) if after == before else after.to_access(origin), stale
 
 
@@ -137,7 +137,9 @@ def _revive(tombstone: Tombstone, stated: Entry) -> Outcome:
     # What a sync states for new documents alone is meant for this one.
     principals = new.principals._replace(overrides=max(new.principals.overrides, Setter.ROW))
     metadata = new.metadata._replace(overrides=Setter.UPDATE) if before.metadata.digest else new.metadata
-    after, stale = merge(stated.key, before, new._replace(principals=principals, metadata=metadata))
+    after, stale = merge(
+        stated.key, before, new._replace(principals=principals, metadata=metadata), Content(record.digest)
+    )
     return Outcome(Entry(stated.key, record, after.to_access(stated.access.origin)), True, True, stale)
 
 

@@ -80,10 +80,24 @@ class Revoking(Base):
         subject.index(_first(access_sequence=3))
         assert _readers(subject) == ["all"]
 
-    def test_a_retry_is_also_known_by_the_sequence_of_its_content(self, subject: Subject) -> None:
-        subject.index(_first(access_sequence=None))
+    @pytest.mark.parametrize("sequence", [None, 1])
+    def test_a_retry_without_an_access_sequence_is_known_too(
+        self, subject: Subject, sequence: int | None
+    ) -> None:
+        first = _first(sequence=sequence, access_sequence=None)
+        subject.index(first)
+        subject.rag.update(subject.name, ["a"], principals=["all", "hr"])
         _revoke(subject, None)
-        subject.index(_first(access_sequence=None))
+        assert (subject.index(first).stale, _readers(subject)) == (1, ["hr"])
+        subject.rag.delete(subject.name, ["a"])
+        subject.index(first)
+        assert _readers(subject) == [NOBODY]
+        subject.index(document("a", "budget two", "all"))  # no retry, but a new statement
+        assert _readers(subject) == ["all"]
+
+    def test_a_number_on_stale_content_does_not_widen_later_access(self, subject: Subject) -> None:
+        subject.index(document("a", "budget", "hr", sequence=2))
+        subject.index(document("a", "budget old", "all", "hr", sequence=1, access_sequence=1))
         assert _readers(subject) == ["hr"]
 
     def test_without_a_number_only_an_update_widens_numbered_access(self, subject: Subject) -> None:
