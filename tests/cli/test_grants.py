@@ -223,9 +223,11 @@ def test_grants_come_from_a_file_and_stay_in_force_without_it(ragward):
 
 
 def test_a_mistyped_path_in_the_file_opens_nothing(ragward):
+    write("grants.toml", GRANTS)
+    ragward("index docs --grants grants.toml")
     write("grants.toml", GRANTS.replace("docs/hr", "docs/rh"))
-    assert "docs/rh" in ragward.json("index docs --grants grants.toml", status=1)["failures"][0]["error"]
-    assert ragward.stored("id") == {}
+    status, _, err = ragward("index docs --grants grants.toml")
+    assert (status, "docs/rh" in err, ragward.stored("principals")["leave.txt"]) == (2, True, HR)
 
 
 @pytest.mark.parametrize(

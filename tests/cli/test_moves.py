@@ -202,3 +202,89 @@ def test_a_public_table_that_moves_into_a_granted_folder_takes_its_grant(ragward
     move("docs/t.csv", "docs/hr/t.csv")
     ragward.json("index docs")
     assert access(ragward)["1"] == HR
+
+
+@pytest.mark.parametrize("line", ["docs/board-1.md", "docs/**/board-*"])
+def test_a_file_that_a_grants_file_restricts_stays_restricted_under_another_name(ragward, line):
+    write("docs/board-1.md", "merger")
+    write("grants.toml", f'"{line}" = ["board"]\n')
+    ragward("index docs --grants grants.toml")
+    move("docs/board-1.md", "docs/minutes.md")
+    ragward("index docs --grants grants.toml")
+    assert access(ragward)["docs/minutes.md"] == ["board"]
+
+
+def test_a_pruned_public_file_that_turns_up_in_a_granted_folder_takes_its_grant(ragward):
+    write("docs/site/prices.md", "prices")
+    ragward("index docs/site --principal ragward:public")
+    for old, new in [("docs/site/prices.md", "prices.md"), ("prices.md", "docs/hr/prices.md")]:
+        move(old, new)
+        ragward("index docs --prune")
+    assert access(ragward)["docs/hr/prices.md"] == HR
+
+
+def test_a_pruned_file_does_not_return_with_a_grant_that_was_narrowed_meanwhile(ragward):
+    ragward("index docs/hr --principal hr --principal bob")
+    move("docs/hr/leave.txt", "leave.txt")
+    ragward("index docs --prune")
+    ragward("index docs/hr --principal hr")
+    move("leave.txt", "docs/hr/leave.txt")
+    ragward("index docs --prune")
+    assert access(ragward)["docs/hr/leave.txt"] == HR
+
+
+def test_a_file_that_is_pruned_from_one_root_stays_restricted_in_another(ragward):
+    write("misc/menu.md", "soup")
+    ragward("index misc")
+    move("docs/hr/leave.txt", "misc/leave.txt")
+    ragward("index docs --prune")
+    ragward("index misc --prune")
+    assert access(ragward)["misc/leave.txt"] == HR
+
+
+def test_an_emptied_folder_does_not_take_its_grant_into_a_granted_one(ragward):
+    write("inbox/complaint.md", "complaint")
+    ragward("index inbox --principal staff")
+    move("inbox/complaint.md", "docs/hr/case/complaint.md")
+    write("docs/hr/case/verdict.md", "verdict")
+    ragward("index docs/hr")
+    assert access(ragward)["docs/hr/case/verdict.md"] == HR
+
+
+def test_an_inner_grant_moves_with_its_parent_though_all_its_files_were_edited(ragward):
+    ragward("index docs/hr/deep --principal board")
+    move("docs/hr", "docs/people")
+    write("docs/people/deep/pay.md", "new pay bands")
+    write("docs/people/deep/bonus.md", "bonus")
+    ragward("index docs --principal staff --prune")
+    assert [access(ragward)[f"docs/people/deep/{name}.md"] for name in ("pay", "bonus")] == [["board"]] * 2
+
+
+def test_a_folder_that_is_set_aside_for_a_new_one_stays_restricted(ragward):
+    move("docs/hr", "docs/hr-2025")
+    write("docs/hr/leave.txt", "Annual leave is 28 days.")
+    write("docs/hr-2025/late.md", "late note")
+    ragward("index docs --principal staff --prune")
+    assert [id for id, principals in access(ragward).items() if principals != HR] == ["docs/travel.md"]
+
+
+def test_a_move_onto_a_public_file_stays_restricted_after_an_interrupted_run(ragward, monkeypatch):
+    def fail(*_, **__):
+        raise rw.EmbedderError("the model is down")
+
+    move("docs/hr/leave.txt", "docs/travel.md")
+    write("docs/new.md", "news")
+    with monkeypatch.context() as patch:
+        patch.setattr(FakeModel, "embed", fail)
+        assert ragward("index docs --prune").status == 1
+    ragward("index docs --prune")
+    assert access(ragward)["docs/travel.md"] == HR
+
+
+def test_an_import_gives_a_file_the_grant_that_its_folder_has_now(ragward):
+    ragward("export backup.parquet")
+    Path("docs/travel.md").unlink()
+    ragward("index docs --prune")
+    ragward("index docs --principal board")
+    ragward("import backup.parquet")
+    assert access(ragward)["docs/travel.md"] == ["board"]

@@ -127,7 +127,8 @@ def test_rows_get_no_default_when_their_access_column_is_lost(ragward, first, na
     write(f"rows/{name}", after)
     (failure,) = ragward.json("index rows --content-column body", status=1)["failures"]
     assert ("--principals-column" in failure["error"], ragward.stored("principals")) == (True, {"1": ["a"]})
-    ragward("index rows --content-column body --principal b")
+    assert ragward("index rows --content-column body --principal b").status == 1
+    ragward(f"index rows/{name} --content-column body --principal b")
     assert ragward.json("index rows --content-column body")["unchanged"] == 1
 
 

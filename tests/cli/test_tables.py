@@ -150,3 +150,25 @@ def test_another_tenants_export_takes_a_flag(ragward):
         assert ragward(f"import kb.parquet {flag}").status == 2
     assert ragward.stored("id") == {}
     assert ragward.json("import kb.parquet --from-tenant acme")["indexed"] == 2
+
+
+def test_a_row_cannot_take_the_id_of_a_document_from_a_program(ragward):
+    with opened() as rag:
+        rag.index("default", [rw.Document(id="1", content="faq", version="v1", principals=["all"])])
+    write("pay.csv", "id,content\n1,salary\n")
+    assert ragward("index pay.csv --principal hr").status == 1
+    assert (ragward.found("faq", "--principal all"), ragward.found("salary", "--principal all")) == (
+        ["1"],
+        [],
+    )
+
+
+@pytest.mark.parametrize("later_name", ["docs/pay.csv", "docs/renamed.csv"])
+def test_a_nightly_run_that_lacks_the_principals_column_does_not_open_new_rows(ragward, later_name):
+    write("docs/pay.csv", "id,content,readers\n1,salary,hr\n")
+    ragward("index docs/pay.csv --principals-column readers")
+    Path("docs/pay.csv").unlink()
+    write(later_name, "id,content,readers\n1,salary,hr\n2,bonus,hr\n")
+    ending = ragward("index docs --principal staff --prune")
+    assert (ending.status, "--principals-column" in ending.err) == (1, True)
+    assert ragward.found("salary bonus", "--principal staff") == []

@@ -68,7 +68,7 @@ class Register:
     def outranks(self, number, rank):
         return self.number is not None and (self.number, self.rank) > (number, rank)
 
-    def set(self, value, number, content, *, by_update=False, is_stale=False, is_retry=False):
+    def set(self, value, number, content, *, by_update=False, is_stale=False, is_retry=False, is_edit=False):
         """Returns whether it was stale."""
         are_principals, rank = isinstance(value, list), int(by_update)
         if self.is_hidden and value == self.value and not below(number, self.number):
@@ -78,6 +78,8 @@ class Register:
         is_later = is_stale and self.number is None and not self.is_updated
         if number is None and not by_update and self.is_updated and self.overruled == (value, content):
             pass
+        elif number is None and is_edit and common == [] and self.number is not None and not self.is_updated:
+            self.value, self.is_hidden, self.rank = self.blank, False, 2
         elif number is None or is_later:
             may_be_old = (
                 is_stale
@@ -138,11 +140,19 @@ class Model:
             return True
         is_stale = bool(old) and below(new.sequence, old.sequence)
         is_retry = bool(old) and new.sequence == old.sequence is not None
+        is_edit = bool(old) and not is_stale and rw.clean(new.content) != old.content
         if not is_stale:
             sequence = latest(new.sequence, old.sequence if old else deleted_at)
             self.contents[new.id] = replace(new, content=rw.clean(new.content), sequence=sequence)
         stale = [
-            each.set(value, new.access_sequence, rw.clean(new.content), is_stale=is_stale, is_retry=is_retry)
+            each.set(
+                value,
+                new.access_sequence,
+                rw.clean(new.content),
+                is_stale=is_stale,
+                is_retry=is_retry,
+                is_edit=is_edit,
+            )
             for each, value in stated
         ]
         return is_stale or any(stale)

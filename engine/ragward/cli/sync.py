@@ -18,12 +18,13 @@ from ragward.files import failures, planning, pruning, sync
 from ragward.files.applying import Applier
 from ragward.files.columns import Columns
 from ragward.files.decoding import check_encoding
+from ragward.files.granting import Request
 from ragward.files.grants import FIELDS, Field
 from ragward.files.grants_file import read_grants_file
 from ragward.files.job import Job, Result, Target
 from ragward.files.kinds import KINDS
 from ragward.files.listing import Listing, is_gone, list_files, resolve
-from ragward.files.survey import Request, Survey
+from ragward.files.survey import Survey
 from ragward.model.access import check_metadata, check_principals
 from ragward.model.checks import check_name
 from ragward.model.document import Metadata

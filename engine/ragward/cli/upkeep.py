@@ -106,9 +106,11 @@ def import_(
     """Read an export into the tenant's collection. It needs no model."""
     settings = load(store, collection, tenant)
     from ragward.cli.session import open_session
+    from ragward.files.applying import enforce_grants
 
     with open_session(settings) as session:
         report = session.rag.import_parquet(settings.collection, path, from_tenant=from_tenant)
+        enforce_grants(session.store, session.scope())  # a restored file may lie under a newer grant
     answer_report(as_json, report)
 
 

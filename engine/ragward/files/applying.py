@@ -5,17 +5,18 @@ from itertools import islice
 from pathlib import Path
 
 from ragward.files import pruning
-from ragward.files.grants import FIELDS, Grants
+from ragward.files.grants import FIELDS, Grants, with_parents
+from ragward.files.inheritance import Inheritance
 from ragward.files.job import Job, Result, Target
 from ragward.files.moves import carried
 from ragward.files.regranting import Regranter
-from ragward.files.survey import UNFINISHED_MOVES, Survey
+from ragward.files.survey import Survey
 from ragward.model.identity import key_of
 from ragward.service.changing import change_access
 from ragward.service.notes import merge_notes, read_notes
-from ragward.stores.history import Assignment, History, Setter
+from ragward.stores.history import History, Setter
 from ragward.stores.ordering import AccessChange
-from ragward.stores.protocol import DeleteRequest, UpdateRequest
+from ragward.stores.protocol import DeleteRequest, KnowledgeStore, ScanRequest, Scope, UpdateRequest
 from ragward.stores.records import Entry, Tombstone
 
 _CHANGES_A_WRITE = 2**14
@@ -24,96 +25,90 @@ _CHANGES_A_WRITE = 2**14
 class Applier:
     def __init__(self, survey: Survey, target: Target) -> None:
         self._survey, self._target, self._grants = survey, target, survey.grants
+        self._store, self._scope = target.store, target.scope
         self.moved = 0
 
     def run(self, index: Callable[[Job], Result]) -> Result:
         """Changes access first, since embedding may take hours. Then has `index` write the documents."""
         survey = self._survey
-        self._update(each.marking for each in survey.regrants())
-        moves = [[str(old), str(new)] for old, new in survey.moved_files]
-        self._grants.put(UNFINISHED_MOVES, "moves", moves or None)
+        _update(self._store, self._scope, (each.marking for each in survey.regrants()))
+        self._grants.set_unfinished_moves(survey.moved_files)
         self._save_grants()
-        self._update(each.change for each in survey.regrants())
-        self._grant_missing_files()
+        _update(self._store, self._scope, (each.change for each in survey.regrants()))
+        self._state_own_access()
         try:
             result = index(survey.job) if survey.job.sources else Result()
         finally:
             self._finish_moves()
             self._follow_other_runs()
         for table in result.tables_with_principals:
-            self._grants.put(table, "rows_decide", True)
+            self._grants.set_rows_decide(table, True)
         self._save_grants()
         return result
 
     def remove(self, paths: set[Path], ids: list[str]) -> int:
         """Deletes these documents, which are all that came from `paths` and perhaps some rows."""
-        survey = self._survey
-        pruning.note_removal(paths, survey.inventory, survey.listing.roots, self._grants)
+        pruning.note_removal(paths, self._survey.inventory, self._grants)
         self._save_grants()
         removed = self._delete(ids)
-        pruning.retire_paths(
-            {each for path in paths for each in (path, *path.parents) if not each.exists()}, self._grants
-        )
+        self._grants.stop_expecting(with_parents(paths))
         self._save_grants()
         return removed
 
-    def _grant_missing_files(self) -> None:
-        """A file that fails today still gets, on the day that it is stored, what was given for it."""
-        changes = [
-            AccessChange(
-                key_of(str(path)),
-                History().having(
-                    {
-                        name: Assignment(value, None, None, Setter.FILE, Setter.FILE)
-                        for name, value in given.items()
-                    }
-                ),
-            )
-            for path, given in self._survey.file_grants.items()
-            if path not in self._survey.inventory.files
-        ]
+    def _state_own_access(self) -> None:
+        """A file that fails or is not reached today still gets its own access when it is stored."""
+        changes = []
+        for source in self._survey.job.sources:
+            stated = {name: getattr(source.access, name) for name in FIELDS}
+            if own := {name: each for name, each in stated.items() if each.setter >= Setter.FILE}:
+                changes.append(AccessChange(key_of(str(source.file.path)), History().having(own)))
         if changes:
-            change_access(self._target.store, self._target.scope, changes)
+            change_access(self._store, self._scope, changes, keeps_all=True)
 
     def _finish_moves(self) -> None:
-        """Removes the old id of each file whose new id is stored. An update made meanwhile goes along."""
-        survey, done, late = self._survey, [], {}
+        """Removes the old id of each file stored at its new path. A revocation meanwhile goes along."""
+        survey, done, late = self._survey, set(), {}
         ids = [str(path) for move in survey.moved_files for path in move]
         states = self._target.lookup(ids) if ids else []
         for move, old, new in zip(survey.moved_files, states[::2], states[1::2], strict=True):
-            if isinstance(old, Entry) and isinstance(new, Entry):
-                done.append(old.record.id)
+            if not (isinstance(old, Entry) and isinstance(new, Entry)):
+                continue
+            if move.new not in survey.inventory.files or new.record.digest == old.record.digest:
+                done.add(old.record.id)
                 now, then = History.of(old.access), History.of(survey.file_regrants[move.old].after.access)
-                changed = [name for name in FIELDS if getattr(now, name) != getattr(then, name)]
+                changed = {
+                    name: getattr(now, name) for name in FIELDS if getattr(now, name) != getattr(then, name)
+                }
                 if updates := {
-                    name: carried(getattr(now, name))
-                    for name in changed
-                    if getattr(now, name).setter == Setter.UPDATE
+                    name: carried(each) for name, each in changed.items() if each.setter == Setter.UPDATE
                 }:
                     late[new.key] = AccessChange(new.key, History().having(updates))
-        self._update(late.values())
-        self.moved = self._delete(list(dict.fromkeys(done))) + len(survey.moved_tables)
-        self._grants.put(UNFINISHED_MOVES, "moves", None)
+        _update(self._store, self._scope, late.values())
+        self.moved = self._delete(sorted(done)) + len(survey.moved_tables)
+        self._grants.set_unfinished_moves([])
         self._save_grants()
 
     def _follow_other_runs(self) -> None:
         """Another run may have changed a grant after this one had decided the access of its new documents."""
-        latest = Grants(read_notes(self._target.store, self._target.scope))
-        paths = [*self._survey.listing.files, *self._survey.inventory.paths]
-        if any(
-            latest.value(path, name) != self._grants.value(path, name) for path in paths for name in FIELDS
-        ):
-            regrants = Regranter(self._grants, latest).run(self._survey.scan())
-            self._update(each.change for each in regrants)
+        if self._grants.differ_from(Grants(read_notes(self._store, self._scope))):
+            enforce_grants(self._store, self._scope, self._grants)
 
     def _save_grants(self) -> None:
-        merge_notes(self._target.store, self._target.scope, self._grants.take_changes())
-
-    def _update(self, changes: Iterable[AccessChange | None]) -> None:
-        remaining = filter(None, changes)
-        while some := list(islice(remaining, _CHANGES_A_WRITE)):
-            self._target.store.update(UpdateRequest(self._target.scope, some))
+        merge_notes(self._store, self._scope, self._grants.take_changes())
 
     def _delete(self, ids: list[str]) -> int:
         deletions = [Tombstone(key_of(id), None) for id in ids]
-        return self._target.store.delete(DeleteRequest(self._target.scope, deletions)) if ids else 0
+        return self._store.delete(DeleteRequest(self._scope, deletions)) if ids else 0
+
+
+def enforce_grants(store: KnowledgeStore, scope: Scope, before: Grants | None = None) -> None:
+    """Gives each document that follows the grants what the stored grants now say."""
+    if notes := read_notes(store, scope):
+        regranter = Regranter(Inheritance(before or Grants(notes), Grants(notes)))
+        _update(store, scope, (each.change for each in regranter.run(store.scan(ScanRequest(scope, ())))))
+
+
+def _update(store: KnowledgeStore, scope: Scope, changes: Iterable[AccessChange | None]) -> None:
+    remaining = filter(None, changes)
+    while some := list(islice(remaining, _CHANGES_A_WRITE)):
+        store.update(UpdateRequest(scope, some))

@@ -62,16 +62,14 @@ class Arrivals:
                 with suppress(InvalidInputError, OSError), closing(documents):
                     for document in islice(documents, 4 * LOOKUP_KEYS):
                         digests[document.id] = versions.digest_of(document.content)
-                for stored in target.lookup(list(digests)):
-                    is_same = isinstance(stored, Entry) and stored.record.digest == digests[stored.record.id]
-                    if (
-                        is_same
-                        and isinstance(stored, Entry)
-                        and (old := Path(table_of(stored) or "")) in gone
-                    ):
-                        gone.remove(old)
-                        yield Move(old, path)
-                        break
+                same = (
+                    Path(table_of(each) or "")
+                    for each in target.lookup(list(digests))
+                    if isinstance(each, Entry) and each.record.digest == digests[each.record.id]
+                )
+                if old := next(filter(gone.__contains__, same), None):
+                    gone.remove(old)
+                    yield Move(old, path)
 
     def _is_same(self, file: File) -> bool:
         if entry := self._inventory.files.get(file.path):

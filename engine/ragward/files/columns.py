@@ -59,6 +59,7 @@ class Item(NamedTuple):
     document: Document
     states_principals: bool = False
     states_metadata: bool = False
+    has_version_cell: bool = False  # whether or not it was taken as the version
 
 
 class MissingColumnError(InvalidInputError):
@@ -103,6 +104,7 @@ class Layout:
         self.unused = [name for name in self._names if name not in self.used and name.strip()]
         self.unknown = [name for name in self.unused if fold(name) not in _CONTROL_FIELDS]
         self.absent = [(field, name) for field, name in _named(columns) if not self._find(name)]
+        self._has_version = "version" in map(fold, self._names)
         self.has_principals = "principals" in self._fields
 
     def missing(self, field: str, name: str) -> MissingColumnError:
@@ -135,7 +137,9 @@ class Layout:
         if states_metadata := bool(self._keys) or "metadata" in stated:
             stated["metadata"] = self._metadata(stated.get("metadata", {}), row)
         content = without_colours(text) if isinstance(text := self._text(row), str) else text
-        return Item(Document(content=content, **stated), self.has_principals, states_metadata)
+        return Item(
+            Document(content=content, **stated), self.has_principals, states_metadata, self._has_version
+        )
 
     def _cell(self, row: Mapping[str, Any], name: str) -> Any:
         """Without the padding that a spreadsheet does not show."""

@@ -1,6 +1,7 @@
 """What failed, and the JSON Lines list from which a later run retries it."""
 
 import json
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from ragward.model.errors import InvalidInputError
 from ragward.model.results import IndexFailure
 
 _LINE_START = b'{"path": '
+_LINE = re.compile(rb'"(\\.|[^"\\])*", "root": .*, "error": ')  # what follows it
 
 
 class Failure(NamedTuple):
@@ -43,17 +45,18 @@ def check_replaceable(path: Path) -> None:
     """Raises unless a list of failures can be written here without destroying another kind of file."""
     if path.is_dir() or not path.parent.is_dir():
         raise InvalidInputError(f"--failures must name a file in a folder that exists, not {path}")
-    if path.is_file():
-        with path.open("rb") as stream:
-            start = stream.read(len(_LINE_START))
-        if start and not (start == _LINE_START and _is_list(path)):
-            raise InvalidInputError(f"--failures would overwrite {path}, which is no list of failures")
+    if path.is_file() and path.stat().st_size and not is_list_of_failures(path):
+        raise InvalidInputError(f"--failures would overwrite {path}, which is no list of failures")
 
 
-def _is_list(path: Path) -> bool:
+def is_list_of_failures(path: Path) -> bool:
     try:
-        return all("error" in line for line in read_list(path))
-    except InvalidInputError:
+        with path.open("rb") as stream:
+            return (
+                stream.read(len(_LINE_START)) == _LINE_START
+                and _LINE.match(stream.readline(2**16)) is not None
+            )
+    except OSError:
         return False
 
 

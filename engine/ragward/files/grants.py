@@ -3,14 +3,14 @@
 Each is a note under the key of its path. The grant of a single file is kept in its document instead.
 """
 
+import glob
 import json
-import unicodedata
-from collections.abc import Iterable, Iterator, Mapping
-from fnmatch import fnmatchcase
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from ragward.model.access import NOBODY, TENANT, check_metadata, check_principals, to_json
+from ragward.files.patterns import Patterns
+from ragward.model.access import TENANT, check_metadata, check_principals, to_json
 from ragward.model.errors import CorruptStoreError, InvalidInputError
 from ragward.model.identity import key_of
 from ragward.service.notes import Note, next_time
@@ -22,6 +22,7 @@ DEFAULTS: dict[Field, Any] = {"principals": (TENANT,), "metadata": "{}"}
 UNDECIDED: tuple[str, ...] = ()  # as principals: new files are refused until someone states their access
 
 _NO_LIMIT = 2**31
+_MOVES_A_NOTE = 1000  # a store may limit the size of a note
 
 
 class Grant(NamedTuple):
@@ -38,14 +39,24 @@ class Grants:
         self._notes, self._time = dict(notes), next_time(notes)
         self._changes: dict[bytes, Note] = {}
         self._found: dict[tuple[Path, Field], Grant | None] = {}
-        self._patterns: list[tuple[Path, Any]] | None = None
+        self._patterns: Patterns | None = None
+
+    def copy(self) -> "Grants":
+        return Grants(self._notes)
+
+    def take_changes(self) -> dict[bytes, Note]:
+        """Returns what has changed since the last call, for the caller to store."""
+        changes, self._changes = self._changes, {}
+        self._time += 1
+        return changes
 
     def find(self, path: Path, field: Field = "principals") -> Grant | None:
         """Returns the grant of this path, or else of the nearest folder above it that has one."""
         if (path, field) not in self._found:
             value = self.own(path, field)
             if value is None and field == "principals":
-                value = self._by_pattern(path)
+                self._patterns = self._patterns or Patterns(self.patterns())
+                value = self._patterns.principals_for(path)
             inherited = None if value is not None or path.parent == path else self.find(path.parent, field)
             self._found[path, field] = inherited if value is None else Grant(path, value)
         return self._found[path, field]
@@ -59,16 +70,73 @@ class Grants:
         """Returns what was given for exactly this path, or None."""
         return _checked(field, self.get(path, field))
 
+    def time_of(self, path: Path) -> int:
+        """Returns when the path's principals were given, or 0."""
+        return int(self._notes.get(_key(path), {}).get("principals", [0])[0])
+
+    def differ_from(self, other: "Grants") -> bool:
+        names = (*FIELDS, "pattern")
+        return any(
+            self._notes.get(key, {}).get(name) != note.get(name)
+            for key, note in other._notes.items()
+            for name in names
+        )
+
     def give(self, path: Path, field: Field, value: Any) -> None:
         """Sets a grant, or clears it with None."""
-        if value is not None:
-            self.put(path, "path", str(path))
-        if self.own(path, field) != value:
-            self.put(path, field, _stored(field, value))
+        if value is not None and path.exists():
+            self.expect(path)
+        self.put(path, field, _stored(field, value))
 
-    def paths(self) -> Iterator[Path]:
-        """Yields the granted paths that should exist. Grants from format 1 do not name theirs."""
-        return (Path(path) for path in self.values("path"))
+    def patterns(self) -> dict[Path, tuple[str, ...]]:
+        return {Path(pattern): _checked("principals", to) for pattern, to in self.values("pattern")}
+
+    def give_pattern(self, pattern: Path, principals: tuple[str, ...] | None) -> None:
+        """Grants each path that the pattern matches, now or later, unless that path has its own grant."""
+        self.put(f"pattern {pattern}", "pattern", principals and [str(pattern), list(principals)])
+
+    def copy_details(self, old: Path, new: Path) -> None:
+        """Gives a moved folder or table all that was noted of its old path, but for the principals."""
+        for name in ("metadata", "rows_decide"):
+            if self.get(new, name) is None:
+                self.put(new, name, self.get(old, name))
+        for pattern, principals in self.patterns().items():
+            if pattern.is_relative_to(start := glob.escape(str(old))):
+                self.give_pattern(Path(glob.escape(str(new)), pattern.relative_to(start)), principals)
+
+    # A granted path is expected to exist, so that its absence is noticed even if it holds no document.
+
+    def paths(self) -> list[Path]:
+        return list(map(Path, self.values("path")))
+
+    def expect(self, path: Path) -> None:
+        self.put(path, "path", str(path))
+
+    def stop_expecting(self, folders: Iterable[Path]) -> None:
+        """Accepts that what is missing of these paths is gone. Its grants hold again if it ever returns."""
+        missing = {folder for folder in folders if not (folder.is_dir() and any(folder.iterdir()))}
+        for path in self.paths():
+            if is_below(path, missing) and not path.exists():
+                self.put(path, "path", None)
+
+    # What else a sync remembers.
+
+    def rows_decide(self, table: Path) -> bool | None:
+        """Says whether the table's rows state their own principals, if that is known."""
+        noted: bool | None = self.get(table, "rows_decide")
+        return noted
+
+    def set_rows_decide(self, table: Path, value: bool) -> None:
+        self.put(table, "rows_decide", value)
+
+    def unfinished_moves(self) -> list[tuple[Path, Path]]:
+        """Returns the old and new paths of the moves that a run was killed in."""
+        return [(Path(old), Path(new)) for moves in self.values("moves") for old, new in moves]
+
+    def set_unfinished_moves(self, moves: Sequence[tuple[Path, Path]]) -> None:
+        pairs = [[str(old), str(new)] for old, new in moves]
+        for page in range(max(len(self.values("moves")), -(-len(pairs) // _MOVES_A_NOTE))):
+            self.put(f"moves {page}", "moves", pairs[page * _MOVES_A_NOTE :][:_MOVES_A_NOTE] or None)
 
     def values(self, name: str) -> list[Any]:
         """Returns one field of every note that has it set."""
@@ -83,55 +151,25 @@ class Grants:
             key, field = _key(subject), {name: [self._time, value]}
             self._notes[key] = self._notes.get(key, {}) | field
             self._changes[key] = self._changes.get(key, {}) | field
-            self._found, self._patterns = {}, None
-
-    def take_changes(self) -> dict[bytes, Note]:
-        """Returns what has changed since the last call, for the caller to store."""
-        changes, self._changes = self._changes, {}
-        self._time += 1
-        return changes
-
-    def give_pattern(self, pattern: Path, principals: tuple[str, ...] | None) -> None:
-        """Grants each path that the pattern matches, now or later, unless that path has its own grant."""
-        self.put(f"pattern {pattern}", "pattern", principals and [str(pattern), list(principals)])
-
-    def _by_pattern(self, path: Path) -> tuple[str, ...] | None:
-        """Of several patterns, the one with the most plain characters counts. Equal ones must all admit."""
-        if self._patterns is None:
-            self._patterns = [(Path(glob), _checked("principals", to)) for glob, to in self.values("pattern")]
-        matching = [(_plainness(glob), to) for glob, to in self._patterns if matches(glob, path)]
-        if not matching:
-            return None
-        best = [set(to) for plainness, to in matching if plainness == max(matching)[0]]
-        return tuple(sorted(set.intersection(*best))) or (NOBODY,)
+            if name in FIELDS or name == "pattern":
+                self._found = {}
+            if name == "pattern":
+                self._patterns = None
 
 
-def is_below(path: Path, folders: Iterable[Path]) -> bool:
-    """Says whether the path is one of these, or inside one."""
-    return not {path, *path.parents}.isdisjoint(folders)
+def is_below(path: Path, folders: Collection[Path]) -> bool:
+    """Says whether the path is one of these, or inside one. Give many as a set."""
+    return bool(folders) and any(each in folders for each in (path, *path.parents))
 
 
-def matches(pattern: Path, path: Path) -> bool:
-    """`*`, `?` and `[…]` match within one name, in any case, and `**` stands for any number of folders."""
-    return _matches(_names(pattern), _names(path))
-
-
-def _matches(globs: list[str], names: list[str]) -> bool:
-    reached = {0}  # how many names the globs so far can cover
-    for glob in globs:
-        if glob == "**":
-            reached = set(range(min(reached), len(names) + 1))
-        elif not (reached := {at + 1 for at in reached if at < len(names) and fnmatchcase(names[at], glob)}):
-            return False
-    return len(names) in reached
-
-
-def _names(path: Path) -> list[str]:
-    return unicodedata.normalize("NFC", str(path)).lower().split("/")
-
-
-def _plainness(pattern: Path) -> int:
-    return sum(character not in "*?/" for character in str(pattern))
+def with_parents(paths: Iterable[Path]) -> set[Path]:
+    """Returns the paths, and every folder above any of them."""
+    found = set[Path]()
+    for path in paths:
+        while path not in found:
+            found.add(path)
+            path = path.parent
+    return found
 
 
 def _key(subject: Path | str) -> bytes:

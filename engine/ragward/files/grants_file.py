@@ -22,6 +22,11 @@ class GrantsFile(NamedTuple):
     def give(self, grants: Grants) -> None:
         """States each line, and clears the grants of lines that were removed since the last time."""
         paths, patterns = grants.get(self.path, "lines") or ([], [])
+        for path in self.paths:
+            if str(path) not in paths and not path.exists():  # a typing error would leave the real one open
+                raise InvalidInputError(
+                    f"{self.path} grants {path}, which does not exist; paths start at that file's folder"
+                )
         for path in dict.fromkeys([*map(Path, paths), *self.paths]):
             grants.give(path, "principals", self.paths.get(path))
         for pattern in dict.fromkeys([*map(Path, patterns), *self.patterns]):

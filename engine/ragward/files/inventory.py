@@ -6,10 +6,12 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ragward.files.listing import Listing, is_gone, resolve
+from ragward.model.identity import default_version
 from ragward.stores.history import Assignment, History, Setter
 from ragward.stores.records import Entry
 
 _FORMAT_1_ROW_VERSION = re.compile(r"[0-9a-f]{16}@(/.*)", re.DOTALL)
+_FILE_VERSION = re.compile(r"[0-9a-f]{32}(\..+)?")
 
 
 def table_of(entry: Entry) -> str | None:
@@ -23,7 +25,18 @@ def table_of(entry: Entry) -> str | None:
 def origin_of(entry: Entry) -> str | None:
     """Returns the path of the table or the file that a sync read this document from."""
     id, source = entry.record.id, entry.record.source
-    return table_of(entry) or (id if source and id.startswith("/") and id.endswith(f"/{source}") else None)
+    is_file = source and id.startswith("/") and (id.endswith(f"/{source}") or came_by_link(entry))
+    return table_of(entry) or (id if is_file else None)
+
+
+def came_by_link(entry: Entry) -> bool:
+    """Says whether a sync of format 1 reached this file by a link, whose name is then its source."""
+    record = entry.record
+    return (
+        not record.id.endswith(f"/{record.source}")
+        and _FILE_VERSION.fullmatch(record.version) is not None
+        and record.version != default_version(record.digest, record.title)
+    )
 
 
 class Inventory:

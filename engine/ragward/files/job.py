@@ -39,8 +39,8 @@ class Source:
     access: History  # what its documents state, unless a row has cells of its own
     heading: str | None = None  # what the model saw of a moved file's title
     grant_path: Path | None = None  # where its principals were given, if anywhere
-    is_regranted: bool = False  # this run changed the access of its stored documents
     former_path: Path | None = None  # of a table that was moved
+    former_principals: tuple[str, ...] = ()  # what a table's grant gave before this run
     without_principals: str | None = None  # why a table fails unless its rows say who may read them
 
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from fnmatch import translate
 from pathlib import Path
 
-from ragward.files.failures import Failure, failure
+from ragward.files.failures import Failure, failure, is_list_of_failures
 from ragward.files.kinds import KINDS, File, kind_of
 from ragward.model.checks import check_list, check_name, show
 from ragward.model.errors import InvalidInputError
@@ -22,8 +22,10 @@ _HIDDEN = (".", "~$")  # the second begins the lock files of Word
 
 @dataclass
 class Listing:
-    roots: list[Path] = field(default_factory=list)  # resolved
+    roots: set[Path] = field(default_factory=set)  # resolved
     files: dict[Path, File] = field(default_factory=dict)  # by resolved path, so each once
+    tables: dict[Path, File] = field(default_factory=dict)  # those of `files` that hold rows
+    folders: list[Path] = field(default_factory=list)
     failures: list[Failure] = field(default_factory=list)
     others: Counter[str] = field(default_factory=Counter)  # files that have no reader, by suffix
     links: list[Path] = field(default_factory=list)  # skipped, since they lead out of the roots
@@ -33,8 +35,10 @@ class Listing:
     def add(self, file: File) -> None:
         if file.kind == "parquet" and _is_export(file.path):
             self.exports.add(file.path)
-        else:
-            self.files.setdefault(file.path, file)
+        elif not (file.kind == "jsonl" and is_list_of_failures(file.path)):
+            file = self.files.setdefault(file.path, file)
+            if file.is_table:
+                self.tables[file.path] = file
 
 
 def resolve(path: str | os.PathLike[str]) -> Path:
@@ -55,7 +59,7 @@ def list_files(
     listing, is_excluded = Listing(), _matcher("exclude", exclude)
     is_included = _matcher("include", include or ["*"])
     named = [(path, resolve(check_name("a path", path))) for path in paths]
-    listing.roots = [root for _, root in named]
+    listing.roots = {root for _, root in named}
     for path, root in named:
         try:
             status = root.stat()
@@ -82,7 +86,7 @@ def is_gone(path: Path) -> bool:
         return error.errno in _LEADS_NOWHERE
 
 
-def _is_listable(path: Path, roots: list[Path]) -> bool:
+def _is_listable(path: Path, roots: set[Path]) -> bool:
     """Says whether a link's target is in a named root, and not hidden there."""
     inside = (path.relative_to(root).parts for root in roots if path.is_relative_to(root))
     return any(not any(name.startswith(_HIDDEN) for name in names) for names in inside)
@@ -126,6 +130,7 @@ def _walk(
         except OSError as error:
             listing.failures.append(failure(folder, root, error))
             continue
+        listing.folders.append(resolved)
         inner = []
         for name in names:
             met, path, relative = folder / name, resolved / name, prefix + name

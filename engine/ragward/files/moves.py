@@ -5,12 +5,14 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from ragward.files.grants import UNDECIDED, Grants, is_below
+from ragward.files.grants import UNDECIDED, Grants, is_below, with_parents
 from ragward.files.inventory import Inventory
 from ragward.files.kinds import File
 from ragward.files.versions import BLANK_DIGEST
 from ragward.model.access import PUBLIC, TENANT
 from ragward.stores.history import Assignment, Setter
+
+_COMPARED_NAMES = 4  # of the ends of two paths, to choose among copies of one text
 
 
 class Move(NamedTuple):
@@ -18,131 +20,117 @@ class Move(NamedTuple):
     new: Path
 
 
-class Mover:
-    """Matches the files that arrived with the stored ones that left. It adds carried grants to `after`."""
+def find_moves(
+    arrivals: list[File], digests: Callable[[File], list[str]], inventory: Inventory, grants: Grants
+) -> Iterator[Move]:
+    """Yields a move for each new or changed file that holds text which left another path.
 
-    def __init__(self, inventory: Inventory, roots: list[Path], before: Grants, after: Grants) -> None:
-        self._inventory, self._roots, self._before, self._after = inventory, roots, before, after
-        self._occupied = {
-            folder for path in inventory.paths if path not in inventory.gone for folder in path.parents
-        }
-        self.folders: dict[Path, Path] = {}  # where each moved folder went
-
-    def match(self, arrivals: list[File], digests: Callable[[File], list[str]]) -> Iterator[Move]:
-        """Yields a move for each new or changed file that holds text which left another path.
-
-        That path is gone, or now holds other text. The second kind matters only if its access differs.
-        """
-        stored, by_digest = self._inventory.files, defaultdict(list)
-        gone = self._inventory.gone.intersection(stored)
-        changed = [file.path for file in arrivals if file.path in stored]
-        for path in [*sorted(gone), *changed]:
-            by_digest[stored[path].record.digest].append(path)
-        displaced = {stored[path].access.principals for path in changed}
-
-        def likeness(old: Path, new: Path) -> tuple[int, bool]:
-            """Among copies the nearest name wins, and then access that the new place would not give."""
-            return _shared_names(old, new), stored[old].access.principals != self._after.value(new)
-
-        for file in arrivals:
-            path = file.path
-            here = stored[path].access.principals if path in stored else self._after.value(path)
-            if gone or displaced - {here}:
-                candidates = [
-                    old
-                    for digest in digests(file)
-                    if path not in by_digest.get(digest, ())
-                    for old in by_digest.get(digest, ())
-                    if digest != BLANK_DIGEST or old.name == path.name
-                ]
-                if candidates:
-                    yield Move(max(candidates, key=lambda old: likeness(old, path)), path)
-
-    def carry_folders(self, moves: list[Move]) -> None:
-        """Gives a new folder the grant of an emptied one whose files it took."""
-        sources = defaultdict[Path, set[Path]](set)
-        for move in moves:
-            for old, new in _folder_pairs(move):
-                is_fresh = new not in self._occupied and new not in old.parents and is_below(new, self._roots)
-                if is_fresh and old not in self._occupied:
-                    sources[new].add(old)
-                    self.folders[old] = new
-        for new in sorted(sources, key=lambda path: len(path.parts)):  # an outer grant may cover the inner
-            self.carry_grant(sorted(sources[new]), new)
-
-    def carry_grant(self, olds: list[Path], new: Path) -> None:
-        """Moves the grants of folders or of a table. If they disagree, the new path's is undecided."""
-        before, after = self._before, self._after
-        kept = {
-            value
-            for old in olds
-            if (grant := after.find(old))
-            and self.keeps(
-                value := grant.value, Setter.FILE if grant.path == old else Setter.FOLDER, old, new
-            )
-        }
-        if kept and after.own(new) is None:
-            after.give(new, "principals", kept.pop() if len(kept) == 1 else UNDECIDED)
-        for old in olds:
-            if before.own(old, "metadata") is not None and after.own(new, "metadata") is None:
-                after.give(new, "metadata", before.own(old, "metadata"))
-            if before.get(old, "rows_decide"):
-                after.put(new, "rows_decide", True)
-
-    def follow_edits(self, moves: list[Move], new_files: set[Path], gone: set[Path]) -> list[Move]:
-        """Returns the moves of files that were edited as well, and went along with their folder."""
-        unmatched = gone - {move.old for move in moves}
-        free, found = new_files - {move.new for move in moves}, []
-        for old in sorted(unmatched):
-            folder = next((each for each in old.parents if each in self.folders), None)
-            if folder and (new := self.folders[folder] / old.relative_to(folder)) in free:
-                found.append(Move(old, new))
-        return found
-
-    def keeps(self, principals: tuple[str, ...], setter: Setter, old: Path, new: Path) -> bool:
-        """Says whether something that moved keeps its principals, rather than taking its new place's.
-
-        It takes the grant of a folder that it enters, unless it has a grant of its own. Leaving a folder is
-        no such decision, so it then keeps its access. Where one of the two is plainly narrower, that counts.
-        """
-        if setter == Setter.UPDATE:
-            return True
-        grant, there = self._after.find(new), self._after.value(new)
-        around = self._after.value(old.parent)
-        if there in (principals, UNDECIDED):
-            return setter > Setter.FOLDER or there == UNDECIDED
-        if there == around:
-            return setter > Setter.FOLDER
-        if is_wider(principals, there) or is_wider(there, principals):
-            return is_wider(there, principals)
-        enters = grant is not None and grant.path not in old.parents
-        return not enters or (setter > Setter.FOLDER and principals != around)
-
-    def removes_old(self, move: Move) -> bool:
-        """Says whether the old id goes. Outside the roots, a missing folder may be another machine's."""
-        old = move.old
-        return old in self._inventory.gone and (
-            is_below(old, self._roots) or old.parent.is_dir() or old.parent in self.folders
-        )
+    That path is gone, or now holds other text. Among copies of a text, those whose paths end most alike
+    are chosen, and of these one whose principals the new path would not give.
+    """
+    stored, gone = inventory.files, inventory.gone.intersection(inventory.files)
+    changed = [file.path for file in arrivals if file.path in stored]
+    left = defaultdict[tuple[str, ...], dict[tuple[str, ...], Path]](dict)  # by digest and end of path
+    for path in [*sorted(gone), *changed]:
+        for key in _keys(stored[path].record.digest, path):
+            left[key].setdefault(stored[path].access.principals, path)
+    replaced = {stored[path].access.principals for path in changed}
+    for file in arrivals:
+        path, entry = file.path, stored.get(file.path)
+        principals = entry.access.principals if entry else grants.value(path)
+        # Parsing is slow, and text that left a path which still exists matters only for its access.
+        found = digests(file) if gone or replaced - {principals} else []
+        if not (entry and entry.record.digest in found):
+            copies = next((left[key] for digest in found for key in _keys(digest, path) if key in left), None)
+            if copies:
+                yield Move(copies[max(copies, key=lambda held: held != grants.value(path))], path)
 
 
-def is_wider(first: tuple[str, ...], second: tuple[str, ...]) -> bool:
-    """Says whether the first surely admits more. Of two roles, nothing tells which has more members."""
-    is_open = [TENANT in each or PUBLIC in each for each in (first, second)]
-    return is_open == [True, False] or set(first) > set(second)
+def _keys(digest: str, path: Path) -> list[tuple[str, ...]]:
+    """Returns the digest with ever less of the path's end. Empty files match only by name."""
+    keys = [(digest, *path.parts[-count:]) for count in range(_COMPARED_NAMES, 0, -1)]
+    return keys if digest == BLANK_DIGEST else [*keys, (digest,)]
+
+
+def moved_folders(moves: list[Move], inventory: Inventory, roots: set[Path]) -> dict[Path, Path]:
+    """Maps each folder that was emptied to the new folder that took its files, inner ones included."""
+    left = inventory.gone | {move.old for move in moves}
+    occupied = with_parents(path for path in inventory.paths if path not in left)
+    folders = {
+        old: new
+        for move in moves
+        for old, new in _folder_pairs(move)
+        if occupied.isdisjoint([old, new]) and new not in old.parents and is_below(new, roots)
+    }
+    for inner in with_parents(inventory.gone) - folders.keys() - inventory.files.keys():
+        if (new := path_after(inner, folders)) and new.exists():
+            folders[inner] = new
+    return folders
+
+
+def path_after(old: Path, folders: dict[Path, Path]) -> Path | None:
+    """Returns where something would be if it went along with the nearest moved folder above it."""
+    folder = next((each for each in old.parents if each in folders), None)
+    return folder and folders[folder] / old.relative_to(folder)
+
+
+def carry_grants(moved: dict[Path, Path], grants: Grants) -> None:
+    """Gives moved folders and tables their grants. Where several with different grants merge, none counts."""
+    moved = {old: new for old in grants.paths() if (new := path_after(old, moved)) and new.exists()} | moved
+    sources = defaultdict[Path, list[Path]](list)
+    for old, new in moved.items():
+        sources[new].append(old)
+    for new in sorted(sources, key=lambda path: len(path.parts)):  # an outer grant may cover the inner
+        kept = {grants.value(old) for old in sources[new] if _keeps_grant(old, new, grants)}
+        if kept and grants.own(new) is None:
+            grants.give(new, "principals", kept.pop() if len(kept) == 1 else UNDECIDED)
+        for old in sources[new]:
+            grants.copy_details(old, new)
+
+
+def _keeps_grant(old: Path, new: Path, grants: Grants) -> bool:
+    if (grant := grants.find(old)) is None:
+        return False
+    if old.is_dir():  # only its files moved
+        return keeps_principals(grant.value, old, new, grants, is_own=False)
+    return keeps_principals(grant.value, old.parent, new, grants, is_own=grant.path == old)
+
+
+def keeps_principals(
+    held: tuple[str, ...], old_folder: Path, new: Path, grants: Grants, *, is_own: bool
+) -> bool:
+    """Says whether something that moved keeps the principals that it held, or takes those of its new path.
+
+    Moving something into a granted folder is a decision about its access, and moving it out of one is not.
+    """
+    offered, inherited = grants.value(new), grants.value(old_folder)
+    if offered == UNDECIDED:
+        return True
+    if offered in (held, inherited):
+        return is_own
+    if _is_wider(held, offered) or _is_wider(offered, held):
+        return _is_wider(offered, held)
+    return not enters_grant(grants, old_folder, new) or (is_own and held != inherited)
+
+
+def enters_grant(grants: Grants, old_folder: Path, new: Path) -> bool:
+    """Says whether the new path lies under a grant that did not cover the old folder."""
+    grant = grants.find(new)
+    return grant is not None and not is_below(old_folder, [grant.path])
 
 
 def carried(assignment: Assignment) -> Assignment:
-    """Returns a stored document's own principals or metadata, to be stated for its new id."""
+    """Returns a stored document's principals or metadata as its own, to be stated for its new id."""
     setter = max(assignment.setter, Setter.FILE)
     if assignment.sequence is None:
         return Assignment(assignment.value, setter=setter)
     return Assignment(assignment.value, assignment.sequence, assignment.revision, setter)
 
 
-def _shared_names(old: Path, new: Path) -> int:
-    pairs = zip(reversed(old.parts), reversed(new.parts), strict=False)
-    return next((at for at, (first, second) in enumerate(pairs) if first != second), 0)
+def _is_wider(first: tuple[str, ...], second: tuple[str, ...]) -> bool:
+    """Says whether the first surely admits more. Of two roles, nothing tells which has more members."""
+    is_open = [TENANT in each or PUBLIC in each for each in (first, second)]
+    return is_open == [True, False] or set(first) > set(second)
 
 
 def _folder_pairs(move: Move) -> Iterator[tuple[Path, Path]]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ragward.files import versions
-from ragward.files.grants import UNDECIDED, is_below
+from ragward.files.grants import UNDECIDED, is_below, with_parents
 from ragward.files.job import LOOKUP_KEYS, Result
 from ragward.files.reading import read
 from ragward.files.survey import Survey
@@ -102,7 +102,7 @@ def kept_grants(survey: Survey) -> list[KeptGrant]:
     known = [*survey.listing.files, *survey.inventory.paths]
     kept: dict[str, tuple[str, ...] | None] = {
         str(path): principals
-        for path in {place for each in known for place in (each, *each.parents)} - stated
+        for path in with_parents(known) - stated
         if is_below(path, roots)
         and (principals := grants.own(path)) not in (None, UNDECIDED, grants.value(path.parent))
         and path.exists()
@@ -113,9 +113,7 @@ def kept_grants(survey: Survey) -> list[KeptGrant]:
         if path not in left and is_below(path, roots) and principals != given:
             kept[id] = principals
     for table, held in survey.inventory.tables.items():
-        has_own_rows = any(each.setter == Setter.ROW for each in held) and not grants.get(
-            table, "rows_decide"
-        )
+        has_own_rows = any(each.setter == Setter.ROW for each in held) and not grants.rows_decide(table)
         if has_own_rows and is_below(table, roots) and "principals" not in request.cleared:
             kept.setdefault(str(table), None)
     return [KeptGrant(path, None if to is None else list(to)) for path, to in sorted(kept.items())]
@@ -143,4 +141,4 @@ def _documents(survey: Survey) -> Iterator[tuple[str, Path, tuple[str, ...]]]:
 
 def _may_be_from_a_cell(survey: Survey, table: Path, entry: Entry) -> bool:
     setter = History.of(entry.access).principals.setter
-    return setter == Setter.ROW or (setter < Setter.ROW and bool(survey.grants.get(table, "rows_decide")))
+    return setter == Setter.ROW or (setter < Setter.ROW and bool(survey.grants.rows_decide(table)))

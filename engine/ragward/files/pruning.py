@@ -2,33 +2,36 @@
 
 import os
 from array import array
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from pathlib import Path
 
 import numpy as np
 
-from ragward.files.grants import Grants, is_below
+from ragward.files.arrivals import Arrivals
+from ragward.files.grants import Grants, is_below, with_parents
 from ragward.files.inventory import Inventory, origin_of, table_of
 from ragward.files.listing import Listing
+from ragward.files.moves import keeps_principals
 from ragward.files.row_ids import short_key
 from ragward.files.versions import BLANK_DIGEST
 from ragward.model.access import NOBODY
 from ragward.model.errors import InvalidInputError
 from ragward.stores.records import Entry
 
+_OWN_GRANT = "own"
+
 
 def note_mounts(listing: Listing, grants: Grants) -> None:
-    """Remembers which of the folders that hold files are mount points."""
-    for folder in {folder for path in listing.files for folder in path.parents}:
-        if is_below(folder, listing.roots) and os.path.ismount(folder):
+    """Remembers which of the listed folders are mount points."""
+    for folder in listing.folders:
+        if os.path.ismount(folder):
             grants.put(folder, "mount", True)
 
 
 def check_mounted(listing: Listing, inventory: Inventory, explained: set[Path], grants: Grants) -> None:
     """Refuses to prune all of a named folder that has no files, or all of a mount point that is bare."""
-    kept = {folder for path in inventory.paths if path not in inventory.gone for folder in path.parents}
-    filled = {folder for path in listing.files for folder in path.parents}
-    emptied = {folder for path in inventory.gone - explained for folder in path.parents} - kept
+    filled = with_parents(listing.files)
+    emptied = with_parents(inventory.gone - explained) - with_parents(set(inventory.paths) - inventory.gone)
     for folder in sorted(each for each in emptied if is_below(each, listing.roots)):
         is_bare = grants.get(folder, "mount") and not os.path.ismount(folder)
         if is_bare or (folder in listing.roots and folder not in filled):
@@ -53,29 +56,46 @@ def gone_ids(entries: Iterable[Entry], gone: set[Path], tables: set[Path], rows:
     )
 
 
-def note_removal(paths: set[Path], inventory: Inventory, roots: list[Path], grants: Grants) -> None:
-    """Remembers the access of restricted files by their text, in case they turn up elsewhere later.
+def note_removal(paths: set[Path], inventory: Inventory, grants: Grants) -> None:
+    """Remembers, by their text, under which grant restricted files were, in case they turn up elsewhere.
 
-    A document's own principals must not outlive it, so such a file returns for NOBODY.
+    A document's own principals must not outlive it, so of such a file only that it had them is kept.
     """
-    removed = {}
+    enclosing_all = set.intersection(*(set(path.parents) for path in inventory.paths)) if paths else set()
     for path in paths.intersection(inventory.files):
-        entry, outermost = inventory.files[path], next((r for r in roots if r in path.parents), path.parent)
-        if entry.access.principals != grants.value(outermost):
-            is_own = entry.access.principals != grants.value(path)
-            removed[entry.record.digest] = [NOBODY] if is_own else list(entry.access.principals)
-    for digest, principals in removed.items():
-        if digest != BLANK_DIGEST:
-            grants.put(f"text {digest}", "removed", principals)
+        entry, grant = inventory.files[path], grants.find(path)
+        if entry.record.digest == BLANK_DIGEST:
+            continue
+        if entry.access.principals != grants.value(path) or (grant and grant.path == path):
+            grants.put(f"text {entry.record.digest}", "removed", _OWN_GRANT)
+        elif grant and (grant.path not in enclosing_all or grants.find(grant.path.parent)):
+            grants.put(f"text {entry.record.digest}", "removed", str(grant.path))
 
 
-def removed_access(digest: str, grants: Grants) -> tuple[str, ...] | None:
-    """Returns the principals that `note_removal` kept for a text."""
-    principals = grants.get(f"text {digest}", "removed")
-    return None if principals is None else tuple(principals)
+def follow_returns(
+    arrivals: Arrivals, moved: Container[Path], inventory: Inventory, grants: Grants
+) -> dict[Path, tuple[str, ...]]:
+    """Finds the new files that were pruned earlier, and returns the principals of those that keep them.
 
-
-def retire_paths(folders: Iterable[Path], grants: Grants) -> None:
-    """Stops expecting these paths to exist. Their grants hold again if they ever return."""
-    for path in [path for path in grants.paths() if is_below(path, folders) and not path.exists()]:
-        grants.put(path, "path", None)
+    A folder that is new takes those principals as its grant, since its other files came the same way.
+    """
+    if not grants.values("removed"):
+        return {}
+    kept: dict[Path, tuple[str, ...]] = {}
+    known = with_parents(inventory.paths)
+    for file in arrivals.files:
+        path = file.path
+        digests = [] if path in known or path in moved else arrivals.digests(file)
+        removed = next(filter(None, (grants.get(f"text {digest}", "removed") for digest in digests)), None)
+        if removed == _OWN_GRANT:
+            kept[path] = (NOBODY,)
+        elif (
+            removed
+            and (held := grants.value(Path(removed)))
+            and keeps_principals(held, Path(removed), path, grants, is_own=False)
+        ):
+            if path.parent in known or grants.own(path.parent) is not None or path.parent == file.root:
+                kept[path] = held
+            else:
+                grants.give(path.parent, "principals", held)
+    return kept

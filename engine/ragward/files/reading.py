@@ -12,17 +12,18 @@ from typing import BinaryIO, NamedTuple
 
 from ragward.files import readers, versions
 from ragward.files.columns import Item
-from ragward.files.failures import Failure, failure
+from ragward.files.failures import Failure, failure, located
 from ragward.files.inventory import origin_of, table_of
 from ragward.files.job import LOOKUP_KEYS, Job, Result, Source, Target
 from ragward.files.kinds import File
 from ragward.files.row_ids import RowIds, short_key, taken
 from ragward.files.tables import TableReader, rows_of
 from ragward.model.access import to_json
+from ragward.model.checks import show
 from ragward.model.context import CancellationToken
 from ragward.model.document import Document
 from ragward.model.errors import InvalidInputError
-from ragward.model.identity import default_version, key_of
+from ragward.model.identity import key_of
 from ragward.model.options import Options
 from ragward.service.intake import Restated
 from ragward.stores.history import Assignment, History, Setter
@@ -141,49 +142,59 @@ class _Tables:
                 raise taken(document.id, rival)
             if isinstance(stored, Entry):
                 if table_of(stored) not in (str(file.path), str(source.former_path)):
-                    access = access._replace(principals=self._taken_over(source, item, stored, access))
-                elif source.is_regranted and _is_only_regranted(document, stored):
+                    access = access._replace(
+                        principals=self._taken_over(source, item, stored, access.principals)
+                    )
+                elif _is_only_regranted(source, document, stored):
                     self._result.regranted_rows += 1
+                _check_cell(access.principals, History.of(stored.access).principals)
         except InvalidInputError as error:
-            return failure(file.met, file.root, error)._replace(id=document.id)
+            return Failure(
+                file.met, file.root, document.id, located(f"{file.met}, id {show(document.id)}", error)
+            )
         if document.sequence is None:
             keys.append(key)
         if self._job.tracks_rows:
             self._result.rows.append(key)
         return Restated.of(document, access, origin=str(file.path))
 
-    def _taken_over(self, source: Source, item: Item, stored: Entry, access: History) -> Assignment:
+    def _taken_over(self, source: Source, item: Item, stored: Entry, stated: Assignment) -> Assignment:
         """Returns the principals of a row whose id is stored from elsewhere. Raises if the id is not free."""
         document, record, origin = item.document, stored.record, origin_of(stored)
-        stated, held = access.principals, History.of(stored.access).principals
-        is_same_text = versions.digest_of(document.content) == record.digest
+        held, is_same_text = (
+            History.of(stored.access).principals,
+            versions.digest_of(document.content) == record.digest,
+        )
+        overriding = stated._replace(overrides=max(stated.overrides, Setter.FOLDER))
         if origin is None:
-            # Format 1 did not record the table of a row that states its own version.
-            if not is_same_text and record.version == default_version(record.digest, record.title):
+            # Format 1 did not record the table of a row that has a version of its own.
+            follows = held.value == source.former_principals
+            if not (is_same_text or (item.has_version_cell and (follows or item.states_principals))):
                 raise taken(document.id, "a document that came from no table")
-            return stated
+            return overriding if follows else stated
+        if document.sequence is not None and record.sequence is not None:
+            return overriding
         owner = Path(origin)
-        if document.sequence is None or record.sequence is None:
-            is_free = table_of(stored) and (
-                owner in self._job.pruned_tables or self._has_lost(owner, document.id)
-            )
-            keeps_own_access = held.setter > max(stated.setter, Setter.FOLDER)
-            if not is_free or (keeps_own_access and not is_same_text):
-                raise taken(document.id, origin)
-        if item.states_principals:
-            return stated
+        if not (
+            table_of(stored)
+            and (owner in self._job.pruned_tables or self._has_lost(owner, document.id, source.encoding))
+        ):
+            raise taken(document.id, origin)
         enters = source.grant_path is not None and source.grant_path not in owner.parents
-        if is_same_text and not enters and held.value != stated.value:
-            return Assignment(held.value, None, None, Setter.ROW, Setter.FOLDER)  # it keeps what it had
-        return stated._replace(overrides=max(stated.overrides, Setter.FOLDER))
+        if held.setter <= max(stated.setter, Setter.FOLDER) and (
+            item.states_principals or enters or held.value == stated.value
+        ):
+            return overriding
+        if not is_same_text:  # it may be the same row, edited, or another; and their access differs
+            raise taken(document.id, origin)
+        return Assignment(held.value, setter=Setter.ROW, overrides=Setter.FOLDER)
 
-    def _has_lost(self, table: Path, id: str) -> bool:
+    def _has_lost(self, table: Path, id: str, encoding: str) -> bool:
         """Says whether a table of this run no longer has the id. One with any fault may still have it."""
         if table not in self._present:
             self._present[table] = None
             with suppress(InvalidInputError, OSError):
                 if file := self._job.tables.get(table):
-                    encoding = next(each.encoding for each in self._job.sources if each.file == file)
                     documents = rows_of(file, encoding, self._job.columns, self._options)
                     ids = RowIds()
                     ids.add(table, array("Q", (short_key(key_of(each.id)) for each in documents)))
@@ -208,6 +219,24 @@ def _with_cells(access: History, item: Item) -> History:
     return History(principals, metadata)
 
 
-def _is_only_regranted(document: Document, stored: Entry) -> bool:
-    follows = History.of(stored.access).principals.setter <= Setter.FOLDER
-    return follows and versions.digest_of(document.content) == stored.record.digest
+def _check_cell(stated: Assignment, held: Assignment) -> None:
+    """Raises if a cell adds principals to a row that may have been revoked, or whose order is unknown."""
+    is_plain_cell = stated.setter == stated.overrides == Setter.ROW and stated.sequence is None
+    is_unexplained = held.setter == Setter.INDEX or (held.setter == Setter.ROW and held.sequence is not None)
+    if is_plain_cell and is_unexplained and not set(stated.value) <= set(held.value):
+        raise InvalidInputError(
+            "its cell adds principals, and its stored ones may be a revocation; if the cells are right, add "
+            + (
+                "--clear-grants once"
+                if held.sequence is None
+                else "--access-sequence-column or --clear-grants"
+            )
+        )
+
+
+def _is_only_regranted(source: Source, document: Document, stored: Entry) -> bool:
+    return (
+        source.former_principals != source.access.principals.value
+        and History.of(stored.access).principals.setter <= Setter.FOLDER
+        and versions.digest_of(document.content) == stored.record.digest
+    )

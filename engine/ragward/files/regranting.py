@@ -5,26 +5,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ragward.files.grants import DEFAULTS, FIELDS, UNDECIDED, Field, Grants, is_below
+from ragward.files.grants import FIELDS, UNDECIDED, Field, is_below
+from ragward.files.inheritance import Inheritance
 from ragward.files.inventory import origin_of, table_of
 from ragward.stores.history import Assignment, History, Setter
 from ragward.stores.ordering import AccessChange, resolve_change
 from ragward.stores.records import Entry
-
-
-def follows_grants(assignment: Assignment, path: Path, field: Field, before: Grants, after: Grants) -> bool:
-    """Says whether a stored document takes this from its folder or table, rather than having its own.
-
-    A document that no sync of this format wrote has its own if it differs from the grant that was in force.
-    """
-    if assignment.setter > Setter.FOLDER or (
-        assignment.setter < Setter.FOLDER and assignment.sequence is not None
-    ):
-        return False
-    grant = before.find(path, field)
-    if grant and grant.value != UNDECIDED:
-        return assignment.setter == Setter.FOLDER or assignment.value == grant.value
-    return assignment.value in (DEFAULTS[field], after.value(path, field))
 
 
 class Regrant(NamedTuple):
@@ -44,10 +30,9 @@ class Regrant(NamedTuple):
 
 @dataclass(frozen=True)
 class Regranter:
-    before: Grants
-    after: Grants
+    inheritance: Inheritance
     files: dict[Path, dict[Field, Any]] = field(default_factory=dict)  # what is given for single files
-    cleared: dict[Field, list[Path]] = field(default_factory=dict)  # below these, no document keeps its own
+    cleared: dict[Field, set[Path]] = field(default_factory=dict)  # below these, no document keeps its own
     moved_tables: dict[Path, Path] = field(default_factory=dict)
 
     def run(self, entries: Iterable[Entry]) -> Iterator[Regrant]:
@@ -61,36 +46,52 @@ class Regranter:
         marks, changes = {}, {}
         # A row's cells are laid over its table's metadata, so that changes only when the table is read.
         for name in FIELDS[:1] if is_row else FIELDS:
-            assignment, new = getattr(stored, name), self.after.value(path, name)
-            follows = follows_grants(assignment, origin, name, self.before, self.after)
-            if name in self.files.get(path, {}):
-                if assignment.setter < Setter.UPDATE and assignment.sequence is None:
-                    changes[name] = Assignment(self.files[path][name], None, None, Setter.FILE, Setter.FILE)
-                elif is_below(path, self.cleared.get(name, [])):
-                    changes[name] = Assignment(self.files[path][name], setter=Setter.FILE)
-                continue
-            if new == UNDECIDED:
-                continue
-            if not (follows or is_row) and is_below(path, self.cleared.get(name, [])):
-                changes[name] = Assignment(new, setter=Setter.FOLDER)
-                continue
-            if assignment.setter <= Setter.FOLDER and assignment.sequence is None:
-                setter = Setter.FOLDER if follows else Setter.ROW if is_row else Setter.FILE
-                if setter != assignment.setter and new != self.before.value(origin, name):
-                    marks[name] = Assignment(assignment.value, None, None, setter, Setter.FOLDER)
-            if follows and assignment.value != new and self._is_granted(path, name):
-                changes[name] = Assignment(new, None, None, Setter.FOLDER, Setter.FOLDER)
-
+            held = getattr(stored, name)
+            follows = self.inheritance.follows(held, origin, name)
+            if mark := self._mark(
+                held, name, origin, path, Setter.FOLDER if follows else Setter.ROW if is_row else Setter.FILE
+            ):
+                marks[name] = mark
+            if change := self._change(held, name, path, follows=follows, is_row=is_row):
+                changes[name] = change
         marking = AccessChange(entry.key, History().having(marks)) if marks else None
         new_origin = str(path) if path != origin else ""
-        change = (
+        wanted = (
             AccessChange(entry.key, History().having(changes), new_origin) if changes or new_origin else None
         )
         after = entry
-        for each in filter(None, (marking, change)):
+        for each in filter(None, (marking, wanted)):
             after = resolve_change(after, each).entry or after
-        return Regrant(path, entry, after, marking, change if after != entry else None)
+        return Regrant(path, entry, after, marking, wanted if after != entry else None)
 
-    def _is_granted(self, path: Path, name: Field) -> bool:
-        """A document whose grant was withdrawn keeps its principals. They never fall open to the tenant."""
-        return bool(name == "metadata" or self.after.find(path) or is_below(path, self.cleared.get(name, [])))
+    def _mark(
+        self, held: Assignment, name: Field, origin: Path, path: Path, setter: Setter
+    ) -> Assignment | None:
+        """Records what was inferred of a document, before the grant that it was inferred from changes."""
+        old, new = self.inheritance.before.value(origin, name), self.inheritance.after.value(path, name)
+        is_inferred = held.setter <= Setter.FOLDER and held.setter != setter and held.sequence is None
+        if is_inferred and new not in (old, UNDECIDED):
+            return Assignment(held.value, setter=setter, overrides=Setter.FOLDER)
+        return None
+
+    def _change(
+        self, held: Assignment, name: Field, path: Path, *, follows: bool, is_row: bool
+    ) -> Assignment | None:
+        grants = self.inheritance.after
+        new, is_cleared = grants.value(path, name), is_below(path, self.cleared.get(name, []))
+        if (given := self.files.get(path, {}).get(name)) is not None:
+            if is_cleared:
+                return Assignment(given, setter=Setter.FILE)
+            return (
+                Assignment(given, setter=Setter.FILE, overrides=Setter.FILE)
+                if held.sequence is None
+                else None
+            )
+        if new == UNDECIDED:
+            return None
+        if not follows:  # a row is cleared when it is read, since only then is its cell known
+            return Assignment(new, setter=Setter.FOLDER) if is_cleared and not is_row else None
+        # A document whose grant was withdrawn keeps its principals, and never falls open to the tenant.
+        if held.value != new and (name == "metadata" or is_cleared or grants.find(path)):
+            return Assignment(new, setter=Setter.FOLDER, overrides=Setter.FOLDER)
+        return None

@@ -185,7 +185,12 @@ def _has_stray_quotes(lines: list[str], cells: list[str], delimiter: str, column
     if delimiter == "\t":
         return sum(row.count(delimiter) + 1 >= max(needed, 2) for row in rows) > 1
     bare = re.compile(f"{re.escape(delimiter)}(?!\\s)")  # prose has commas too, but with a space after them
-    return columns > 1 and all(len(bare.findall(_QUOTED_CELL.sub("", row))) + 1 == columns for row in rows)
+
+    def is_whole(row: str) -> bool:
+        parts = bare.split(_QUOTED_CELL.sub("", row))
+        return len(parts) == columns and (" " in cells[0] or " " not in parts[0].strip())
+
+    return columns > 1 and is_whole(rows[0]) and any(map(is_whole, rows[1:]))
 
 
 def _repeats(header: list[str], cells: list[str]) -> bool:

@@ -110,6 +110,8 @@ class TableReader:
     def _item(self, layout: Layout, row: dict[str, Any], number: int) -> Item:
         if self.has_principals and not layout.has_principals:
             raise InvalidInputError("it has no principals, though other rows have; state them in every row")
+        if not (self._may_pass_over or layout.has_principals) and row.get("") and next(iter(row)) != "":
+            raise InvalidInputError("a column without a name may say who can read it; give --principal")
         item = layout.item(row)
         self._check(item.document)  # while its location is known
         if not self._warned_of_garbling and decoding.looks_garbled(item.document.content):

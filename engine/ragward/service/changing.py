@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from ragward.model.errors import StoreError
-from ragward.stores.history import History, Setter
+from ragward.stores.history import History
 from ragward.stores.ordering import AccessChange, Outcome, Stored, change_to, resolve_deletion, tombstone_of
 from ragward.stores.protocol import DeleteRequest, KnowledgeStore, LookupRequest, Scope, UpdateRequest
 from ragward.stores.records import Entry, Tombstone
@@ -11,17 +11,20 @@ from ragward.stores.records import Entry, Tombstone
 _MAX_RACES = 16
 
 
-def change_access(store: KnowledgeStore, scope: Scope, changes: list[AccessChange]) -> list[Outcome]:
+def change_access(
+    store: KnowledgeStore, scope: Scope, changes: list[AccessChange], *, keeps_all: bool = False
+) -> list[Outcome]:
     """Applies each change to its document. If there is none, the change waits for it in a tombstone.
 
-    The changes must have distinct keys. The outcome of one that waits has no entry.
+    The changes must have distinct keys. The outcome of one that waits has no entry. Without `keeps_all`, a
+    change that has no number does not wait for an id that was never stored, so a typing error leaves nothing.
     """
     outcomes = dict.fromkeys((change.key for change in changes), Outcome(None))
     for _ in range(_MAX_RACES):
         results = store.update(UpdateRequest(scope, changes))
         outcomes.update((change.key, result) for change, result in zip(changes, results, strict=True))
         missing = [change for change in changes if outcomes[change.key].entry is None]
-        if not (changes := _keep(store, scope, missing)):
+        if not (changes := _keep(store, scope, missing, keeps_all)):
             return list(outcomes.values())
     raise StoreError("other writers keep adding and deleting the same document; try again", retryable=True)
 
@@ -48,22 +51,27 @@ def merge_tombstones(store: KnowledgeStore, scope: Scope, tombstones: list[Tombs
     store.update(UpdateRequest(scope, changes))
 
 
-def _keep(store: KnowledgeStore, scope: Scope, changes: list[AccessChange]) -> list[AccessChange]:
+def _keep(
+    store: KnowledgeStore, scope: Scope, changes: list[AccessChange], keeps_all: bool
+) -> list[AccessChange]:
     """Writes the changes into tombstones, and returns those that a racing writer made miss."""
 
     def outstanding(changes: list[AccessChange]) -> list[AccessChange]:
         states = store.lookup(LookupRequest(scope, [change.key for change in changes])) if changes else []
-        return [change for change, stored in zip(changes, states, strict=True) if _lacks(stored, change)]
+        return [
+            change
+            for change, stored in zip(changes, states, strict=True)
+            if _lacks(stored, change, keeps_all)
+        ]
 
     if changes := outstanding(changes):
         store.delete(DeleteRequest(scope, list(map(tombstone_of, changes))))
     return outstanding(changes)
 
 
-def _lacks(stored: Stored, change: AccessChange) -> bool:
+def _lacks(stored: Stored, change: AccessChange, keeps_all: bool) -> bool:
     if isinstance(stored, Entry):
         return True
-    stated = change.stated
-    if stored is None and stated.sequence is None and stated.setter == Setter.UPDATE:
-        return False  # any `index` would override it, so a mistyped id leaves nothing behind
+    if stored is None and change.stated.sequence is None and not keeps_all:
+        return False
     return resolve_deletion(stored, tombstone_of(change))[1] is not None

@@ -35,6 +35,7 @@ class Content(NamedTuple):
     digest: str = ""
     is_stale: bool = False  # its sequence is below the stored one
     is_retried: bool = False  # its sequence is the stored one
+    is_new: bool = False  # it replaces other text
 
 
 class Assignment(NamedTuple):
@@ -94,10 +95,6 @@ class History(NamedTuple):
     @property
     def sequence(self) -> int | None:
         return highest(self.principals.sequence, self.metadata.sequence)
-
-    @property
-    def setter(self) -> Setter:
-        return max(self.principals.setter, self.metadata.setter)
 
     def having(self, assignments: Mapping[Any, Assignment]) -> "History":
         """Returns this with other assignments for "principals", for "metadata" or for both."""
@@ -205,6 +202,10 @@ def _merge(
     if stated.setter == Setter.INDEX:
         if stored.replaced and stored.replaced == _digest(key, [stated.value, content.digest]):
             return stored, stated.value != stored.value
+        is_for_others = intersect and content.is_new and not intersect(stored.value, stated.value)
+        if is_for_others and stored.setter == Setter.INDEX and stored.sequence is not None:
+            # Those whom it names may not be added, and those whom it omits must not read the new text.
+            return stored._replace(value=_CLOSED, revision=max(stored.revision or 0, 1) + 1), True
         is_replay = content.is_stale or (content.is_retried and stored.setter == Setter.UPDATE)
         return _reassign(stored, stated, is_replay, intersect)
     if stored.setter > stated.overrides or content.is_stale:

@@ -120,7 +120,10 @@ def _changed(stored: Entry, change: AccessChange) -> tuple[Access, bool]:
     before, content = History.of(stored.access).applied(), Content(stored.record.digest)
     if record := change.record:
         is_retried = record.sequence is not None and record.sequence == stored.record.sequence
-        content = Content(record.digest, _is_below(record.sequence, stored.record.sequence), is_retried)
+        is_stale = _is_below(record.sequence, stored.record.sequence)
+        content = Content(
+            record.digest, is_stale, is_retried, not is_stale and record.digest != content.digest
+        )
     after, stale = merge(stored.key, before, change.stated, content)
     origin = change.origin if change.origin and not content.is_stale else stored.access.origin
     return stored.access._replace(origin=origin) if after == before else after.to_access(origin), stale

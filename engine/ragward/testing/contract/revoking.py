@@ -106,6 +106,8 @@ class Revoking(Base):
         assert _readers(subject) == ["hr", "legal"]
         subject.index(document("a", "budget two", "all", "hr"))
         assert (_readers(subject), subject.content("a", "hr")) == (["hr"], "budget two")
+        subject.index(document("a", "budget three", "all"))
+        assert _readers(subject) == [NOBODY]
         subject.rag.update(subject.name, ["a"], principals=["all"])
         assert _readers(subject) == ["all"]
 

@@ -1,0 +1,122 @@
+"""Decides how each listed file is read, and which access its documents are stated with."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from ragward.files import versions
+from ragward.files.arrivals import Arrivals
+from ragward.files.granting import Given, Request
+from ragward.files.grants import FIELDS, UNDECIDED, Field
+from ragward.files.inheritance import Inheritance
+from ragward.files.inventory import Inventory
+from ragward.files.job import Source
+from ragward.files.kinds import File
+from ragward.files.moves import carried, keeps_principals
+from ragward.files.regranting import Regrant
+from ragward.files.vanished import Doubts
+from ragward.model.access import NOBODY
+from ragward.model.errors import InvalidInputError
+from ragward.stores.history import Assignment, History, Setter
+
+_LOST_COLUMN = (
+    "its stored rows have access of their own, and no column gives it; name that column with "
+    "--principals-column, or index the table by name with a new --principal"
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sources:
+    request: Request
+    inventory: Inventory
+    inheritance: Inheritance
+    arrivals: Arrivals
+    doubts: Doubts
+    file_grants: dict[Path, Given]
+    regrants: dict[Path, Regrant]  # of the stored files
+    came_from: dict[Path, Path]  # the old path of each file or table that moved
+    returned: dict[Path, tuple[str, ...]]  # the principals that a pruned file keeps at its new path
+
+    def of_file(self, file: File) -> Source:
+        """Raises if the file is new and its access is in doubt."""
+        path, access, encoding, heading = file.path, self._access(file.path), self.request.encoding, None
+        if path in self.arrivals.same:
+            encoding = self.arrivals.same[path]
+        elif old := self.came_from.get(path):
+            record, access = self.inventory.files[old].record, self._moved_access(old, path, access)
+            if record.digest in self.arrivals.digests(file):
+                heading = record.heading
+                encoding = versions.encoding_of(record) if encoding == "utf-8" else encoding
+        elif path not in self.inventory.files and access.principals.setter == Setter.FOLDER:
+            if path in self.returned:
+                access = access._replace(principals=Assignment(self.returned[path], setter=Setter.FILE))
+            elif reason := self.doubts.about(path):
+                raise InvalidInputError(reason)
+        return Source(file=file, encoding=encoding, access=access, heading=heading)
+
+    def of_table(self, file: File) -> Source:
+        path, before, grants = file.path, self.inheritance.before, self.inheritance.after
+        access, former, grant = self._access(path), self.came_from.get(path), grants.find(path)
+        if "metadata" in self.request.given or before.value(path, "metadata") != grants.value(
+            path, "metadata"
+        ):
+            overrides = max(access.metadata.overrides, Setter.ROW)
+            access = access._replace(
+                metadata=access.metadata._replace(setter=Setter.ROW, overrides=overrides)
+            )
+        reason = None
+        if self._rows_decide(path, former or path):
+            reason = _LOST_COLUMN
+        elif not (former or path in self.inventory.tables) or grants.value(path) == UNDECIDED:
+            reason = self.doubts.about(path)
+        return Source(
+            file=file,
+            encoding=self.request.encoding,
+            access=access,
+            grant_path=grant.path if grant and grant.value else None,
+            former_path=former,
+            former_principals=before.value(former or path),
+            without_principals=reason,
+        )
+
+    def _rows_decide(self, table: Path, stored_as: Path) -> bool:
+        """Says whether the rows stated their principals last time, and this run does not overrule that."""
+        before, grants = self.inheritance.before, self.inheritance.after
+        is_granted_anew = grants.own(table) not in (None, before.own(stored_as))
+        if is_granted_anew or "principals" in self.request.cleared:
+            grants.set_rows_decide(table, False)
+        if (noted := grants.rows_decide(table)) is not None:
+            return noted
+        # A run that was interrupted has not noted it.
+        setters = {each.setter for each in self.inventory.tables.get(stored_as, ())}
+        return min(setters, default=None) == Setter.ROW
+
+    def _access(self, path: Path) -> History:
+        """States a grant for new documents only, so that a long run undoes no change made meanwhile."""
+
+        def assignment(name: Field) -> Assignment:
+            is_cleared = name in self.request.cleared and path not in self.inventory.files
+            overrides = Setter.UPDATE if is_cleared else Setter.NONE
+            if (given := self.file_grants.get(path, {}).get(name)) is not None:
+                return Assignment(given, setter=Setter.FILE, overrides=max(overrides, Setter.FILE))
+            value = self.inheritance.after.value(path, name) or (NOBODY,)
+            return Assignment(value, setter=Setter.FOLDER, overrides=overrides)
+
+        return History(assignment("principals"), assignment("metadata"))
+
+    def _moved_access(self, old: Path, new: Path, stated: History) -> History:
+        """Replaces what the new path would give by what the file keeps."""
+        held, grants, kept = History.of(self.regrants[old].after.access), self.inheritance.after, {}
+        for name in set(FIELDS).difference(self.request.cleared):
+            assignment, grant = getattr(held, name), grants.find(old, name)
+            is_own = not self.inheritance.follows(assignment, old, name) or (grant and grant.path == old)
+            if assignment.setter == Setter.UPDATE:
+                keeps = True
+            elif getattr(stated, name).setter == Setter.FILE:  # this run names the new path
+                keeps = False
+            elif name == "principals":
+                keeps = keeps_principals(assignment.value, old.parent, new, grants, is_own=bool(is_own))
+            else:
+                keeps = bool(is_own)
+            if keeps:
+                kept[name] = carried(assignment)
+        return stated.having(kept)
