@@ -140,7 +140,7 @@ def test_a_json_array_is_read_alike_wherever_its_pieces_end(read, monkeypatch):
         for at, text in enumerate(texts)
     ]
     for size in range(1, 20):
-        monkeypatch.setattr(rows, "_PIECE_CHARACTERS", size)
+        monkeypatch.setattr(rows, "PIECE_CHARACTERS", size)
         assert read("a.json", json.dumps(table)) == [
             rw.Document(**row, principals=["given"]) for row in table
         ]

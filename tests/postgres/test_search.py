@@ -1,4 +1,5 @@
 import random
+import re
 
 import numpy as np
 import pytest
@@ -23,14 +24,15 @@ def plain(id, content, principal=rw.TENANT):
 @pytest.fixture
 def graph_walks(monkeypatch):
     """How many rows each walk of the HNSW graph gave."""
-    walks, walk = [], querying.Search._nearest_in_graph
+    walks, run = [], tenant_index.TenantIndex.run
 
-    def counted(self):
-        places = walk(self)
-        walks.append(len(places))
-        return places
+    def counted(self, statement, **values):
+        cursor = run(self, statement, **values)
+        if re.search(r"::(vector|halfvec)\(\d+\)", statement):  # the expression that the graph indexes
+            walks.append(cursor.rowcount)
+        return cursor
 
-    monkeypatch.setattr(querying.Search, "_nearest_in_graph", counted)
+    monkeypatch.setattr(tenant_index.TenantIndex, "run", counted)
     return walks
 
 
@@ -39,7 +41,7 @@ def test_results_equal_those_of_a_store_with_only_the_readable_documents(
     open_store, monkeypatch, few_documents
 ):
     monkeypatch.setattr(querying, "FEW_DOCUMENTS", few_documents)
-    monkeypatch.setattr(copying, "_PIECE_BYTES", 5000)
+    monkeypatch.setattr(copying, "PIECE_BYTES", 5000)
     ours, oracle = rag_on(open_store()), rag_on(MemoryStore())
     documents = corpus.documents(120)
     ours.index("kb", [plain(f"hidden{n}", "word0 word1 " * n, "role:other") for n in range(20)])
@@ -115,13 +117,15 @@ def test_a_greater_width_is_refused(open_store):
 def test_a_search_keeps_its_snapshot_while_another_connection_commits(open_store, monkeypatch):
     reader, writer = rag_on(open_store()), rag_on(open_store())
     writer.index("kb", [plain("a", "budget first")])
-    passages = querying.Search._passages
+    run, commits = tenant_index.TenantIndex.run, [plain("a", "a new and longer budget")]
 
-    def after_a_commit(self, places):
-        writer.index("kb", [plain("a", "a new and longer budget")])
-        return passages(self, places)
+    def commit_after_the_first_read(self, statement, **values):
+        cursor = run(self, statement, **values)
+        if commits:
+            writer.index("kb", [commits.pop()])
+        return cursor
 
-    monkeypatch.setattr(querying.Search, "_passages", after_a_commit)
+    monkeypatch.setattr(tenant_index.TenantIndex, "run", commit_after_the_first_read)
     for expected in ("budget first", "a new and longer budget"):
         assert [hit.text for hit in reader.search("kb", "budget", **EVERYONE).hits] == [expected]
 
@@ -129,7 +133,7 @@ def test_a_search_keeps_its_snapshot_while_another_connection_commits(open_store
 def test_an_export_from_the_embedded_store_gives_the_same_hits_here_and_back(
     open_store, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(tenant_index, "_PIECE_DOCUMENTS", 16)
+    monkeypatch.setattr(tenant_index, "PIECE_DOCUMENTS", 16)
     documents = corpus.documents(80)
     ours, embedder = rag_on(open_store()), FakeEmbedder(24)
     with (

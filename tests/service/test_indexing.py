@@ -151,8 +151,8 @@ def test_how_the_work_is_divided_changes_no_result(connect, monkeypatch):
 
     whole = outcome()
     monkeypatch.setattr(indexing, "COMMIT_SECONDS", -1)
-    monkeypatch.setattr(indexing, "_MAX_VECTOR_BYTES", 20 * 64 * 4)
-    monkeypatch.setattr(vectorising, "_ROWS_AT_A_TIME", 7)
+    monkeypatch.setattr(indexing, "MAX_VECTOR_BYTES", 20 * 64 * 4)
+    monkeypatch.setattr(vectorising, "ROWS_AT_A_TIME", 7)
     monkeypatch.setattr(gathering, "MAX_GROUP_DOCUMENTS", 13)
     assert whole[0].reused > 0
     assert outcome() == whole

@@ -95,7 +95,7 @@ def backup(tmp_path):
 @pytest.mark.parametrize(("source", "target"), [("a", "b"), (":memory:", "b"), ("a", ":memory:")])
 def test_an_import_gives_the_same_documents_and_hits_without_embedding(tmp_path, monkeypatch, source, target):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(transfer_format, "_GROUP_BYTES", 2000)
+    monkeypatch.setattr(transfer_format, "GROUP_BYTES", 2000)
     old, new = fill(connect(source)), connect(target, embedder := FakeEmbedder(8))
     assert old.export_parquet("kb", "kb.parquet") == 31
     assert pq.ParquetFile("kb.parquet").num_row_groups > 3

@@ -157,24 +157,21 @@ def double(number: int) -> int:
 
 @pytest.mark.skipif(numba.config.DISABLE_JIT, reason="nothing is compiled")
 def test_a_damaged_stale_or_unwritable_cache_costs_only_a_compilation(tmp_path, monkeypatch):
-    misses = []
-    monkeypatch.setattr(jit, "_announce", lambda: misses.append(1))
     monkeypatch.setattr(jit, "entry_points", [])
-    (tmp_path / "file").touch()
-    monkeypatch.setattr(cache, "_folders", lambda: [tmp_path / "file" / "unwritable", tmp_path / "cache"])
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
 
     def compiles():
-        misses.clear()
-        assert jit.kernel(double)(21) == 42
-        return bool(misses)
+        doubling = jit.kernel(double)
+        assert doubling(21) == 42
+        return bool(doubling.stats.cache_misses)
 
     assert (compiles(), compiles()) == (True, False)
-    (path,) = (tmp_path / "cache").iterdir()
+    (path,) = (tmp_path / "ragward").iterdir()
     data = path.read_bytes()
     for damaged in (b"", data[: len(data) // 2], data[:500] + bytes([data[500] ^ 1]) + data[501:]):
         path.write_bytes(damaged)
         assert (compiles(), compiles()) == (True, False)
-    monkeypatch.setattr(cache, "_SOURCE_DIGEST", b"edited")
+    monkeypatch.setattr(cache, "SOURCE_DIGEST", b"edited")
     assert (compiles(), compiles()) == (True, False)
-    monkeypatch.setattr(cache, "_folders", list)
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(path / "below a file"))
     assert (compiles(), compiles()) == (True, True)

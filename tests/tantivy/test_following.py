@@ -11,8 +11,10 @@ import pytest
 import tantivy
 
 import ragward as rw
+from ragward.model.context import CancellationToken, Context
 from ragward.stores.embedded.store import EmbeddedStore
 from ragward.stores.memory import MemoryStore
+from ragward.stores.protocol import ScanRequest, Scope
 from ragward.stores.tantivy import TantivyStore, fields
 from ragward.stores.tantivy.homes import FolderHome
 from ragward.stores.tantivy.tenant_index import TenantIndex
@@ -81,12 +83,14 @@ def test_a_stale_index_leaks_nothing_and_costs_no_hits(monkeypatch, can_catch_up
     best = [f"best{number}" for number in range(80)]
     rag.index("kb", [plain(id, "budget budget", shelf=1) for id in best])
     rag.index("kb", [plain(id, "the budget is late", shelf=1) for id in "abc"])
+    scope = Scope(Context(tenant="acme"), inner.collection("kb"), CancellationToken())
+    stale = list(inner.scan(ScanRequest(scope, ())))
     direct.update("kb", best[:20], principals=["role:board"])
     direct.update("kb", best[20:40], metadata={"shelf": 2})
     direct.index("kb", [plain(id, "lunch", shelf=1) for id in best[40:60]])
     direct.delete("kb", best[60:])
     if not can_catch_up:
-        monkeypatch.setattr(TenantIndex, "_catch_up", lambda self, scope, state: state)
+        monkeypatch.setattr(inner, "scan", lambda _: iter(stale))
     assert found(rag, "budget", where={"shelf": 1}, top_k=2) == ["a", "b"]
     assert found(rag, "lunch") == (sorted(best[40:60]) if can_catch_up else [])
 

@@ -20,7 +20,7 @@ from ragward.model.errors import InvalidInputError
 
 Rows = Generator[tuple[int, dict[str, Any] | InvalidInputError]]  # each with its line or number
 
-_PIECE_CHARACTERS = 2**20
+PIECE_CHARACTERS = 2**20
 _BATCH_ROWS, _BATCH_BYTES = 256, 2**22
 _DELIMITERS, _HEADER_WITHIN_LINES = ",;\t|", 50
 _END_OF_FILE = "\x1a"  # Windows' `copy` leaves it behind joined files
@@ -48,7 +48,7 @@ def json_lines(table: Table) -> Rows:
                 )
             try:
                 if len(line) == table.limit and not line.endswith("\n"):
-                    while (piece := text.readline(_PIECE_CHARACTERS)) and piece[-1] != "\n":
+                    while (piece := text.readline(PIECE_CHARACTERS)) and piece[-1] != "\n":
                         pass
                     raise _too_long(table.limit)
                 decoding.check_text(line, text.encoding)
@@ -229,7 +229,7 @@ class _Window:
     def _extend(self) -> bool:
         if (rest := len(self._held) - self._at) > self._limit:
             raise _too_long(self._limit)
-        if piece := self._text.read(max(rest, _PIECE_CHARACTERS)):
+        if piece := self._text.read(max(rest, PIECE_CHARACTERS)):
             decoding.check_text(piece, self._text.encoding)
             self._held, self._at = self._held[self._at :] + piece, 0
         return bool(piece)

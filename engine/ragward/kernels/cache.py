@@ -9,7 +9,6 @@ import pickle
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -25,7 +24,7 @@ _PACKAGE = Path(__file__).parent
 _DIGEST_BYTES = 32
 
 # Read on import: an upgrade under a running process must not file its old code under the new sources.
-_SOURCE_DIGEST = sha256(b"".join(path.read_bytes() for path in sorted(_PACKAGE.glob("*.py")))).digest()
+SOURCE_DIGEST = sha256(b"".join(path.read_bytes() for path in sorted(_PACKAGE.glob("*.py")))).digest()
 
 # A child forked while another thread loads or compiles a kernel would wait for this lock for ever.
 os.register_at_fork(
@@ -35,7 +34,6 @@ os.register_at_fork(
 )
 
 
-@cache
 def _folders() -> list[Path]:
     if numba.config.CACHE_DIR:
         return [Path(numba.config.CACHE_DIR) / "ragward"]
@@ -62,7 +60,7 @@ class CompiledCodeCache(NullCache):  # type: ignore[misc]
             with suppress(OSError):
                 stored = path.read_bytes()
                 code = stored[_DIGEST_BYTES:]
-                if stored[:_DIGEST_BYTES] == sha256(_SOURCE_DIGEST + code).digest():
+                if stored[:_DIGEST_BYTES] == sha256(SOURCE_DIGEST + code).digest():
                     return CompileResult._rebuild(context, *pickle.loads(code))
         self._on_miss()
         return None
@@ -74,7 +72,7 @@ class CompiledCodeCache(NullCache):  # type: ignore[misc]
             with suppress(OSError):
                 path.parent.mkdir(parents=True, exist_ok=True)
                 try:
-                    draft.write_bytes(sha256(_SOURCE_DIGEST + code).digest() + code)
+                    draft.write_bytes(sha256(SOURCE_DIGEST + code).digest() + code)
                     draft.replace(path)
                 finally:
                     draft.unlink(missing_ok=True)

@@ -28,7 +28,7 @@ from ragward.text.cleaning import clean_column
 from ragward.text.column import buffers, from_buffers, from_strings, offsets_of, slices
 
 COMMIT_SECONDS = 5.0  # the most embedding work that a crash may cost, beyond one document
-_MAX_VECTOR_BYTES = 2**27  # held at a time, unless one document needs more
+MAX_VECTOR_BYTES = 2**27  # held at a time, unless one document needs more
 
 
 class Indexer:
@@ -137,7 +137,7 @@ class Indexer:
             chunks = fitting.fit(content, chunks, headings, *self._cut, limit, self._count)
 
         first_rows = np.searchsorted(chunks[:, OWNER], np.arange(len(entries) + 1))
-        max_rows = _MAX_VECTOR_BYTES // (4 * self._embedder.dimensions)
+        max_rows = MAX_VECTOR_BYTES // (4 * self._embedder.dimensions)
         start = 0
         while start < len(entries):
             stop = max(int(np.searchsorted(first_rows, first_rows[start] + max_rows, "right")) - 1, start + 1)

@@ -24,7 +24,7 @@ FORMAT_VERSION = 2
 SPAN_FIELDS = {"start": START, "end": END, "byte_start": BYTE_START, "byte_end": BYTE_END}
 MAX_GROUP_ROWS = 2**15
 
-_GROUP_BYTES = 2**26  # unless one document needs more
+GROUP_BYTES = 2**26  # unless one document needs more
 _VERSION, _SETTINGS, _CHECKSUM = b"ragward.format", b"ragward.collection", b"ragward.checksum"
 _MAX_RECIPE_KEYS = 64
 _ADDED_IN_FORMAT_2 = [
@@ -103,7 +103,7 @@ def row_groups(piece: Batch | list[Tombstone], schema: pa.Schema) -> Iterator[pa
     weights = buffers(piece.content)[1] + piece.first_rows() * 4 * piece.vectors.shape[1]
     start = 0
     while start < len(piece.entries):
-        fitting = int(np.searchsorted(weights, weights[start] + _GROUP_BYTES, "right")) - 1
+        fitting = int(np.searchsorted(weights, weights[start] + GROUP_BYTES, "right")) - 1
         stop = min(max(fitting, start + 1), start + MAX_GROUP_ROWS)
         yield _document_rows(piece.select(range(start, stop)), schema)
         start = stop

@@ -16,7 +16,7 @@ from ragward.stores.protocol import KnowledgeStore, ReusesVectors, Scope, Vector
 from ragward.text.column import buffers
 from ragward.text.fitting import model_inputs
 
-_ROWS_AT_A_TIME = 2**12  # bounds the copies of a huge document's text
+ROWS_AT_A_TIME = 2**12  # bounds the copies of a huge document's text
 _KEYS_A_REQUEST = 2**15
 
 
@@ -81,7 +81,7 @@ class Vectoriser:
                 self.unusable[ready] = self.unusable[firsts[ready]]
             return done
 
-        step = batch_size * max(_ROWS_AT_A_TIME // batch_size, concurrency)
+        step = batch_size * max(ROWS_AT_A_TIME // batch_size, concurrency)
         for start in range(0, len(new), step):
             texts = self._inputs(new[start : start + step]).to_pylist()
             batches = [texts[at : at + batch_size] for at in range(0, len(texts), batch_size)]
@@ -102,8 +102,8 @@ class Vectoriser:
         keys = np.frombuffer(bytes.fromhex("".join(digests)), np.int64).reshape(-1, 2)[owners]
         sizes = np.diff(buffers(self._content)[1]) + np.diff(buffers(self._headings)[1])
         others = np.flatnonzero(self._chunks[:, BYTE_END] - self._chunks[:, BYTE_START] != sizes[owners])
-        for start in range(0, len(others), _ROWS_AT_A_TIME):
-            rows = others[start : start + _ROWS_AT_A_TIME]
+        for start in range(0, len(others), ROWS_AT_A_TIME):
+            rows = others[start : start + ROWS_AT_A_TIME]
             keys[rows] = np.frombuffer(b"".join(keys_of_texts(self._inputs(rows))), np.int64).reshape(-1, 2)
         return keys
 

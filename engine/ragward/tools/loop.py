@@ -6,13 +6,13 @@ whole response is built from their updates.
 
 import asyncio
 from collections.abc import AsyncGenerator, Coroutine, Generator, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 from ragward.model.checks import check_integer
 from ragward.model.context import CapturedContext
 from ragward.model.errors import InvalidInputError
+from ragward.model.threads import ThreadPool
 from ragward.tools.base import ServiceProvider
 from ragward.tools.chat import (
     ChatClient,
@@ -92,7 +92,7 @@ class ToolLoop(ChatClient):
                 if self.max_concurrent_calls == 1:
                     CapturedContext().run(attempts[0].run)
                     continue
-                with ThreadPoolExecutor(self.max_concurrent_calls) as pool:
+                with ThreadPool(self.max_concurrent_calls, "ragward-tool") as pool:
                     for future in [pool.submit(CapturedContext().run, each.run) for each in attempts]:
                         future.result()
             yield run.end_round()

@@ -18,7 +18,7 @@ from ragward.text.column import buffers
 HEADER, TRAILER = b"PGCOPY\n\xff\r\n\0" + bytes(8), b"\xff\xff"
 
 _BIGINT_OID = 20
-_PIECE_BYTES = 2**23
+PIECE_BYTES = 2**23
 
 
 def chunk_rows(scope: bytes, salt: int, batch: Batch, postings: Postings) -> Iterator[Bytes]:
@@ -72,7 +72,7 @@ def _row_addresses(scope: bytes, batch: Batch, columns: int) -> Bytes:
 
 
 def _pieces(rows: int, row_bytes: int) -> list[slice]:
-    step = max(_PIECE_BYTES // row_bytes, 1)
+    step = max(PIECE_BYTES // row_bytes, 1)
     return [slice(start, min(start + step, rows)) for start in range(0, rows, step)]
 
 

@@ -24,7 +24,7 @@ ENTRY_COLUMNS = (
     " principals, metadata, access_sequence, history, origin"
 )
 TOMBSTONE_COLUMNS = "key, sequence, access_sequence, history"
-_PIECE_BYTES, _PIECE_DOCUMENTS = 2**25, 4096
+PIECE_BYTES, PIECE_DOCUMENTS = 2**25, 4096
 
 
 class TenantIndex:
@@ -106,7 +106,7 @@ class TenantIndex:
             for key, content_bytes, chunks in rows:
                 keys.append(key)
                 size += content_bytes + chunks * vector_bytes
-                if size >= _PIECE_BYTES or len(keys) == _PIECE_DOCUMENTS:
+                if size >= PIECE_BYTES or len(keys) == PIECE_DOCUMENTS:
                     yield self._batch(keys)
                     keys, size = [], 0
         if keys:
@@ -119,7 +119,7 @@ class TenantIndex:
     def _pages(self, statement: str) -> Iterator[list[tuple[Any, ...]]]:
         with self.connection.cursor("dump", binary=True) as cursor:
             cursor.execute(self.compose(statement), [self.key])
-            while rows := cursor.fetchmany(_PIECE_DOCUMENTS):
+            while rows := cursor.fetchmany(PIECE_DOCUMENTS):
                 yield rows
 
     def _batch(self, keys: list[bytes]) -> Batch:
