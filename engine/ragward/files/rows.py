@@ -20,7 +20,7 @@ from ragward.model.errors import InvalidInputError
 
 Rows = Generator[tuple[int, dict[str, Any] | InvalidInputError]]  # each with its line or number
 
-_PIECE_CHARACTERS = 2**20
+PIECE_CHARACTERS = 2**20
 _BATCH_ROWS, _BATCH_BYTES = 256, 2**22
 _DELIMITERS, _HEADER_WITHIN_LINES = ",;\t|", 50
 _END_OF_FILE = "\x1a"  # Windows' `copy` leaves it behind joined files
@@ -48,7 +48,7 @@ def json_lines(table: Table) -> Rows:
                 )
             try:
                 if len(line) == table.limit and not line.endswith("\n"):
-                    while (piece := text.readline(_PIECE_CHARACTERS)) and piece[-1] != "\n":
+                    while (piece := text.readline(PIECE_CHARACTERS)) and piece[-1] != "\n":
                         pass
                     raise _too_long(table.limit)
                 decoding.check_text(line, text.encoding)
@@ -185,7 +185,12 @@ def _has_stray_quotes(lines: list[str], cells: list[str], delimiter: str, column
     if delimiter == "\t":
         return sum(row.count(delimiter) + 1 >= max(needed, 2) for row in rows) > 1
     bare = re.compile(f"{re.escape(delimiter)}(?!\\s)")  # prose has commas too, but with a space after them
-    return columns > 1 and all(len(bare.findall(_QUOTED_CELL.sub("", row))) + 1 == columns for row in rows)
+
+    def is_whole(row: str) -> bool:
+        parts = bare.split(_QUOTED_CELL.sub("", row))
+        return len(parts) == columns and (" " in cells[0] or " " not in parts[0].strip())
+
+    return columns > 1 and is_whole(rows[0]) and any(map(is_whole, rows[1:]))
 
 
 def _repeats(header: list[str], cells: list[str]) -> bool:
@@ -224,7 +229,7 @@ class _Window:
     def _extend(self) -> bool:
         if (rest := len(self._held) - self._at) > self._limit:
             raise _too_long(self._limit)
-        if piece := self._text.read(max(rest, _PIECE_CHARACTERS)):
+        if piece := self._text.read(max(rest, PIECE_CHARACTERS)):
             decoding.check_text(piece, self._text.encoding)
             self._held, self._at = self._held[self._at :] + piece, 0
         return bool(piece)
