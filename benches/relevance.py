@@ -4,6 +4,9 @@ A set's own questions are answerable, and those of sets on other subjects are of
 agree up to the first hyphen, such as `xquad-en` and `xquad-de`, have one subject. Each set is searched as a
 seeded sample of its documents, and as small collections of a few of those. The measurement uses the
 constants in `service/relevance.py`, so copy the fitted ones there and run it again.
+
+The questions of public sets share words with their answers. So a set may also be a file of `paraphrases/`,
+whose model-labelled questions use other words and other languages.
 """
 
 import argparse
@@ -39,6 +42,8 @@ class Sample(NamedTuple):
 
 def sample(folder: Path) -> Sample:
     """Draws documents that answer a question, as many as fit `CHARACTERS`, and then their questions."""
+    if folder.suffix == ".tsv":
+        return paraphrases(folder)
     labelled, chance = read_set(folder, "test"), random.Random(0)
     answers = {
         text: {each for each, grade in labelled.labels[id].items() if grade}
@@ -54,6 +59,13 @@ def sample(folder: Path) -> Sample:
     answerable = answered_by(documents, answers)
     asked = chance.sample(answerable, min(QUESTIONS, len(answerable)))
     return Sample(folder.name, documents, {text: answers[text] for text in asked})
+
+
+def paraphrases(path: Path) -> Sample:
+    """Reads a file with a one-sentence document on each line, followed by its questions."""
+    rows = [line.split("\t") for line in path.read_text("utf-8").splitlines()]
+    documents = [rw.Document(str(n), row[0], principals=[rw.TENANT]) for n, row in enumerate(rows)]
+    return Sample(path.stem, documents, {text: {str(n)} for n, row in enumerate(rows) for text in row[1:]})
 
 
 def answered_by(documents: list[rw.Document], questions: dict[str, set[str]]) -> list[str]:

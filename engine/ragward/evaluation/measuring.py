@@ -17,8 +17,8 @@ from ragward.model.checks import check_choice, check_integer, check_list, check_
 from ragward.model.document import Document
 from ragward.model.errors import InvalidInputError
 from ragward.model.results import IndexProgress
+from ragward.service.query import Mode
 from ragward.service.rag import Rag
-from ragward.service.searching import Mode
 
 logger = logging.getLogger("ragward")
 

@@ -6,8 +6,8 @@ from ragward.model.access import check_caller
 from ragward.model.extras import needs_extra
 from ragward.model.results import SearchResult
 from ragward.service.async_rag import AsyncRag
+from ragward.service.query import Mode
 from ragward.service.rag import Rag
-from ragward.service.searching import Mode
 
 with needs_extra("langchain"):
     from langchain_core.callbacks import AsyncCallbackManagerForRetrieverRun, CallbackManagerForRetrieverRun

@@ -27,6 +27,7 @@ from ragward.service import copying, searching
 from ragward.service.changing import change_access
 from ragward.service.embedding import Embedders
 from ragward.service.indexing import Indexer
+from ragward.service.query import Fusion, Mode, check_query
 from ragward.service.telemetry import observed
 from ragward.stores import copies, protocol
 from ragward.stores.history import History, by_update
@@ -98,8 +99,8 @@ class Rag:
         principals: Collection[str],
         where: Where | None = None,
         top_k: int | None = None,
-        mode: searching.Mode = "hybrid",
-        fusion: searching.Fusion = "auto",
+        mode: Mode = "hybrid",
+        fusion: Fusion = "auto",
         min_similarity: float | None = None,
         exact: bool = False,
         max_per_document: int | None = None,
@@ -117,7 +118,7 @@ class Rag:
         then meet become one.
         """
         context = self._context()
-        checked = searching.check_query(
+        checked = check_query(
             self.options,
             query,
             principals,

@@ -31,22 +31,22 @@ class Calibration(NamedTuple):
 CALIBRATIONS = {  # by the embedder's identity
     "all-MiniLM-L6-v2 int8 (ONNX, 302b999bf2ad47ae3c8f54a2), mean pooling": (
         Calibration(
-            min_background=-0.173,
-            max_background=0.175,
-            background_weight=0.5,
-            lexical_weight=0.08,
-            threshold=0.333,
-            vector_threshold=0.266,
+            min_background=-0.247,
+            max_background=0.172,
+            background_weight=0.4,
+            lexical_weight=0.04,
+            threshold=0.313,
+            vector_threshold=0.278,
         )
     ),
     "granite-embedding-107m-multilingual int8 (safetensors, 2dd8ee807867ea9fd7bbd866), cls pooling": (
         Calibration(
-            min_background=0.234,
-            max_background=0.601,
-            background_weight=0.3,
-            lexical_weight=0.08,
-            threshold=0.572,
-            vector_threshold=0.494,
+            min_background=0.378,
+            max_background=0.603,
+            background_weight=0.4,
+            lexical_weight=0.04,
+            threshold=0.455,
+            vector_threshold=0.426,
         )
     ),
 }

@@ -29,8 +29,8 @@ from ragward.tools.function import tool
 from ragward.tools.invocation import Invocation, current_invocation
 
 if TYPE_CHECKING:
+    from ragward.service.query import Mode
     from ragward.service.rag import Rag, Where
-    from ragward.service.searching import Mode
 
 Principals = Collection[str] | Callable[[Invocation], Collection[str]]
 FilterKeys = Collection[str] | Mapping[str, Any]

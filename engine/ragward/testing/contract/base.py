@@ -11,8 +11,8 @@ from ragward.model.context import context
 from ragward.model.document import Document
 from ragward.model.options import Options
 from ragward.model.results import Hit, IndexReport
+from ragward.service.query import Mode
 from ragward.service.rag import Rag
-from ragward.service.searching import Mode
 from ragward.stores.protocol import KnowledgeStore
 from ragward.testing.embedder import FakeEmbedder
 

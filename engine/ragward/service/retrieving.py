@@ -1,0 +1,114 @@
+"""Asks the store for candidates and ranks them, going deeper until enough passages are left."""
+
+from dataclasses import dataclass
+from time import perf_counter
+
+from ragward.kernels.arrays import Float32s
+from ragward.kernels.fusion import LEXICAL, VECTOR, vector_weight
+from ragward.model.options import Options
+from ragward.service.identifiers import prioritised
+from ragward.service.phrases import search_with_phrases
+from ragward.service.query import Query
+from ragward.service.ranking import (
+    MAX_DEPTH,
+    NO_PRIORITIES,
+    plan_stages,
+    ranked_by_fusion,
+    ranked_by_leg,
+    stage_of,
+    with_lexical_leg,
+)
+from ragward.service.refining import ScoredPassage, thinned
+from ragward.service.relevance import BACKGROUND_RANK, CALIBRATIONS, MIN_COVERAGE, is_relevant
+from ragward.stores.protocol import KnowledgeStore, Scope, SearchRequest
+from ragward.stores.records import Candidates
+from ragward.text.analyzer import Analyzer
+from ragward.text.identifiers import find_identifiers
+
+
+@dataclass(slots=True)
+class Retrieval:
+    ranking: list[ScoredPassage]  # for the reranker if there is one, and otherwise the hits
+    copies: list[ScoredPassage]  # for the places left over
+    relevant: bool | None
+    request: SearchRequest  # the last that the store was given
+    store_seconds: float
+
+
+def retrieve(
+    store: KnowledgeStore,
+    scope: Scope,
+    options: Options,
+    query: Query,
+    vector: Float32s | None,
+    coverage: float,
+) -> Retrieval:
+    """Finds a query's passages, given its vector and the model's `coverage` of it.
+
+    All passages come from the last search of the store, and so from one snapshot.
+    """
+    is_hybrid, by_vector, language = (
+        query.mode == "hybrid",
+        query.mode != "lexical",
+        scope.collection.language,
+    )
+    text = query.text if query.mode != "vector" and store.lexical else None
+    by_rank = is_hybrid and (query.fusion == "rrf" or text is None)
+    stages = plan_stages(options.max_candidates, by_rank)
+    identifiers = find_identifiers(query.text, language) if is_hybrid and query.fusion == "auto" else []
+    calibration = (
+        CALIBRATIONS.get(scope.collection.embedder) if by_vector and coverage >= MIN_COVERAGE else None
+    )
+    wanted = query.top_k
+    if query.reranker is not None:
+        wanted = stage_of(plan_stages(options.max_candidates, False), query.top_k).depth
+    store_seconds = 0.0
+
+    def search(request: SearchRequest) -> Candidates:
+        nonlocal store_seconds
+        started = perf_counter()
+        candidates = search_with_phrases(store, request) if request.phrases else store.search(request)
+        store_seconds += perf_counter() - started
+        return candidates
+
+    count, depth, priorities = wanted, 0, NO_PRIORITIES
+    while True:
+        needed = stage_of(stages, count).depth if is_hybrid else count
+        if needed > depth:
+            depth = max(needed, BACKGROUND_RANK) if calibration else needed
+            request = SearchRequest(
+                scope,
+                query.filter,
+                depth,
+                vector,
+                by_vector,
+                text,
+                query.min_similarity,
+                query.exact,
+                query.phrases,
+            )
+            candidates = search(request)
+            if is_hybrid and text is None:
+                candidates = with_lexical_leg(candidates, Analyzer(language), query.text, stages)
+            if identifiers:
+                candidates, priorities = prioritised(
+                    search, request, candidates, identifiers, stages[0].depth
+                )
+        if is_hybrid:
+            weight = vector_weight(query.text, coverage)
+            ranking = ranked_by_fusion(candidates, priorities, stages, by_rank, weight, count)
+        else:
+            ranking = ranked_by_leg(candidates, VECTOR if by_vector else LEXICAL, count)
+        is_last = len(ranking) < count or count >= MAX_DEPTH
+        ranking, copies = thinned(ranking, query.distinct, query.max_per_document)
+        if is_last or len(ranking) >= wanted:
+            break
+        scope.cancellation.check()
+        count = stage_of(stages, count + 1).places
+
+    relevant = None
+    if calibration:
+        # Unreadable documents must not sway the verdict, so BM25 counts only if they have no part in it.
+        by_both_legs = text is not None and not getattr(store, "shares_statistics", False)
+        relevant = bool(priorities.any()) or is_relevant(calibration, candidates, query.text, by_both_legs)
+    return Retrieval(ranking[:wanted], copies, relevant, request, store_seconds)
