@@ -30,7 +30,7 @@ from fastapi import FastAPI
 
 import ragward as rw
 from ragward.server import Limits, Tokens, create_app, running
-from ragward.server.tokens import READ, WRITE, Identity, mint
+from ragward.server.tokens import READ, WRITE, Claims, mint
 from ragward.testing import FakeEmbedder
 
 TENANT = COLLECTION = "bench"
@@ -259,8 +259,8 @@ def main() -> None:
     expiries = count(int(time.time()) + 86_400)  # so that no two tokens are the same
 
     def token(scope: str, *principals: str) -> str:
-        identity = Identity(TENANT, list(principals), frozenset([scope]), next(expiries))
-        return mint(identity, "ragward", secret)
+        claims = Claims(TENANT, list(principals), frozenset([scope]), next(expiries))
+        return mint(claims, "ragward", secret)
 
     with tempfile.TemporaryDirectory() as folder, connect(folder, given.model) as rag, rw.context(TENANT):
         source = random.Random(0)

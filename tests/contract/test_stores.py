@@ -4,7 +4,7 @@ from unittest import mock
 
 import pytest
 
-from ragward.stores.embedded.connections import ConnectionPool
+from ragward.stores.embedded.connection_pool import ConnectionPool
 from ragward.stores.embedded.store import EmbeddedStore
 from ragward.testing import StoreContract
 from tests.contract.failing import FallibleMemoryStore

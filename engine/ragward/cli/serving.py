@@ -116,12 +116,12 @@ def token(
         check_choice("--scope", name, ("read", "write"))
     if not dev and SECRET not in os.environ:
         raise InvalidInputError(f"set {SECRET} to the server's secret, or give --dev for an unsigned token")
-    from ragward.server.tokens import Identity, mint
+    from ragward.server.tokens import Claims, mint
 
     scopes = frozenset(f"ragward:{name}" for name in scope or ["read"])
-    identity = Identity(settings.tenant, principals, scopes, int(time.time()) + expires_in)
-    minted = mint(identity, audience, None if dev else os.environ[SECRET])
-    answer(as_json, {"token": minted, "expires": identity.expires}, minted)
+    claims = Claims(settings.tenant, principals, scopes, int(time.time()) + expires_in)
+    minted = mint(claims, audience, None if dev else os.environ[SECRET])
+    answer(as_json, {"token": minted, "expires": claims.expires}, minted)
 
 
 def _limits(pairs: list[str]) -> "Limits":

@@ -1,7 +1,7 @@
 """Raw memory as kernels see it, and the checksums that guard a mapped file.
 
 A search covers any number of segments in one call, so it cannot be passed their arrays. It gets a `Buffer`
-for each, and turns that into an array with `as_array`. Only this module and the intrinsics handle pointers.
+for each, and turns that into an array with `as_array`. Kernels follow pointers only through intrinsics.
 """
 
 from typing import Annotated, Any, NamedTuple

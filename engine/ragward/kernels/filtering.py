@@ -12,8 +12,8 @@ from ragward.kernels.jit import helper, kernel
 from ragward.kernels.segments import BLOCK_ROWS, Segments, SegmentView
 
 # An access page starts with its numbers of keys and of documents, as int64. Then come the high halves of its
-# sorted keys, their low halves, and a bitmap of documents for each key. Last come each document's span, and
-# the text that the spans point into. A key stands for a principal or for a metadata term.
+# sorted keys, their low halves, and a bitmap of documents for each key. A key stands for a principal or for
+# a metadata term. Then come the spans and the text that `stores/embedded/segment/filters.py` describes.
 PAGE_DOCUMENTS = 256
 PAGE_BITMAP_INTS = PAGE_DOCUMENTS // 64
 PAGE_HEADER_INTS, PAGE_KEY_INTS = 2, 2 + PAGE_BITMAP_INTS
@@ -67,20 +67,20 @@ def _filter_page(page: Int64s, clauses: Clauses, scratch: FilterScratch) -> None
 
 @helper
 def _mark_documents(
-    segment: SegmentView, document: int, documents: int, bitmap: Int64sOut
+    segment: SegmentView, document: int, document_bits: int, bitmap: Int64sOut
 ) -> tuple[int, int]:
     """Marks the rows of some documents, and returns the number of those rows and of their tokens.
 
-    Bit i of `documents` stands for the document `document + i`.
+    Bit i of `document_bits` stands for the document `document + i`.
     """
     first_rows = as_array(segment.text.first_rows, np.int64)
     token_offsets = as_array(segment.postings.token_offsets, np.int64)
     rows = tokens = 0
-    while documents:  # a run of documents is a run of rows
-        gap = trailing_zeros(documents)
-        documents = shift_right(documents, gap)
-        run = trailing_zeros(~documents)
-        documents = shift_right(documents, run) if run < 64 else 0
+    while document_bits:  # a run of documents is a run of rows
+        gap = trailing_zeros(document_bits)
+        document_bits = shift_right(document_bits, gap)
+        run = trailing_zeros(~document_bits)
+        document_bits = shift_right(document_bits, run) if run < 64 else 0
         start = min(document + gap, len(first_rows) - 1)
         document = min(start + run, len(first_rows) - 1)
         tokens += token_offsets[document] - token_offsets[start]

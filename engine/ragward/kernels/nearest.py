@@ -1,6 +1,7 @@
 """The vector leg: finds the readable rows with the highest cosine, in three stages.
 
-1. The scan gives every readable row an upper bound on its cosine, from its 1-bit code.
+1. The scan gives every readable row a probable upper bound on its cosine: the estimate from its 1-bit code,
+   plus a margin for that estimate's error.
 2. Rows whose bound could still reach the top k get a tighter bound from their 4-bit (fine) code.
 3. Rows whose fine bound could still reach it are scored exactly, from their vector.
 
@@ -31,13 +32,15 @@ from ragward.kernels.similarity import CACHE_LINE, cosine, prefetch_vector
 from ragward.kernels.top_k import TopK, clear, collect
 from ragward.kernels.vectors import COSINE_UNIT, FINE_STEP, dot, fine_dot, padded_dimensions, rotate
 
-# Sixteen levels lose this share of a residual's variance, and shrink it by as much. A fine bound is cheap
-# to keep wide, so it lies four standard deviations above its estimate and adds next to no misses.
+# The mean squared error of the best uniform quantiser with 16 levels, for a unit Gaussian. Estimates shrink
+# by that share, which `fine_bound` undoes. A wide fine bound costs little, so it lies four standard
+# deviations above its estimate and adds next to no misses.
 _FINE_LOSS = 0.01154
 _FINE_MARGIN = 4 * math.sqrt(_FINE_LOSS * 2 / math.pi)
 _ROUNDING_SLACK = 1e-5
 
-# An empty band costs little. A wider one would leap from a few close rows into the mass of all the others.
+# A band is how far the floor drops in one round. An empty band costs little, but one that is too wide refines
+# many rows before the threshold has risen.
 _WIDEST_BAND, _NARROWEST_BAND = 1 / 32, 1 / 128
 _LOWEST_COSINE = -1.0
 _CODES_AHEAD, _VECTORS_AHEAD = 8, 2  # how many rows ahead to prefetch
@@ -140,7 +143,8 @@ def fine_bound(code: Bytes, scale: float, offset: float, residual: Float32s, cen
     """Returns an upper bound on a row's cosine, from its fine code and factors and the query's residual.
 
     The 16 levels clip a row's largest values, which are those that count for a query that points the same
-    way. For such a query the error is larger and skewed, so the margin grows to twice its usual size.
+    way. `alignment` estimates the cosine of the two residuals. The margin grows with its fourth power, to
+    twice the usual size at 1. That curve is empirical: it keeps the recall of near-duplicates.
     """
     estimate = fine_dot(code, residual) * (FINE_STEP / (1 - _FINE_LOSS))
     norm, root = centred.norm, math.sqrt(2 * len(code))
@@ -236,7 +240,7 @@ def top_by_vector(
                 queue[index], queue[first_due] = queue[first_due], address
         waiting = first_due
 
-        # Stage 3. Until the threshold is a real cosine, every row is scored, whatever its bound.
+        # Stage 3. Until `top` is full, and without `min_cosine`, every row is scored whatever its bound.
         for index in range(first_due, queued):
             prefetch_vector(segments, queue[min(index + _VECTORS_AHEAD, queued - 1)], len(query.vector))
             number, row = split_address(queue[index])

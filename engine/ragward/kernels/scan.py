@@ -74,21 +74,23 @@ def fill_tables(query: Float32s, norm: float, tables: BytesOut) -> tuple[float, 
     step = largest / min(15, 0xFFFF // padded)
     per_step = 1 / step
 
-    # An entry adds the levels of the dimensions in which a code's sign agrees with the query's.
+    # A level is a dimension's quantised magnitude. A table covers four dimensions, and its entry n adds the
+    # levels of those whose sign in the query agrees with their bit of n. Entries 0 to 7 are summed at once,
+    # as the bytes of one integer; `pattern` has a 1 in each byte whose index has the dimension's bit.
     levels, lost = 0, 0.0
     for nibble in range(padded // 4):
-        entries = gains = 0  # entries 0 to 7, a byte each, and what the fourth bit adds to each
+        entries = signed_level = 0
         for bit, pattern in enumerate((0x0100010001000100, 0x0101000001010000, 0x0101010100000000, 0)):
             value = np.float64(query[4 * nibble + bit])
             level = min(int(abs(value) * per_step + 0.5), 15)
             levels += level
             lost += (abs(value) - level * step) ** 2
-            gains = level if value > 0 else -level
-            entries += gains * pattern + (0 if value > 0 else level * 0x0101010101010101)
+            signed_level = level if value > 0 else -level
+            entries += signed_level * pattern + (0 if value > 0 else level * 0x0101010101010101)
         table = tables[nibble * TABLE_BYTES :]
         for code in range(8):
             table[code] = entries >> 8 * code & 0xFF
-            table[8 + code] = (entries >> 8 * code & 0xFF) + gains
+            table[8 + code] = (entries >> 8 * code & 0xFF) + signed_level  # that of the fourth dimension
     root = math.sqrt(padded)
     margin = CONFIDENCE * math.sqrt(_CODE_VARIANCE * norm**2 + lost)
     return 2 * step / root, (margin - levels * step) / root

@@ -6,7 +6,8 @@ the signs of the rotated residual as a unit vector, and a the cosine between the
     <x, q> = <r, q - c> + <r, c> + <c, q>      and      <r, q - c> ~ (|r| / a) <b, rotated(q - c)>
 
 without bias. So a row stores b as its code, and two factors: the scale |r| / a and the offset <r, c>. Its
-fine code rounds the rotated residual to 16 levels, whose step follows from the scale. That errs 7 times less.
+fine code rounds the rotated residual to 16 levels, whose step follows from the scale. Its standard error
+is a seventh of the 1-bit code's.
 """
 
 import math

@@ -29,7 +29,7 @@ class Access(NamedTuple):
     principals: tuple[str, ...]  # sorted and distinct
     metadata: str  # canonical JSON
     sequence: int | None  # the highest `access_sequence` that was applied
-    history: str = ""  # how the principals and the metadata were set; only `stores.ordering` reads it
+    history: str = ""  # how the principals and the metadata were set; `stores.history` decodes it
     origin: str = ""  # the path that a sync reads the document from, unless that is its id
 
 

@@ -19,7 +19,7 @@ from ragward.server.errors import Refusal, invalid, json_response, refusal_of
 from ragward.server.operations import INDEX, Call, Operation, index_stream
 from ragward.server.schemas import Parser
 from ragward.server.service import Service
-from ragward.server.tokens import Identity
+from ragward.server.tokens import Claims
 from ragward.service import telemetry
 
 Headers = dict[bytes, bytes]
@@ -38,26 +38,24 @@ def media_type(headers: Headers) -> str:
 class Endpoint:
     """A route under a collection. It answers every error itself, since uvicorn would log the message."""
 
-    def __init__(self, service: Service, name: str, scope: str, pool: str) -> None:
-        self.service, self.name, self.scope, self.pool = service, name, scope, service.pools[pool]
+    def __init__(self, service: Service, name: str, permission: str, pool: str) -> None:
+        self.service, self.name, self.permission, self.pool = service, name, permission, service.pools[pool]
 
     async def __call__(self, request: Scope, receive: Receive, send: Send) -> None:
         started, headers = perf_counter(), dict(request["headers"])
         try:
-            identity = await self.service.gate.admit(headers.get(b"authorization"), self.scope)
+            claims = await self.service.gate.admit(headers.get(b"authorization"), self.permission)
             if (collection := request["path_params"]["collection"]) not in self.service.collections:
                 raise Refusal(404, "collection_not_found", f"no collection {show(collection)} is served")
-            with self.pool.slot(identity.tenant):
-                response = await self.answer(identity, request, headers, receive)
+            with self.pool.slot(claims.tenant):
+                response = await self.answer(claims, request, headers, receive)
         except Exception as error:
             response = refusal_of(error).response()
         for record in telemetry.active_recorders():
             record(REQUESTS, perf_counter() - started, (self.name, str(response.status_code)))
         await response(request, receive, send)  # outside the slot, since the client may be slow to read
 
-    async def answer(
-        self, identity: Identity, request: Scope, headers: Headers, receive: Receive
-    ) -> Response:
+    async def answer(self, claims: Claims, request: Scope, headers: Headers, receive: Receive) -> Response:
         """Reads the body and does the work of a request that has been admitted."""
         raise NotImplementedError
 
@@ -73,9 +71,7 @@ class OperationEndpoint(Endpoint):
         self._run, self._parse, self._indexes = operation.run, Parser(operation.body), operation is INDEX
         self._kinds = (JSON, *bulk.JSON_LINES, bulk.ARROW) if self._indexes else (JSON,)
 
-    async def answer(
-        self, identity: Identity, request: Scope, headers: Headers, receive: Receive
-    ) -> Response:
+    async def answer(self, claims: Claims, request: Scope, headers: Headers, receive: Receive) -> Response:
         query, limits = request["query_string"], self.service.limits
         if query and not (self._indexes and query in ON_ERROR):
             raise invalid("the only query parameter is on_error=raise or on_error=collect, for `index`")
@@ -85,7 +81,7 @@ class OperationEndpoint(Endpoint):
             raise Refusal(415, "unsupported_media_type", message)
 
         collection, on_error = request["path_params"]["collection"], ON_ERROR[query]
-        call = Call(self.service.rag, self.service.reranker, collection, identity, on_error)
+        call = Call(self.service.rag, self.service.reranker, collection, claims, on_error)
         work: Callable[[], object]
         if kind == JSON:
             limit = limits.max_index_bytes if self._indexes else limits.max_body_bytes
@@ -93,7 +89,7 @@ class OperationEndpoint(Endpoint):
         else:
             file = self.body(headers, receive, limits.max_stream_bytes).as_file()
             work = partial(self._run_stream, call, kind, file)
-        return await self.pool.run(partial(self._respond, identity.tenant, work), identity.tenant)
+        return await self.pool.run(partial(self._respond, claims.tenant, work), claims.tenant)
 
     def _run_json(self, call: Call, body: bytes) -> object:
         return self._run(call, self._parse(body))

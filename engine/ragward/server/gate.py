@@ -11,7 +11,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from ragward.credentials.endpoints import is_loopback
 from ragward.server.errors import Refusal
 from ragward.server.pools import WorkerPool
-from ragward.server.tokens import Identity
+from ragward.server.tokens import Claims
 
 _CACHED_TOKENS = 2048
 _CACHED_SECONDS = 60  # how long a token outlives the withdrawal of its key
@@ -19,36 +19,34 @@ _PROXY_HEADERS = ("forwarded", "via", "x-forwarded-for", "x-forwarded-host", "x-
 
 
 class Gate:
-    """Turns an Authorization header into an identity. A request without one gets `anonymous`, if given.
+    """Turns an Authorization header into the caller's claims. Without one, it gives `anonymous` if set.
 
     Checking a signature can take as long as a search, so verified tokens are cached for a short time.
     """
 
-    def __init__(
-        self, verify: Callable[[str], Identity], pool: WorkerPool, anonymous: Identity | None
-    ) -> None:
+    def __init__(self, verify: Callable[[str], Claims], pool: WorkerPool, anonymous: Claims | None) -> None:
         self._verify, self._pool, self._anonymous = verify, pool, anonymous
-        self._cache: dict[bytes, Identity] = {}
+        self._cache: dict[bytes, Claims] = {}
 
-    async def admit(self, authorization: bytes | None, scope: str | None) -> Identity:
-        """Returns the caller's identity. Raises a 401 for a bad token, and a 403 if it lacks the scope."""
-        identity = self._anonymous if authorization is None else self._cache.get(authorization)
-        if identity is None or identity.expires <= time.time():
-            identity = await self._verified(authorization or b"")
-        if scope and scope not in identity.scopes:
+    async def admit(self, authorization: bytes | None, scope: str | None) -> Claims:
+        """Returns the caller's claims. Raises a 401 for a bad token, and a 403 if it lacks the scope."""
+        claims = self._anonymous if authorization is None else self._cache.get(authorization)
+        if claims is None or claims.expires <= time.time():
+            claims = await self._verified(authorization or b"")
+        if scope and scope not in claims.scopes:
             raise Refusal(403, "forbidden", f"this needs a token with the scope {scope}")
-        return identity
+        return claims
 
-    async def _verified(self, authorization: bytes) -> Identity:
+    async def _verified(self, authorization: bytes) -> Claims:
         scheme, _, token = authorization.decode("latin-1").partition(" ")
         if scheme.lower() != "bearer":
             raise Refusal(401, "missing_token", "send the header `Authorization: Bearer TOKEN`")
-        identity = await self._pool.run(partial(self._verify, token.strip()))
+        claims = await self._pool.run(partial(self._verify, token.strip()))
         if len(self._cache) >= _CACHED_TOKENS:
             del self._cache[next(iter(self._cache))]
-        until = min(identity.expires, time.time() + _CACHED_SECONDS)
-        self._cache[authorization] = identity._replace(expires=until)
-        return identity
+        until = min(claims.expires, time.time() + _CACHED_SECONDS)
+        self._cache[authorization] = claims._replace(expires=until)
+        return claims
 
 
 class LocalOnly:

@@ -13,7 +13,7 @@ from ragward.integrations.mcp import Caller, mcp_server
 from ragward.server.endpoints import Endpoint, Headers
 from ragward.server.errors import Refusal
 from ragward.server.service import Service
-from ragward.server.tokens import READ, Identity
+from ragward.server.tokens import READ, Claims
 
 _CALLER = "ragward.caller"
 _answering = ContextVar("ragward.mcp", default=False)
@@ -29,9 +29,7 @@ class McpEndpoint(Endpoint):
                 logging.getLogger(name).addFilter(_only_types)
         self._servers = {name: mcp_server(service.rag, name, _caller) for name in service.collections}
 
-    async def answer(
-        self, identity: Identity, request: Scope, headers: Headers, receive: Receive
-    ) -> Response:
+    async def answer(self, claims: Claims, request: Scope, headers: Headers, receive: Receive) -> Response:
         limit, home = self.service.limits.max_body_bytes, self.service.home
         unread = [{"type": "http.request", "body": await self.body(headers, receive, limit).whole()}]
         sent: list[Message] = []
@@ -43,8 +41,8 @@ class McpEndpoint(Endpoint):
             sent.append(message)
 
         caller = Caller(
-            tenant=identity.tenant,
-            principals=identity.principals,
+            tenant=claims.tenant,
+            principals=claims.principals,
             region=home.region,
             environment=home.environment,
         )

@@ -11,7 +11,7 @@ from ragward.model.document import Document
 from ragward.model.results import Hit, IndexProgress, SearchResult, UpdateReport
 from ragward.server import schemas
 from ragward.server.errors import Refusal, invalid, plain_report
-from ragward.server.tokens import READ, WRITE, Identity
+from ragward.server.tokens import READ, WRITE, Claims
 from ragward.service.rag import Rag
 from ragward.text.analyzer import Analyzer
 from ragward.text.highlighting import Highlighter
@@ -30,7 +30,7 @@ class Call(NamedTuple):
     rag: Rag
     reranker: Reranker | None
     collection: str
-    identity: Identity
+    claims: Claims
     on_error: Literal["raise", "collect"]
 
 
@@ -54,7 +54,7 @@ def search(call: Call, body: dict[str, Any]) -> SearchResult:
     if rerank and call.reranker is None:
         raise invalid("this server has no reranker; leave out `rerank`, or start it with --reranker")
     reranker = None if rerank is False else call.reranker
-    result = call.rag.search(call.collection, principals=call.identity.principals, reranker=reranker, **body)
+    result = call.rag.search(call.collection, principals=call.claims.principals, reranker=reranker, **body)
     return replace(result, hits=[_without_path(hit) for hit in result.hits])
 
 
@@ -63,11 +63,11 @@ def get(call: Call, body: schemas.GetBody) -> object:
 
     Of its principals, only those that the caller holds are shown, unless the token may also write.
     """
-    held = call.identity.principals
+    held = call.claims.principals
     document = call.rag.get(call.collection, body["id"], principals=held)
     if document is None:
         raise Refusal(404, "document_not_found", f"there is no readable document {show(body['id'])}")
-    if WRITE not in call.identity.scopes:  # a principal can be a secret, such as the key of a share link
+    if WRITE not in call.claims.scopes:  # a principal can be a secret, such as the key of a share link
         document = replace(document, principals=sorted(set(document.principals).intersection(held)))
     return asdict(_without_path(document))
 

@@ -1,4 +1,4 @@
-"""Verifies JSON Web Tokens, and reads the caller's identity from their claims."""
+"""Verifies JSON Web Tokens, and reads the caller's tenant, principals and permissions from them."""
 
 import time
 from collections.abc import Sequence
@@ -26,7 +26,7 @@ _CURVES = {"secp256r1": "ES256", "secp384r1": "ES384", "secp521r1": "ES512"}
 _JWKS_ALGORITHMS = ("RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "EdDSA", *_CURVES.values())
 
 
-class Identity(NamedTuple):
+class Claims(NamedTuple):
     """The caller that a token describes. `expires` is in seconds since the epoch."""
 
     tenant: str
@@ -73,18 +73,18 @@ class Tokens:
             check_name("principals_claim", principals_claim),
         )
 
-    def verify(self, token: str) -> Identity:
-        """Returns the token's identity, or raises a `Refusal`. It may block while it fetches keys."""
+    def verify(self, token: str) -> Claims:
+        """Returns the token's claims, or raises a `Refusal`. It may block while it fetches keys."""
         try:
-            claims = self._claims(token)
+            payload = self._payload(token)
         except jwt.PyJWTError as error:
             raise unauthorised(_reason(error)) from None
-        identity = _identity(claims, *self._names)
-        if identity.expires <= time.time():
+        claims = _claims_of(payload, *self._names)
+        if claims.expires <= time.time():
             raise unauthorised("it has expired")
-        return identity
+        return claims
 
-    def _claims(self, token: str) -> dict[str, Any]:
+    def _payload(self, token: str) -> dict[str, Any]:
         for key, algorithm in self._candidates(jwt.get_unverified_header(token).get("kid")):
             try:
                 return jwt.decode(
@@ -117,46 +117,46 @@ class Tokens:
         return [(found.key, found.algorithm_name)] if found.algorithm_name in _JWKS_ALGORITHMS else []
 
 
-def unverified(token: str) -> Identity:
-    """Returns whatever identity the token claims, without checking it. This is for development only."""
+def unverified(token: str) -> Claims:
+    """Returns whatever the token claims, without checking it. This is for development only."""
     try:
-        claims = jwt.decode(token, options={"verify_signature": False})
+        payload = jwt.decode(token, options={"verify_signature": False})
     except jwt.PyJWTError as error:
         raise unauthorised(_reason(error)) from None
-    return _identity({"exp": float("inf")} | claims, "tenant", "principals")
+    return _claims_of({"exp": float("inf")} | payload, "tenant", "principals")
 
 
-def mint(identity: Identity, audience: str, secret: str | None) -> str:
-    """Returns a token for the identity. Without a secret it is unsigned, for a development server."""
-    claims = {
+def mint(claims: Claims, audience: str, secret: str | None) -> str:
+    """Returns a token for the claims. Without a secret it is unsigned, for a development server."""
+    payload = {
         "aud": check_name("audience", audience),
-        "exp": int(identity.expires),
-        "tenant": identity.tenant,
-        "principals": identity.principals,
-        "scope": " ".join(sorted(identity.scopes)),
+        "exp": int(claims.expires),
+        "tenant": claims.tenant,
+        "principals": claims.principals,
+        "scope": " ".join(sorted(claims.scopes)),
     }
-    return jwt.encode(claims, "", "none") if secret is None else jwt.encode(claims, _checked_secret(secret))
+    return jwt.encode(payload, "", "none") if secret is None else jwt.encode(payload, _checked_secret(secret))
 
 
 def unauthorised(reason: str) -> Refusal:
     return Refusal(401, "invalid_token", f"the token is refused: {reason}")
 
 
-def _identity(claims: dict[str, Any], tenant_claim: str, principals_claim: str) -> Identity:
-    stated, expires = claims.get("scope", claims.get("scp", [])), claims["exp"]
+def _claims_of(payload: dict[str, Any], tenant_claim: str, principals_claim: str) -> Claims:
+    stated, expires = payload.get("scope", payload.get("scp", [])), payload["exp"]
     try:
         listed = stated.split() if isinstance(stated, str) else check_list("the claim 'scope'", stated)
         scopes = frozenset(scope for scope in (READ, WRITE) if scope in listed)
-        tenant = check_name(f"the claim {tenant_claim!r}", claims.get(tenant_claim))
+        tenant = check_name(f"the claim {tenant_claim!r}", payload.get(tenant_claim))
         principals = []
         if READ in scopes:
-            principals = check_list(f"the claim {principals_claim!r}", claims.get(principals_claim))
+            principals = check_list(f"the claim {principals_claim!r}", payload.get(principals_claim))
             check_caller(principals, _MAX_PRINCIPALS)
     except InvalidInputError as error:
         raise unauthorised(str(error)) from None
     if type(expires) not in (int, float):
         raise unauthorised("the claim 'exp' must be a number")
-    return Identity(tenant, principals, scopes, expires)
+    return Claims(tenant, principals, scopes, expires)
 
 
 def _reason(error: jwt.PyJWTError) -> str:

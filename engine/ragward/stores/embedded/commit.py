@@ -98,7 +98,7 @@ class Commit:
             for number, accesses in pages.items():
                 checksums[number] = self._put(f"{info.name}/{number}", encoder.encode(accesses))
             checksum = self._put(f"{info.name}/pages", encode_checksums(checksums))
-            self._segments[info.name] = info._replace(pages=checksum)
+            self._segments[info.name] = info._replace(pages_checksum=checksum)
 
     def _list(self, draft: Draft) -> SegmentInfo:
         try:

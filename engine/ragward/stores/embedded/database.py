@@ -15,10 +15,10 @@ from pathlib import Path
 from typing import TypeVar
 
 from ragward.model.errors import StoreError
-from ragward.stores.embedded.connection import Connection, FilesReplacedError, Mode
-from ragward.stores.embedded.connections import ConnectionPool
+from ragward.stores.embedded.connection_pool import ConnectionPool
 from ragward.stores.embedded.disk import Disk
 from ragward.stores.embedded.format import RESERVE_FILE, damaged
+from ragward.stores.embedded.guarded_connection import Connection, FilesReplacedError, Mode
 from ragward.stores.embedded.locking import FolderGoneError, while_existing_locked
 from ragward.stores.embedded.permissions import Permissions
 

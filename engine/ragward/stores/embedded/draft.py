@@ -47,13 +47,13 @@ class Draft:
         for number, page in edited.items():
             self.pages[number] = encoder.encode(page)
 
-    def info(self, pages: int) -> SegmentInfo:
+    def info(self, pages_checksum: int) -> SegmentInfo:
         """Returns the segment's entry for the manifest, given the checksum of its list of pages."""
         return SegmentInfo(
             name=self.name,
             size=self._written.seal.size,
             first_checksum=self._written.seal.first_checksum,
-            pages=pages,
+            pages_checksum=pages_checksum,
             live_documents=self.live_documents,
             weight=self._written.weight,
             dead_weight=self._dead_weight,

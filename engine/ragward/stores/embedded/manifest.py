@@ -36,7 +36,7 @@ class SegmentInfo(NamedTuple):
     name: str
     size: int
     first_checksum: int
-    pages: int  # the checksum of the list of its access pages
+    pages_checksum: int  # of the list of its access pages
     live_documents: int
     weight: int
     dead_weight: int

@@ -106,7 +106,7 @@ class Merger:
                 draft = Draft(self._disk, self._index.merge_folder, batches, self._analyzer)
             except OperationCancelledError:
                 return
-            self._made_large_segment |= is_large(draft.info(pages=ABSENT))
+            self._made_large_segment |= is_large(draft.info(pages_checksum=ABSENT))
             with suppress(FolderGoneError):  # the index was erased
                 while_existing_locked(self._index.folder, partial(self._commit, sources, draft))
 

@@ -44,7 +44,7 @@ class LiveSegment:
         seal = Seal(size=info.size, first_checksum=info.first_checksum)
         self.segment: Segment = earlier.segment if earlier else Segment(path, seal)
         prefix = f"{folder.name}/{info.name}"
-        self.page_checksums: tuple[int, ...] = read_checksums(records, f"{prefix}/pages", info.pages)
+        self.page_checksums: tuple[int, ...] = read_checksums(records, f"{prefix}/pages", info.pages_checksum)
         self.pages: list[Page] = []
         try:
             firsts = range(0, self.segment.shape.documents, PAGE_DOCUMENTS)
@@ -139,6 +139,6 @@ def _readable(views: Callable[[], Segments], blocks: int, filter: Filter) -> Row
     highs, lows = read_only(np.array(keys, np.int64).reshape(-1, 2).T.copy())
     clauses = Clauses(highs, lows, read_only(np.array(offsets)))
     scratch = FilterScratch(np.empty(PAGE_BITMAP_INTS, np.int64), np.empty(PAGE_BITMAP_INTS, np.int64))
-    bitmap = np.zeros(blocks + -blocks % 64, np.int64)
+    bitmap = np.zeros(blocks + -blocks % 64, np.int64)  # the vector leg tests 64 blocks at once
     rows, tokens = mark_readable(views(), clauses, scratch, bitmap)
     return RowSet(read_only(bitmap), rows, tokens)

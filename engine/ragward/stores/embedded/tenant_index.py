@@ -57,7 +57,7 @@ class TenantIndex:
         return self.catalog.read(partial(self._view, also))
 
     def _view(self, also: Callable[[Records, Manifest], Extra], records: Records) -> tuple[Snapshot, Extra]:
-        """Raises if the folder disagrees with the catalog, which reads again in case a writer caused that."""
+        """Loads the snapshot. Raises if folder and catalog disagree, and `Catalog.read` then tries again."""
         checksum, body = records.find(self.name) or (None, Manifest().encode())
         if checksum is None and files_in(self.folder):
             raise damaged(self.catalog.path, f"the record {self.name} is missing")

@@ -90,7 +90,8 @@ class CheckedFile:
         blocks = start // CHECKSUM_BLOCK, (stop - 1) // CHECKSUM_BLOCK + 1
         if self._verified.find(0, *blocks) >= 0:
             verify_range(self._mapped_array, start, stop)
-            if self._verified.find(0, *blocks) >= 0:  # damage elsewhere must not stop a revocation
+            # Only this range counts, so that access can still be revoked in a segment with other damage.
+            if self._verified.find(0, *blocks) >= 0:
                 raise damaged(self.path, "a block fails its checksum")
         return self._bytes[start:stop]
 

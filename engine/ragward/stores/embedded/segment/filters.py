@@ -1,15 +1,15 @@
-"""Access pages: the principals and metadata of 256 of a segment's documents, with a bitmap for each term.
+"""Access pages: the principals and metadata of 256 of a segment's documents, with a bitmap for each value.
 
 A document without an access is deleted. Changing access rewrites a page in the catalog, never a segment.
-Each document has two spans of the page's text: its grant, which searches read, and its provenance (history
-and origin). They are apart so that documents with different origins share one copy of their principals.
+Each document has two spans of the page's text: its attributes, which searches read, and its provenance
+(history and origin). They are apart so that documents of different origins share their attributes.
 
 A page holds, in this order:
 
 1. The counts of terms and of documents.
 2. The sorted keys of the principals and metadata values, and a 256-bit bitmap for each.
-3. Each document's grant, as a span of the text: its metadata, access sequence and principals, NUL-separated.
-   An empty span is a deleted document.
+3. Each document's attributes, as a span of the text: its metadata, access sequence and principals,
+   NUL-separated. An empty span is a deleted document.
 4. The text.
 5. Each document's provenance, likewise. An empty span means that history and origin are both empty.
 """
@@ -31,7 +31,7 @@ _SPAN = struct.Struct("<II")
 _BITMAP_BYTES = PAGE_DOCUMENTS // 8
 
 Key = tuple[int, int]
-_Grant = tuple[tuple[str, ...], str, int | None]  # principals, metadata and access sequence
+_Attributes = tuple[tuple[str, ...], str, int | None]  # principals, metadata and access sequence
 
 
 def principal_keys(principals: Iterable[str]) -> list[Key]:
@@ -51,19 +51,19 @@ class PageEncoder:
 
     def encode(self, accesses: Sequence[Access | None]) -> bytes:
         """Returns the page of these documents. Equal texts are stored once."""
-        grants = [access and (access.principals, access.metadata, access.sequence) for access in accesses]
-        slots_of: defaultdict[_Grant | None, int] = defaultdict(int)
-        for slot, grant in enumerate(grants):
-            slots_of[grant] |= 1 << slot
+        by_slot = [access and (access.principals, access.metadata, access.sequence) for access in accesses]
+        slots_of: defaultdict[_Attributes | None, int] = defaultdict(int)
+        for slot, attributes in enumerate(by_slot):
+            slots_of[attributes] |= 1 << slot
         bitmaps: defaultdict[Key, int] = defaultdict(int)
         texts: dict[object, bytes] = {None: b""}
-        for grant, slots in slots_of.items():
-            if grant:
-                principals, metadata, sequence = grant
+        for attributes, slots in slots_of.items():
+            if attributes:
+                principals, metadata, sequence = attributes
                 for key in self._principal_keys(principals) + self._metadata_keys(metadata):
                     bitmaps[key] |= slots
                 number = "" if sequence is None else str(sequence)
-                texts[grant] = "\0".join((metadata, number, *principals)).encode()
+                texts[attributes] = "\0".join((metadata, number, *principals)).encode()
         provenances = [access and f"{access.history}\0{access.origin}" for access in accesses]
         texts.update((text, text.encode()) for text in dict.fromkeys(provenances) if text)
         spans, size = {}, 0
@@ -75,7 +75,7 @@ class PageEncoder:
                 _COUNTS.pack(len(keys), len(accesses)),
                 np.array(keys, "<i8").T.tobytes(),
                 *(bitmaps[key].to_bytes(_BITMAP_BYTES, "little") for key in keys),
-                *map(spans.__getitem__, grants),
+                *map(spans.__getitem__, by_slot),
                 *texts.values(),
                 *map(spans.__getitem__, provenances),
             ]
@@ -99,9 +99,9 @@ class Page:
 
     def access(self, slot: int) -> Access | None:
         """Returns a document's access, or None if the document is deleted."""
-        if not (grant := self._text(self._spans, slot)):
+        if not (attributes := self._text(self._spans, slot)):
             return None
-        metadata, sequence, *principals = grant.split("\0")
+        metadata, sequence, *principals = attributes.split("\0")
         history, _, origin = self._text(self._provenance_spans, slot).partition("\0")
         return Access(
             principals=tuple(principals),
@@ -113,8 +113,8 @@ class Page:
 
     def accesses(self) -> list[Access | None]:
         """Returns every document's access. Documents with the same spans are decoded once."""
-        grants = _SPAN.iter_unpack(self._body[self._spans : self._texts])
-        spans = list(zip(grants, _SPAN.iter_unpack(self._body[self._provenance_spans :]), strict=True))
+        attributes = _SPAN.iter_unpack(self._body[self._spans : self._texts])
+        spans = list(zip(attributes, _SPAN.iter_unpack(self._body[self._provenance_spans :]), strict=True))
         slots = {pair: slot for slot, pair in enumerate(spans)}
         decoded = {pair: self.access(slot) for pair, slot in slots.items()}
         return [decoded[pair] for pair in spans]

@@ -12,7 +12,7 @@ from typing import TypeVar
 # A thread may load a kernel while it holds a connection, so a fork must wait for the connections before it
 # takes the compiler's lock. Hooks run in the reverse order of their registration.
 import ragward.kernels.cache  # noqa: F401
-from ragward.stores.embedded.connection import Connection
+from ragward.stores.embedded.guarded_connection import Connection
 
 Result = TypeVar("Result")
 
