@@ -8,6 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import ragward as rw
+from ragward.stores.embedded.store import EmbeddedStore
+from ragward.stores.memory import MemoryStore
 from tests.service.support import ALL, MODES, Scripted, content, doc, found, hits, stored
 
 PATIENCE = 60
@@ -88,13 +90,16 @@ def test_a_change_made_during_embedding_is_not_undone(connect, meanwhile):
 def test_access_stated_for_one_text_does_not_land_on_another_writers(connect, monkeypatch):
     rag, other = connect(), connect()
     rag.index("kb", [doc("a", "harmless", ["ann"])])
-    update = rag._store.update
 
-    def overtaken(request):
-        other.index("kb", [doc("a", "secret", ["boss"])])
-        return update(request)
+    def overtaking(update):
+        def overtaken(store, request):
+            other.index("kb", [doc("a", "secret", ["boss"])])
+            return update(store, request)
 
-    monkeypatch.setattr(rag._store, "update", overtaken)
+        return overtaken
+
+    for kind in (MemoryStore, EmbeddedStore):
+        monkeypatch.setattr(kind, "update", overtaking(kind.update))
     rag.index("kb", [doc("a", "harmless", ALL)])
     assert (content(rag, "a"), content(rag, "a", ["boss"])) == (None, "secret")
 

@@ -3,6 +3,7 @@
 import pytest
 
 import ragward as rw
+from ragward.stores.embedded import merge_policy
 from ragward.stores.embedded.disk import Disk
 from ragward.stores.memory import MemoryStore
 from ragward.testing import FakeEmbedder
@@ -140,3 +141,14 @@ def test_writers_wait_for_a_merge_once_segments_pile_up(folder):
                 writer.result()
             compaction.result()
         assert (len(rag.documents("kb")), len(segment_files(folder)) < 10) == (660, True)
+
+
+def test_a_deletion_leaves_a_large_segment_for_the_next_write_that_adds_one(folder, monkeypatch):
+    monkeypatch.setattr(merge_policy, "LARGE_WEIGHT", 2**10)
+    with open_rag(folder) as rag:
+        rag.index("kb", [document(id) for id in LARGE])
+        (large,) = segment_files(folder)
+        rag.delete("kb", LARGE[:300])
+        assert large.exists()
+        rag.index("kb", [document("new")])
+        assert (large.exists(), len(rag.documents("kb"))) == (False, 301)

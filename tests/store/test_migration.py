@@ -137,12 +137,29 @@ def test_a_full_disk_stops_the_upgrade_and_damages_nothing(old, upgraded):
     assert state_of(old) == upgraded
 
 
-@pytest.mark.parametrize("damage", ["flipped", "missing"])
+@pytest.mark.parametrize("lack", ["is missing", "free bytes"])
+def test_an_upgrade_does_not_begin_without_a_file_or_the_room(old, upgraded, tmp_path, monkeypatch, lack):
+    path, aside, usage = segment_files(old)[0], tmp_path / "aside", shutil.disk_usage(old)
+    with monkeypatch.context() as patch:
+        if lack == "is missing":
+            path.rename(aside)
+        else:
+            patch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=4096))
+        with pytest.raises(rw.StoreError, match=lack):
+            EmbeddedStore(old)
+    with closing(sqlite3.connect(old / "catalog.sqlite")) as catalog:
+        assert catalog.execute("PRAGMA user_version").fetchone() == (1,)
+    if aside.exists():
+        aside.rename(path)
+    assert state_of(old) == upgraded
+
+
+@pytest.mark.parametrize("damage", ["flipped", "empty"])
 def test_a_damaged_segment_stays_damaged_and_holds_up_no_other(old, upgraded, damage):
     path = max(segment_files(old), key=lambda path: path.stat().st_size)
     data = bytearray(path.read_bytes())
     data[-1000] ^= 1
-    path.write_bytes(data) if damage == "flipped" else path.unlink()
+    path.write_bytes(data if damage == "flipped" else b"")
     with closing(EmbeddedStore(old)) as store:
         assert contents(store, "globex") == upgraded[1]
         with pytest.raises(rw.CorruptStoreError, match=path.name):

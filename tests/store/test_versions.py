@@ -2,10 +2,12 @@
 
 import shutil
 from contextlib import closing
+from contextvars import copy_context
 
 import pytest
 
 import ragward as rw
+from ragward.model.context import CancellationToken, ambient_cancellation
 from ragward.stores.embedded.store import EmbeddedStore
 from ragward.text import chunking
 from ragward.text.analyzer import Analyzer
@@ -45,6 +47,24 @@ def test_a_search_rebuilds_the_terms_of_an_older_analyzer_once(older):
         rag.index("kb", [document("d")])
         assert found(rag) == found(rag) == set("abcd")
         assert (disk.counts["files"], rag.verify().damage) == (3, [])
+
+
+def test_a_search_that_is_cancelled_still_finishes_rebuilding_the_terms(older):
+    class CancellingDisk(CountingDisk):
+        def write(self, *arguments):
+            token.cancel()
+            super().write(*arguments)
+
+    def search():
+        ambient_cancellation.set(token)
+        with open_rag(older, CancellingDisk()) as rag:
+            found(rag)
+
+    token = CancellationToken()
+    with pytest.raises(rw.OperationCancelledError):
+        copy_context().run(search)
+    with open_rag(older, disk := CountingDisk()) as rag:
+        assert (found(rag), disk.counts["files"]) == (set("abc"), 0)
 
 
 def test_a_read_only_store_refuses_such_a_search_until_its_owner_compacts(older, public):

@@ -90,7 +90,10 @@ class Connection(HttpToolsProtocol):
         try:
             self.parser.feed_data(piece)
         except HttpParserUpgrade as upgrade:
-            head = [b"%s %s HTTP/1.1" % (self.parser.get_method(), self.url)]
+            head = [
+                b"%s %s HTTP/%s"
+                % (self.parser.get_method(), self.url, self.parser.get_http_version().encode())
+            ]
             head += [b"%s: %s" % pair for pair in self.headers if pair[0] != b"upgrade"]
             self.parser = HttpRequestParser(self)
             self.parser.feed_data(b"\r\n".join([*head, b"", b""]))

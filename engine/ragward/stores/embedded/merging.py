@@ -5,6 +5,7 @@ segment. It takes the writer lock only to commit, and then carries over the upda
 meanwhile. The merge lock is always taken first.
 """
 
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -32,6 +33,8 @@ from ragward.text.analyzer import Analyzer
 
 Policy = Callable[[Snapshot], list[SegmentInfo]]
 
+_POLL_SECONDS = 0.01
+
 
 class Merger:
     """Merges one tenant index. The caller holds neither of its locks."""
@@ -42,26 +45,39 @@ class Merger:
         self._disk, self._index, self._analyzer, self._cancellation = disk, index, analyzer, cancellation
         self._made_large_segment = False
 
-    def merge_if_due(self, manifest: Manifest, *, may_wait: bool) -> None:
+    def merge_if_due(self, manifest: Manifest, *, after_adding: bool) -> None:
         """Does the merges that a commit made due, unless another thread or process is merging.
 
-        With `may_wait` it waits for that one if segments pile up, so that writers cannot outrun merges.
-        Large segments merge only once a merge has added to them. A bulk load, which writes large segments
-        directly, therefore does not write them twice.
+        Only a write that added a segment rewrites large ones, so a deletion stays quick. It also waits for
+        the other merge if segments pile up, so that writers cannot outrun merges. Large segments merge only
+        once a merge has added to them. A bulk load, which writes them directly, does not write them twice.
         """
-        if next_merge(manifest.segments):
+
+        def choose(manifest: Manifest) -> list[SegmentInfo]:
+            segments = [info for info in manifest.segments if after_adding or not is_large(info)]
+            return next_merge(segments, large=self._made_large_segment)
+
+        if choose(manifest):
             with suppress(FolderBusyError):
-                wait = may_wait and is_backlogged(manifest.segments)
-                self._with_merge_lock(partial(self._merge_all, self._next_due), wait=wait)
+                wait = after_adding and is_backlogged(manifest.segments)
+                self._with_merge_lock(partial(self._merge_all, lambda now: choose(now.manifest)), wait=wait)
 
     def rebuild_terms(self) -> None:
-        """Rewrites each segment whose terms another analyzer made."""
+        """Rewrites each segment whose terms another analyzer made, or waits while another caller does.
+
+        Only the wait can be cancelled. Otherwise searches with a short deadline would never get it done.
+        """
 
         def choose(snapshot: Snapshot) -> list[SegmentInfo]:
             return snapshot.outdated(self._analyzer)[:1]
 
-        if choose(self._index.snapshot()):
-            self._with_merge_lock(partial(self._merge_all, choose), wait=True)
+        merger = Merger(self._disk, self._index, self._analyzer, CancellationToken())
+        while choose(self._index.snapshot()):
+            with suppress(FolderBusyError):
+                return self._with_merge_lock(partial(merger._merge_all, choose), wait=False)
+            self._cancellation.check()
+            time.sleep(_POLL_SECONDS)
+        return None
 
     def compact(self) -> None:
         """Merges the segments, and leaves none that holds anything dead by now. Later ones are left."""
@@ -82,9 +98,6 @@ class Merger:
             while_existing_locked(self._index.merge_folder, self._remove_merge_folder)
         self._disk.sync(self._index.folder.parent)
 
-    def _next_due(self, snapshot: Snapshot) -> list[SegmentInfo]:
-        return next_merge(snapshot.manifest.segments, large=self._made_large_segment)
-
     def _with_merge_lock(self, work: Callable[[], None], *, wait: bool) -> None:
         def work_and_tidy() -> None:
             try:
@@ -96,8 +109,8 @@ class Merger:
         while_locked(self._disk, self._index.merge_folder, work_and_tidy, wait=wait)
 
     def _merge_all(self, choose: Policy) -> None:
-        for _ in self._index.snapshot().segments:  # a bound, or other writers could keep this one merging
-            snapshot = self._index.snapshot()
+        snapshot = self._index.snapshot()
+        for _ in snapshot.segments:  # a bound, or other writers could keep this one merging
             if self._cancellation.cancelled or not (chosen := choose(snapshot)):
                 return
             sources = [_Source(live) for live in snapshot.segments if live.info in chosen]
@@ -109,6 +122,7 @@ class Merger:
             self._made_large_segment |= is_large(draft.info(pages_checksum=ABSENT))
             with suppress(FolderGoneError):  # the index was erased
                 while_existing_locked(self._index.folder, partial(self._commit, sources, draft))
+            snapshot = self._index.snapshot()
 
     def _batches_of(self, sources: list["_Source"]) -> Iterator[Batch]:
         for number, source in enumerate(sources):

@@ -1,6 +1,7 @@
 """Upgrades a store of format 1 in place. No other module knows that format.
 
-There are four steps. After a kill in any of them, the next open does what is left.
+Having checked that all files and enough room are there, it takes four steps. After a kill in any of them, the
+next open does what is left.
 
 1. Close the store to other users, since format 1 left it readable by all.
 2. Rename the catalog's table. Every read and write of a format 1 process names it, so such a process fails
@@ -13,6 +14,7 @@ There are four steps. After a kill in any of them, the next open does what is le
 import json
 import logging
 import shlex
+import shutil
 import sqlite3
 import stat
 import struct
@@ -94,7 +96,13 @@ def migrate(folder: Path, disk: Disk, group: int | None) -> None:
                 f"the store in {folder} has format 1, and upgrading it takes the right to write. Upgrade a "
                 f"copy with `ragward upgrade --store {shlex.quote(str(folder))} --to NEW_FOLDER`"
             )
-        database.without_writers(partial(_upgrade, database, disk, group))
+        try:
+            database.without_writers(partial(_upgrade, database, disk, group))
+        except OSError as error:
+            raise StoreError(
+                f"the store in {folder} could not be upgraded from format 1: {error}. Nothing is lost, and "
+                "the next open goes on"
+            ) from error
 
 
 def _is_due(
@@ -120,10 +128,35 @@ def _upgrade(database: Database, disk: Disk, group: int | None) -> None:
     if not _is_due(database, database.write_in_turn):  # another process came first
         return
     folder = database.path.parent
+    with suppress(CorruptStoreError):
+        database.write_in_turn(partial(_check_ready, folder))
     protect(disk, folder, _group_of_writers(folder) if group is None else group)
     with suppress(CorruptStoreError):  # no process of format 1 can open it either
         database.write_in_turn(partial(_lock_out_format_1, disk))
     replace_catalog(database, disk, _Conversion(disk, database.path, _old_records(database, disk)).run())
+
+
+def _check_ready(folder: Path, connection: sqlite3.Connection) -> None:
+    """Raises, while format 1 can still use the store, if a segment's file is absent or room is lacking."""
+    connection.execute("BEGIN IMMEDIATE")  # so that no merge removes a listed file meanwhile
+    if connection.execute("PRAGMA user_version").fetchone() == (1,):
+        query = f"SELECT key, checksum, body FROM {_TABLE} NOT INDEXED WHERE key NOT LIKE '%/%'"
+        paths = [
+            folder / INDEXES_FOLDER / index / f"{name}{SEGMENT_SUFFIX}"
+            for index, body in sound_records(connection.execute(query)).items()
+            if index not in (COLLECTIONS, FORMAT)
+            for name, *_ in json.loads(body)[0]
+        ]
+        if absent := next((path for path in paths if not path.exists()), None):
+            raise StoreError(
+                f"the store was not upgraded from format 1, since {absent} is missing. Restore that file. If "
+                "it is lost, put an empty file in its place; only its tenant index then stays damaged"
+            )
+        needed = 2 * max((path.stat().st_size for path in paths), default=0)
+        needed += (folder / CATALOG_FILE).stat().st_size
+        if shutil.disk_usage(folder).free < needed:
+            raise StoreError(f"upgrading the store in {folder} from format 1 needs {needed:,} free bytes")
+    connection.execute("ROLLBACK")
 
 
 def _old_records(database: Database, disk: Disk) -> dict[str, bytes]:
@@ -250,7 +283,7 @@ class _Conversion:
 
 
 class _OldSegment:
-    """Reads a segment of format 1. It shares no layout with format 2, which is free to change."""
+    """Reads a segment of format 1. Its checksums, keys and text are laid out as format 2 has them."""
 
     def __init__(self, path: Path, seal: Seal) -> None:
         self.file = CheckedFile(path, seal)

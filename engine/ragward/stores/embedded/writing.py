@@ -134,8 +134,8 @@ class Writer:
 
         result, before, after = self._with_writer_lock(commit_and_sweep)
         old, new = ({info.name: info.live_documents for info in each.segments} for each in (before, after))
-        if new != old:  # so a change of access never merges, and only a write that adds a segment waits
-            self._tidy(partial(self._merger.merge_if_due, after, may_wait=not new.keys() <= old.keys()))
+        if new != old:  # so a change of access never merges
+            self._tidy(partial(self._merger.merge_if_due, after, after_adding=not new.keys() <= old.keys()))
         return result
 
     def _add(self, commit: Commit, batch: Batch) -> None:
@@ -148,9 +148,7 @@ class Writer:
             logger.warning(_TIDYING_FAILED, error)
 
     def _with_writer_lock(self, work: Callable[[], Result]) -> Result:
-        self._index.catalog.checksum(
-            self._index.name
-        )  # raises if the store was replaced, before we add to it
+        self._index.catalog.checksum(self._index.name)  # raises if the store was replaced
         return while_locked(self._disk, self._index.folder, work)
 
     def _repairing(self, work: Callable[[], None]) -> None:

@@ -20,7 +20,7 @@ DIRECTORY_ENTRY = struct.Struct("<32sQQQ")  # a section's name, version, start a
 FOOTER = struct.Struct("<Q")  # the number of entries, which come just before it
 
 _ALIGNMENT = 64
-_PADDING = np.zeros(_ALIGNMENT, np.uint8)
+_JOINED_BYTES = 2**16  # small pieces are passed on together
 _VERIFIED_AT_OPEN_BYTES = 2**23  # about a millisecond's work
 
 
@@ -38,17 +38,21 @@ def write_sections(
     """Writes a file of these sections, each given in pieces. It does not sync the file."""
 
     def pieces() -> Iterator[Bytes]:
-        yield np.frombuffer(HEADER.pack(SEGMENT_MAGIC, FORMAT_VERSION, bytes.fromhex(path.stem)), np.uint8)
-        directory, stop = [], HEADER.size
+        small = bytearray(HEADER.pack(SEGMENT_MAGIC, FORMAT_VERSION, bytes.fromhex(path.stem)))
+        directory, stop = [], len(small)
         for section, arrays in sections:
-            if padding := -stop % _ALIGNMENT:
-                yield _PADDING[:padding]
+            small += bytes(padding := -stop % _ALIGNMENT)
             start = stop = stop + padding
             for array in arrays:
-                yield (piece := np.ascontiguousarray(array, section.element).ravel().view(np.uint8))
-                stop += len(piece)
+                piece = np.ascontiguousarray(array, section.element)
+                stop += piece.nbytes
+                if len(small) + piece.nbytes <= _JOINED_BYTES:
+                    small += piece.data
+                else:
+                    yield from (np.frombuffer(small, np.uint8), piece.ravel().view(np.uint8))
+                    small = bytearray()
             directory.append(DIRECTORY_ENTRY.pack(section.name.encode(), section.version, start, stop))
-        yield np.frombuffer(b"".join([*directory, FOOTER.pack(len(directory))]), np.uint8)
+        yield np.frombuffer(b"".join([small, *directory, FOOTER.pack(len(directory))]), np.uint8)
 
     return write_checked(disk, path, pieces())
 
