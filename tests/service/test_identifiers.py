@@ -24,7 +24,7 @@ def test_a_word_that_is_not_prose_is_an_identifier(word):
     "query",
     [
         "Can I take 3 weeks off, and/or a 30-day self-funded leave in 2024?",
-        "Is the cap $500 or 1,250 euros on the 21st?",
+        "Is the cap 1/2 of $500, or 1,250 euros on the 21st?",
         "Do U.S. or EU-based labs ship mRNAs, e.g. to NASA?",
         "WHAT IS THE HOTEL CAP",
         "Müller-Lüdenscheidt fragt: Größe?",

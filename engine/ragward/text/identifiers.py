@@ -25,6 +25,7 @@ _PUNCTUATION = ".,:*~$%€£§-–—…।؟،"
 _PROSE_LINKS = re.compile(r"[-–—/]")
 _NOT_A_LETTER = re.compile(r"[\d!-@\[-`{-~]")  # a digit or ASCII punctuation; combining marks pass
 _INITIALS = re.compile(r"([^\W\d]\.)+[^\W\d]")
+_FRACTION = re.compile(r"\d/\d+")
 # A small, round or grouped number or a year, with any short unit or ending.
 _QUANTITY = re.compile(r"(\d{1,2}|1\d{3}|20\d\d|\d{1,2}00+|\d{1,3}(,\d{1,3})+)[a-z]{0,2}")
 
@@ -55,6 +56,8 @@ def _identifier(word: str, language: str) -> Identifier | None:
 
 
 def _is_prose(word: str) -> bool:
+    if _FRACTION.fullmatch(word):
+        return True
     first, *others = _PROSE_LINKS.split(word)
     return (_is_plain(first) or bool(_QUANTITY.fullmatch(first))) and all(map(_is_plain, others))
 
