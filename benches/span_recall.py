@@ -13,7 +13,7 @@ import ragward as rw
 from ragward.embedders.protocol import Purpose
 from ragward.evaluation.beir import read_rows
 from ragward.kernels.arrays import Matrix
-from ragward.text.fitting import cut_to_tokens
+from ragward.text.tokens import cut_to_tokens
 
 BUDGETS = (1200, 3000, 6000)  # characters
 MODES = ("vector", "hybrid")

@@ -6,6 +6,7 @@ from rich.console import Console
 from rich.text import Text
 
 from ragward.cli.output import encodable, safe_line, safe_text
+from ragward.model.packing import SECTION_SEPARATOR
 from ragward.model.results import Hit
 from ragward.text.analyzer import Analyzer
 from ragward.text.highlighting import Highlighter
@@ -28,7 +29,10 @@ def show_hits(hits: list[Hit], query: str, language: str) -> None:
         console.print(
             Text.assemble(f"{rank}. ", (citation, "bold cyan"), (f"  score {hit.score:.3f}", "dim"))
         )
-        if hit.title:
-            console.print(marked(_INDENT + safe_line(hit.title), "bold"))
-        lines = [(_INDENT + line).rstrip() for line in safe_text(hit.text).split("\n")]
+        place = [hit.title, *hit.section[hit.section[:1] == (hit.title,) :]]
+        if any(place):
+            console.print(marked(_INDENT + safe_line(SECTION_SEPARATOR.join(filter(None, place))), "bold"))
+        is_headless = hit.table_header not in hit.text
+        text = f"{hit.table_header}\n{hit.text}" if is_headless else hit.text
+        lines = [(_INDENT + line).rstrip() for line in safe_text(text).split("\n")]
         console.print(marked("\n".join(lines)), end="\n" if rank == len(hits) else "\n\n")

@@ -15,7 +15,7 @@ from ragward.factory import folder_of, open_store
 from ragward.model.checks import show
 from ragward.model.context import CancellationToken, context, current_context
 from ragward.model.errors import CollectionNotFoundError, InvalidInputError
-from ragward.service.rag import Rag
+from ragward.service.rag import Rag, following_collections
 from ragward.stores.embedded.format import CATALOG_FILE
 from ragward.stores.protocol import KnowledgeStore, Scope
 from ragward.stores.tantivy import Tantivy
@@ -88,9 +88,9 @@ def open_collection(settings: Settings) -> Iterator[Rag]:
 
 
 def rag_over(store: KnowledgeStore, settings: Settings) -> Rag:
-    return Rag(
-        store, hosted_model(store, settings) or partial(local_embedder, settings.model), settings.options
-    )
+    embedder = hosted_model(store, settings) or partial(local_embedder, settings.model)
+    rag = Rag(store, embedder, settings.options)
+    return rag if settings.states_chunk_sizes else following_collections(rag)
 
 
 def hosted_model(store: KnowledgeStore, settings: Settings) -> Embedder | None:

@@ -58,6 +58,7 @@ class Settings:
     hosted: dict[str, Any] = field(default_factory=dict)  # the same, if they name a hosted model
     language: str | None = None
     options: Options = field(default_factory=Options)
+    states_chunk_sizes: bool = False
 
 
 def load(store: str | None, collection: str | None, tenant: str | None, **others: object) -> Settings:
@@ -78,6 +79,7 @@ def load(store: str | None, collection: str | None, tenant: str | None, **others
         raise InvalidInputError("a remote store is shared, so it has no default tenant; give --tenant")
     model = {argument: values.pop(name) for name, argument in MODEL_SETTINGS.items() if name in values}
     is_hosted = model.get("model", "").startswith(tuple(f"{profile}:" for profile in PROFILES))
+    values["states_chunk_sizes"] = "max_chunk_characters" in values or "chunk_overlap_characters" in values
     options = Options(**{name: values.pop(name) for name in _OPTIONS if name in values})
     return Settings(**values, model=model, hosted=model if is_hosted else {}, options=options)
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from ragward.files.columns import Columns
 from ragward.files.failures import Failure
 from ragward.files.kinds import File
+from ragward.model.chunk_settings import Chunking
 from ragward.model.identity import key_of
 from ragward.model.results import IndexReport
 from ragward.stores.history import History
@@ -23,7 +24,7 @@ class Target(NamedTuple):
 
     store: KnowledgeStore
     scope: Scope
-    chunking: str
+    chunking: Chunking
 
     def lookup(self, ids: list[str]) -> list[Stored]:
         keys = [key_of(id.encode(errors="replace").decode()) for id in ids]

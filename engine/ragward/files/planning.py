@@ -12,6 +12,7 @@ from ragward.files.survey import Survey
 from ragward.model.context import CancellationToken
 from ragward.model.identity import default_version, key_of
 from ragward.model.options import Options
+from ragward.service.indexing import as_stored
 from ragward.service.intake import Checker, Restated
 from ragward.stores.history import History, Setter
 from ragward.stores.ordering import AccessChange, resolve_change, resolve_write
@@ -63,6 +64,7 @@ def plan(survey: Survey, options: Options) -> tuple[Plan, Result]:
             )
             if isinstance(stored, Entry):  # the heading follows from the title and the chunking
                 entry = entry._replace(record=entry.record._replace(heading=stored.record.heading))
+                entry = as_stored(entry, stored.record, target.chunking) if target else entry
             outcome = resolve_write(regrants[id].after if id in regrants else stored, entry)
             if before and outcome.entry:
                 readers[id] = before.access.principals, outcome.entry.access.principals
@@ -77,7 +79,8 @@ def plan(survey: Survey, options: Options) -> tuple[Plan, Result]:
     for outcome, _, _ in read(survey.job, target, options, result, CancellationToken()):
         if isinstance(outcome, Restated):
             (id, version, title, source, pages, sequence), _, access = check(outcome)
-            digest, chunking = versions.digest_of(outcome.document.content), target.chunking if target else ""
+            digest = versions.digest_of(outcome.document.content)
+            chunking = target.chunking.settings.encode() if target else ""
             version = version or default_version(digest, title)
             record = Record(id, version, title, source, "", digest, chunking, pages, sequence)
             stated.append(Entry(key_of(id), record, access))

@@ -222,10 +222,8 @@ class Survey:
         if file.is_table:
             return self._table_source(file)
         if stored and (encoding := self._arrivals.same.get(path)):
-            if self.target and (stored.record.source, stored.record.chunking) == (
-                file.source,
-                self.target.chunking,
-            ):
+            record = stored.record
+            if self.target and record.source == file.source and self.target.chunking.keeps(record.chunking):
                 regrant = self.file_regrants[path]
                 self.regranted += regrant.alters_access
                 self.unchanged += not regrant.alters_access

@@ -3,6 +3,7 @@
 import re
 
 from ragward.files.extracted import MAX_TITLE_CHARACTERS
+from ragward.text.structure import plain_heading
 
 _HEAD_CHARACTERS = 2**14
 
@@ -16,9 +17,6 @@ _HASHED = r"^ {0,3}#{1,6}[^\S\n]+(?P<hashed>\S.*)"
 _UNDERLINED = r"^(?!\.\. )(?P<ruled>[^\w\n]*\w.*)\n(?P<rule>[%s])(?P=rule)+[ \t]*$"
 _MARKDOWN_HEADING = re.compile(_HASHED + "|" + _UNDERLINED % "=-", re.MULTILINE)
 _REST_HEADING = re.compile(_UNDERLINED % r"-=~^*#+\"'`_", re.MULTILINE)
-
-_CODE = re.compile(r"(?::[\w:.-]+:)?`+[~!]?([^`]+)`+")  # with its reST role
-_LINK = re.compile(r"(!?)\[([^\[\]]*)\]\([^()]*\)")
 
 
 def markdown_title(text: str) -> str:
@@ -40,5 +38,4 @@ def rest_title(text: str) -> str:
 
 
 def _plain(heading: str) -> str:
-    heading = _LINK.sub(lambda link: "" if link[1] else link[2], heading[: 4 * MAX_TITLE_CHARACTERS])
-    return " ".join(_CODE.sub(r"\1", heading).split())[:MAX_TITLE_CHARACTERS]
+    return plain_heading(heading[: 4 * MAX_TITLE_CHARACTERS])[:MAX_TITLE_CHARACTERS]

@@ -3,6 +3,8 @@
 A cut is the strongest boundary in the second half of a chunk's new text. Among equals it is the one
 whose preceding bytes hash highest, not the last: the choice then hardly depends on where the chunk
 began, so after an edit the cuts fall back into step and later chunks keep their vectors.
+
+The blocks of `kernels/outline.py` rule some cuts out. No span holds two sections, so no chunk does.
 """
 
 from ragward.kernels.arrays import Bytes, BytesOut, Int64s, Table, TableOut, UInt16s
@@ -30,22 +32,24 @@ from ragward.kernels.intrinsics import (
     multiply_add,
     shift_right,
     trailing_zeros,
-    wide,
     without_lowest_bit,
 )
 from ragward.kernels.jit import helper, kernel
+from ragward.kernels.lines import TAB, follows_blank_line, line_start, skip_indent, skip_space, trim_space
+from ragward.kernels.outline import FENCE, HEADING, JOINED_TO, KIND, TABLE, TO, block_before
 
 # Columns of a span to split, and of a chunk. OWNER is the text that the bytes belong to.
 OWNER, BYTE_START, BYTE_END = range(3)
-SIZE, OVERLAP, SHORT_TAIL, SPAN_COLUMNS = range(3, 7)  # a last chunk under SHORT_TAIL bytes is avoided
+# A last chunk under SHORT_TAIL bytes is avoided. With IS_ESTIMATE, a fenced block may exceed SIZE.
+SIZE, OVERLAP, SHORT_TAIL, IS_ESTIMATE, SPAN_COLUMNS = range(3, 8)
 START, END, FIRST_LINE, LAST_LINE, CHUNK_COLUMNS = range(3, 8)
 
-# The levels of a boundary, weakest first. Level 0 is a cut inside a word.
-_WORD, _SENTENCE, _LINE, _SENTENCE_LINE, _PARAGRAPH, _HEADING = range(1, 7)
+# The levels of a boundary, weakest first. Level 0 is a cut inside a word. A _PARTING cut parts a term from
+# its definition, or the cells of a row.
+_WORD, _PARTING, _SENTENCE, _LINE, _SENTENCE_LINE, _PARAGRAPH = range(1, 7)
 _LEVEL_SHIFT = 32
-_MAX_HEADING_BYTES = 128
-_HASH, _DOT, _EXCLAMATION, _QUESTION = b"#.!?"
-_RULE_MARKS = tuple(b"=-~*^")
+_MAX_TERM_BYTES = 100
+_DOT, _EXCLAMATION, _QUESTION, _COLON, _DASH, _PLUS = b".!?:-+"
 _MIXER = 0x2545F4914F6CDD1D
 
 
@@ -59,30 +63,6 @@ def _strength(text: Bytes, start: int, at: int, level: int) -> int:
 
 
 @helper
-def _is_heading(text: Bytes, at: int, stop: int) -> bool:
-    """Returns whether the line at `at` opens with Markdown's hashes, or is a rule, or has one under it."""
-    if text[at] == _HASH:
-        while at < stop and text[at] == _HASH:
-            at += 1
-        return bool(at < stop and text[at] == SPACE)
-    reach = min(at + _MAX_HEADING_BYTES, stop)
-    for _ in range(2):
-        if at + 3 > stop:
-            break
-        mark = text[at]
-        if mark == text[at + 1] and mark == text[at + 2]:
-            return wide(mark) in _RULE_MARKS
-        step = LANES
-        while step == LANES and at < reach:
-            step = trailing_zeros(find_bytes(text, at, reach, NEWLINE, NEWLINE))
-            at += step
-        if step == LANES:
-            break
-        at += 1
-    return False
-
-
-@helper
 def _find_in_line(text: Bytes, at: int, stop: int, level: int) -> int:
     """Works like `find_bytes`, for the characters that may end a sentence, or a word."""
     found = find_uncommon(text, at, stop)
@@ -93,15 +73,60 @@ def _find_in_line(text: Bytes, at: int, stop: int, level: int) -> int:
 
 
 @helper
-def _line_level(table: UInt16s, text: Bytes, at: int, stop: int) -> int:
+def _line_level(table: UInt16s, text: Bytes, at: int) -> int:
     """Returns the level of the newline at `at`."""
     if text[at + 1] == NEWLINE:
-        return _HEADING if text[at + 2] != NEWLINE and _is_heading(text, at + 2, stop) else _PARAGRAPH
+        return _PARAGRAPH
     if text[at - 1] == NEWLINE:
         return 0  # the one before it stands for both
-    if text[at + 1] == _HASH and _is_heading(text, at + 1, stop):
-        return _HEADING
     return _SENTENCE_LINE if read(table, text, previous(text, at))[0] & FULL_STOP else _LINE
+
+
+@helper
+def _ends_sentence(table: UInt16s, text: Bytes, start: int, end: int) -> bool:
+    """Returns whether a full stop, perhaps with closing marks, ends at `end`. An ellipsis is none."""
+    while end > start:
+        end = previous(text, end)
+        properties = read(table, text, end)[0]
+        if not properties & CLOSER:
+            return bool(properties & FULL_STOP and (end == start or text[end - 1] != _DOT))
+    return False
+
+
+@helper
+def _leads_in(table: UInt16s, text: Bytes, start: int, at: int, stop: int) -> bool:
+    """Returns whether the line that ends at `at` introduces what follows, as a term does its definition."""
+    end = trim_space(text, start, at)
+    if end == start or _ends_sentence(table, text, start, end):
+        return False
+    if text[end - 1] == _COLON:
+        return True
+    line = line_start(text, max(end - _MAX_TERM_BYTES, start), end)
+    if end - line == _MAX_TERM_BYTES:
+        return False
+    term, below = skip_indent(text, line, end), skip_space(text, at, stop)
+    if text[below] == _COLON or (text[term] == _DASH and text[term + 1] > SPACE):
+        return True
+    if below - line_start(text, at, below) > term - line or (text[below - 1] == TAB and text[line] != TAB):
+        return True
+    return follows_blank_line(text, start, line) or _ends_sentence(table, text, start, line - 1)
+
+
+@helper
+def _level_in_place(
+    table: UInt16s, text: Bytes, blocks: Table, start: int, at: int, stop: int, level: int
+) -> int:
+    """Lowers the level of a boundary that parts what belongs together."""
+    block = block_before(blocks, at)
+    if block >= 0 and at < blocks[block, JOINED_TO]:
+        return 0
+    if block >= 0 and at <= blocks[block, TO] and blocks[block, KIND] != HEADING:
+        if at < blocks[block, TO] and blocks[block, KIND] == TABLE:
+            if text[at] != NEWLINE:
+                return _PARTING
+            return _SENTENCE_LINE if text[at - 1] == _PLUS else _LINE  # a grid's rows end at its borders
+        return level
+    return _PARTING if level >= _LINE and _leads_in(table, text, start, at, stop) else level
 
 
 @helper
@@ -122,7 +147,9 @@ def _boundary_in_line(table: UInt16s, text: Bytes, at: int, high: int, level: in
 
 
 @helper
-def _best_cut(table: UInt16s, text: Bytes, start: int, low: int, high: int, stop: int) -> tuple[int, int]:
+def _best_cut(
+    table: UInt16s, text: Bytes, blocks: Table, start: int, low: int, high: int, stop: int
+) -> tuple[int, int]:
     """Returns the strongest boundary from `low` to `high` inclusive, and its level, which is 0 if none."""
     best, cut = 0, 0
     for sought in (_PARAGRAPH, _LINE, _SENTENCE, _WORD):
@@ -133,21 +160,23 @@ def _best_cut(table: UInt16s, text: Bytes, start: int, low: int, high: int, stop
             else:
                 candidates = _find_in_line(text, window, high + 1, sought)
             if sought == _PARAGRAPH:
-                blank_lines = find_bytes(text, window + 1, stop, NEWLINE, NEWLINE)
-                candidates &= blank_lines | find_bytes(text, window + 1, stop, _HASH, _HASH)
+                candidates &= find_bytes(text, window + 1, stop, NEWLINE, NEWLINE)
             while candidates:
                 at, level = window + trailing_zeros(candidates), sought
                 candidates = without_lowest_bit(candidates)
                 if sought >= _LINE:
-                    level = _line_level(table, text, at, stop)
+                    level = _line_level(table, text, at)
                 else:
                     at = _boundary_in_line(table, text, at, high, sought)
                 if level >= sought and at >= low:
                     strength = _strength(text, start, at, level)
                     if strength >= best and (sought >= _LINE or is_boundary(table, text, start, at)):
-                        best, cut = strength, at
+                        level = _level_in_place(table, text, blocks, start, at, stop, level)
+                        strength = _strength(text, start, at, level)
+                        if level and strength >= best:
+                            best, cut = strength, at
             window += LANES
-        if best:
+        if best >> _LEVEL_SHIFT >= (sought if sought > _SENTENCE else _PARTING):
             break
     return cut, best >> _LEVEL_SHIFT
 
@@ -174,15 +203,48 @@ def _trim_blanks(table: UInt16s, text: Bytes, start: int, end: int) -> int:
 
 
 @helper
-def _overlap_start(table: UInt16s, text: Bytes, start: int, end: int, overlap: int, level: int) -> int:
-    """Returns the first word start within `overlap` characters of `end` and after `start`, or `end`."""
+def _sentence_start(table: UInt16s, text: Bytes, start: int, low: int, end: int) -> int:
+    """Returns the first start of a sentence or a paragraph from `low` on, or else `end`."""
+    window = max(previous(text, previous(text, low)), start)
+    while window < end:
+        newlines = find_bytes(text, window, end, NEWLINE, NEWLINE)
+        paragraphs = newlines & find_bytes(text, window + 1, end, NEWLINE, NEWLINE)
+        candidates = paragraphs | _find_in_line(text, window, end, _SENTENCE)
+        while candidates:
+            at = window + trailing_zeros(candidates)
+            candidates = without_lowest_bit(candidates)
+            if text[at] != NEWLINE:
+                at = _boundary_in_line(table, text, at, end, _SENTENCE)
+            if at >= 0 and is_boundary(table, text, start, at):
+                at = _skip_blanks(table, text, at, end)
+                if at >= low:
+                    return at
+        window += LANES
+    return end
+
+
+@helper
+def _overlap_start(
+    table: UInt16s, text: Bytes, blocks: Table, start: int, end: int, overlap: int, level: int
+) -> int:
+    """Returns where the next chunk starts: after `start` and within `overlap` characters of `end`.
+
+    That is at a sentence. If none starts there, a cut inside a sentence overlaps from a word, and any other
+    not at all. An overlap holds no piece of a heading, a table or a fenced block that is whole.
+    """
     at = end
     while overlap > 0 and at > start:
         reach = max(at - overlap, start)
         overlap = count_bytes(text, reach, at, 0x80, 0xBF)
         at = reach
-    if at <= start:
+    block = block_before(blocks, end)
+    if block >= 0 and (blocks[block, KIND] != FENCE or blocks[block, TO] <= end):
+        at = max(at, blocks[block, TO])
+    if at <= start or at >= end:
         return end
+    sentence = _sentence_start(table, text, start, at, end)
+    if sentence < end or level == _SENTENCE or level >= _SENTENCE_LINE:
+        return sentence
     before = read(table, text, previous(text, at))[0]
     while at < end:
         properties, after = read(table, text, at)
@@ -193,8 +255,33 @@ def _overlap_start(table: UInt16s, text: Bytes, start: int, end: int, overlap: i
     return at
 
 
+@helper
+def _cut_between(
+    table: UInt16s,
+    text: Bytes,
+    blocks: Table,
+    span: Int64s,
+    start: int,
+    fresh: int,
+    middle: int,
+    limit: int,
+    stop: int,
+) -> tuple[int, int]:
+    """Returns the best cut up to `limit`, and its level. One before `middle` is the last resort."""
+    earliest = read(table, text, fresh)[1]
+    middle, latest = max(middle, earliest), min(limit, stop - span[SHORT_TAIL])
+    cut, level = limit, 0
+    # A short chunk is better than a broken word, or than a parting.
+    for low, high in ((middle, latest), (max(middle, latest + 1), limit), (earliest, middle - 1)):
+        if (level == 0 or level == _PARTING) and low <= high:
+            other, other_level = _best_cut(table, text, blocks, start, low, high, stop)
+            if other_level > level:
+                cut, level = other, other_level
+    return cut, level
+
+
 @kernel
-def split(table: UInt16s, text: Bytes, spans: Table, chunks: TableOut) -> int:
+def split(table: UInt16s, text: Bytes, spans: Table, outline: Table, chunks: TableOut) -> int:
     """Fills in each chunk's span (as OWNER) and bytes. Returns their number, even if they did not fit."""
     count = 0
     for span in range(len(spans)):
@@ -202,18 +289,32 @@ def split(table: UInt16s, text: Bytes, spans: Table, chunks: TableOut) -> int:
         start = _skip_blanks(table, text, spans[span, BYTE_START], spans[span, BYTE_END])
         stop = _trim_blanks(table, text, start, spans[span, BYTE_END])
         fresh = start  # the first character that no chunk holds yet
+        blocks = outline[max(block_before(outline, start), 0) : block_before(outline, stop) + 1]
         while fresh < stop:
             middle = advance(text, start, stop, (size + overlap) // 2)
             limit = advance(text, middle, stop, size - (size + overlap) // 2)
             cut, level = limit, 0
             if limit < stop:
-                earliest = read(table, text, fresh)[1]
-                middle = max(middle, earliest)
-                latest = min(limit, stop - spans[span, SHORT_TAIL])
-                # A short chunk is better than a broken word.
-                for low, high in ((middle, latest), (max(middle, latest + 1), limit), (earliest, middle - 1)):
-                    if level == 0 and low <= high:
-                        cut, level = _best_cut(table, text, start, low, high, stop)
+                cut, level = _cut_between(table, text, blocks, spans[span], start, fresh, middle, limit, stop)
+                block = block_before(blocks, limit)
+                is_joined = block >= 0 and limit < blocks[block, JOINED_TO]
+                in_table = block >= 0 and blocks[block, KIND] == TABLE and limit < blocks[block, TO]
+                if level <= _PARTING and start < fresh and (is_joined or in_table):
+                    start = fresh  # the block may fit without the overlap
+                    continue
+                if level == 0 and is_joined:
+                    if spans[span, IS_ESTIMATE] and blocks[block, KIND] == FENCE and blocks[block, TO] < stop:
+                        cut, level = blocks[block, TO], _PARAGRAPH
+                    else:
+                        cut, level = _best_cut(
+                            table,
+                            text,
+                            blocks[:0],
+                            start,
+                            max(middle, read(table, text, fresh)[1]),
+                            limit,
+                            stop,
+                        )
                 if level == 0:
                     cut = limit
                     while cut > fresh and not is_boundary(table, text, start, cut):
@@ -232,7 +333,7 @@ def split(table: UInt16s, text: Bytes, spans: Table, chunks: TableOut) -> int:
                 count += 1
             fresh = _skip_blanks(table, text, cut, stop)
             if fresh < stop:
-                start = end if level == _HEADING else _overlap_start(table, text, start, end, overlap, level)
+                start = _overlap_start(table, text, blocks, start, end, overlap, level)
                 if start >= end:
                     start = fresh
     return count

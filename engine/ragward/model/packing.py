@@ -5,6 +5,8 @@ from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from typing import Protocol, TypeVar
 
+SECTION_SEPARATOR = " > "
+
 _CUT = "…"
 _GAP = " … "
 _PASSAGE_END = "\n</passage>\n"
@@ -26,6 +28,10 @@ class Span(Protocol):
     def title(self) -> str: ...
     @property
     def citation(self) -> str: ...
+    @property
+    def section(self) -> tuple[str, ...]: ...
+    @property
+    def table_header(self) -> str: ...
 
 
 AnySpan = TypeVar("AnySpan", bound=Span)
@@ -54,8 +60,8 @@ def pack(
 ) -> tuple[str, bool]:
     """The block, of at most `budget` characters, and whether something was cut to fit.
 
-    Passage n is `hits[n - first]`, less the text that earlier passages already hold. `ref_of` gives each a
-    `ref` attribute, which is never clipped.
+    Passage n is `hits[n - first]`, less the text that earlier passages already hold. Rows of a table stand
+    under its header. `ref_of` gives each passage a `ref` attribute, which is never clipped.
     """
     opening, closing = frame(notice)
     parts = [opening]
@@ -67,11 +73,15 @@ def pack(
         earlier.append(hit)
         if not text:
             continue
+        header = f"{_escape(hit.table_header)}\n" if hit.table_header else ""
+        header = "" if header and header in text else header
         keys = f'number="{number}" ref="{_escape_attribute(ref_of(hit))}"' if ref_of else f'number="{number}"'
         citation, title = _escape_attribute(hit.citation), _escape_attribute(hit.title)
-        passage = f"{_passage_start(keys, citation, title)}{text}{_PASSAGE_END}"
+        section = _escape_attribute(SECTION_SEPARATOR.join(hit.section)) if hit.section else ""
+        passage = f"{_passage_start(keys, citation, title, section)}{header}{text}{_PASSAGE_END}"
         if len(passage) > room:
-            return "".join([*parts, _cut_passage(keys, citation, title, text, room), closing]), True
+            cut = _cut_passage(keys, citation, title, section, header, text, room)
+            return "".join([*parts, cut, closing]), True
         parts.append(passage)
         room -= len(passage)
     return "".join([*parts, closing]), False
@@ -82,15 +92,19 @@ def passage_numbers(block: str) -> list[int]:
     return list(map(int, _NUMBER.findall(block)))
 
 
-def _passage_start(keys: str, citation: str, title: str) -> str:
-    if title:
-        return f'<passage {keys} citation="{citation}" title="{title}">\n'
-    return f'<passage {keys} citation="{citation}">\n'
+def _passage_start(keys: str, citation: str, title: str, section: str) -> str:
+    title, section = title and f' title="{title}"', section and f' section="{section}"'
+    return f'<passage {keys} citation="{citation}"{title}{section}>\n'
 
 
-def _cut_passage(keys: str, citation: str, title: str, text: str, room: int) -> str:
-    """As much of a passage as fits, or nothing. Long labels give way to the text."""
-    start = _passage_start(keys, _clip(citation, room // 3), _clip(title, room // 6))
+def _cut_passage(
+    keys: str, citation: str, title: str, section: str, header: str, text: str, room: int
+) -> str:
+    """Returns as much of a passage as fits, or nothing. Long labels give way to the text."""
+    start = _passage_start(
+        keys, _clip(citation, room // 3), _clip(title, room // 6), _clip(section, room // 6)
+    )
+    start += header if len(header) <= room // 6 else ""
     text = _clip(text, room - len(start) - len(_PASSAGE_END))
     return f"{start}{text}{_PASSAGE_END}" if text else ""
 

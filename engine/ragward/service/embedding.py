@@ -14,8 +14,8 @@ from ragward.kernels.vectors import MAX_DIMENSIONS, normalise
 from ragward.model.checks import check_integer, check_name, show
 from ragward.model.errors import EmbedderMismatchError, EmbeddingError, InvalidInputError, RagError
 from ragward.stores.records import Collection
-from ragward.text.fitting import cut_to_tokens
 from ragward.text.scripts import LATIN, coverage, sample_letters
+from ragward.text.tokens import cut_to_tokens
 
 logger = logging.getLogger("ragward")
 

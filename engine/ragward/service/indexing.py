@@ -1,5 +1,6 @@
 """The index pipeline: validate, clean, skip what is unchanged, chunk, reuse or embed, and commit."""
 
+import logging
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -11,6 +12,7 @@ import pyarrow as pa
 from ragward.kernels.arrays import MatrixOut, Table
 from ragward.kernels.chunking import BYTE_END, BYTE_START, OWNER
 from ragward.model.checks import show
+from ragward.model.chunk_settings import Chunking, ChunkSettings
 from ragward.model.errors import EmbeddingError, RagError, VersionConflictError
 from ragward.model.identity import default_version, key_of
 from ragward.model.options import Options
@@ -21,11 +23,14 @@ from ragward.service.gathering import Gatherer, Group
 from ragward.service.vectorising import Vectoriser, keys_of_texts
 from ragward.stores.ordering import AllNew, Outcome, change_to, resolve_write
 from ragward.stores.protocol import KnowledgeStore, LookupRequest, ReplaceRequest, Scope, UpdateRequest
-from ragward.stores.records import Batch, Entries, Entry
+from ragward.stores.records import Batch, Entries, Entry, Record
 from ragward.text import fitting
 from ragward.text.chunking import split
 from ragward.text.cleaning import clean_column
 from ragward.text.column import buffers, from_buffers, from_strings, offsets_of, slices
+from ragward.text.placing import Outline
+
+logger = logging.getLogger("ragward")
 
 COMMIT_SECONDS = 5.0  # the most embedding work that a crash may cost, beyond one document
 _MAX_VECTOR_BYTES = 2**27  # held at a time, unless one document needs more
@@ -40,14 +45,14 @@ class Indexer:
         scope: Scope,
         embedder: CheckedEmbedder,
         options: Options,
+        chunking: Chunking,
         *,
         collect: bool,
         progress: Callable[[IndexProgress], object] | None,
     ) -> None:
         self._store, self._scope, self._embedder, self._options = store, scope, embedder, options
         self._collect, self._progress = collect, progress
-        self._cut = options.max_chunk_characters, options.chunk_overlap_characters
-        self.chunking = f"{self._cut[0]}/{self._cut[1]}/{embedder.max_tokens or 0}"
+        self.chunking, self._has_warned = chunking, False
         self._counts = Counter[str]()
         self._failures: list[IndexFailure] = []
         self._settled = 0  # documents
@@ -76,16 +81,28 @@ class Indexer:
                 content = slices(data, offsets[:-1][wanted], offsets[1:][wanted])
                 entries = entries.take(wanted)
             if entries:
+                self._warn_of_other_sizes()
                 self._write(entries, content)
         self._announce(0)
         if self._failures and not self._collect:
             raise self._failures[-1].error  # each stage stops before an earlier stage's failure
 
+    def _warn_of_other_sizes(self) -> None:
+        collection, ours = self._scope.collection, self.chunking.settings
+        if collection.chunking and not self._has_warned:
+            self._has_warned, theirs = True, ChunkSettings.decode(collection.chunking)
+            if (theirs.size, theirs.overlap) != (ours.size, ours.overlap):
+                logger.warning(
+                    "Collection %s has chunks of %d characters that overlap by %d, but these options ask for "
+                    "%d and %d, so every document that is given is cut and embedded anew.",
+                    *(show(collection.name), theirs.size, theirs.overlap, ours.size, ours.overlap),
+                )
+
     def _entries(self, group: Group, content: pa.Array) -> Entries:
         digests = [key.hex() for key in keys_of_texts(content)]
         titles = list({title for _, _, title, _, _, _ in group.drafts})
         headings = fitting.headings(titles, self._embedder.max_tokens, self._count)
-        heading_of, chunking = dict(zip(titles, headings, strict=True)), self.chunking
+        heading_of, chunking = dict(zip(titles, headings, strict=True)), self.chunking.settings.encode()
         keys, records = [], []
         for (id, version, title, source, pages, sequence), digest in zip(group.drafts, digests, strict=True):
             version = version or default_version(digest, title)
@@ -104,6 +121,8 @@ class Indexer:
             if stored is None:
                 wanted.append(position)
                 continue
+            if isinstance(stored, Entry):
+                entry = as_stored(entry, stored.record, self.chunking)
             outcome = resolve_write(stored, entry)
             if outcome.new_content:
                 wanted.append(position)
@@ -132,31 +151,37 @@ class Indexer:
         data, offsets = buffers(content)
         self._embedder.warn_if_not_covered(self._scope.collection.name, data[offsets[0] : offsets[-1]])
         headings = from_strings(entries.field("heading"))
-        chunks = split(content, *self._cut)
-        if limit := self._embedder.max_tokens:
-            chunks = fitting.fit(content, chunks, headings, *self._cut, limit, self._count)
+        size, overlap, limit, _ = self.chunking.settings
+        chunks, blocks = split(content, size, overlap)
+        outline = Outline(content, blocks, headings, limit, self._count)
+        if limit:
+            chunks = fitting.fit(outline, chunks, size, overlap, limit, self._count)
+        structures = outline.structures(chunks)
 
         first_rows = np.searchsorted(chunks[:, OWNER], np.arange(len(entries) + 1))
         max_rows = _MAX_VECTOR_BYTES // (4 * self._embedder.dimensions)
         start = 0
         while start < len(entries):
             stop = max(int(np.searchsorted(first_rows, first_rows[start] + max_rows, "right")) - 1, start + 1)
-            run = chunks[first_rows[start] : first_rows[stop]]
+            rows = slice(first_rows[start], first_rows[stop])
+            run = chunks[rows]
             run[:, OWNER] -= start
             if not self._embed_and_commit(
-                entries[start:stop], content[start:stop], run, headings[start:stop]
+                entries[start:stop], content[start:stop], run, headings[start:stop], structures[rows]
             ):
                 return
             start = stop
 
     def _embed_and_commit(
-        self, entries: Entries, content: pa.Array, chunks: Table, headings: pa.Array
+        self, entries: Entries, content: pa.Array, chunks: Table, headings: pa.Array, structures: pa.Array
     ) -> bool:
         """Commits whole documents as their vectors arrive, also when it fails. False means stop."""
-        work = Vectoriser(content, entries.field("digest"), chunks, headings, self._embedder.dimensions)
+        work = Vectoriser(
+            content, entries.field("digest"), chunks, headings, structures, self._embedder.dimensions
+        )
         relative = chunks.copy()
         relative[:, BYTE_START : BYTE_END + 1] -= buffers(content)[1][chunks[:, OWNER], np.newaxis]
-        batch = Batch(entries, content, relative, work.text_keys, work.vectors)
+        batch = Batch(entries, content, relative, work.text_keys, work.vectors, structures)
         batch_size = min(self._options.embedding_batch_size, self._embedder.max_batch_size or 2**31)
         committed = complete = 0
         deadline = time.monotonic() + COMMIT_SECONDS
@@ -231,6 +256,21 @@ class Indexer:
 
     def _report(self) -> IndexReport:
         return IndexReport(**self._counts, failures=list(self._failures))
+
+
+def as_stored(entry: Entry, stored: Record, chunking: Chunking) -> Entry:
+    """Returns the entry with the stored record's chunk settings, if its text keeps the stored chunks."""
+    record = entry.record
+    if record.chunking == stored.chunking or (record.digest, record.heading) != (
+        stored.digest,
+        stored.heading,
+    ):
+        return entry
+    return (
+        entry._replace(record=record._replace(chunking=stored.chunking))
+        if chunking.keeps(stored.chunking)
+        else entry
+    )
 
 
 def replace_documents(store: KnowledgeStore, scope: Scope, batch: Batch) -> Sequence[Outcome]:

@@ -9,6 +9,7 @@ from ragward.embedders.protocol import Embedder, EmbedderLoader, Reranker
 from ragward.kernels.warming import prepare_all
 from ragward.model.access import Filter, check_caller, check_metadata, check_principals, check_where
 from ragward.model.checks import check_choice, check_list, check_name, check_sequence, show
+from ragward.model.chunk_settings import Chunking, ChunkSettings
 from ragward.model.context import CancellationToken, Context, ambient_cancellation, current_context
 from ragward.model.document import Document, MetadataValue
 from ragward.model.errors import CollectionNotFoundError, InvalidInputError, RagError, StoreError
@@ -32,6 +33,7 @@ from ragward.stores import copies, protocol
 from ragward.stores.history import History, by_update
 from ragward.stores.ordering import AccessChange
 from ragward.stores.protocol import KnowledgeStore, Request, Scope
+from ragward.stores.records import Collection as StoredCollection
 from ragward.stores.records import Tombstone
 from ragward.text.analyzer import check_language
 
@@ -56,6 +58,7 @@ class Rag:
         if not isinstance(options, Options | None):
             raise InvalidInputError(f"options must be an Options, not {type(options).__name__}")
         self.options = options or Options()
+        self._states_chunk_sizes = options is not None
         self._store = store
         self._embedder, self._embedders = embedder, Embedders(embedder)
         self._closed = False
@@ -85,7 +88,7 @@ class Rag:
         with _nothing_done():
             context = self._context()
             _, indexer = self._indexer(
-                context, collection, language, _DEFAULT_LANGUAGE, self._embedders, on_error, progress
+                context, collection, language, None, self._embedders, on_error, progress
             )
         return indexer.run(documents)
 
@@ -279,7 +282,7 @@ class Rag:
             embedders = self._embedders if embedder is None else Embedders(embedder)
             pieces = copying.dump(self._store, source)
             scope, indexer = self._indexer(
-                context, target, language, source.collection.language, embedders, on_error, progress
+                context, target, language, source.collection, embedders, on_error, progress
             )
         return indexer.run(copying.restated(pieces, self._store, source, scope))
 
@@ -322,7 +325,7 @@ class Rag:
         context: Context,
         collection: str,
         language: str | None,
-        default_language: str,
+        copied: StoredCollection | None,
         embedders: Embedders,
         on_error: str,
         progress: Callable[[IndexProgress], object] | None,
@@ -334,17 +337,29 @@ class Rag:
             check_language(language)
         settings = self._store.collection(collection := check_name("collection", collection))
         if settings is None:
-            settings = self._store.ensure_collection(
-                embedders.describe(collection, language or default_language)
+            new = embedders.describe(
+                collection, language or (copied.language if copied else _DEFAULT_LANGUAGE)
             )
+            chunking = self._chunking(copied, 0).settings.encode()
+            settings = self._store.ensure_collection(new._replace(chunking=chunking))
         if language not in (None, settings.language):
             raise InvalidInputError(
                 f"collection {show(collection)} stems {settings.language}, not {language}; "
                 "reindex it into a new collection with that language"
             )
         scope, embedder = Scope(context, settings, _cancellation()), embedders.of(settings)
-        collect = on_error == "collect"
-        return scope, Indexer(self._store, scope, embedder, self.options, collect=collect, progress=progress)
+        chunking, collect = self._chunking(settings, embedder.max_tokens or 0), on_error == "collect"
+        indexer = Indexer(
+            self._store, scope, embedder, self.options, chunking, collect=collect, progress=progress
+        )
+        return scope, indexer
+
+    def _chunking(self, collection: StoredCollection | None, max_tokens: int) -> Chunking:
+        """Returns the collection's chunk sizes, unless the caller gave options or it records none."""
+        sizes = self.options.max_chunk_characters, self.options.chunk_overlap_characters
+        if collection and collection.chunking and not self._states_chunk_sizes:
+            sizes = ChunkSettings.decode(collection.chunking)[:2]
+        return Chunking(ChunkSettings(*sizes, max_tokens), self._states_chunk_sizes)
 
 
 def owning_embedder(rag: Rag) -> Rag:
@@ -353,11 +368,17 @@ def owning_embedder(rag: Rag) -> Rag:
     return rag
 
 
-def destination(rag: Rag, collection: str) -> tuple[KnowledgeStore, Scope, str]:
-    """For our own indexers: the store, the scope, and the `chunking` that `index` would record."""
+def following_collections(rag: Rag) -> Rag:
+    """For the command line, when its options name no chunk size: each collection's own then applies."""
+    rag._states_chunk_sizes = False
+    return rag
+
+
+def destination(rag: Rag, collection: str) -> tuple[KnowledgeStore, Scope, Chunking]:
+    """For our own indexers: the store, the scope, and the chunking that `index` would use."""
     context = rag._context()
-    language = rag._scope(context, collection).collection.language
-    scope, indexer = rag._indexer(context, collection, None, language, rag._embedders, "raise", None)
+    settings = rag._scope(context, collection).collection
+    scope, indexer = rag._indexer(context, collection, None, settings, rag._embedders, "raise", None)
     return rag._store, scope, indexer.chunking
 
 

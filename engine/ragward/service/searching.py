@@ -21,10 +21,9 @@ from ragward.service.embedding import Embedders
 from ragward.service.neighbours import widened
 from ragward.service.refining import ScoredPassage, best_first, cap_per_document, reranked
 from ragward.stores.protocol import KnowledgeStore, Scope, SearchRequest
-from ragward.stores.records import Candidates
+from ragward.stores.records import Candidates, postings_of_passages
 from ragward.text.analyzer import Analyzer
 from ragward.text.cleaning import clean
-from ragward.text.column import buffers, from_strings
 from ragward.text.scoring import bm25
 from ragward.text.structure import Structure
 
@@ -202,10 +201,7 @@ def _rank(
 def _with_lexical_leg(candidates: Candidates, analyzer: Analyzer, text: str) -> Candidates:
     """Stands in for the lexical leg of a store that has none, by scoring its candidates with BM25."""
     passages = candidates.passages(list(range(len(candidates.scores))))
-    data, offsets = buffers(from_strings([passage.text for passage in passages]))
-    headings = from_strings([passage.record.heading for passage in passages])
-    postings = analyzer.postings(data, offsets[:-1], offsets[1:], headings, np.arange(len(passages)))
-    matches = bm25(postings, *analyzer.query(text))
+    matches = bm25(postings_of_passages(analyzer, passages), *analyzer.query(text))
     order = sorted(
         np.flatnonzero(matches),
         key=lambda at: (-matches[at], passages[at].record.id, passages[at].chunk_index),

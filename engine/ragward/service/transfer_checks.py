@@ -6,7 +6,6 @@ Kernels read through offsets unchecked, so each offset is checked here with NumP
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import lru_cache
 from hashlib import sha256
 from itertools import pairwise
 from typing import Any
@@ -45,16 +44,18 @@ from ragward.model.identity import KEY_BYTES, key_of
 from ragward.model.options import Options
 from ragward.service.intake import MAX_PAGES
 from ragward.service.notes import Note
-from ragward.service.transfer_format import SPAN_FIELDS
+from ragward.service.transfer_format import SPAN_FIELDS, checked_chunking
 from ragward.stores.history import History, as_copy
 from ragward.stores.records import Batch, Entry, Record, Tombstone
-from ragward.text.chunking import split_spans
+from ragward.text.chunking import blobs_of, split_spans
 from ragward.text.cleaning import clean_column
-from ragward.text.column import buffers, from_strings
+from ragward.text.column import blanks, buffers, from_strings
 from ragward.text.fitting import model_inputs
+from ragward.text.structure import ENCODED_STRUCTURE, leads_of
 
 _LENGTH_TOLERANCE = 1e-5  # rounding to float32 leaves far less
 _MAX_REPEATS = 4  # a document's chunks may hold this many times `max_document_bytes`
+_MAX_STRUCTURE_BYTES = 2**14  # the chunker writes less
 _ROWS_AT_A_TIME = 2**12
 
 
@@ -104,16 +105,18 @@ def checked_documents(rows: pa.RecordBatch, options: Options) -> Batch:
     entries = _entries(rows, options)
     chunks = _chunks(ids, content, rows["chunks"], _MAX_REPEATS * limit)
     vectors = _vectors(ids, chunks[:, OWNER], rows["chunks"].flatten().field("vector"))
-    text_keys = _text_keys(content, chunks, from_strings([entry.record.heading for entry in entries]))
+    structures = _structures(ids, chunks[:, OWNER], rows["structures"])
+    headings = from_strings([entry.record.heading for entry in entries])
+    text_keys = _text_keys(content, chunks, headings, structures)
     chunks[:, BYTE_START : BYTE_END + 1] -= buffers(content)[1][chunks[:, OWNER], np.newaxis]
-    return Batch(entries, content, chunks, text_keys, vectors)
+    return Batch(entries, content, chunks, text_keys, vectors, structures)
 
 
 def _entries(rows: pa.RecordBatch, options: Options) -> list[Entry]:
     data, offsets = buffers(rows["content"])
     entries: dict[bytes, Entry] = {}
     for row, (start, stop), characters, clean_title in zip(
-        rows.drop_columns(["content", "chunks"]).to_pylist(),
+        rows.drop_columns(["content", "chunks", "structures"]).to_pylist(),
         pairwise(offsets.tolist()),
         pc.utf8_length(rows["content"]).to_pylist(),
         clean_column(rows["title"].fill_null("").cast(pa.large_string())).to_pylist(),
@@ -143,7 +146,7 @@ def _entry(row: dict[str, Any], digest: str, characters: int, options: Options) 
         check_label("source", row["source"]),
         _checked_heading(row["heading"]),
         digest,
-        _checked_chunking(check_name("chunking", row["chunking"])),
+        checked_chunking(row["chunking"]),
         tuple(pages) or None,
         row["sequence"],
     )
@@ -165,16 +168,6 @@ def _checked_heading(heading: object) -> str:
     if "\0" in (heading := check_string("heading", heading, 2**16)):
         raise InvalidInputError("heading must not contain NUL")
     return heading
-
-
-@lru_cache(16)
-def _checked_chunking(chunking: str) -> str:
-    """The chunker does not end with settings that `Options` would refuse."""
-    with _malformed(f"its chunk settings {show(chunking)}"):
-        size, overlap, max_tokens = map(int, chunking.split("/"))
-        Options(max_chunk_characters=size, chunk_overlap_characters=overlap)
-        check_integer("max_tokens", max_tokens, 0, INT64_MAX)
-    return chunking
 
 
 def _checked_history(history: History, options: Options) -> History:
@@ -229,8 +222,10 @@ def _chunks(ids: list[str], content: pa.Array, lists: pa.Array, max_bytes: int) 
 
 
 def _require_cover(ids: list[str], content: pa.Array, starts: Int64s, stops: Int64s) -> None:
-    """Text outside every chunk could never be found, so all that lies between them must be blank."""
+    """Text outside every chunk could never be found, so all between them must be blank or a blob."""
     data, offsets = buffers(content)
+    blobs = blobs_of(content)
+    starts, stops = np.append(starts, blobs[:, 0]), np.append(stops, blobs[:, 1])
     starts, stops = np.append(starts, offsets), np.append(stops, offsets)  # no gap spans two documents
     order = np.argsort(starts, kind="stable")
     gaps = np.zeros((len(order) - 1, SPAN_COLUMNS), np.int64)
@@ -250,10 +245,29 @@ def _vectors(ids: list[str], owners: Int64s, lists: pa.Array) -> Matrix:
     return vectors
 
 
-def _text_keys(content: pa.Array, chunks: Table, headings: pa.Array) -> Table:
+def _structures(ids: list[str], owners: Int64s, lists: pa.Array) -> pa.Array:
+    """Returns each chunk's structure. A file of format 1 has none."""
+    if lists.null_count == len(lists):
+        return blanks(len(owners))
+    counts = lists.value_lengths().fill_null(0).to_numpy()
+    _require(
+        ids, counts == np.bincount(owners, minlength=len(ids)), "its chunks and structures differ in number"
+    )
+    structures = lists.flatten()
+    is_sound = pc.and_(
+        pc.match_substring_regex(structures, ENCODED_STRUCTURE),
+        pc.less_equal(pc.binary_length(structures), _MAX_STRUCTURE_BYTES),
+    )
+    sound = is_sound.fill_null(False).to_numpy(zero_copy_only=False)
+    _require(ids, sound, "a chunk's structure is malformed", owners)
+    return structures
+
+
+def _text_keys(content: pa.Array, chunks: Table, headings: pa.Array, structures: pa.Array) -> Table:
     keys = bytearray()
     for start in range(0, len(chunks), _ROWS_AT_A_TIME):
-        texts = model_inputs(content, chunks[start : start + _ROWS_AT_A_TIME], headings)
+        rows = slice(start, start + _ROWS_AT_A_TIME)
+        texts = model_inputs(content, chunks[rows], leads_of(headings, chunks[rows, OWNER], structures[rows]))
         keys += b"".join(map(key_of, texts.to_pylist()))
     return np.frombuffer(keys, np.int64).reshape(-1, 2)
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,9 +13,11 @@ import pyarrow.parquet as pq
 from ragward.kernels.chunking import BYTE_END, BYTE_START, END, START
 from ragward.kernels.vectors import MAX_DIMENSIONS
 from ragward.model.access import to_json
-from ragward.model.checks import check_integer, check_label, check_name, show
+from ragward.model.checks import INT64_MAX, check_integer, check_label, check_name, show
+from ragward.model.chunk_settings import ChunkSettings
 from ragward.model.errors import InvalidInputError
 from ragward.model.identity import KEY_BYTES, key_of
+from ragward.model.options import Options
 from ragward.service.notes import Note
 from ragward.stores.records import Batch, Collection, Entries, Record, Tombstone
 from ragward.text.analyzer import Analyzer
@@ -27,11 +30,13 @@ MAX_GROUP_ROWS = 2**15
 _GROUP_BYTES = 2**26  # unless one document needs more
 _VERSION, _SETTINGS, _CHECKSUM = b"ragward.format", b"ragward.collection", b"ragward.checksum"
 _MAX_RECIPE_KEYS = 64
+_FORMAT_1_SETTINGS = ("name", "embedder", "dimensions", "language", "recipe")
 _ADDED_IN_FORMAT_2 = [
     pa.field("history", pa.large_string()),
     pa.field("origin", pa.string()),
     pa.field("note_key", pa.binary(KEY_BYTES)),
     pa.field("note", pa.large_string()),
+    pa.field("structures", pa.list_(pa.large_string())),  # one for each chunk
 ]
 
 
@@ -70,7 +75,7 @@ def header_of(schema: pa.Schema, name: str) -> Header:
     text = stated.get(_SETTINGS, b"").decode()
     if stated.get(_CHECKSUM) != key_of(text).hex().encode():
         raise InvalidInputError("its collection settings fail their checksum")
-    settings, keys = json.loads(text), [*Collection._fields, *["tenant"] * (version != "1")]
+    settings, keys = json.loads(text), [*_FORMAT_1_SETTINGS, *["chunking", "tenant"] * (version != "1")]
     if not isinstance(settings, dict) or set(settings) != set(keys):
         raise InvalidInputError(f"its collection settings must have the keys {', '.join(keys)}")
     collection = Collection(
@@ -79,11 +84,29 @@ def header_of(schema: pa.Schema, name: str) -> Header:
         check_integer("its dimensions", settings["dimensions"], 1, MAX_DIMENSIONS),
         Analyzer(settings["language"]).language,
         _checked_recipe(settings["recipe"]),
+        checked_chunking(settings["chunking"]) if settings.get("chunking", "") != "" else "",
     )
     fields = _format_1_fields(collection.dimensions) + _ADDED_IN_FORMAT_2 * (version != "1")
     if not schema.equals(pa.schema(fields)):
         raise InvalidInputError(f"its columns are not those of format {version}")
     return Header(collection, None if version == "1" else check_name("its tenant", settings["tenant"]))
+
+
+def checked_chunking(chunking: object) -> str:
+    """Returns encoded chunk settings. The chunker does not end with ones that `Options` would refuse."""
+    encoded = check_name("chunking", chunking)
+    try:
+        _check_chunk_settings(ChunkSettings.decode(encoded))
+    except (InvalidInputError, ValueError, TypeError) as error:
+        raise InvalidInputError(f"its chunk settings {show(encoded)} cannot be used: {error}") from error
+    return encoded
+
+
+@lru_cache(16)
+def _check_chunk_settings(settings: ChunkSettings) -> None:
+    Options(max_chunk_characters=settings.size, chunk_overlap_characters=settings.overlap)
+    check_integer("max_tokens", settings.max_tokens, 0, INT64_MAX)
+    check_integer("the chunker's version", settings.chunker, 1, INT64_MAX)
 
 
 def migrated(rows: pa.RecordBatch) -> pa.RecordBatch:
@@ -140,12 +163,14 @@ def _document_rows(batch: Batch, schema: pa.Schema) -> pa.Table:
     spans = [batch.chunks[:, column].copy() for column in SPAN_FIELDS.values()]
     vectors = pa.FixedSizeListArray.from_arrays(batch.vectors.ravel(), type=vector.type)
     chunks = pa.StructArray.from_arrays([*spans, vectors], fields=fields)
+    first_rows = batch.first_rows().astype(np.int32)
     return _table(
         schema,
         len(entries),
         **{name: entries.field(name) for name in Record._fields if name in schema.names},
         content=batch.content,
-        chunks=pa.ListArray.from_arrays(batch.first_rows().astype(np.int32), chunks, list_type),
+        chunks=pa.ListArray.from_arrays(first_rows, chunks, list_type),
+        structures=pa.ListArray.from_arrays(first_rows, batch.structures),
         principals=[access.principals for access in entries.accesses],
         metadata=[access.metadata for access in entries.accesses],
         access_sequence=[access.sequence for access in entries.accesses],

@@ -13,8 +13,9 @@ from ragward.kernels.arrays import Int64s, Matrix, MatrixOut, Table
 from ragward.kernels.chunking import BYTE_END, BYTE_START, OWNER
 from ragward.model.identity import KEY_BYTES
 from ragward.stores.protocol import KnowledgeStore, ReusesVectors, Scope, VectorsRequest
-from ragward.text.column import buffers
+from ragward.text.column import buffers, take
 from ragward.text.fitting import model_inputs
+from ragward.text.structure import leads_of
 
 _ROWS_AT_A_TIME = 2**12  # bounds the copies of a huge document's text
 _KEYS_A_REQUEST = 2**15
@@ -35,9 +36,16 @@ class Vectoriser:
     """
 
     def __init__(
-        self, content: pa.Array, digests: list[str], chunks: Table, headings: pa.Array, dimensions: int
+        self,
+        content: pa.Array,
+        digests: list[str],
+        chunks: Table,
+        headings: pa.Array,
+        structures: pa.Array,
+        dimensions: int,
     ) -> None:
         self._content, self._chunks, self._headings = content, chunks, headings
+        self._structures = structures
         self.text_keys = self._text_keys(digests)
         self.vectors: Matrix = np.empty((len(chunks), dimensions), np.float32)
         self.embedded = np.zeros(len(chunks), bool)
@@ -97,18 +105,21 @@ class Vectoriser:
             yield done_before(0)
 
     def _text_keys(self, digests: list[str]) -> Table:
-        """Returns each chunk's text key. For the whole of an untitled document, that is the digest."""
+        """Returns each chunk's text key. For the whole of a document with no lead, that is the digest."""
         owners = self._chunks[:, OWNER]
         keys = np.frombuffer(bytes.fromhex("".join(digests)), np.int64).reshape(-1, 2)[owners]
         sizes = np.diff(buffers(self._content)[1]) + np.diff(buffers(self._headings)[1])
-        others = np.flatnonzero(self._chunks[:, BYTE_END] - self._chunks[:, BYTE_START] != sizes[owners])
+        sizes = sizes[owners] + np.diff(buffers(self._structures)[1])
+        others = np.flatnonzero(self._chunks[:, BYTE_END] - self._chunks[:, BYTE_START] != sizes)
         for start in range(0, len(others), _ROWS_AT_A_TIME):
             rows = others[start : start + _ROWS_AT_A_TIME]
             keys[rows] = np.frombuffer(b"".join(keys_of_texts(self._inputs(rows))), np.int64).reshape(-1, 2)
         return keys
 
     def _inputs(self, rows: Int64s) -> pa.Array:
-        return model_inputs(self._content, self._chunks[rows], self._headings)
+        chunks = self._chunks[rows]
+        leads = leads_of(self._headings, chunks[:, OWNER], take(self._structures, rows))
+        return model_inputs(self._content, chunks, leads)
 
 
 def _first_occurrences(keys: Table) -> Int64s:

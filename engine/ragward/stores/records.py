@@ -9,14 +9,16 @@ from typing import Any, NamedTuple, overload
 import numpy as np
 import pyarrow as pa
 
-from ragward.kernels.arrays import Int64s, Matrix, Scores, Table
+from ragward.kernels.arrays import Bytes, Int64s, Matrix, Scores, Table
 from ragward.kernels.chunking import BYTE_END, BYTE_START, OWNER
 from ragward.model.access import Access
 from ragward.model.document import Document
 from ragward.model.results import DocumentInfo
 from ragward.text.analyzer import Analyzer, Postings
-from ragward.text.column import buffers, from_strings, slices
-from ragward.text.structure import Structure
+from ragward.text.cleaning import clean_column
+from ragward.text.column import blanks, buffers, from_strings, slices, take
+from ragward.text.names import with_name
+from ragward.text.structure import Structure, leads_of
 
 
 class Collection(NamedTuple):
@@ -27,6 +29,7 @@ class Collection(NamedTuple):
     dimensions: int
     language: str  # of the analyzer
     recipe: dict[str, str] | None  # how to load the embedder, if it is a local model
+    chunking: str = ""  # an encoded `ChunkSettings`; empty if the collection records none
 
 
 class Record(NamedTuple):
@@ -38,7 +41,7 @@ class Record(NamedTuple):
     source: str
     heading: str  # the title as the embedder and the lexical index see it
     digest: str  # of the cleaned content
-    chunking: str  # the settings that cut it
+    chunking: str  # the encoded `ChunkSettings` that cut it
     pages: tuple[int, ...] | None
     sequence: int | None
 
@@ -156,6 +159,11 @@ class Batch:
     chunks: Table  # the columns of `kernels.chunking`; bytes count from the start of the document
     text_keys: Table  # for each chunk, the key of what the embedder saw, as two int64
     vectors: Matrix  # of unit length
+    structures: pa.Array = None  # for each chunk, an encoded `Structure`; by default all are empty
+
+    def __post_init__(self) -> None:
+        if self.structures is None:
+            object.__setattr__(self, "structures", blanks(len(self.chunks)))
 
     def first_rows(self) -> Int64s:
         """Where each document's chunks start, and where the last one's end."""
@@ -167,16 +175,18 @@ class Batch:
         return origins + self.chunks[:, BYTE_START], origins + self.chunks[:, BYTE_END]
 
     def postings(self, analyzer: Analyzer) -> Postings:
-        headings = from_strings(Entries.of(self.entries).field("heading"))
-        owners = np.ascontiguousarray(self.chunks[:, OWNER])
-        return analyzer.postings(buffers(self.content)[0], *self.spans(), headings, owners)
+        entries, rows = Entries.of(self.entries), (buffers(self.content)[0], *self.spans())
+        labels = entries.field("heading"), entries.field("source")
+        return postings_of(analyzer, *labels, self.chunks[:, OWNER], self.structures, *rows)
 
     def passages(self) -> Iterator[Passage]:
         texts = slices(buffers(self.content)[0], *self.spans()).to_pylist()
-        first_rows = self.first_rows().tolist()
+        first_rows, structures = self.first_rows().tolist(), self.structures.to_pylist()
         for row, (owner, _, _, *position) in enumerate(self.chunks.tolist()):
             _, record, access = self.entries[owner]
-            yield Passage(record, access.metadata, row - first_rows[owner], texts[row], *position)
+            yield Passage(
+                record, access.metadata, row - first_rows[owner], texts[row], *position, structures[row]
+            )  # type: ignore[call-arg]
 
     def select(self, documents: Sequence[int]) -> "Batch":
         """The documents at these ascending positions. A run of them shares this batch's text and vectors."""
@@ -186,15 +196,17 @@ class Batch:
         if len(documents) and documents[-1] - documents[0] + 1 == len(documents):
             rows = slice(*np.searchsorted(self.chunks[:, OWNER], [documents[0], documents[-1] + 1]))
             content = self.content.slice(documents[0], len(documents))
+            structures = self.structures[rows]
         else:
             rows = np.flatnonzero(np.isin(self.chunks[:, OWNER], documents))
             data, offsets = buffers(self.content)
             chosen = np.array(documents, np.int64)
             content = slices(data, offsets[chosen], offsets[chosen + 1])
+            structures = take(self.structures, rows)
         chunks = self.chunks[rows].copy()
         chunks[:, OWNER] = np.searchsorted(documents, chunks[:, OWNER])
         entries = [self.entries[document] for document in documents]
-        return Batch(entries, content, chunks, self.text_keys[rows], self.vectors[rows])
+        return Batch(entries, content, chunks, self.text_keys[rows], self.vectors[rows], structures)
 
     @staticmethod
     def concatenate(batches: Sequence["Batch"]) -> "Batch":
@@ -207,4 +219,38 @@ class Batch:
             chunks,
             np.concatenate([batch.text_keys for batch in batches]),
             np.concatenate([batch.vectors for batch in batches]),
+            pa.concat_arrays([batch.structures for batch in batches]),
         )
+
+
+def postings_of(
+    analyzer: Analyzer,
+    headings: list[str],
+    sources: list[str],
+    owners: Int64s,
+    structures: pa.Array,
+    data: Bytes,
+    starts: Int64s,
+    stops: Int64s,
+) -> Postings:
+    """Indexes chunks by all that the embedder saw of them, and by the name of their document's source.
+
+    `headings` and `sources` are by document, and the other arrays by chunk. The embedder never sees the name,
+    so that a renamed file keeps its vectors.
+    """
+    titles = from_strings(headings)
+    if any(sources):
+        titles = clean_column(from_strings(map(with_name, headings, sources)))
+    if np.ptp(buffers(structures)[1]):
+        titles, owners = leads_of(titles, owners, structures), np.arange(len(owners))
+    return analyzer.postings(data, starts, stops, titles, owners)
+
+
+def postings_of_passages(analyzer: Analyzer, passages: Sequence[Passage]) -> Postings:
+    """Does what `Batch.postings` does, for chunks that a store has handed back."""
+    data, offsets = buffers(from_strings([each.text for each in passages]))
+    labels = [each.record.heading for each in passages], [each.record.source for each in passages]
+    structures = from_strings([each.structure for each in passages])
+    return postings_of(
+        analyzer, *labels, np.arange(len(passages)), structures, data, offsets[:-1], offsets[1:]
+    )

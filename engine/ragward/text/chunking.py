@@ -1,14 +1,16 @@
 """Cuts cleaned text into chunks. The choice of boundaries is described in `kernels/chunking.py`."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import pyarrow as pa
 
 from ragward.kernels import chunking as kernels
-from ragward.kernels.arrays import Bytes, Table
+from ragward.kernels.arrays import Bytes, Int64s, Table
+from ragward.kernels.blobs import find_blobs
 from ragward.kernels.characters import character_table
 from ragward.kernels.chunking import BYTE_END, BYTE_START, CHUNK_COLUMNS, END, OWNER, SPAN_COLUMNS, START
+from ragward.kernels.outline import BLOCK_COLUMNS, FROM, HEADING, JOINED_TO, KIND, outline
 from ragward.model.checks import check_list
 from ragward.model.errors import InvalidInputError
 from ragward.model.options import Options
@@ -16,19 +18,20 @@ from ragward.text.cleaning import clean_column
 from ragward.text.column import as_column, buffers, from_strings, slices
 
 _DEFAULTS = Options()
+_NO_BLOCKS = np.empty((0, BLOCK_COLUMNS), np.int64)
 
 
 def chunk(texts: Iterable[str] | pa.Array | pa.ChunkedArray, options: Options | None = None) -> pa.Table:
     """Cleans the texts and cuts them into chunks.
 
     Each row has `document` (the position of its text in the input), `start`, `end` and `text`, such
-    that `clean(texts[document])[start:end] == text`.
+    that `clean(texts[document])[start:end] == text`. Long runs of base64 and the like are in no chunk.
     """
     options = _DEFAULTS if options is None else options
     if not isinstance(options, Options):
         raise InvalidInputError(f"options must be an Options, not {type(options).__name__}")
     content = clean_column(_checked_column(texts))
-    chunks = split(content, options.max_chunk_characters, options.chunk_overlap_characters)
+    chunks, _ = split(content, options.max_chunk_characters, options.chunk_overlap_characters)
     text = slices(buffers(content)[0], chunks[:, BYTE_START], chunks[:, BYTE_END])
     return pa.table(
         {"document": chunks[:, OWNER], "start": chunks[:, START], "end": chunks[:, END], "text": text}
@@ -48,23 +51,51 @@ def _checked_column(texts: object) -> pa.Array:
     return from_strings(strings)
 
 
-def split(content: pa.Array, size: int, overlap: int) -> Table:
-    """Returns the chunks of a cleaned column, in order. Their bytes are offsets in `buffers(content)[0]`."""
+def split(content: pa.Array, size: int, overlap: int) -> tuple[Table, Table]:
+    """Returns the chunks of a cleaned column and its blocks, each in order.
+
+    Their bytes are offsets in `buffers(content)[0]`.
+    """
     data, offsets = buffers(content)
-    spans = np.zeros((len(content), SPAN_COLUMNS), np.int64)
-    spans[:, BYTE_START], spans[:, BYTE_END] = offsets[:-1], offsets[1:]
+    room = len(content) + int(offsets[-1] - offsets[0]) // 256
+    blocks = _filled(lambda table: outline(data, offsets, size, table), room, BLOCK_COLUMNS)
+    sections, blobs = _section_starts(blocks), blobs_of(content)
+    starts = np.sort(np.concatenate([offsets[:-1], sections, blobs[:, 1]]), kind="stable")
+    stops = np.sort(np.concatenate([offsets[1:], sections, blobs[:, 0]]), kind="stable")
+    spans = np.zeros((len(starts), SPAN_COLUMNS), np.int64)
+    spans[:, BYTE_START], spans[:, BYTE_END] = starts, stops
     spans[:, kernels.SIZE], spans[:, kernels.OVERLAP] = size, overlap
-    chunks = split_spans(data, spans)
+    chunks = split_spans(data, spans, blocks)
+    chunks[:, OWNER] = np.searchsorted(offsets, chunks[:, BYTE_START], "right") - 1
     kernels.locate(data, offsets, chunks)
-    return chunks
+    return chunks, blocks
 
 
-def split_spans(data: Bytes, spans: Table) -> Table:
+def blobs_of(content: pa.Array) -> Table:
+    """Returns the start and end of each blob in `buffers(content)[0]`."""
+    return _filled(lambda table: find_blobs(*buffers(content), table), 256, 2)
+
+
+def split_spans(data: Bytes, spans: Table, blocks: Table = _NO_BLOCKS) -> Table:
     """Cuts spans into chunks. It fills in only their bytes, and their span's position as OWNER."""
     stride = np.maximum((spans[:, kernels.SIZE] - spans[:, kernels.OVERLAP]) // 2, 32)
-    room = len(spans) + int(((spans[:, BYTE_END] - spans[:, BYTE_START]) // stride).sum())
+    room = len(spans) + int((np.maximum(spans[:, BYTE_END] - spans[:, BYTE_START], 0) // stride).sum())
+    return _filled(
+        lambda table: kernels.split(character_table(), data, spans, blocks, table), room, CHUNK_COLUMNS
+    )
+
+
+def _section_starts(blocks: Table) -> Int64s:
+    """Returns where the headings start that have no other directly above them."""
+    headings = blocks[blocks[:, KIND] == HEADING]
+    starts: Int64s = headings[:, FROM]
+    return starts[starts != np.append(-1, headings[:-1, JOINED_TO])[: len(starts)]]
+
+
+def _filled(fill: Callable[[Table], int], room: int, columns: int) -> Table:
+    """Runs a kernel that returns how many rows it has, and again with room for them if they did not fit."""
     while True:
-        chunks = np.empty((room, CHUNK_COLUMNS), np.int64)
-        room = kernels.split(character_table(), data, spans, chunks)
-        if room <= len(chunks):
-            return chunks[:room]
+        table = np.empty((room, columns), np.int64)
+        room = fill(table)
+        if room <= len(table):
+            return table[:room]

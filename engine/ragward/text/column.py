@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from ragward.kernels.arrays import Bytes, Int64s
+from ragward.kernels.characters import NEWLINE
 from ragward.kernels.chunking import gather
 from ragward.model.checks import to_utf8
 from ragward.model.errors import InvalidInputError
@@ -39,6 +40,11 @@ def from_strings(texts: Iterable[str]) -> pa.Array:
     return from_buffers(np.frombuffer(b"".join(encoded), np.uint8), offsets_of(sizes))
 
 
+def blanks(count: int) -> pa.Array:
+    """Returns a column of empty texts."""
+    return from_buffers(np.empty(0, np.uint8), np.zeros(count + 1, np.int64))
+
+
 def offsets_of(sizes: Int64s) -> Int64s:
     """Returns where things of these sizes start when laid end to end, and where the last one ends."""
     offsets = np.zeros(len(sizes) + 1, np.int64)
@@ -57,6 +63,23 @@ def slices(data: Bytes, starts: Int64s, stops: Int64s) -> pa.Array:
     gathered = _allocate(offsets[-1])
     gather(data, np.ascontiguousarray(starts, np.int64), np.diff(offsets), offsets, gathered)
     return from_buffers(gathered, offsets)
+
+
+def take(column: pa.Array, rows: Int64s) -> pa.Array:
+    """Copies these rows into a new column."""
+    data, offsets = buffers(column)
+    return slices(data, offsets[rows], offsets[rows + 1])
+
+
+def joined_lines(firsts: pa.Array, data: Bytes, starts: Int64s, stops: Int64s) -> pa.Array:
+    """Returns each of `firsts` and then its `data[start:stop]`, with a newline between if both have text."""
+    first_data, first_offsets = buffers(firsts)
+    first_sizes, sizes = np.diff(first_offsets), stops - starts
+    offsets = offsets_of(first_sizes + ((first_sizes > 0) & (sizes > 0)) + sizes)
+    joined = np.full(offsets[-1], NEWLINE, np.uint8)
+    gather(first_data, first_offsets[:-1], first_sizes, offsets, joined)
+    gather(data, np.ascontiguousarray(starts), sizes, offsets[1:] - sizes, joined)
+    return from_buffers(joined, offsets)
 
 
 def replace_rows(column: pa.Array, rows: Int64s, replacements: pa.Array) -> pa.Array:

@@ -37,6 +37,8 @@ class _Excerpt(NamedTuple):
     end: int
     title: str
     citation: str
+    section: tuple[str, ...] = ()
+    table_header: str = ""
 
 
 def ref_of(span: Hit | _Excerpt) -> str:

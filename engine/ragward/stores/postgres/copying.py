@@ -26,9 +26,11 @@ def chunk_rows(scope: bytes, salt: int, batch: Batch, postings: Postings) -> Ite
     forward = postings.by_row()
     offsets, terms, frequencies = forward.offsets, forward.terms ^ salt, forward.frequencies
     counts = np.diff(offsets)
-    addresses = _row_addresses(scope, batch, columns=12)
+    addresses = _row_addresses(scope, batch, columns=13)
+    structures, structure_offsets = buffers(batch.structures)
+    structure_sizes = np.diff(structure_offsets)
 
-    for rows in _pieces(len(counts), 128 + 13 * int(counts.max(initial=0))):
+    for rows in _pieces(len(counts), 128 + int((13 * counts + structure_sizes).max(initial=0))):
         bounds = offsets[rows.start : rows.stop + 1]
         held, bounds = slice(bounds[0], bounds[-1]), bounds - bounds[0]
         count = counts[rows]
@@ -44,6 +46,8 @@ def chunk_rows(scope: bytes, salt: int, batch: Batch, postings: Postings) -> Ite
             _column(_field(_encoded(terms[held], ">i8")), 12 * bounds),
             _column(_encoded(count, ">i4"), 4 * steps),
             _column(frequencies[held], bounds),
+            _column(_encoded(structure_sizes[rows], ">i4"), 4 * steps),
+            _column(structures, structure_offsets[rows.start : rows.stop + 1]),
             pa.scalar(b"", pa.large_binary()),
         )
         data, ends = buffers(joined)

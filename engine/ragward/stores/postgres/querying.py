@@ -72,7 +72,7 @@ _NEAR_ENOUGH = """(SELECT * FROM scores ORDER BY score DESC, id, chunk OFFSET 0)
 _PASSAGES = """
 SELECT (SELECT substring(content FROM byte_start + 1 FOR byte_end - byte_start) FROM contents
         WHERE scope = %(scope)s AND key = wanted.key),
-       start, "end", first_line, last_line,
+       start, "end", first_line, last_line, structure,
        (SELECT vector FROM {vectors}
         WHERE %(with_vectors)s AND scope = %(scope)s AND key = wanted.key AND chunk = wanted.chunk)
 FROM unnest(%(keys)b::bytea[], %(chunks)b::integer[]) WITH ORDINALITY AS wanted (key, chunk, at),

@@ -21,7 +21,7 @@ _TABLES = """
 CREATE TABLE schema_version (version integer NOT NULL);
 CREATE TABLE collections (
     key bytea PRIMARY KEY, name text NOT NULL, embedder text NOT NULL, dimensions integer NOT NULL,
-    language text NOT NULL, recipe text NOT NULL
+    language text NOT NULL, recipe text NOT NULL, chunking text NOT NULL
 );
 CREATE TABLE documents (
     scope bytea, key bytea, chunks integer NOT NULL, tokens bigint NOT NULL, bytes bigint NOT NULL,
@@ -37,7 +37,7 @@ CREATE TABLE contents (scope bytea, key bytea, content bytea NOT NULL, PRIMARY K
 CREATE TABLE chunks (
     scope bytea, key bytea, chunk integer, byte_start integer NOT NULL, byte_end integer NOT NULL,
     start integer NOT NULL, "end" integer NOT NULL, first_line integer NOT NULL, last_line integer NOT NULL,
-    length integer NOT NULL, terms bigint[] NOT NULL, frequencies bytea NOT NULL,
+    length integer NOT NULL, terms bigint[] NOT NULL, frequencies bytea NOT NULL, structure text NOT NULL,
     PRIMARY KEY (scope, key, chunk)
 ) WITH (toast_tuple_target = 8160);
 CREATE INDEX ON chunks USING gin (terms) WITH (gin_pending_list_limit = 1024);  -- each search reads that list
@@ -51,6 +51,8 @@ CREATE TABLE notes (scope bytea, key bytea, note bytea NOT NULL, PRIMARY KEY (sc
 _FROM_VERSION_1 = """
 ALTER TABLE documents ADD history text NOT NULL DEFAULT '', ADD origin text NOT NULL DEFAULT '';
 ALTER TABLE tombstones ADD history text NOT NULL DEFAULT '', ALTER sequence DROP NOT NULL;
+ALTER TABLE collections ADD chunking text NOT NULL DEFAULT '';
+ALTER TABLE chunks ADD structure text NOT NULL DEFAULT '';
 UPDATE schema_version SET version = 2;
 """
 # ANALYZE would copy samples of these columns into the system catalog, where no wipe reaches them.
@@ -61,6 +63,7 @@ _UNSAMPLED = {
         "principals": "text[]",
         **dict.fromkeys(("version", "title", "source", "heading", "metadata", "history", "origin"), "text"),
     },
+    "chunks": {"structure": "text"},
     "tombstones": {"history": "text"},
     "notes": {"note": "bytea"},
 }
@@ -103,8 +106,12 @@ def lock(connection: Connection, schema: str, subject: bytes) -> None:
 def read_collections(connection: Connection, schema: str) -> list[Collection]:
     if not _is_current(connection, schema):
         return []
-    rows = connection.execute("SELECT name, embedder, dimensions, language, recipe FROM collections")
-    return [Collection._make((*settings, json.loads(recipe))) for *settings, recipe in rows]
+    rows = connection.execute(
+        "SELECT name, embedder, dimensions, language, recipe, chunking FROM collections"
+    )
+    return [
+        Collection._make((*settings, json.loads(recipe), chunking)) for *settings, recipe, chunking in rows
+    ]
 
 
 def add_collection(connection: Connection, schema: str, collection: Collection) -> Collection:
@@ -131,8 +138,8 @@ def add_collection(connection: Connection, schema: str, collection: Collection) 
         connection.execute(sql.SQL(_GRAPH).format(vectors=vectors, type=type, operators=operators))
     _stop_sampling_vectors(connection, vectors_table_name(collection))
     connection.execute(
-        "INSERT INTO collections VALUES (%s, %s, %s, %s, %s, %s)",
-        [key_of(collection.name), *collection[:-1], json.dumps(collection.recipe)],
+        "INSERT INTO collections VALUES (%s, %s, %s, %s, %s, %s, %s)",
+        [key_of(collection.name), *collection[:4], json.dumps(collection.recipe), collection.chunking],
     )
     return collection
 

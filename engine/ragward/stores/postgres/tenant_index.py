@@ -18,6 +18,7 @@ from ragward.stores.postgres.pool import Connection
 from ragward.stores.postgres.schema import scope_key, vectors_table_name
 from ragward.stores.protocol import Scope, VectorsRequest
 from ragward.stores.records import Batch, Entry, Record, Tombstone
+from ragward.text.column import from_strings
 
 ENTRY_COLUMNS = (
     "key, id, version, title, source, heading, digest, chunking, pages, sequence,"
@@ -127,7 +128,8 @@ class TenantIndex:
         chosen = "WHERE scope = %(scope)s AND key = ANY(%(keys)b) ORDER BY key, chunk"
         entries = self.entries_of(keys)
         chunks = self.run(
-            f"""SELECT key, byte_start, byte_end, start, "end", first_line, last_line FROM chunks {chosen}""",
+            f"""SELECT key, byte_start, byte_end, start, "end", first_line, last_line, structure
+            FROM chunks {chosen}""",
             keys=keys,
         ).fetchall()
         owner_of = {key: owner for owner, key in enumerate(keys)}
@@ -136,11 +138,12 @@ class TenantIndex:
         return Batch(
             [entries[key] for key in keys],
             pa.array(self.contents(keys), pa.large_binary()).cast(pa.large_string()),
-            np.array([(owner_of[key], *position) for key, *position in chunks], np.int64).reshape(
+            np.array([(owner_of[key], *position) for key, *position, _ in chunks], np.int64).reshape(
                 -1, CHUNK_COLUMNS
             ),
             np.frombuffer(b"".join(text_keys), np.int64).reshape(-1, 4)[:, 2:].copy(),
             to_matrix(vectors) if rows else np.empty((0, self.scope.collection.dimensions), np.float32),
+            from_strings([row[-1] for row in chunks]),
         )
 
     def _hashes(self, kind: str, names: Iterable[str]) -> list[bytes]:

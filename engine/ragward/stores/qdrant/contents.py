@@ -16,7 +16,7 @@ from ragward.stores.qdrant.sparse import chunk_vectors
 from ragward.stores.qdrant.tenant_index import TenantIndex, dense_vector
 from ragward.stores.records import Batch, Tombstone
 from ragward.text.analyzer import Analyzer
-from ragward.text.column import buffers, from_strings, slices
+from ragward.text.column import buffers, from_strings, slices, take
 
 _PIECE_BYTES = 2**18
 _PIECES_A_PAGE = 64
@@ -52,15 +52,18 @@ class Upload:
             yield from self._chunks(rows[at : at + _ROWS_AT_A_TIME].tolist(), shared)
 
     def _chunks(self, rows: list[int], shared: dict[int, Payload]) -> Iterator[models.PointStruct]:
-        batch = replace(self._batch, chunks=self._batch.chunks[rows])
+        structures = take(self._batch.structures, np.array(rows, np.int64))
+        batch = replace(self._batch, chunks=self._batch.chunks[rows], structures=structures)
         texts = slices(self._data, *batch.spans()).to_pylist()
         sparse = chunk_vectors(batch.postings(self._analyzer))
-        for row, (owner, *span), text, terms in zip(rows, batch.chunks.tolist(), texts, sparse, strict=True):
+        columns = rows, batch.chunks.tolist(), texts, sparse, structures.to_pylist()
+        for row, (owner, *span), text, terms, structure in zip(*columns, strict=True):
             fields, number = shared[owner], row - int(self._first_rows[owner])
             text_key = batch.text_keys[row].tobytes().hex()
+            payload = {**fields, "index": number, "span": span, "text": text, "text_key": text_key}
             yield self._index.point(
                 self._index.id(CHUNK, fields["write"], number),
-                {**fields, "index": number, "span": span, "text": text, "text_key": text_key},
+                payload | {"structure": structure} if structure else payload,
                 {DENSE: batch.vectors[row].tolist(), SPARSE: terms},
             )
 
@@ -129,14 +132,15 @@ def _batch(index: TenantIndex, heads: list[Head]) -> Batch | None:
     vectors = np.empty((len(chunks), index.scope.collection.dimensions), np.float32)
     chunks[:, OWNER] = np.repeat(np.arange(len(writes)), counts)
     ids = (index.id(CHUNK, write.name, number) for write in writes for number in range(write.chunks))
+    structures = []
     for row, record in enumerate(index.fetch(ids, vector=DENSE)):
         if not (record and record.payload):
             return None
         chunks[row, BYTE_START:], vectors[row] = record.payload["span"], dense_vector(record)
         text_keys[row] = np.frombuffer(bytes.fromhex(record.payload["text_key"]), np.int64)
-    return Batch(
-        [head.served for head in heads if head.served], from_strings(texts), chunks, text_keys, vectors
-    )
+        structures.append(record.payload.get("structure", ""))
+    entries = [head.served for head in heads if head.served]
+    return Batch(entries, from_strings(texts), chunks, text_keys, vectors, from_strings(structures))
 
 
 def _newer(index: TenantIndex, head: Head, *conditions: models.Condition) -> Head:

@@ -33,7 +33,7 @@ MAX_TIES = 4096  # beyond this many equal scores at a cut, Qdrant's order decide
 _SLACK = 8  # chunks fetched past the cut, to see whether it falls in a tie
 _MAX_RACES = 32
 _ROUNDING = 1e-6  # Qdrant compares its threshold in float32, so it gets a lower one and we decide
-_FIELDS = ["document", "write", "stamp", "index", "span", "text"]
+_FIELDS = ["document", "write", "stamp", "index", "span", "text", "structure"]
 
 
 class _Leg(NamedTuple):
@@ -177,7 +177,7 @@ class Search:
                     payload["index"],
                     payload["text"],
                     *payload["span"][2:],
-                )
+                )._replace(structure=payload.get("structure", ""))
                 continue
             self._excluded.add(payload["write"])
             head = heads[bytes.fromhex(payload["document"])]

@@ -1,0 +1,117 @@
+"""Finds blobs: long runs of base64, hexadecimal and the like, which no one can search for or read.
+
+Digests, keys, paths and addresses are shorter than a blob or are spelled otherwise, and stay searchable.
+"""
+
+from ragward.kernels.arrays import Bytes, Int64s, TableOut
+from ragward.kernels.characters import NEWLINE, count_bytes, find_bytes
+from ragward.kernels.intrinsics import LANES, shift_right, wide
+from ragward.kernels.jit import helper, kernel
+from ragward.kernels.lines import skip_indent, skip_run
+
+_MIN_BYTES = 200
+_MIN_WIDTH = 64  # of a wrapped blob's lines, so that each covers a whole half of some window
+_HALF = LANES // 2
+_HALF_MASK = 2**_HALF - 1
+_MAX_MEDIA_TYPE_BYTES = 100
+_PLUS, _COMMA, _DASH, _SLASH, _COLON, _EQUALS, _UNDERSCORE, _BACKSLASH, _LETTER_N = b"+,-/:=_\\n"
+_ZERO, _NINE, _UPPER_A, _UPPER_Z, _LOWER_A, _LOWER_F, _LOWER_Z = b"09AZafz"
+_DATA = tuple(b"data:")
+_CLOSERS = tuple(b")\"'>")
+
+
+@helper
+def _is_code(byte: int) -> bool:
+    is_mark = byte == _PLUS or byte == _SLASH or byte == _DASH or byte == _UNDERSCORE
+    return _LOWER_A <= byte | 0x20 <= _LOWER_Z or _ZERO <= byte <= _NINE or is_mark
+
+
+@helper
+def _skip_code(text: Bytes, at: int, stop: int) -> int:
+    while at < stop and _is_code(wide(text[at])):
+        at += 1
+    return at
+
+
+@helper
+def _next_line(text: Bytes, at: int, stop: int) -> int:
+    """Skips a line end and the indentation after it, or JSON's spelling of a line end."""
+    if at + 1 < stop and text[at] == _BACKSLASH and text[at + 1] == _LETTER_N:
+        return at + 2
+    return skip_indent(text, at + 1, stop) if at < stop and text[at] == NEWLINE else at
+
+
+@helper
+def _wrapped_end(text: Bytes, first: int, end: int, stop: int) -> int:
+    """Returns the end of the lines of code that continue the run from `first` to `end`."""
+    width = 0
+    while end - first >= _MIN_WIDTH:
+        line = _next_line(text, end, stop)
+        after = _skip_code(text, line, stop)
+        padded = skip_run(text, after, stop, _EQUALS)
+        is_whole_line = (
+            padded == stop or text[padded] in (NEWLINE, _BACKSLASH) or wide(text[padded]) in _CLOSERS
+        )
+        is_last = width > after - line and (padded - line) % 4 == 0
+        if after == line or not is_whole_line:
+            break
+        if is_last:
+            return after
+        if after - line < _MIN_WIDTH or width not in (0, after - line):
+            break
+        width, end = after - line, after
+    return end
+
+
+@helper
+def _is_blob(text: Bytes, first: int, line_end: int, end: int) -> bool:
+    if end - first < _MIN_BYTES:
+        return False
+    digits = count_bytes(text, first, end, _ZERO, _NINE)
+    upper = count_bytes(text, first, end, _UPPER_A, _UPPER_Z)
+    lower = count_bytes(text, first, end, _LOWER_A, _LOWER_Z)
+    marks = count_bytes(text, first, end, _DASH, _SLASH) + count_bytes(
+        text, first, end, _UNDERSCORE, _UNDERSCORE
+    )
+    if line_end - first < _MIN_BYTES and not (upper and lower):
+        return False  # a list of digests, one on each line
+    return digits > 0 and upper + lower > 0 and 12 * marks < end - first
+
+
+@helper
+def _data_url_start(text: Bytes, start: int, first: int) -> int:
+    """Returns where `data:image/png;base64,` starts, if such a thing ends at `first`."""
+    if first > start and text[first - 1] == _COMMA:
+        for at in range(first - len(_DATA), max(first - _MAX_MEDIA_TYPE_BYTES, start) - 1, -1):
+            if (text[at], text[at + 1], text[at + 2], text[at + 3], text[at + 4]) == _DATA:
+                return at
+    return first
+
+
+@kernel
+def find_blobs(text: Bytes, offsets: Int64s, blobs: TableOut) -> int:
+    """Fills in the start and end of each blob, in order. Returns their number, even if they did not fit."""
+    count = 0
+    for index in range(len(offsets) - 1):
+        at, stop = offsets[index], offsets[index + 1]
+        free = at
+        while at + _HALF <= stop:
+            unspaced = find_bytes(text, at, stop, _PLUS, _LOWER_Z)
+            if unspaced & _HALF_MASK != _HALF_MASK:
+                at += _HALF if shift_right(unspaced, _HALF) == _HALF_MASK else LANES
+                continue
+            first, line_end = at, _skip_code(text, at, stop)
+            if line_end < at + _HALF:
+                at += _HALF
+                continue
+            while first > free and _is_code(wide(text[first - 1])):
+                first -= 1
+            at = end = _wrapped_end(text, first, line_end, stop)
+            if _is_blob(text, first, line_end, end):
+                first, at = _data_url_start(text, free, first), skip_run(text, end, stop, _EQUALS)
+                while at < stop and wide(text[at]) in _CLOSERS:
+                    at += 1
+                if count < len(blobs):
+                    blobs[count, 0], blobs[count, 1] = first, at
+                count, free = count + 1, at
+    return count

@@ -1,0 +1,336 @@
+"""Finds the headings, fenced blocks and tables of Markdown, reStructuredText and AsciiDoc.
+
+The readers of HTML and DOCX write Markdown's headings, and table rows with bars between the cells. One scan
+finds the few lines that have telling punctuation, 64 bytes at a time, and only those are examined.
+"""
+
+from typing import NamedTuple
+
+from ragward.kernels.arrays import Bytes, Int64s, Table, TableOut
+from ragward.kernels.characters import NEWLINE, SPACE, advance, count_bytes, find_bytes
+from ragward.kernels.intrinsics import LANES, shift_left, shift_right, trailing_zeros, wide
+from ragward.kernels.jit import helper, kernel
+from ragward.kernels.lines import (
+    find_byte,
+    follows_blank_line,
+    line_end,
+    line_start,
+    precedes_blank_line,
+    skip_indent,
+    skip_run,
+    skip_space,
+    trim_space,
+)
+
+# Columns of a block. Blocks are in order and do not overlap. No cut belongs between FROM and JOINED_TO.
+# The label is a heading's words or a table's header row.
+KIND, FROM, TO, JOINED_TO, LABEL_FROM, LABEL_TO, LEVEL, BLOCK_COLUMNS = range(8)
+HEADING, FENCE, TABLE = range(1, 4)
+
+_MAX_HEADING_BYTES = 400
+_MAX_HEADER_BYTES = 2048
+_MAX_LISTING_BYTES = 4096
+_MAX_LEVEL = 7
+_STRIDE = LANES - 4  # the last bytes of a window only complete the marks that start before them
+_HASH, _EQUALS, _DASH, _TILDE, _TICK, _BAR, _PLUS, _COLON, _DOT, _DOLLAR, _SLASH = b"#=-~`|+:.$/"
+_RULE_MARKS = tuple(b"=-~^\"'*+#._`")
+_NEVER_END_TITLES = tuple(b":;,")
+_DELIMITER_MARKS = tuple(b"|+-=: ")
+_LOWER_A, _LOWER_Z = b"az"
+
+# What the headings so far have shown of a document's habits.
+_HAS_HASHES, _HAS_SUBHEADINGS, _HAS_UNSPACED, _HAS_LOWER_CASE = 1, 2, 4, 8
+
+
+class Found(NamedTuple):
+    """A block, or none if its kind is 0."""
+
+    kind: int
+    start: int
+    end: int
+    label_start: int
+    label_end: int
+
+
+_NONE = Found(0, 0, 0, 0, 0)
+
+
+@helper
+def _find_marks(text: Bytes, at: int, stop: int) -> int:
+    """Works like `find_bytes`, for bars, fences, and the starts of lines that may be headings or rules."""
+    hashes, equals = find_bytes(text, at, stop, _HASH, _HASH), find_bytes(text, at, stop, _EQUALS, _EQUALS)
+    fences = find_bytes(text, at, stop, _TICK - 2, _TICK) | find_bytes(text, at, stop, _TILDE, _TILDE)
+    rules = find_bytes(text, at, stop, _HASH - 1, _DOT)
+    fences &= shift_right(fences, 1) & shift_right(fences, 2)
+    rules &= shift_right(rules, 1) & shift_right(rules, 2)
+    starts = shift_left(find_bytes(text, at, stop, NEWLINE, NEWLINE), 1)
+    marks = starts & (hashes | equals | rules) | fences | find_bytes(text, at, stop, _BAR, _BAR)
+    return marks & ~shift_left(-1, _STRIDE + 1)
+
+
+@helper
+def _rule_length(text: Bytes, line: int, end: int) -> int:
+    """Returns the length of a line that repeats one punctuation mark three times or more, or else 0."""
+    if end - line < 3 or wide(text[line]) not in _RULE_MARKS:
+        return 0
+    after = skip_run(text, line, end, wide(text[line]))
+    return after - line if after - line >= 3 and skip_indent(text, after, end) == end else 0
+
+
+@helper
+def _is_lower_case(text: Bytes, at: int) -> bool:
+    return bool(_LOWER_A <= text[at] <= _LOWER_Z or text[at] == _SLASH)
+
+
+@helper
+def _marked_heading(text: Bytes, line: int, end: int) -> Found:
+    """Finds `## Title`, or AsciiDoc's `== Title`."""
+    mark = wide(text[line])
+    if (mark == _HASH or mark == _EQUALS) and end - line <= _MAX_HEADING_BYTES:
+        after = skip_run(text, line, end, mark)
+        label = skip_indent(text, after, end)
+        if (mark == _EQUALS) < after - line <= 6 and after < label < end and text[label] != _EQUALS:
+            return Found(HEADING, line, end, label, end)
+    return _NONE
+
+
+@helper
+def _habits_of(text: Bytes, start: int, line: int, end: int, label: int, stop: int) -> int:
+    """Returns what a marked heading shows of its document's habits."""
+    is_spaced = follows_blank_line(text, start, line) and precedes_blank_line(text, end, stop)
+    if text[line + 1] == text[line]:
+        return _HAS_HASHES | _HAS_SUBHEADINGS | _HAS_UNSPACED * (not is_spaced)
+    return _HAS_HASHES | _HAS_UNSPACED * (not is_spaced) | _HAS_LOWER_CASE * _is_lower_case(text, label)
+
+
+@helper
+def _is_comment(text: Bytes, start: int, line: int, end: int, stop: int, shown: int, habits: int) -> bool:
+    """Tells a line of code that starts with one `#` from a heading, where no fence does, as in HTML's text.
+
+    A comment has another next to it, or is set out unlike every heading above it.
+    """
+    if shown & _HAS_SUBHEADINGS:
+        return False
+    above = line_start(text, start, max(line - 1, start))
+    for other in (above, end + 1):
+        if other != line and other + 1 < stop and text[other] == _HASH and text[other + 1] <= SPACE:
+            return True
+    unlike = shown & ~habits
+    return bool(
+        (habits and unlike & _HAS_UNSPACED) or (habits & _HAS_SUBHEADINGS and unlike & _HAS_LOWER_CASE)
+    )
+
+
+@helper
+def _is_title(text: Bytes, line: int, end: int) -> bool:
+    """Returns whether a line could be the words of a heading."""
+    label, label_end = skip_indent(text, line, end), trim_space(text, line, end)
+    if label == end or end - line > _MAX_HEADING_BYTES or _rule_length(text, line, end):
+        return False
+    return bool(text[label] != _DOLLAR and wide(text[label_end - 1]) not in _NEVER_END_TITLES)
+
+
+@helper
+def _characters(text: Bytes, line: int, end: int) -> int:
+    end = trim_space(text, line, end)
+    return end - line - count_bytes(text, line, end, 0x80, 0xBF)
+
+
+@helper
+def _underlined_heading(text: Bytes, start: int, rule: int, end: int, stop: int) -> Found:
+    """Finds a title above the rule. It lies after `start`, where the last block ended."""
+    mark, length = wide(text[rule]), _rule_length(text, rule, end)
+    title = line_start(text, start, max(rule - 1, start))
+    if length and title < rule and text[title] > SPACE and _is_title(text, title, rule - 1):
+        characters = _characters(text, title, rule - 1)
+        is_long_enough = length >= characters or mark == _EQUALS or mark == _DASH
+        stands_alone = follows_blank_line(text, start, title) or length == characters
+        if is_long_enough and stands_alone and (mark != _TICK or precedes_blank_line(text, end, stop)):
+            return Found(HEADING, title, end, title, rule - 1)
+    return _NONE
+
+
+@helper
+def _overlined_heading(text: Bytes, start: int, rule: int, end: int, stop: int) -> Found:
+    """Finds a title between this rule and an equal one."""
+    length = _rule_length(text, rule, end)
+    if length and end + 1 < stop and text[rule] != _TICK and follows_blank_line(text, start, rule):
+        title_end = line_end(text, end + 1, stop)
+        under_end = line_end(text, title_end + 1, stop)
+        if (
+            _rule_length(text, title_end + 1, under_end) == length
+            and text[title_end + 1] == text[rule]
+            and _is_title(text, end + 1, title_end)
+        ):
+            spare = length - _characters(text, end + 1, title_end)
+            may_be_code = (text[rule] == _DASH or text[rule] == _TILDE) and _is_lower_case(text, end + 1)
+            if spare == 0 or (spare > 0 and not may_be_code):
+                return Found(HEADING, rule, under_end, end + 1, title_end)
+    return _NONE
+
+
+@helper
+def _fence(text: Bytes, line: int, end: int, stop: int) -> Found:
+    """Finds a block between backticks or tildes, or a listing of AsciiDoc between dashes."""
+    first = skip_indent(text, line, end)
+    mark = wide(text[min(first, end - 1)])
+    after = skip_run(text, first, end, mark)
+    length, reach = after - first, stop
+    if mark == _TICK:
+        opens = length >= 3 and find_byte(text, after, end, _TICK) == end
+    elif mark == _TILDE:
+        opens = length >= 3 and find_byte(text, after, end, _TILDE) == end
+        opens = opens and not precedes_blank_line(text, end, stop)
+    else:
+        opens = mark == _DASH and _rule_length(text, line, end) > 3
+        opens = opens and not precedes_blank_line(text, end, stop) and text[end + 1] != _HASH
+        reach = min(end + _MAX_LISTING_BYTES, stop)
+    if not opens:
+        return _NONE
+    at = find_byte(text, end, reach, mark)
+    while at < reach:
+        after, closing_end = skip_run(text, at, stop, mark), line_end(text, at, stop)
+        is_alone = after - at >= length and skip_indent(text, after, closing_end) == closing_end
+        if is_alone and skip_indent(text, line_start(text, end, at), at) == at:
+            if mark != _DASH or (after - at == length and text[at - 2] != NEWLINE):
+                return Found(FENCE, line, closing_end, line, line)
+            break
+        at = find_byte(text, closing_end, reach, mark)
+    # As in CommonMark, backticks that are never closed run to the end. Other marks may be mere ornament.
+    if mark == _TICK or (mark == _TILDE and length == 3):
+        return Found(FENCE, line, stop, line, line)
+    return _NONE
+
+
+@helper
+def _has_cells(text: Bytes, line: int, end: int) -> bool:
+    """Returns whether a bar stands between spaces, after the line's first character."""
+    bar = find_byte(text, skip_indent(text, line, end) + 1, end, _BAR)
+    return bool(bar < end and text[bar - 1] == SPACE and (bar + 1 == end or text[bar + 1] == SPACE))
+
+
+@helper
+def _is_delimiter_row(text: Bytes, line: int, end: int) -> bool:
+    """Returns whether the line is like `|---|:-:|`, `+===+===+` or `===  ===`."""
+    at = line
+    while at < end and wide(text[at]) in _DELIMITER_MARKS:
+        at += 1
+    if at < end:
+        return False
+    has_dashes, has_equals = (
+        find_byte(text, line, end, _DASH) < end,
+        find_byte(text, line, end, _EQUALS) < end,
+    )
+    return (has_dashes or has_equals) and not _rule_length(text, line, end)
+
+
+@helper
+def _table(text: Bytes, line: int, end: int, stop: int) -> Found:
+    """Finds a table whose first line this is."""
+    header, header_end = line, end
+    has_border = _is_delimiter_row(text, line, end)
+    if has_border:
+        header, header_end = end + 1, line_end(text, end + 1, stop)
+    has_bars = find_byte(text, header, header_end, _BAR) < header_end
+    if not (has_bars or has_border) or header >= header_end or header_end - header > _MAX_HEADER_BYTES:
+        return _NONE
+    is_delimited = _is_delimiter_row(text, header_end + 1, line_end(text, header_end + 1, stop))
+    if not (is_delimited or _has_cells(text, header, header_end)):
+        return _NONE
+
+    # From HTML, a cell may hold several lines, and cells of paragraphs leave a blank line after each row.
+    is_spaced = not is_delimited and precedes_blank_line(text, header_end, stop)
+    to, rows = header_end, 0
+    while (is_spaced and to < stop) or not precedes_blank_line(text, to, stop):
+        row = skip_space(text, to, stop)
+        row_end = line_end(text, row, stop)
+        if row == stop:
+            break
+        if is_delimited:
+            is_row = not has_bars or text[row] == _PLUS or find_byte(text, row, row_end, _BAR) < row_end
+        else:
+            is_row = _has_cells(text, row, row_end) or text[row] == _BAR or text[row] == _PLUS
+        may_continue_cell = rows and not is_delimited and text[row] != _HASH and text[row] != _TICK
+        if not (is_row or (may_continue_cell and not precedes_blank_line(text, to, stop))):
+            break
+        to, rows = row_end, rows + is_row
+    return Found(TABLE * (rows >= 2), line, to, header, header_end)
+
+
+@helper
+def _joined_to(text: Bytes, found: Found, stop: int, size: int) -> int:
+    """Keeps a heading with its text, a header with the first row, and a fenced block whole if it fits."""
+    kind, first, to, _, label_end = found
+    if kind == HEADING:
+        return skip_space(text, to, stop)
+    if kind == FENCE:
+        return to if advance(text, skip_indent(text, first, to), to, size) == to else first
+    below_end = line_end(text, label_end + 1, to)
+    return skip_space(text, below_end if _is_delimiter_row(text, label_end + 1, below_end) else label_end, to)
+
+
+@helper
+def _level_of_style(styles: int, style: int) -> tuple[int, int]:
+    """Ranks kinds of underline by their first use. `styles` holds a byte for each, and is returned too."""
+    level = 1
+    while level < _MAX_LEVEL and shift_right(styles, 8 * level) & 0xFF not in (0, style):
+        level += 1
+    return level, styles | shift_left(style, 8 * level)
+
+
+@kernel
+def outline(text: Bytes, offsets: Int64s, size: int, blocks: TableOut) -> int:
+    """Fills in the blocks of each text, for chunks of `size`. Returns their number, even if they did not fit."""
+    count = 0
+    for index in range(len(offsets) - 1):
+        start, stop = offsets[index], offsets[index + 1]
+        at, free, habits, styles = start, start, 0, 0  # no block holds the lines from `free` on
+        while at < stop:
+            marks = _find_marks(text, at, stop)
+            if at == start and (_HASH - 1 <= text[at] <= _DOT or text[at] == _EQUALS):
+                marks = 1
+            if not marks:
+                at += _STRIDE
+                continue
+            at += trailing_zeros(marks)
+            line, end = line_start(text, start, at), line_end(text, at, stop)
+            at, level = end, 0
+
+            found = _marked_heading(text, line, end)
+            if found.kind:
+                shown = _habits_of(text, start, line, end, found.label_start, stop)
+                if _is_comment(text, start, line, end, stop, shown, habits):
+                    continue
+                level, habits = skip_run(text, line, end, wide(text[line])) - line, habits | shown
+            else:
+                found = _underlined_heading(text, free, line, end, stop)
+                if not found.kind:
+                    found = _overlined_heading(text, free, line, end, stop)
+                if found.kind:
+                    mark, is_overlined = wide(text[line]), found.start == line
+                    if habits and not is_overlined and (mark == _EQUALS or mark == _DASH):
+                        level = 1 if mark == _EQUALS else 2  # beside hashes they are Markdown's
+                    else:
+                        level, styles = _level_of_style(styles, mark + 0x80 * is_overlined)
+            if not found.kind:
+                found = _fence(text, line, end, stop)
+            if not found.kind:
+                found = _table(text, line, end, stop)
+            if found.kind:
+                if count < len(blocks):
+                    block = blocks[count]
+                    block[KIND], block[FROM], block[TO], block[LABEL_FROM], block[LABEL_TO] = found
+                    block[JOINED_TO], block[LEVEL] = _joined_to(text, found, stop, size), level
+                count += 1
+                at, free = found.end, found.end + 1
+    return count
+
+
+@helper
+def block_before(blocks: Table, at: int) -> int:
+    """Returns the last block that starts before `at`, or -1."""
+    low, high = 0, len(blocks)
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if blocks[middle, FROM] < at else (low, middle)
+    return low - 1
