@@ -5,8 +5,8 @@ Digests, keys, paths and addresses are shorter than a blob or are spelled otherw
 
 from ragward.kernels.arrays import Bytes, Int64s, TableOut
 from ragward.kernels.characters import NEWLINE, count_bytes, find_bytes
-from ragward.kernels.intrinsics import LANES, shift_right, wide
-from ragward.kernels.jit import helper, kernel
+from ragward.kernels.intrinsics import LANES, bytes_between, leading_zeros, shift_right, trailing_zeros, wide
+from ragward.kernels.jit import helper, inlined_helper, kernel
 from ragward.kernels.lines import skip_indent, skip_run
 
 _MIN_BYTES = 200
@@ -15,21 +15,50 @@ _HALF = LANES // 2
 _HALF_MASK = 2**_HALF - 1
 _MAX_MEDIA_TYPE_BYTES = 100
 _PLUS, _COMMA, _DASH, _SLASH, _COLON, _EQUALS, _UNDERSCORE, _BACKSLASH, _LETTER_N = b"+,-/:=_\\n"
-_ZERO, _NINE, _UPPER_A, _UPPER_Z, _LOWER_A, _LOWER_F, _LOWER_Z = b"09AZafz"
+_ZERO, _NINE, _UPPER_A, _UPPER_Z, _LOWER_A, _LOWER_Z = b"09AZaz"
 _DATA = tuple(b"data:")
 _CLOSERS = tuple(b")\"'>")
 
 
-@helper
-def _is_code(byte: int) -> bool:
-    is_mark = byte == _PLUS or byte == _SLASH or byte == _DASH or byte == _UNDERSCORE
-    return _LOWER_A <= byte | 0x20 <= _LOWER_Z or _ZERO <= byte <= _NINE or is_mark
+@inlined_helper
+def _find_code(text: Bytes, at: int, stop: int) -> int:
+    """Works like `find_bytes`, for the characters of base64 and of its variant for URLs."""
+    letters = find_bytes(text, at, stop, _UPPER_A, _UPPER_Z) | find_bytes(text, at, stop, _LOWER_A, _LOWER_Z)
+    marks = find_bytes(text, at, stop, _PLUS, _PLUS) | find_bytes(text, at, stop, _DASH, _DASH)
+    marks |= find_bytes(text, at, stop, _UNDERSCORE, _UNDERSCORE)
+    return letters | marks | find_bytes(text, at, stop, _SLASH, _NINE)
 
 
-@helper
+@inlined_helper
+def _run_start(text: Bytes, start: int, at: int) -> int:
+    while at > start:
+        window = max(at - LANES, start)
+        others = ~_find_code(text, window, at) & shift_right(-1, LANES - (at - window))
+        if others:
+            return window + LANES - leading_zeros(others)
+        at = window
+    return at
+
+
+@inlined_helper
+def _next_unspaced(text: Bytes, at: int, stop: int) -> int:
+    """Skips, half a window at a time, the halves that hold a byte which is in no blob."""
+    while at < stop and at + LANES <= len(text):
+        others = ~bytes_between(text, at, _PLUS, _LOWER_Z)
+        if not others & _HALF_MASK:
+            break
+        if not shift_right(others, _HALF):
+            return at + _HALF
+        at += LANES
+    return at
+
+
+@inlined_helper
 def _skip_code(text: Bytes, at: int, stop: int) -> int:
-    while at < stop and _is_code(wide(text[at])):
-        at += 1
+    step = LANES
+    while step == LANES and at < stop:
+        step = trailing_zeros(~_find_code(text, at, stop))
+        at += step
     return at
 
 
@@ -96,16 +125,14 @@ def find_blobs(text: Bytes, offsets: Int64s, blobs: TableOut) -> int:
         at, stop = offsets[index], offsets[index + 1]
         free = at
         while at + _HALF <= stop:
-            unspaced = find_bytes(text, at, stop, _PLUS, _LOWER_Z)
-            if unspaced & _HALF_MASK != _HALF_MASK:
-                at += _HALF if shift_right(unspaced, _HALF) == _HALF_MASK else LANES
-                continue
+            at = _next_unspaced(text, at, stop)
+            if at + _HALF > stop:
+                break
             first, line_end = at, _skip_code(text, at, stop)
             if line_end < at + _HALF:
                 at += _HALF
                 continue
-            while first > free and _is_code(wide(text[first - 1])):
-                first -= 1
+            first = _run_start(text, free, first)
             at = end = _wrapped_end(text, first, line_end, stop)
             if _is_blob(text, first, line_end, end):
                 first, at = _data_url_start(text, free, first), skip_run(text, end, stop, _EQUALS)

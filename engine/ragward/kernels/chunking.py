@@ -4,7 +4,7 @@ A cut is the strongest boundary in the second half of a chunk's new text. Among 
 whose preceding bytes hash highest, not the last: the choice then hardly depends on where the chunk
 began, so after an edit the cuts fall back into step and later chunks keep their vectors.
 
-The blocks of `kernels/outline.py` rule some cuts out. No span holds two sections, so no chunk does.
+The blocks of `kernels/outline.py` rule some cuts out. No chunk holds text of two sections.
 """
 
 from ragward.kernels.arrays import Bytes, BytesOut, Int64s, Table, TableOut, UInt16s
@@ -27,16 +27,18 @@ from ragward.kernels.characters import (
 )
 from ragward.kernels.intrinsics import (
     LANES,
+    bytes_between,
     copy_bytes,
     load64,
     multiply_add,
+    popcount,
     shift_right,
     trailing_zeros,
     without_lowest_bit,
 )
-from ragward.kernels.jit import helper, kernel
+from ragward.kernels.jit import helper, inlined_helper, kernel
 from ragward.kernels.lines import TAB, follows_blank_line, line_start, skip_indent, skip_space, trim_space
-from ragward.kernels.outline import FENCE, HEADING, JOINED_TO, KIND, TABLE, TO, block_before
+from ragward.kernels.outline import FENCE, FROM, HEADING, JOINED_TO, KIND, TABLE, TO, block_before
 
 # Columns of a span to split, and of a chunk. OWNER is the text that the bytes belong to.
 OWNER, BYTE_START, BYTE_END = range(3)
@@ -62,7 +64,7 @@ def _strength(text: Bytes, start: int, at: int, level: int) -> int:
     return level << _LEVEL_SHIFT | tie_break
 
 
-@helper
+@inlined_helper
 def _find_in_line(text: Bytes, at: int, stop: int, level: int) -> int:
     """Works like `find_bytes`, for the characters that may end a sentence, or a word."""
     found = find_uncommon(text, at, stop)
@@ -72,7 +74,7 @@ def _find_in_line(text: Bytes, at: int, stop: int, level: int) -> int:
     return found | find_bytes(text, at, stop, _EXCLAMATION, _EXCLAMATION)
 
 
-@helper
+@inlined_helper
 def _line_level(table: UInt16s, text: Bytes, at: int) -> int:
     """Returns the level of the newline at `at`."""
     if text[at + 1] == NEWLINE:
@@ -82,7 +84,7 @@ def _line_level(table: UInt16s, text: Bytes, at: int) -> int:
     return _SENTENCE_LINE if read(table, text, previous(text, at))[0] & FULL_STOP else _LINE
 
 
-@helper
+@inlined_helper
 def _ends_sentence(table: UInt16s, text: Bytes, start: int, end: int) -> bool:
     """Returns whether a full stop, perhaps with closing marks, ends at `end`. An ellipsis is none."""
     while end > start:
@@ -112,7 +114,7 @@ def _leads_in(table: UInt16s, text: Bytes, start: int, at: int, stop: int) -> bo
     return follows_blank_line(text, start, line) or _ends_sentence(table, text, start, line - 1)
 
 
-@helper
+@inlined_helper
 def _level_in_place(
     table: UInt16s, text: Bytes, blocks: Table, start: int, at: int, stop: int, level: int
 ) -> int:
@@ -129,7 +131,7 @@ def _level_in_place(
     return _PARTING if level >= _LINE and _leads_in(table, text, start, at, stop) else level
 
 
-@helper
+@inlined_helper
 def _boundary_in_line(table: UInt16s, text: Bytes, at: int, high: int, level: int) -> int:
     """Returns the end of the sentence or word that the character at `at` closes, or -1 if none by `high`."""
     properties, after = read(table, text, at)
@@ -181,7 +183,7 @@ def _best_cut(
     return cut, best >> _LEVEL_SHIFT
 
 
-@helper
+@inlined_helper
 def _skip_blanks(table: UInt16s, text: Bytes, at: int, stop: int) -> int:
     """Skips white space, but not a blank that carries a combining mark, since the two are one grapheme."""
     while at < stop:
@@ -192,7 +194,7 @@ def _skip_blanks(table: UInt16s, text: Bytes, at: int, stop: int) -> int:
     return at
 
 
-@helper
+@inlined_helper
 def _trim_blanks(table: UInt16s, text: Bytes, start: int, end: int) -> int:
     while end > start:
         last = previous(text, end)
@@ -202,7 +204,7 @@ def _trim_blanks(table: UInt16s, text: Bytes, start: int, end: int) -> int:
     return end
 
 
-@helper
+@inlined_helper
 def _sentence_start(table: UInt16s, text: Bytes, start: int, low: int, end: int) -> int:
     """Returns the first start of a sentence or a paragraph from `low` on, or else `end`."""
     window = max(previous(text, previous(text, low)), start)
@@ -223,7 +225,7 @@ def _sentence_start(table: UInt16s, text: Bytes, start: int, low: int, end: int)
     return end
 
 
-@helper
+@inlined_helper
 def _overlap_start(
     table: UInt16s, text: Bytes, blocks: Table, start: int, end: int, overlap: int, level: int
 ) -> int:
@@ -255,7 +257,7 @@ def _overlap_start(
     return at
 
 
-@helper
+@inlined_helper
 def _cut_between(
     table: UInt16s,
     text: Bytes,
@@ -280,63 +282,121 @@ def _cut_between(
     return cut, level
 
 
-@kernel
-def split(table: UInt16s, text: Bytes, spans: Table, outline: Table, chunks: TableOut) -> int:
-    """Fills in each chunk's span (as OWNER) and bytes. Returns their number, even if they did not fit."""
-    count = 0
-    for span in range(len(spans)):
-        size, overlap = spans[span, SIZE], spans[span, OVERLAP]
-        start = _skip_blanks(table, text, spans[span, BYTE_START], spans[span, BYTE_END])
-        stop = _trim_blanks(table, text, start, spans[span, BYTE_END])
-        fresh = start  # the first character that no chunk holds yet
-        blocks = outline[max(block_before(outline, start), 0) : block_before(outline, stop) + 1]
-        while fresh < stop:
+@helper
+def _opens_section(blocks: Table, block: int) -> bool:
+    """Returns whether the block is a heading with no other directly above it."""
+    is_stacked = (
+        block > 0
+        and blocks[block - 1, KIND] == HEADING
+        and blocks[block - 1, JOINED_TO] >= blocks[block, FROM]
+    )
+    return bool(blocks[block, KIND] == HEADING and not is_stacked)
+
+
+@inlined_helper
+def _split_section(
+    table: UInt16s,
+    text: Bytes,
+    blocks: Table,
+    span: Int64s,
+    start: int,
+    stop: int,
+    owner: int,
+    chunks: TableOut,
+    count: int,
+) -> int:
+    """Adds a section's chunks to the `count` that there are, and returns the new count."""
+    size, overlap = span[SIZE], span[OVERLAP]
+    start = _skip_blanks(table, text, start, stop)
+    stop = _trim_blanks(table, text, start, stop)
+    fresh = start  # the first character that no chunk holds yet
+    while fresh < stop:
+        middle = limit = stop
+        if stop - start > size:
             middle = advance(text, start, stop, (size + overlap) // 2)
             limit = advance(text, middle, stop, size - (size + overlap) // 2)
-            cut, level = limit, 0
-            if limit < stop:
-                cut, level = _cut_between(table, text, blocks, spans[span], start, fresh, middle, limit, stop)
-                block = block_before(blocks, limit)
-                is_joined = block >= 0 and limit < blocks[block, JOINED_TO]
-                in_table = block >= 0 and blocks[block, KIND] == TABLE and limit < blocks[block, TO]
-                if level <= _PARTING and start < fresh and (is_joined or in_table):
-                    start = fresh  # the block may fit without the overlap
-                    continue
-                if level == 0 and is_joined:
-                    if spans[span, IS_ESTIMATE] and blocks[block, KIND] == FENCE and blocks[block, TO] < stop:
-                        cut, level = blocks[block, TO], _PARAGRAPH
-                    else:
-                        cut, level = _best_cut(
-                            table,
-                            text,
-                            blocks[:0],
-                            start,
-                            max(middle, read(table, text, fresh)[1]),
-                            limit,
-                            stop,
-                        )
-                if level == 0:
+        cut, level = limit, 0
+        if limit < stop:
+            cut, level = _cut_between(table, text, blocks, span, start, fresh, middle, limit, stop)
+            block = block_before(blocks, limit)
+            is_joined = block >= 0 and limit < blocks[block, JOINED_TO]
+            in_table = block >= 0 and blocks[block, KIND] == TABLE and limit < blocks[block, TO]
+            if level <= _PARTING and start < fresh and (is_joined or in_table):
+                start = fresh  # the block may fit without the overlap
+                continue
+            if level == 0 and is_joined:
+                if span[IS_ESTIMATE] and blocks[block, KIND] == FENCE and blocks[block, TO] < stop:
+                    cut, level = blocks[block, TO], _PARAGRAPH
+                else:
+                    cut, level = _best_cut(
+                        table,
+                        text,
+                        blocks[:0],
+                        start,
+                        max(middle, read(table, text, fresh)[1]),
+                        limit,
+                        stop,
+                    )
+            if level == 0:
+                cut = limit
+                while cut > fresh and not is_boundary(table, text, start, cut):
+                    cut = previous(text, cut)
+                if cut <= fresh:
+                    if start < fresh:  # the overlap leaves no room for anything new
+                        start = fresh
+                        continue
                     cut = limit
-                    while cut > fresh and not is_boundary(table, text, start, cut):
-                        cut = previous(text, cut)
-                    if cut <= fresh:
-                        if start < fresh:  # the overlap leaves no room for anything new
-                            start = fresh
-                            continue
-                        cut = limit
-            end = _trim_blanks(table, text, start, cut)
-            if end > fresh:
-                if count < len(chunks):
-                    chunks[count, OWNER] = span
-                    chunks[count, BYTE_START] = start
-                    chunks[count, BYTE_END] = end
-                count += 1
-            fresh = _skip_blanks(table, text, cut, stop)
-            if fresh < stop:
-                start = _overlap_start(table, text, blocks, start, end, overlap, level)
-                if start >= end:
-                    start = fresh
+        end = _trim_blanks(table, text, start, cut)
+        if end > fresh:
+            if count < len(chunks):
+                chunks[count, OWNER] = owner
+                chunks[count, BYTE_START] = start
+                chunks[count, BYTE_END] = end
+            count += 1
+        fresh = _skip_blanks(table, text, cut, stop)
+        if fresh < stop:
+            start = _overlap_start(table, text, blocks, start, end, overlap, level)
+            if start >= end:
+                start = fresh
     return count
+
+
+@kernel
+def split(table: UInt16s, text: Bytes, spans: Table, blocks: Table, chunks: TableOut) -> int:
+    """Fills in each chunk's span (as OWNER) and bytes. Returns their number, even if they did not fit.
+
+    The spans are in order of their starts.
+    """
+    count, reached = 0, 0
+    for span in range(len(spans)):
+        start, end = spans[span, BYTE_START], spans[span, BYTE_END]
+        while reached < len(blocks) and blocks[reached, TO] <= start:
+            reached += 1
+        first = reached
+        while start < end:
+            last = first
+            while last < len(blocks) and blocks[last, FROM] < end:
+                if blocks[last, FROM] > start and _opens_section(blocks, last):
+                    break
+                last += 1
+            stop = min(blocks[last, FROM], end) if last < len(blocks) else end
+            count = _split_section(
+                table, text, blocks[first:last], spans[span], start, stop, span, chunks, count
+            )
+            start, first = stop, last
+    return count
+
+
+@inlined_helper
+def _count_positions(text: Bytes, at: int, stop: int) -> tuple[int, int]:
+    """Returns the numbers of characters and of line ends from `at` to `stop`."""
+    characters, lines = stop - at, 0
+    while at + LANES <= stop:
+        characters -= popcount(bytes_between(text, at, 0x80, 0xBF))
+        lines += popcount(bytes_between(text, at, NEWLINE, NEWLINE))
+        at += LANES
+    characters -= popcount(find_bytes(text, at, stop, 0x80, 0xBF))
+    return characters, lines + popcount(find_bytes(text, at, stop, NEWLINE, NEWLINE))
 
 
 @kernel
@@ -348,13 +408,13 @@ def locate(text: Bytes, offsets: Int64s, chunks: TableOut) -> None:
             owner = chunks[index, OWNER]
             at, character, line = offsets[owner], 0, 1
         start, end = chunks[index, BYTE_START], chunks[index, BYTE_END]
-        character += start - at - count_bytes(text, at, start, 0x80, 0xBF)
-        line += count_bytes(text, at, start, NEWLINE, NEWLINE)
-        at = start
-        chunks[index, START] = character
-        chunks[index, END] = character + end - start - count_bytes(text, start, end, 0x80, 0xBF)
-        chunks[index, FIRST_LINE] = line
-        chunks[index, LAST_LINE] = line + count_bytes(text, start, end, NEWLINE, NEWLINE)
+        characters, lines = _count_positions(text, min(at, start), max(at, start))
+        direction = 1 if at <= start else -1  # back over the overlap
+        character, line = character + direction * characters, line + direction * lines
+        chunks[index, START], chunks[index, FIRST_LINE] = character, line
+        characters, lines = _count_positions(text, start, end)
+        at, character, line = end, character + characters, line + lines
+        chunks[index, END], chunks[index, LAST_LINE] = character, line
 
 
 @kernel

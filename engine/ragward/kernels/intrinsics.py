@@ -93,6 +93,12 @@ def trailing_zeros(word: int) -> int:
     return (int(word) & -int(word)).bit_length() - 1 if word else 64
 
 
+@_compiled_as(types.int64, lambda _, builder, __, word: builder.ctlz(word, cgutils.false_bit))
+def leading_zeros(word: int) -> int:
+    """Returns how many bits lie above the highest set bit, or 64 for zero."""
+    return 64 - (int(word) % 2**64).bit_length()
+
+
 @_compiled_as(types.int64, lambda _, builder, __, word: builder.and_(word, builder.sub(word, _I64(1))))
 def without_lowest_bit(word: int) -> int:
     return _signed(int(word) & (int(word) - 1))

@@ -81,6 +81,11 @@ def helper(function: Function) -> Function:
     return _compiler(entry=False)(function)
 
 
+def inlined_helper(function: Function) -> Function:
+    """Declares a helper that is copied into its callers, for one whose call costs as much as its work."""
+    return _compiler(entry=False, forceinline=True)(function)
+
+
 def generic_helper(function: Function) -> Function:
     """Declares a helper that is compiled for whatever types a kernel passes. Python calls it uncompiled."""
     return cast(Function, register_jitable(_nrt=False, error_model="numpy")(function))

@@ -8,8 +8,16 @@ from typing import NamedTuple
 
 from ragward.kernels.arrays import Bytes, Int64s, Table, TableOut
 from ragward.kernels.characters import NEWLINE, SPACE, advance, count_bytes, find_bytes
-from ragward.kernels.intrinsics import LANES, shift_left, shift_right, trailing_zeros, wide
-from ragward.kernels.jit import helper, kernel
+from ragward.kernels.intrinsics import (
+    LANES,
+    bytes_between,
+    load32,
+    shift_left,
+    shift_right,
+    trailing_zeros,
+    wide,
+)
+from ragward.kernels.jit import helper, inlined_helper, kernel
 from ragward.kernels.lines import (
     find_byte,
     follows_blank_line,
@@ -36,7 +44,9 @@ _HASH, _EQUALS, _DASH, _TILDE, _TICK, _BAR, _PLUS, _COLON, _DOT, _DOLLAR, _SLASH
 _RULE_MARKS = tuple(b"=-~^\"'*+#._`")
 _NEVER_END_TITLES = tuple(b":;,")
 _DELIMITER_MARKS = tuple(b"|+-=: ")
-_LOWER_A, _LOWER_Z = b"az"
+_LOWER_A, _LOWER_Z, _BRACKET, _ANGLE = b"az]>"
+_ANCHORS = tuple(int.from_bytes(opening, "little") for opening in (b".. _", b"<a i", b"<a n"))
+_ASCIIDOC_ANCHOR = int.from_bytes(b"[[", "little")
 
 # What the headings so far have shown of a document's habits.
 _HAS_HASHES, _HAS_SUBHEADINGS, _HAS_UNSPACED, _HAS_LOWER_CASE = 1, 2, 4, 8
@@ -56,19 +66,32 @@ _NONE = Found(0, 0, 0, 0, 0)
 
 
 @helper
-def _find_marks(text: Bytes, at: int, stop: int) -> int:
-    """Works like `find_bytes`, for bars, fences, and the starts of lines that may be headings or rules."""
-    hashes, equals = find_bytes(text, at, stop, _HASH, _HASH), find_bytes(text, at, stop, _EQUALS, _EQUALS)
-    fences = find_bytes(text, at, stop, _TICK - 2, _TICK) | find_bytes(text, at, stop, _TILDE, _TILDE)
-    rules = find_bytes(text, at, stop, _HASH - 1, _DOT)
-    fences &= shift_right(fences, 1) & shift_right(fences, 2)
-    rules &= shift_right(rules, 1) & shift_right(rules, 2)
-    starts = shift_left(find_bytes(text, at, stop, NEWLINE, NEWLINE), 1)
-    marks = starts & (hashes | equals | rules) | fences | find_bytes(text, at, stop, _BAR, _BAR)
-    return marks & ~shift_left(-1, _STRIDE + 1)
+def _triples(found: int) -> int:
+    return found & shift_right(found, 1) & shift_right(found, 2)
 
 
-@helper
+@inlined_helper
+def _next_mark(text: Bytes, at: int, stop: int) -> int:
+    """Returns the first bar, fence, or start of a line that may be a heading or a rule; or else `stop`."""
+    while at < stop and at + LANES <= len(text):
+        starts = shift_left(bytes_between(text, at, NEWLINE, NEWLINE), 1)
+        low = bytes_between(text, at, _HASH - 1, _DOT)
+        equals = bytes_between(text, at, _EQUALS, _EQUALS)
+        ticks = bytes_between(text, at, _TICK - 2, _TICK)
+        high = bytes_between(text, at, _BAR, _TILDE)
+        if starts & (low | equals) | ticks & shift_right(ticks, 2) | high:
+            hashes, bars = bytes_between(text, at, _HASH, _HASH), bytes_between(text, at, _BAR, _BAR)
+            marks = starts & (hashes | equals | _triples(low)) | _triples(ticks) | _triples(high) | bars
+            marks &= ~shift_left(-1, _STRIDE + 1)
+            if marks:
+                return min(at + trailing_zeros(marks), stop)
+        at += _STRIDE
+    return (
+        min(at + 1, stop) if at < stop and text[at] == NEWLINE else at
+    )  # the last few lines are all examined
+
+
+@inlined_helper
 def _rule_length(text: Bytes, line: int, end: int) -> int:
     """Returns the length of a line that repeats one punctuation mark three times or more, or else 0."""
     if end - line < 3 or wide(text[line]) not in _RULE_MARKS:
@@ -82,11 +105,11 @@ def _is_lower_case(text: Bytes, at: int) -> bool:
     return bool(_LOWER_A <= text[at] <= _LOWER_Z or text[at] == _SLASH)
 
 
-@helper
+@inlined_helper
 def _marked_heading(text: Bytes, line: int, end: int) -> Found:
     """Finds `## Title`, or AsciiDoc's `== Title`."""
     mark = wide(text[line])
-    if (mark == _HASH or mark == _EQUALS) and end - line <= _MAX_HEADING_BYTES:
+    if (mark in (_HASH, _EQUALS)) and end - line <= _MAX_HEADING_BYTES:
         after = skip_run(text, line, end, mark)
         label = skip_indent(text, after, end)
         if (mark == _EQUALS) < after - line <= 6 and after < label < end and text[label] != _EQUALS:
@@ -94,7 +117,7 @@ def _marked_heading(text: Bytes, line: int, end: int) -> Found:
     return _NONE
 
 
-@helper
+@inlined_helper
 def _habits_of(text: Bytes, start: int, line: int, end: int, label: int, stop: int) -> int:
     """Returns what a marked heading shows of its document's habits."""
     is_spaced = follows_blank_line(text, start, line) and precedes_blank_line(text, end, stop)
@@ -103,7 +126,7 @@ def _habits_of(text: Bytes, start: int, line: int, end: int, label: int, stop: i
     return _HAS_HASHES | _HAS_UNSPACED * (not is_spaced) | _HAS_LOWER_CASE * _is_lower_case(text, label)
 
 
-@helper
+@inlined_helper
 def _is_comment(text: Bytes, start: int, line: int, end: int, stop: int, shown: int, habits: int) -> bool:
     """Tells a line of code that starts with one `#` from a heading, where no fence does, as in HTML's text.
 
@@ -121,40 +144,45 @@ def _is_comment(text: Bytes, start: int, line: int, end: int, stop: int, shown: 
     )
 
 
-@helper
+@inlined_helper
 def _is_title(text: Bytes, line: int, end: int) -> bool:
     """Returns whether a line could be the words of a heading."""
     label, label_end = skip_indent(text, line, end), trim_space(text, line, end)
     if label == end or end - line > _MAX_HEADING_BYTES or _rule_length(text, line, end):
         return False
+    spaces, bars = (
+        find_bytes(text, label, label_end, SPACE, SPACE),
+        find_bytes(text, label, label_end, _BAR, _BAR),
+    )
+    if spaces & shift_right(spaces | bars, 1) & shift_right(spaces, 2):
+        return False  # the header of a table in a terminal's output
     return bool(text[label] != _DOLLAR and wide(text[label_end - 1]) not in _NEVER_END_TITLES)
 
 
-@helper
+@inlined_helper
 def _characters(text: Bytes, line: int, end: int) -> int:
     end = trim_space(text, line, end)
     return end - line - count_bytes(text, line, end, 0x80, 0xBF)
 
 
-@helper
-def _underlined_heading(text: Bytes, start: int, rule: int, end: int, stop: int) -> Found:
+@inlined_helper
+def _underlined_heading(text: Bytes, start: int, rule: int, length: int, end: int, stop: int) -> Found:
     """Finds a title above the rule. It lies after `start`, where the last block ended."""
-    mark, length = wide(text[rule]), _rule_length(text, rule, end)
+    mark = wide(text[rule])
     title = line_start(text, start, max(rule - 1, start))
-    if length and title < rule and text[title] > SPACE and _is_title(text, title, rule - 1):
+    if title < rule and text[title] > SPACE and _is_title(text, title, rule - 1):
         characters = _characters(text, title, rule - 1)
-        is_long_enough = length >= characters or mark == _EQUALS or mark == _DASH
+        is_long_enough = length >= characters or mark in (_EQUALS, _DASH)
         stands_alone = follows_blank_line(text, start, title) or length == characters
         if is_long_enough and stands_alone and (mark != _TICK or precedes_blank_line(text, end, stop)):
             return Found(HEADING, title, end, title, rule - 1)
     return _NONE
 
 
-@helper
-def _overlined_heading(text: Bytes, start: int, rule: int, end: int, stop: int) -> Found:
+@inlined_helper
+def _overlined_heading(text: Bytes, start: int, rule: int, length: int, end: int, stop: int) -> Found:
     """Finds a title between this rule and an equal one."""
-    length = _rule_length(text, rule, end)
-    if length and end + 1 < stop and text[rule] != _TICK and follows_blank_line(text, start, rule):
+    if end + 1 < stop and text[rule] != _TICK and follows_blank_line(text, start, rule):
         title_end = line_end(text, end + 1, stop)
         under_end = line_end(text, title_end + 1, stop)
         if (
@@ -169,7 +197,18 @@ def _overlined_heading(text: Bytes, start: int, rule: int, end: int, stop: int) 
     return _NONE
 
 
-@helper
+@inlined_helper
+def _find_triple(text: Bytes, at: int, stop: int, mark: int) -> int:
+    """Returns where the mark first stands three times in a row, or `stop`."""
+    while at < stop:
+        found = _triples(find_bytes(text, at, stop, mark, mark))
+        if found:
+            return at + trailing_zeros(found)
+        at += _STRIDE
+    return stop
+
+
+@inlined_helper
 def _fence(text: Bytes, line: int, end: int, stop: int) -> Found:
     """Finds a block between backticks or tildes, or a listing of AsciiDoc between dashes."""
     first = skip_indent(text, line, end)
@@ -187,7 +226,7 @@ def _fence(text: Bytes, line: int, end: int, stop: int) -> Found:
         reach = min(end + _MAX_LISTING_BYTES, stop)
     if not opens:
         return _NONE
-    at = find_byte(text, end, reach, mark)
+    at = _find_triple(text, end, reach, mark)
     while at < reach:
         after, closing_end = skip_run(text, at, stop, mark), line_end(text, at, stop)
         is_alone = after - at >= length and skip_indent(text, after, closing_end) == closing_end
@@ -195,21 +234,21 @@ def _fence(text: Bytes, line: int, end: int, stop: int) -> Found:
             if mark != _DASH or (after - at == length and text[at - 2] != NEWLINE):
                 return Found(FENCE, line, closing_end, line, line)
             break
-        at = find_byte(text, closing_end, reach, mark)
+        at = _find_triple(text, closing_end, reach, mark)
     # As in CommonMark, backticks that are never closed run to the end. Other marks may be mere ornament.
     if mark == _TICK or (mark == _TILDE and length == 3):
         return Found(FENCE, line, stop, line, line)
     return _NONE
 
 
-@helper
+@inlined_helper
 def _has_cells(text: Bytes, line: int, end: int) -> bool:
     """Returns whether a bar stands between spaces, after the line's first character."""
     bar = find_byte(text, skip_indent(text, line, end) + 1, end, _BAR)
     return bool(bar < end and text[bar - 1] == SPACE and (bar + 1 == end or text[bar + 1] == SPACE))
 
 
-@helper
+@inlined_helper
 def _is_delimiter_row(text: Bytes, line: int, end: int) -> bool:
     """Returns whether the line is like `|---|:-:|`, `+===+===+` or `===  ===`."""
     at = line
@@ -224,11 +263,12 @@ def _is_delimiter_row(text: Bytes, line: int, end: int) -> bool:
     return (has_dashes or has_equals) and not _rule_length(text, line, end)
 
 
-@helper
+@inlined_helper
 def _table(text: Bytes, line: int, end: int, stop: int) -> Found:
     """Finds a table whose first line this is."""
     header, header_end = line, end
-    has_border = _is_delimiter_row(text, line, end)
+    is_grid = end - line > 3 and text[line] == _PLUS and text[line + 1] == text[line + 2] == _DASH
+    has_border = (is_grid or text[line] == _EQUALS) and _is_delimiter_row(text, line, end)
     if has_border:
         header, header_end = end + 1, line_end(text, end + 1, stop)
     has_bars = find_byte(text, header, header_end, _BAR) < header_end
@@ -250,14 +290,28 @@ def _table(text: Bytes, line: int, end: int, stop: int) -> Found:
             is_row = not has_bars or text[row] == _PLUS or find_byte(text, row, row_end, _BAR) < row_end
         else:
             is_row = _has_cells(text, row, row_end) or text[row] == _BAR or text[row] == _PLUS
-        may_continue_cell = rows and not is_delimited and text[row] != _HASH and text[row] != _TICK
+        may_continue_cell = not is_delimited and text[row] != _HASH and text[row] != _TICK
         if not (is_row or (may_continue_cell and not precedes_blank_line(text, to, stop))):
             break
         to, rows = row_end, rows + is_row
     return Found(TABLE * (rows >= 2), line, to, header, header_end)
 
 
-@helper
+@inlined_helper
+def _with_anchors(text: Bytes, start: int, line: int) -> int:
+    """Returns where the link targets start that stand above a heading, or else the heading's own start."""
+    while True:
+        end = trim_space(text, start, line)
+        if end - start < 4 or text[end - 1] not in (_COLON, _BRACKET, _ANGLE):
+            return line
+        above = line_start(text, start, end)
+        opening = load32(text, above) if end - above >= 4 else 0
+        if opening not in _ANCHORS and opening & 0xFFFF != _ASCIIDOC_ANCHOR:
+            return line
+        line = above
+
+
+@inlined_helper
 def _joined_to(text: Bytes, found: Found, stop: int, size: int) -> int:
     """Keeps a heading with its text, a header with the first row, and a fenced block whole if it fits."""
     kind, first, to, _, label_end = found
@@ -280,53 +334,54 @@ def _level_of_style(styles: int, style: int) -> tuple[int, int]:
 
 @kernel
 def outline(text: Bytes, offsets: Int64s, size: int, blocks: TableOut) -> int:
-    """Fills in the blocks of each text, for chunks of `size`. Returns their number, even if they did not fit."""
+    """Fills in the blocks, for chunks of `size`. Returns their number, even if they did not fit."""
     count = 0
     for index in range(len(offsets) - 1):
         start, stop = offsets[index], offsets[index + 1]
         at, free, habits, styles = start, start, 0, 0  # no block holds the lines from `free` on
         while at < stop:
-            marks = _find_marks(text, at, stop)
-            if at == start and (_HASH - 1 <= text[at] <= _DOT or text[at] == _EQUALS):
-                marks = 1
-            if not marks:
-                at += _STRIDE
-                continue
-            at += trailing_zeros(marks)
+            if at > start or not (_HASH - 1 <= text[at] <= _DOT or text[at] == _EQUALS):
+                at = _next_mark(text, at, stop)
+            if at >= stop:
+                break
             line, end = line_start(text, start, at), line_end(text, at, stop)
             at, level = end, 0
+            if line == end:
+                continue
 
-            found = _marked_heading(text, line, end)
+            found, length = _marked_heading(text, line, end), _rule_length(text, line, end)
             if found.kind:
                 shown = _habits_of(text, start, line, end, found.label_start, stop)
                 if _is_comment(text, start, line, end, stop, shown, habits):
                     continue
                 level, habits = skip_run(text, line, end, wide(text[line])) - line, habits | shown
-            else:
-                found = _underlined_heading(text, free, line, end, stop)
+            elif length:
+                found = _underlined_heading(text, free, line, length, end, stop)
                 if not found.kind:
-                    found = _overlined_heading(text, free, line, end, stop)
+                    found = _overlined_heading(text, free, line, length, end, stop)
                 if found.kind:
                     mark, is_overlined = wide(text[line]), found.start == line
-                    if habits and not is_overlined and (mark == _EQUALS or mark == _DASH):
+                    if habits and not is_overlined and (mark in (_EQUALS, _DASH)):
                         level = 1 if mark == _EQUALS else 2  # beside hashes they are Markdown's
                     else:
                         level, styles = _level_of_style(styles, mark + 0x80 * is_overlined)
             if not found.kind:
                 found = _fence(text, line, end, stop)
-            if not found.kind:
+            if not found.kind and not length:
                 found = _table(text, line, end, stop)
             if found.kind:
                 if count < len(blocks):
                     block = blocks[count]
                     block[KIND], block[FROM], block[TO], block[LABEL_FROM], block[LABEL_TO] = found
                     block[JOINED_TO], block[LEVEL] = _joined_to(text, found, stop, size), level
+                    if found.kind == HEADING:
+                        block[FROM] = _with_anchors(text, free, found.start)
                 count += 1
                 at, free = found.end, found.end + 1
     return count
 
 
-@helper
+@inlined_helper
 def block_before(blocks: Table, at: int) -> int:
     """Returns the last block that starts before `at`, or -1."""
     low, high = 0, len(blocks)

@@ -7,7 +7,7 @@ CHUNKER_VERSION = 2  # raise it when the same text and settings give other chunk
 
 
 class ChunkSettings(NamedTuple):
-    """What decides a text's chunks. Collections and records store it encoded."""
+    """What decides a text's chunks. A record stores it encoded."""
 
     size: int  # in characters, as is the overlap
     overlap: int

@@ -12,7 +12,7 @@ import pyarrow as pa
 from ragward.kernels.arrays import MatrixOut, Table
 from ragward.kernels.chunking import BYTE_END, BYTE_START, OWNER
 from ragward.model.checks import show
-from ragward.model.chunk_settings import Chunking, ChunkSettings
+from ragward.model.chunk_settings import Chunking
 from ragward.model.errors import EmbeddingError, RagError, VersionConflictError
 from ragward.model.identity import default_version, key_of
 from ragward.model.options import Options
@@ -89,14 +89,14 @@ class Indexer:
 
     def _warn_of_other_sizes(self) -> None:
         collection, ours = self._scope.collection, self.chunking.settings
-        if collection.chunking and not self._has_warned:
-            self._has_warned, theirs = True, ChunkSettings.decode(collection.chunking)
-            if (theirs.size, theirs.overlap) != (ours.size, ours.overlap):
-                logger.warning(
-                    "Collection %s has chunks of %d characters that overlap by %d, but these options ask for "
-                    "%d and %d, so every document that is given is cut and embedded anew.",
-                    *(show(collection.name), theirs.size, theirs.overlap, ours.size, ours.overlap),
-                )
+        sizes = collection.chunk_size, collection.chunk_overlap
+        if collection.chunk_size and sizes != (ours.size, ours.overlap) and not self._has_warned:
+            self._has_warned = True
+            logger.warning(
+                "Collection %s has chunks of %d characters that overlap by %d, but the options ask for "
+                "%d and %d. Documents that were cut otherwise are cut and embedded again.",
+                *(show(collection.name), *sizes, ours.size, ours.overlap),
+            )
 
     def _entries(self, group: Group, content: pa.Array) -> Entries:
         digests = [key.hex() for key in keys_of_texts(content)]
@@ -261,16 +261,10 @@ class Indexer:
 def as_stored(entry: Entry, stored: Record, chunking: Chunking) -> Entry:
     """Returns the entry with the stored record's chunk settings, if its text keeps the stored chunks."""
     record = entry.record
-    if record.chunking == stored.chunking or (record.digest, record.heading) != (
-        stored.digest,
-        stored.heading,
-    ):
-        return entry
-    return (
-        entry._replace(record=record._replace(chunking=stored.chunking))
-        if chunking.keeps(stored.chunking)
-        else entry
-    )
+    is_same_text = (record.digest, record.heading) == (stored.digest, stored.heading)
+    if record.chunking != stored.chunking and is_same_text and chunking.keeps(stored.chunking):
+        return entry._replace(record=record._replace(chunking=stored.chunking))
+    return entry
 
 
 def replace_documents(store: KnowledgeStore, scope: Scope, batch: Batch) -> Sequence[Outcome]:

@@ -337,29 +337,28 @@ class Rag:
             check_language(language)
         settings = self._store.collection(collection := check_name("collection", collection))
         if settings is None:
-            new = embedders.describe(
-                collection, language or (copied.language if copied else _DEFAULT_LANGUAGE)
-            )
-            chunking = self._chunking(copied, 0).settings.encode()
-            settings = self._store.ensure_collection(new._replace(chunking=chunking))
+            stemmer = language or (copied.language if copied else _DEFAULT_LANGUAGE)
+            size, overlap = self._chunk_sizes(copied)
+            new = embedders.describe(collection, stemmer)._replace(chunk_size=size, chunk_overlap=overlap)
+            settings = self._store.ensure_collection(new)
         if language not in (None, settings.language):
             raise InvalidInputError(
                 f"collection {show(collection)} stems {settings.language}, not {language}; "
                 "reindex it into a new collection with that language"
             )
         scope, embedder = Scope(context, settings, _cancellation()), embedders.of(settings)
-        chunking, collect = self._chunking(settings, embedder.max_tokens or 0), on_error == "collect"
+        cut = ChunkSettings(*self._chunk_sizes(settings), embedder.max_tokens or 0)
+        chunking, collect = Chunking(cut, self._states_chunk_sizes), on_error == "collect"
         indexer = Indexer(
             self._store, scope, embedder, self.options, chunking, collect=collect, progress=progress
         )
         return scope, indexer
 
-    def _chunking(self, collection: StoredCollection | None, max_tokens: int) -> Chunking:
-        """Returns the collection's chunk sizes, unless the caller gave options or it records none."""
-        sizes = self.options.max_chunk_characters, self.options.chunk_overlap_characters
-        if collection and collection.chunking and not self._states_chunk_sizes:
-            sizes = ChunkSettings.decode(collection.chunking)[:2]
-        return Chunking(ChunkSettings(*sizes, max_tokens), self._states_chunk_sizes)
+    def _chunk_sizes(self, collection: StoredCollection | None) -> tuple[int, int]:
+        """Returns the collection's size and overlap, unless the caller gave options or it records none."""
+        if collection and collection.chunk_size and not self._states_chunk_sizes:
+            return collection.chunk_size, collection.chunk_overlap
+        return self.options.max_chunk_characters, self.options.chunk_overlap_characters
 
 
 def owning_embedder(rag: Rag) -> Rag:

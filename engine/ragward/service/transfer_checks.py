@@ -6,6 +6,7 @@ Kernels read through offsets unchecked, so each offset is checked here with NumP
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from hashlib import sha256
 from itertools import pairwise
 from typing import Any
@@ -39,12 +40,13 @@ from ragward.model.checks import (
     show,
     to_utf8,
 )
+from ragward.model.chunk_settings import ChunkSettings
 from ragward.model.errors import InvalidInputError
 from ragward.model.identity import KEY_BYTES, key_of
 from ragward.model.options import Options
 from ragward.service.intake import MAX_PAGES
 from ragward.service.notes import Note
-from ragward.service.transfer_format import SPAN_FIELDS, checked_chunking
+from ragward.service.transfer_format import SPAN_FIELDS
 from ragward.stores.history import History, as_copy
 from ragward.stores.records import Batch, Entry, Record, Tombstone
 from ragward.text.chunking import blobs_of, split_spans
@@ -146,7 +148,7 @@ def _entry(row: dict[str, Any], digest: str, characters: int, options: Options) 
         check_label("source", row["source"]),
         _checked_heading(row["heading"]),
         digest,
-        checked_chunking(row["chunking"]),
+        _checked_chunking(check_name("chunking", row["chunking"])),
         tuple(pages) or None,
         row["sequence"],
     )
@@ -168,6 +170,16 @@ def _checked_heading(heading: object) -> str:
     if "\0" in (heading := check_string("heading", heading, 2**16)):
         raise InvalidInputError("heading must not contain NUL")
     return heading
+
+
+@lru_cache(16)
+def _checked_chunking(chunking: str) -> str:
+    """The chunker does not end with settings that `Options` would refuse."""
+    with _malformed(f"its chunk settings {show(chunking)}"):
+        settings = ChunkSettings.decode(chunking)
+        Options(max_chunk_characters=settings.size, chunk_overlap_characters=settings.overlap)
+        check_integer("max_tokens", settings.max_tokens, 0, INT64_MAX)
+    return chunking
 
 
 def _checked_history(history: History, options: Options) -> History:

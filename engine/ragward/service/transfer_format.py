@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,8 +12,7 @@ import pyarrow.parquet as pq
 from ragward.kernels.chunking import BYTE_END, BYTE_START, END, START
 from ragward.kernels.vectors import MAX_DIMENSIONS
 from ragward.model.access import to_json
-from ragward.model.checks import INT64_MAX, check_integer, check_label, check_name, show
-from ragward.model.chunk_settings import ChunkSettings
+from ragward.model.checks import check_integer, check_label, check_name, show
 from ragward.model.errors import InvalidInputError
 from ragward.model.identity import KEY_BYTES, key_of
 from ragward.model.options import Options
@@ -75,7 +73,10 @@ def header_of(schema: pa.Schema, name: str) -> Header:
     text = stated.get(_SETTINGS, b"").decode()
     if stated.get(_CHECKSUM) != key_of(text).hex().encode():
         raise InvalidInputError("its collection settings fail their checksum")
-    settings, keys = json.loads(text), [*_FORMAT_1_SETTINGS, *["chunking", "tenant"] * (version != "1")]
+    settings, keys = (
+        json.loads(text),
+        _FORMAT_1_SETTINGS if version == "1" else (*Collection._fields, "tenant"),
+    )
     if not isinstance(settings, dict) or set(settings) != set(keys):
         raise InvalidInputError(f"its collection settings must have the keys {', '.join(keys)}")
     collection = Collection(
@@ -84,29 +85,12 @@ def header_of(schema: pa.Schema, name: str) -> Header:
         check_integer("its dimensions", settings["dimensions"], 1, MAX_DIMENSIONS),
         Analyzer(settings["language"]).language,
         _checked_recipe(settings["recipe"]),
-        checked_chunking(settings["chunking"]) if settings.get("chunking", "") != "" else "",
+        *_checked_sizes(settings.get("chunk_size", 0), settings.get("chunk_overlap", 0)),
     )
     fields = _format_1_fields(collection.dimensions) + _ADDED_IN_FORMAT_2 * (version != "1")
     if not schema.equals(pa.schema(fields)):
         raise InvalidInputError(f"its columns are not those of format {version}")
     return Header(collection, None if version == "1" else check_name("its tenant", settings["tenant"]))
-
-
-def checked_chunking(chunking: object) -> str:
-    """Returns encoded chunk settings. The chunker does not end with ones that `Options` would refuse."""
-    encoded = check_name("chunking", chunking)
-    try:
-        _check_chunk_settings(ChunkSettings.decode(encoded))
-    except (InvalidInputError, ValueError, TypeError) as error:
-        raise InvalidInputError(f"its chunk settings {show(encoded)} cannot be used: {error}") from error
-    return encoded
-
-
-@lru_cache(16)
-def _check_chunk_settings(settings: ChunkSettings) -> None:
-    Options(max_chunk_characters=settings.size, chunk_overlap_characters=settings.overlap)
-    check_integer("max_tokens", settings.max_tokens, 0, INT64_MAX)
-    check_integer("the chunker's version", settings.chunker, 1, INT64_MAX)
 
 
 def migrated(rows: pa.RecordBatch) -> pa.RecordBatch:
@@ -206,3 +190,10 @@ def _checked_recipe(recipe: object) -> dict[str, str] | None:
     if not isinstance(recipe, dict) or len(recipe) > _MAX_RECIPE_KEYS:
         raise InvalidInputError(f"its recipe must be a small object of strings, not {show(recipe)}")
     return {check_name("its recipe", key): check_label("its recipe", value) for key, value in recipe.items()}
+
+
+def _checked_sizes(size: Any, overlap: Any) -> tuple[int, int]:
+    if (size, overlap) == (0, 0):
+        return 0, 0
+    options = Options(max_chunk_characters=size, chunk_overlap_characters=overlap)
+    return options.max_chunk_characters, options.chunk_overlap_characters

@@ -29,7 +29,8 @@ class Collection(NamedTuple):
     dimensions: int
     language: str  # of the analyzer
     recipe: dict[str, str] | None  # how to load the embedder, if it is a local model
-    chunking: str = ""  # an encoded `ChunkSettings`; empty if the collection records none
+    chunk_size: int = 0  # in characters; 0 if the collection records none
+    chunk_overlap: int = 0
 
 
 class Record(NamedTuple):
@@ -184,9 +185,8 @@ class Batch:
         first_rows, structures = self.first_rows().tolist(), self.structures.to_pylist()
         for row, (owner, _, _, *position) in enumerate(self.chunks.tolist()):
             _, record, access = self.entries[owner]
-            yield Passage(
-                record, access.metadata, row - first_rows[owner], texts[row], *position, structures[row]
-            )  # type: ignore[call-arg]
+            chunk = row - first_rows[owner], texts[row], *position, structures[row]
+            yield Passage(record, access.metadata, *chunk)
 
     def select(self, documents: Sequence[int]) -> "Batch":
         """The documents at these ascending positions. A run of them shares this batch's text and vectors."""

@@ -6,11 +6,11 @@ import numpy as np
 import pyarrow as pa
 
 from ragward.kernels import chunking as kernels
-from ragward.kernels.arrays import Bytes, Int64s, Table
+from ragward.kernels.arrays import Bytes, Table
 from ragward.kernels.blobs import find_blobs
 from ragward.kernels.characters import character_table
 from ragward.kernels.chunking import BYTE_END, BYTE_START, CHUNK_COLUMNS, END, OWNER, SPAN_COLUMNS, START
-from ragward.kernels.outline import BLOCK_COLUMNS, FROM, HEADING, JOINED_TO, KIND, outline
+from ragward.kernels.outline import BLOCK_COLUMNS, outline
 from ragward.model.checks import check_list
 from ragward.model.errors import InvalidInputError
 from ragward.model.options import Options
@@ -57,16 +57,17 @@ def split(content: pa.Array, size: int, overlap: int) -> tuple[Table, Table]:
     Their bytes are offsets in `buffers(content)[0]`.
     """
     data, offsets = buffers(content)
-    room = len(content) + int(offsets[-1] - offsets[0]) // 256
+    room = 64 + int(offsets[-1] - offsets[0]) // 256
     blocks = _filled(lambda table: outline(data, offsets, size, table), room, BLOCK_COLUMNS)
-    sections, blobs = _section_starts(blocks), blobs_of(content)
-    starts = np.sort(np.concatenate([offsets[:-1], sections, blobs[:, 1]]), kind="stable")
-    stops = np.sort(np.concatenate([offsets[1:], sections, blobs[:, 0]]), kind="stable")
+    starts, stops, blobs = offsets[:-1], offsets[1:], blobs_of(content)
+    if len(blobs):  # the spans to cut lie between them
+        starts, stops = np.sort(np.append(starts, blobs[:, 1])), np.sort(np.append(stops, blobs[:, 0]))
     spans = np.zeros((len(starts), SPAN_COLUMNS), np.int64)
     spans[:, BYTE_START], spans[:, BYTE_END] = starts, stops
     spans[:, kernels.SIZE], spans[:, kernels.OVERLAP] = size, overlap
     chunks = split_spans(data, spans, blocks)
-    chunks[:, OWNER] = np.searchsorted(offsets, chunks[:, BYTE_START], "right") - 1
+    if len(blobs):
+        chunks[:, OWNER] = np.searchsorted(offsets, chunks[:, BYTE_START], "right") - 1
     kernels.locate(data, offsets, chunks)
     return chunks, blocks
 
@@ -79,17 +80,10 @@ def blobs_of(content: pa.Array) -> Table:
 def split_spans(data: Bytes, spans: Table, blocks: Table = _NO_BLOCKS) -> Table:
     """Cuts spans into chunks. It fills in only their bytes, and their span's position as OWNER."""
     stride = np.maximum((spans[:, kernels.SIZE] - spans[:, kernels.OVERLAP]) // 2, 32)
-    room = len(spans) + int((np.maximum(spans[:, BYTE_END] - spans[:, BYTE_START], 0) // stride).sum())
+    room = len(spans) + len(blocks) + int(((spans[:, BYTE_END] - spans[:, BYTE_START]) // stride).sum())
     return _filled(
         lambda table: kernels.split(character_table(), data, spans, blocks, table), room, CHUNK_COLUMNS
     )
-
-
-def _section_starts(blocks: Table) -> Int64s:
-    """Returns where the headings start that have no other directly above them."""
-    headings = blocks[blocks[:, KIND] == HEADING]
-    starts: Int64s = headings[:, FROM]
-    return starts[starts != np.append(-1, headings[:-1, JOINED_TO])[: len(starts)]]
 
 
 def _filled(fill: Callable[[Table], int], room: int, columns: int) -> Table:

@@ -21,7 +21,7 @@ _TABLES = """
 CREATE TABLE schema_version (version integer NOT NULL);
 CREATE TABLE collections (
     key bytea PRIMARY KEY, name text NOT NULL, embedder text NOT NULL, dimensions integer NOT NULL,
-    language text NOT NULL, recipe text NOT NULL, chunking text NOT NULL
+    language text NOT NULL, recipe text NOT NULL, chunk_size integer NOT NULL, chunk_overlap integer NOT NULL
 );
 CREATE TABLE documents (
     scope bytea, key bytea, chunks integer NOT NULL, tokens bigint NOT NULL, bytes bigint NOT NULL,
@@ -51,7 +51,8 @@ CREATE TABLE notes (scope bytea, key bytea, note bytea NOT NULL, PRIMARY KEY (sc
 _FROM_VERSION_1 = """
 ALTER TABLE documents ADD history text NOT NULL DEFAULT '', ADD origin text NOT NULL DEFAULT '';
 ALTER TABLE tombstones ADD history text NOT NULL DEFAULT '', ALTER sequence DROP NOT NULL;
-ALTER TABLE collections ADD chunking text NOT NULL DEFAULT '';
+ALTER TABLE collections
+    ADD chunk_size integer NOT NULL DEFAULT 0, ADD chunk_overlap integer NOT NULL DEFAULT 0;
 ALTER TABLE chunks ADD structure text NOT NULL DEFAULT '';
 UPDATE schema_version SET version = 2;
 """
@@ -107,11 +108,9 @@ def read_collections(connection: Connection, schema: str) -> list[Collection]:
     if not _is_current(connection, schema):
         return []
     rows = connection.execute(
-        "SELECT name, embedder, dimensions, language, recipe, chunking FROM collections"
+        "SELECT name, embedder, dimensions, language, recipe, chunk_size, chunk_overlap FROM collections"
     )
-    return [
-        Collection._make((*settings, json.loads(recipe), chunking)) for *settings, recipe, chunking in rows
-    ]
+    return [Collection._make((*row[:4], json.loads(row[4]), *row[5:])) for row in rows]
 
 
 def add_collection(connection: Connection, schema: str, collection: Collection) -> Collection:
@@ -138,8 +137,8 @@ def add_collection(connection: Connection, schema: str, collection: Collection) 
         connection.execute(sql.SQL(_GRAPH).format(vectors=vectors, type=type, operators=operators))
     _stop_sampling_vectors(connection, vectors_table_name(collection))
     connection.execute(
-        "INSERT INTO collections VALUES (%s, %s, %s, %s, %s, %s, %s)",
-        [key_of(collection.name), *collection[:4], json.dumps(collection.recipe), collection.chunking],
+        "INSERT INTO collections VALUES (%s, %s, %s, %s, %s, %s, %s, %s)",
+        [key_of(collection.name), *collection[:4], json.dumps(collection.recipe), *collection[5:]],
     )
     return collection
 
