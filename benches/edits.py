@@ -18,7 +18,9 @@ from ragward.model.options import Options
 from ragward.text.chunking import split
 from ragward.text.cleaning import clean_column
 from ragward.text.column import from_strings
-from ragward.text.fitting import Count, fit, model_inputs
+from ragward.text.fitting import fit, model_inputs
+from ragward.text.placing import Outline
+from ragward.text.tokens import Count
 
 
 def read_document(path: Path, size: int) -> str:
@@ -37,10 +39,11 @@ def token_counter(path: Path) -> Count:
 def chunk_texts(text: str, count: Count | None, limit: int) -> list[str]:
     size, overlap = Options().max_chunk_characters, Options().chunk_overlap_characters
     content, headings = clean_column(from_strings([text])), from_strings([""])
-    chunks = split(content, size, overlap)
+    chunks, blocks = split(content, size, overlap)
+    outline = Outline(content, blocks, headings, limit if count else None, count)
     if count:
-        chunks = fit(content, chunks, headings, size, overlap, limit, count)
-    return model_inputs(content, chunks, headings).to_pylist()
+        chunks = fit(outline, chunks, size, overlap, limit, count)
+    return model_inputs(content, chunks, outline.leads(chunks)).to_pylist()
 
 
 def edited(text: str, rng: random.Random) -> str:

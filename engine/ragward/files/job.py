@@ -9,12 +9,12 @@ from typing import NamedTuple
 from ragward.files.columns import Columns
 from ragward.files.failures import Failure
 from ragward.files.kinds import File
-from ragward.model.chunk_settings import Chunking
 from ragward.model.identity import key_of
 from ragward.model.results import IndexReport
 from ragward.stores.history import History
 from ragward.stores.ordering import Stored
 from ragward.stores.protocol import KnowledgeStore, LookupRequest, Scope
+from ragward.text.chunking import ChunkPolicy
 
 LOOKUP_KEYS = 256
 
@@ -24,7 +24,7 @@ class Target(NamedTuple):
 
     store: KnowledgeStore
     scope: Scope
-    chunking: Chunking
+    policy: ChunkPolicy
 
     def lookup(self, ids: list[str]) -> list[Stored]:
         keys = [key_of(id.encode(errors="replace").decode()) for id in ids]

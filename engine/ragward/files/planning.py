@@ -64,7 +64,7 @@ def plan(survey: Survey, options: Options) -> tuple[Plan, Result]:
             )
             if isinstance(stored, Entry):  # the heading follows from the title and the chunking
                 entry = entry._replace(record=entry.record._replace(heading=stored.record.heading))
-                entry = as_stored(entry, stored.record, target.chunking) if target else entry
+                entry = as_stored(entry, stored.record, target.policy) if target else entry
             outcome = resolve_write(regrants[id].after if id in regrants else stored, entry)
             if before and outcome.entry:
                 readers[id] = before.access.principals, outcome.entry.access.principals
@@ -80,7 +80,7 @@ def plan(survey: Survey, options: Options) -> tuple[Plan, Result]:
         if isinstance(outcome, Restated):
             (id, version, title, source, pages, sequence), _, access = check(outcome)
             digest = versions.digest_of(outcome.document.content)
-            chunking = target.chunking.settings.encode() if target else ""
+            chunking = target.policy.chunking.encode() if target else ""
             version = version or default_version(digest, title)
             record = Record(id, version, title, source, "", digest, chunking, pages, sequence)
             stated.append(Entry(key_of(id), record, access))

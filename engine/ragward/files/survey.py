@@ -223,7 +223,7 @@ class Survey:
             return self._table_source(file)
         if stored and (encoding := self._arrivals.same.get(path)):
             record = stored.record
-            if self.target and record.source == file.source and self.target.chunking.keeps(record.chunking):
+            if self.target and record.source == file.source and self.target.policy.keeps(record.chunking):
                 regrant = self.file_regrants[path]
                 self.regranted += regrant.alters_access
                 self.unchanged += not regrant.alters_access

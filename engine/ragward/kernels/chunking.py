@@ -51,7 +51,7 @@ START, END, FIRST_LINE, LAST_LINE, CHUNK_COLUMNS = range(3, 8)
 _WORD, _PARTING, _SENTENCE, _LINE, _SENTENCE_LINE, _PARAGRAPH = range(1, 7)
 _LEVEL_SHIFT = 32
 _MAX_TERM_BYTES = 100
-_DOT, _EXCLAMATION, _QUESTION, _COLON, _DASH, _PLUS = b".!?:-+"
+_DOT, _EXCLAMATION, _QUESTION, _COLON, _DASH, _PLUS, _LOWER_A, _LOWER_Z = b".!?:-+az"
 _MIXER = 0x2545F4914F6CDD1D
 
 
@@ -132,13 +132,15 @@ def _level_in_place(
 
 
 @inlined_helper
-def _boundary_in_line(table: UInt16s, text: Bytes, at: int, high: int, level: int) -> int:
+def _boundary_in_line(table: UInt16s, text: Bytes, start: int, at: int, high: int, level: int) -> int:
     """Returns the end of the sentence or word that the character at `at` closes, or -1 if none by `high`."""
     properties, after = read(table, text, at)
     if level == _WORD and properties & BLANK:
         return at
     if not properties & (PAUSE if level == _WORD else FULL_STOP):
         return -1
+    if text[at] == _DOT and at - 2 >= start and text[at - 2] == _DOT and _LOWER_A <= text[at - 1] <= _LOWER_Z:
+        return -1  # "e.g."
     needs_blank = after - at == 1  # as "3.14" is one word
     while after <= high:
         at = after
@@ -169,7 +171,7 @@ def _best_cut(
                 if sought >= _LINE:
                     level = _line_level(table, text, at)
                 else:
-                    at = _boundary_in_line(table, text, at, high, sought)
+                    at = _boundary_in_line(table, text, start, at, high, sought)
                 if level >= sought and at >= low:
                     strength = _strength(text, start, at, level)
                     if strength >= best and (sought >= _LINE or is_boundary(table, text, start, at)):
@@ -216,7 +218,7 @@ def _sentence_start(table: UInt16s, text: Bytes, start: int, low: int, end: int)
             at = window + trailing_zeros(candidates)
             candidates = without_lowest_bit(candidates)
             if text[at] != NEWLINE:
-                at = _boundary_in_line(table, text, at, end, _SENTENCE)
+                at = _boundary_in_line(table, text, start, at, end, _SENTENCE)
             if at >= 0 and is_boundary(table, text, start, at):
                 at = _skip_blanks(table, text, at, end)
                 if at >= low:

@@ -12,7 +12,6 @@ import pyarrow as pa
 from ragward.kernels.arrays import MatrixOut, Table
 from ragward.kernels.chunking import BYTE_END, BYTE_START, OWNER
 from ragward.model.checks import show
-from ragward.model.chunk_settings import Chunking
 from ragward.model.errors import EmbeddingError, RagError, VersionConflictError
 from ragward.model.identity import default_version, key_of
 from ragward.model.options import Options
@@ -25,7 +24,7 @@ from ragward.stores.ordering import AllNew, Outcome, change_to, resolve_write
 from ragward.stores.protocol import KnowledgeStore, LookupRequest, ReplaceRequest, Scope, UpdateRequest
 from ragward.stores.records import Batch, Entries, Entry, Record
 from ragward.text import fitting
-from ragward.text.chunking import split
+from ragward.text.chunking import ChunkPolicy, split
 from ragward.text.cleaning import clean_column
 from ragward.text.column import buffers, from_buffers, from_strings, offsets_of, slices
 from ragward.text.placing import Outline
@@ -45,14 +44,14 @@ class Indexer:
         scope: Scope,
         embedder: CheckedEmbedder,
         options: Options,
-        chunking: Chunking,
+        policy: ChunkPolicy,
         *,
         collect: bool,
         progress: Callable[[IndexProgress], object] | None,
     ) -> None:
         self._store, self._scope, self._embedder, self._options = store, scope, embedder, options
         self._collect, self._progress = collect, progress
-        self.chunking, self._has_warned = chunking, False
+        self.policy, self._has_warned = policy, False
         self._counts = Counter[str]()
         self._failures: list[IndexFailure] = []
         self._settled = 0  # documents
@@ -88,7 +87,7 @@ class Indexer:
             raise self._failures[-1].error  # each stage stops before an earlier stage's failure
 
     def _warn_of_other_sizes(self) -> None:
-        collection, ours = self._scope.collection, self.chunking.settings
+        collection, ours = self._scope.collection, self.policy.chunking
         sizes = collection.chunk_size, collection.chunk_overlap
         if collection.chunk_size and sizes != (ours.size, ours.overlap) and not self._has_warned:
             self._has_warned = True
@@ -102,7 +101,7 @@ class Indexer:
         digests = [key.hex() for key in keys_of_texts(content)]
         titles = list({title for _, _, title, _, _, _ in group.drafts})
         headings = fitting.headings(titles, self._embedder.max_tokens, self._count)
-        heading_of, chunking = dict(zip(titles, headings, strict=True)), self.chunking.settings.encode()
+        heading_of, chunking = dict(zip(titles, headings, strict=True)), self.policy.chunking.encode()
         keys, records = [], []
         for (id, version, title, source, pages, sequence), digest in zip(group.drafts, digests, strict=True):
             version = version or default_version(digest, title)
@@ -122,7 +121,7 @@ class Indexer:
                 wanted.append(position)
                 continue
             if isinstance(stored, Entry):
-                entry = as_stored(entry, stored.record, self.chunking)
+                entry = as_stored(entry, stored.record, self.policy)
             outcome = resolve_write(stored, entry)
             if outcome.new_content:
                 wanted.append(position)
@@ -151,7 +150,7 @@ class Indexer:
         data, offsets = buffers(content)
         self._embedder.warn_if_not_covered(self._scope.collection.name, data[offsets[0] : offsets[-1]])
         headings = from_strings(entries.field("heading"))
-        size, overlap, limit, _ = self.chunking.settings
+        size, overlap, limit, _ = self.policy.chunking
         chunks, blocks = split(content, size, overlap)
         outline = Outline(content, blocks, headings, limit, self._count)
         if limit:
@@ -258,11 +257,11 @@ class Indexer:
         return IndexReport(**self._counts, failures=list(self._failures))
 
 
-def as_stored(entry: Entry, stored: Record, chunking: Chunking) -> Entry:
+def as_stored(entry: Entry, stored: Record, policy: ChunkPolicy) -> Entry:
     """Returns the entry with the stored record's chunk settings, if its text keeps the stored chunks."""
     record = entry.record
     is_same_text = (record.digest, record.heading) == (stored.digest, stored.heading)
-    if record.chunking != stored.chunking and is_same_text and chunking.keeps(stored.chunking):
+    if record.chunking != stored.chunking and is_same_text and policy.keeps(stored.chunking):
         return entry._replace(record=record._replace(chunking=stored.chunking))
     return entry
 

@@ -14,9 +14,11 @@ from ragward.service.embedding import Embedders
 from ragward.service.refining import ScoredPassage, best_first
 from ragward.stores.protocol import GetRequest, KnowledgeStore, Scope
 from ragward.stores.records import Passage, Record
-from ragward.text.chunking import split
+from ragward.text.chunking import Chunking, split
 from ragward.text.column import from_strings
-from ragward.text.fitting import Count, fit
+from ragward.text.fitting import fit
+from ragward.text.placing import Outline
+from ragward.text.tokens import Count
 
 
 def widened(
@@ -81,13 +83,20 @@ def _windows(passages: list[Passage], neighbours: int, content: str, count: Coun
     Counting tokens is slow, so only nearby chunks are fitted. A cut depends on no text further off.
     """
     record, column = passages[0].record, from_strings([content])
-    size, overlap, limit = map(int, record.chunking.split("/"))
-    chunks = split(column, size, overlap)
+    size, overlap, limit, _ = Chunking.parse(record.chunking)
+    chunks, blocks = split(column, size, overlap)
     if limit:
         near = np.unique(
             np.concatenate([_around(chunks, passage, neighbours + 1) for passage in passages]), axis=0
         )
-        chunks = fit(column, near, from_strings([record.heading]), size, overlap, limit, count)
+        chunks = fit(
+            Outline(column, blocks, from_strings([record.heading]), limit, count),
+            near,
+            size,
+            overlap,
+            limit,
+            count,
+        )
     return [_around(chunks, passage, neighbours) for passage in passages]
 
 

@@ -9,7 +9,6 @@ from ragward.embedders.protocol import Embedder, EmbedderLoader, Reranker
 from ragward.kernels.warming import prepare_all
 from ragward.model.access import Filter, check_caller, check_metadata, check_principals, check_where
 from ragward.model.checks import check_choice, check_list, check_name, check_sequence, show
-from ragward.model.chunk_settings import Chunking, ChunkSettings
 from ragward.model.context import CancellationToken, Context, ambient_cancellation, current_context
 from ragward.model.document import Document, MetadataValue
 from ragward.model.errors import CollectionNotFoundError, InvalidInputError, RagError, StoreError
@@ -36,6 +35,7 @@ from ragward.stores.protocol import KnowledgeStore, Request, Scope
 from ragward.stores.records import Collection as StoredCollection
 from ragward.stores.records import Tombstone
 from ragward.text.analyzer import check_language
+from ragward.text.chunking import Chunking, ChunkPolicy
 
 Where = Mapping[str, MetadataValue | Collection[str | int | float | bool]]
 
@@ -108,11 +108,14 @@ class Rag:
         max_per_document: int | None = None,
         neighbours: int = 0,
         reranker: Reranker | None = None,
+        distinct: bool = True,
     ) -> SearchResult:
         """The best chunks among those that share a principal with the caller and match `where`.
 
-        `max_per_document` and `reranker` act before the cut at `top_k`. After it, `neighbours` widens each
-        hit by that many chunks on either side, and hits that then meet become one.
+        With `distinct`, copies of one embedded text take one place, and fill only the places left over.
+        That, `max_per_document` and `reranker` act before the cut at `top_k`, and a larger `top_k` only adds
+        hits. After the cut, `neighbours` widens each hit by that many chunks on either side, and hits that
+        then meet become one.
         """
         context = self._context()
         checked = searching.check_query(
@@ -128,6 +131,7 @@ class Rag:
             max_per_document,
             neighbours,
             reranker,
+            distinct,
         )
         return searching.search(
             self._store, self._scope(context, collection), self._embedders, self.options, checked
@@ -347,10 +351,10 @@ class Rag:
                 "reindex it into a new collection with that language"
             )
         scope, embedder = Scope(context, settings, _cancellation()), embedders.of(settings)
-        cut = ChunkSettings(*self._chunk_sizes(settings), embedder.max_tokens or 0)
-        chunking, collect = Chunking(cut, self._states_chunk_sizes), on_error == "collect"
+        cut = Chunking.current(*self._chunk_sizes(settings), embedder.max_tokens or 0)
+        policy, collect = ChunkPolicy(cut, self._states_chunk_sizes), on_error == "collect"
         indexer = Indexer(
-            self._store, scope, embedder, self.options, chunking, collect=collect, progress=progress
+            self._store, scope, embedder, self.options, policy, collect=collect, progress=progress
         )
         return scope, indexer
 
@@ -373,12 +377,12 @@ def following_collections(rag: Rag) -> Rag:
     return rag
 
 
-def destination(rag: Rag, collection: str) -> tuple[KnowledgeStore, Scope, Chunking]:
-    """For our own indexers: the store, the scope, and the chunking that `index` would use."""
+def destination(rag: Rag, collection: str) -> tuple[KnowledgeStore, Scope, ChunkPolicy]:
+    """For our own indexers: the store, the scope, and how `index` would cut."""
     context = rag._context()
     settings = rag._scope(context, collection).collection
     scope, indexer = rag._indexer(context, collection, None, settings, rag._embedders, "raise", None)
-    return rag._store, scope, indexer.chunking
+    return rag._store, scope, indexer.policy
 
 
 @contextmanager

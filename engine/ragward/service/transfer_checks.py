@@ -40,7 +40,6 @@ from ragward.model.checks import (
     show,
     to_utf8,
 )
-from ragward.model.chunk_settings import ChunkSettings
 from ragward.model.errors import InvalidInputError
 from ragward.model.identity import KEY_BYTES, key_of
 from ragward.model.options import Options
@@ -49,7 +48,7 @@ from ragward.service.notes import Note
 from ragward.service.transfer_format import SPAN_FIELDS
 from ragward.stores.history import History, as_copy
 from ragward.stores.records import Batch, Entry, Record, Tombstone
-from ragward.text.chunking import blobs_of, split_spans
+from ragward.text.chunking import Chunking, blobs_of, split_spans
 from ragward.text.cleaning import clean_column
 from ragward.text.column import blanks, buffers, from_strings
 from ragward.text.fitting import model_inputs
@@ -176,7 +175,7 @@ def _checked_heading(heading: object) -> str:
 def _checked_chunking(chunking: str) -> str:
     """The chunker does not end with settings that `Options` would refuse."""
     with _malformed(f"its chunk settings {show(chunking)}"):
-        settings = ChunkSettings.decode(chunking)
+        settings = Chunking.parse(chunking)
         Options(max_chunk_characters=settings.size, chunk_overlap_characters=settings.overlap)
         check_integer("max_tokens", settings.max_tokens, 0, INT64_MAX)
     return chunking
