@@ -99,22 +99,19 @@ def rank_of(text, blocks, start, low, at):
     if not rank or at < block.joined_to:
         return 0
     if block.kind == TABLE and at < block.end:
-        return PARTING if rank < LINE else SENTENCE_LINE if text[at - 1] == "+" else LINE
+        return min(rank, PARTING) if rank < LINE else SENTENCE_LINE if text[at - 1] == "+" else LINE
     if block.kind != HEADING and at <= block.end:
         return rank
-    return PARTING if rank >= LINE and leads_in(text[start:at], text[at:]) else rank
+    return min(rank, PARTING) if text[at] == "\n" and leads_in(text[start:at], text[at:]) else rank
 
 
 def best_in(text, blocks, start, window):
-    """The best cut and its rank. Between partings, one inside a word's line is the last choice."""
     cuts = [
-        (rank, rank != PARTING or plain_rank(text, start, window.start, at) > WORD, lot(text[start:at]), at)
+        (rank, lot(text[start:at]), at)
         for at in window
         if (rank := rank_of(text, blocks, start, window.start, at)) and is_boundary(text, start, at)
     ]
-    if any(rank == PARTING and is_clear for rank, is_clear, _, _ in cuts):
-        cuts = [cut for cut in cuts if cut[1]]
-    rank, _, _, at = max(cuts, default=(0, 0, 0, None))
+    rank, _, at = max(cuts, default=(0, 0, None))
     return at, rank
 
 
@@ -125,12 +122,12 @@ def best_cut(text, blocks, start, fresh, size, overlap):
         return len(text), 0
     middle = max(start + (size + overlap) // 2, fresh + 1)
     cut, rank = best_in(text, blocks, start, range(middle, limit + 1))
-    if rank in (0, PARTING):
+    block = block_before(blocks, limit)
+    is_joined, in_table = limit < block.joined_to, block.kind == TABLE and limit < block.end
+    if rank in (0, PARTING) or (rank == WORD and in_table):
         earlier = best_in(text, blocks, start, range(fresh + 1, middle))
         cut, rank = earlier if earlier[1] > rank else (cut, rank)
-    block = block_before(blocks, limit)
-    is_joined = limit < block.joined_to
-    if rank <= PARTING and start < fresh and (is_joined or (block.kind == TABLE and limit < block.end)):
+    if rank <= PARTING and start < fresh and (is_joined or in_table):
         return None, 0
     if not rank and is_joined:
         cut, rank = best_in(text, [], start, range(middle, limit + 1))
@@ -162,6 +159,7 @@ def overlap_start(text, blocks, start, end, overlap, rank):
 
 
 def split_section(text, blocks, start, size, overlap):
+    blocks = [block for block in blocks if block.end > start]
     start = fresh = skip_blanks(text, start)
     text = text[: trim_blanks(text, start, len(text))]
     while fresh < len(text):
@@ -186,7 +184,5 @@ def split(text, blocks, blobs, size, overlap):
         span
         for first, last in zip(edges[::2], edges[1::2], strict=True)
         for start, stop in pairwise([first, *(at for at in sections if first < at < last), last])
-        for span in split_section(
-            text[:stop], [each for each in blocks if each.end > start], start, size, overlap
-        )
+        for span in split_section(text[:stop], blocks, start, size, overlap)
     ]

@@ -124,11 +124,12 @@ def _level_in_place(
         return 0
     if block >= 0 and at <= blocks[block, TO] and blocks[block, KIND] != HEADING:
         if at < blocks[block, TO] and blocks[block, KIND] == TABLE:
-            if text[at] != NEWLINE:
-                return _PARTING
+            if level < _LINE:
+                return min(level, _PARTING)
             return _SENTENCE_LINE if text[at - 1] == _PLUS else _LINE  # a grid's rows end at its borders
         return level
-    return _PARTING if level >= _LINE and _leads_in(table, text, start, at, stop) else level
+    is_parting = text[at] == NEWLINE and _leads_in(table, text, start, at, stop)
+    return min(level, _PARTING) if is_parting else level
 
 
 @inlined_helper
@@ -259,6 +260,12 @@ def _overlap_start(
     return at
 
 
+@helper
+def _in_table(blocks: Table, at: int) -> bool:
+    block = block_before(blocks, at)
+    return bool(block >= 0 and blocks[block, KIND] == TABLE and at < blocks[block, TO])
+
+
 @inlined_helper
 def _cut_between(
     table: UInt16s,
@@ -277,7 +284,7 @@ def _cut_between(
     cut, level = limit, 0
     # A short chunk is better than a broken word, or than a parting.
     for low, high in ((middle, latest), (max(middle, latest + 1), limit), (earliest, middle - 1)):
-        if (level == 0 or level == _PARTING) and low <= high:
+        if low <= high and (level in (0, _PARTING) or (level == _WORD and _in_table(blocks, limit))):
             other, other_level = _best_cut(table, text, blocks, start, low, high, stop)
             if other_level > level:
                 cut, level = other, other_level
@@ -322,8 +329,7 @@ def _split_section(
             cut, level = _cut_between(table, text, blocks, span, start, fresh, middle, limit, stop)
             block = block_before(blocks, limit)
             is_joined = block >= 0 and limit < blocks[block, JOINED_TO]
-            in_table = block >= 0 and blocks[block, KIND] == TABLE and limit < blocks[block, TO]
-            if level <= _PARTING and start < fresh and (is_joined or in_table):
+            if level <= _PARTING and start < fresh and (is_joined or _in_table(blocks, limit)):
                 start = fresh  # the block may fit without the overlap
                 continue
             if level == 0 and is_joined:
