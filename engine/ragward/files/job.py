@@ -39,6 +39,7 @@ class Source:
     encoding: str
     access: History  # what its documents state, unless a row has cells of its own
     heading: str | None = None  # what the model saw of a moved file's title
+    former_id: str | None = None  # of a moved file whose text is the same
     grant_path: Path | None = None  # where its principals were given, if anywhere
     is_regranted: bool = False  # this run changed the access of its stored documents
     former_path: Path | None = None  # of a table that was moved

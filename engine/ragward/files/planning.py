@@ -12,8 +12,8 @@ from ragward.files.survey import Survey
 from ragward.model.context import CancellationToken
 from ragward.model.identity import default_version, key_of
 from ragward.model.options import Options
-from ragward.service.indexing import as_stored
 from ragward.service.intake import Checker, Restated
+from ragward.service.keeping import as_stored
 from ragward.stores.history import History, Setter
 from ragward.stores.ordering import AccessChange, resolve_change, resolve_write
 from ragward.stores.records import Entry, Record

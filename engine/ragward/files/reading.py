@@ -63,7 +63,7 @@ def _read_file(source: Source, options: Options, cancellation: CancellationToken
     data = readers.load(file, limit)
     document = readers.parse(file, data, source.encoding, limit, cancellation)
     document = replace(document, version=versions.file_version(file, data, source.encoding, document))
-    return Restated.of(document, source.access, heading=source.heading)
+    return replace(Restated.of(document, source.access, heading=source.heading), former_id=source.former_id)
 
 
 class _Tables:

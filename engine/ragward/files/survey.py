@@ -229,21 +229,19 @@ class Survey:
                 self.unchanged += not regrant.alters_access
                 return None
             return Source(file=file, encoding=encoding, access=self._access(path))
-        access, encoding, heading = self._access(path), self.request.encoding, None
+        access, encoding, heading, former_id = self._access(path), self.request.encoding, None, None
         if old := self._came_from.get(path):
             record, access = self.inventory.files[old].record, self._moved_access(old, path, access)
             if record.digest in self._arrivals.digests(file):
-                encoding, heading = (
-                    versions.encoding_of(record) if encoding == "utf-8" else encoding,
-                    record.heading,
-                )
+                encoding = versions.encoding_of(record) if encoding == "utf-8" else encoding
+                heading, former_id = record.heading, record.id
         elif not stored and access.principals.setter == Setter.FOLDER:
             if removed := self._removed_access(file):
                 access = access._replace(principals=Assignment(removed, setter=Setter.FILE))
             elif reason := self._refusal(path):
                 self.failures.append(failure(file.met, file.root, InvalidInputError(reason)))
                 return None
-        return Source(file=file, encoding=encoding, access=access, heading=heading)
+        return Source(file=file, encoding=encoding, access=access, heading=heading, former_id=former_id)
 
     def _access(self, path: Path) -> History:
         """States the grant for new documents only, so that a long run undoes no change made meanwhile."""

@@ -60,7 +60,7 @@ def _append(text: BytesOut, size: int, field: Bytes) -> int:
 
 @brief_kernel
 def read_passages(segments: Segments, addresses: Int64s, positions: ChunkPositions, text: BytesOut) -> int:
-    """For each row, writes its document's record and metadata and its chunk to `text`, each with a NUL.
+    """For each row, writes its record, metadata, chunk and structure to `text`, each with a NUL.
 
     Returns the number of bytes needed, even if they did not fit, or `~number` of a damaged segment.
     """
@@ -91,6 +91,13 @@ def read_passages(segments: Segments, addresses: Int64s, positions: ChunkPositio
         records = as_array(segment.text.records, np.uint8)
         stored_record = records[record_offsets[document] : record_offsets[document + 1]]
         content = as_array(segment.text.content, np.uint8)[content_offsets[document] :][start:stop]
+        bounds = as_array(segment.text.structure_offsets, np.int64)[row : row + 2]
+        structures = as_array(segment.text.structures, np.uint8)
+        verify(segment.file, bounds)
+        if not 0 <= bounds[0] <= bounds[1] <= len(structures):
+            return ~int(number)
+        structure = structures[bounds[0] : bounds[1]]
+        verify(segment.file, structure)
         verify(segment.file, stored_record)
         verify(segment.file, content)
         if is_damaged(segment.file):
@@ -100,4 +107,5 @@ def read_passages(segments: Segments, addresses: Int64s, positions: ChunkPositio
         size = _append(text, size, stored_record)
         size = _append(text, size, page[metadata_start:metadata_stop])
         size = _append(text, size, content)
+        size = _append(text, size, structure)
     return size

@@ -25,6 +25,8 @@ class TextSections(NamedTuple):
     content_offsets: Buffer  # int64
     content: LazyBuffer  # uint8
     chunks: LazyBuffer  # int64
+    structure_offsets: LazyBuffer  # int64
+    structures: LazyBuffer  # uint8
 
 
 @record

@@ -33,6 +33,7 @@ class Group:
     contents: list[bytes | memoryview] = field(default_factory=list)  # UTF-8, not cleaned yet
     accesses: list[Access] = field(default_factory=list)
     headings: dict[str, str] = field(default_factory=dict)  # by id, for documents that state their own
+    former_ids: dict[str, str] = field(default_factory=dict)  # by id, for documents that were moved
     failures: list[IndexFailure] = field(default_factory=list)
 
 
@@ -89,6 +90,8 @@ class Gatherer:
         group.accesses.append(access)
         if type(values) is Restated and values.heading is not None:
             group.headings[id] = values.heading
+            if values.former_id is not None:
+                group.former_ids[id] = values.former_id
         self._ids.add(id)
         self._size += len(content) + len(title) + len(source) + len(access.metadata)
         return True

@@ -19,10 +19,11 @@ from ragward.model.results import IndexFailure, IndexProgress, IndexReport
 from ragward.service.changing import keep_access_of_stale
 from ragward.service.embedding import UNUSABLE_VECTOR, CheckedEmbedder
 from ragward.service.gathering import Gatherer, Group
+from ragward.service.keeping import KeptChunks, as_stored
 from ragward.service.vectorising import Vectoriser, keys_of_texts
 from ragward.stores.ordering import AllNew, Outcome, change_to, resolve_write
 from ragward.stores.protocol import KnowledgeStore, LookupRequest, ReplaceRequest, Scope, UpdateRequest
-from ragward.stores.records import Batch, Entries, Entry, Record
+from ragward.stores.records import Batch, Entries, Entry
 from ragward.text import fitting
 from ragward.text.chunking import ChunkPolicy, split
 from ragward.text.cleaning import clean_column
@@ -74,14 +75,16 @@ class Indexer:
         if group.drafts:
             content = _cleaned(group.contents)
             entries = self._entries(group, content)
-            wanted = self._settle_without_writing(entries)
+            kept = KeptChunks(self._store, self._scope, self.policy)
+            wanted = self._settle_without_writing(entries, kept)
+            self._offer_moved(entries, group.former_ids, kept)
             if len(wanted) < len(entries):
                 data, offsets = buffers(content)
                 content = slices(data, offsets[:-1][wanted], offsets[1:][wanted])
                 entries = entries.take(wanted)
             if entries:
                 self._warn_of_other_sizes()
-                self._write(entries, content)
+                self._write(entries, content, kept)
         self._announce(0)
         if self._failures and not self._collect:
             raise self._failures[-1].error  # each stage stops before an earlier stage's failure
@@ -110,7 +113,7 @@ class Indexer:
             records.append((id, version, title, source, heading, digest, chunking, pages, sequence))
         return Entries(keys, records, group.accesses)
 
-    def _settle_without_writing(self, entries: Entries) -> Sequence[int]:
+    def _settle_without_writing(self, entries: Entries, kept: KeptChunks) -> Sequence[int]:
         """Deals with documents whose content stays as it is. Returns the positions of the others."""
         wanted, changes, settled, stale_content, deleted = [], [], [], [], []
         states = self._store.lookup(LookupRequest(self._scope, entries.keys))
@@ -120,11 +123,13 @@ class Indexer:
             if stored is None:
                 wanted.append(position)
                 continue
-            if isinstance(stored, Entry):
-                entry = as_stored(entry, stored.record, self.policy)
-            outcome = resolve_write(stored, entry)
+            outcome = resolve_write(
+                stored, as_stored(entry, stored.record, self.policy) if isinstance(stored, Entry) else entry
+            )
             if outcome.new_content:
                 wanted.append(position)
+                if isinstance(stored, Entry):
+                    kept.offer(entry, stored)
             elif outcome.conflict:
                 self._fail_conflict(entry)
                 if not self._collect:
@@ -146,7 +151,16 @@ class Indexer:
             self._tally([outcome._replace(stale=outcome.stale or stale) for outcome, stale in pairs])
         return wanted
 
-    def _write(self, entries: Entries, content: pa.Array) -> None:
+    def _offer_moved(self, entries: Entries, former_ids: dict[str, str], kept: KeptChunks) -> None:
+        if moved := [entry for entry in entries if entry.record.id in former_ids] if former_ids else []:
+            keys = [key_of(former_ids[entry.record.id]) for entry in moved]
+            for entry, former in zip(
+                moved, self._store.lookup(LookupRequest(self._scope, keys)), strict=True
+            ):
+                if isinstance(former, Entry):
+                    kept.offer(entry, former)
+
+    def _write(self, entries: Entries, content: pa.Array, kept: KeptChunks) -> None:
         data, offsets = buffers(content)
         self._embedder.warn_if_not_covered(self._scope.collection.name, data[offsets[0] : offsets[-1]])
         headings = from_strings(entries.field("heading"))
@@ -155,7 +169,7 @@ class Indexer:
         outline = Outline(content, blocks, headings, limit, self._count)
         if limit:
             chunks = fitting.fit(outline, chunks, size, overlap, limit, self._count)
-        structures = outline.structures(chunks)
+        entries, chunks, structures = kept.restore(entries, chunks, outline)
 
         first_rows = np.searchsorted(chunks[:, OWNER], np.arange(len(entries) + 1))
         max_rows = _MAX_VECTOR_BYTES // (4 * self._embedder.dimensions)
@@ -255,15 +269,6 @@ class Indexer:
 
     def _report(self) -> IndexReport:
         return IndexReport(**self._counts, failures=list(self._failures))
-
-
-def as_stored(entry: Entry, stored: Record, policy: ChunkPolicy) -> Entry:
-    """Returns the entry with the stored record's chunk settings, if its text keeps the stored chunks."""
-    record = entry.record
-    is_same_text = (record.digest, record.heading) == (stored.digest, stored.heading)
-    if record.chunking != stored.chunking and is_same_text and policy.keeps(stored.chunking):
-        return entry._replace(record=record._replace(chunking=stored.chunking))
-    return entry
 
 
 def replace_documents(store: KnowledgeStore, scope: Scope, batch: Batch) -> Sequence[Outcome]:

@@ -45,6 +45,7 @@ class Restated:
     history: str
     origin: str = ""
     heading: str | None = None  # in place of the title, so that a renamed file keeps its vectors
+    former_id: str | None = None  # of a renamed file, so that it keeps its chunks too
 
     @staticmethod
     def of(document: Document, history: History, origin: str = "", heading: str | None = None) -> "Restated":

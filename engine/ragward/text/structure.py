@@ -31,7 +31,8 @@ class Structure(NamedTuple):
     def decode(encoded: str) -> "Structure":
         if not encoded:
             return _NONE
-        prefix, table_header, *section = encoded.split(_SEPARATOR)
+        prefix, _, rest = encoded.partition(_SEPARATOR)
+        table_header, *section = rest.split(_SEPARATOR)
         return Structure(prefix, tuple(section), table_header)
 
 

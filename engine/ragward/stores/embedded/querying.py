@@ -109,8 +109,8 @@ def _passages(snapshot: Snapshot, addresses: Int64s, chosen: list[int]) -> list[
     if size < 0:
         raise damaged(snapshot.segments[~size].segment.file.path, "a chunk fails its checks")
     try:
-        # Each passage is the fields of its record, then its metadata, then its text.
-        fields, stride = str(text.data[:size], "utf-8").split("\0"), RECORD_FIELDS + 2
+        # Each passage is the fields of its record, then its metadata, its text and its structure.
+        fields, stride = str(text.data[:size], "utf-8").split("\0"), RECORD_FIELDS + 3
         columns = zip(
             [parse_record(fields[at : at + RECORD_FIELDS]) for at in range(0, len(fields) - 1, stride)],
             fields[RECORD_FIELDS::stride],
@@ -120,8 +120,9 @@ def _passages(snapshot: Snapshot, addresses: Int64s, chosen: list[int]) -> list[
             positions["end"].tolist(),
             positions["first_line"].tolist(),
             positions["last_line"].tolist(),
+            fields[RECORD_FIELDS + 2 :: stride],
             strict=True,
         )
-        return [Passage(*fields) for fields in columns]
+        return list(map(Passage._make, columns))
     except ValueError as error:
         raise damaged(snapshot.segments[0].segment.file.path.parent, "a passage is malformed") from error

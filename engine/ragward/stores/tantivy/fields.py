@@ -13,10 +13,12 @@ from tantivy import Occur, Query
 from ragward.kernels.arrays import Int64s
 from ragward.model.access import Filter, metadata_terms, required_terms
 from ragward.model.identity import key_of
+from ragward.stores.records import postings_of
 from ragward.stores.tantivy.rows import Indexed, Row, fingerprint_of
 from ragward.text.analyzer import Analyzer
 from ragward.text.cleaning import normalise
 from ragward.text.column import buffers, from_strings, offsets_of
+from ragward.text.structure import Structure
 
 FORMAT = 1
 
@@ -67,7 +69,7 @@ def to_documents(documents: list[Indexed], analyzer: Analyzer) -> Iterator[tanti
                 document.add_text("state", state_of(key, row.fingerprint, fingerprint_of(access)))
             if row.text:
                 values = {
-                    "words": [heading, _folded(row.text)],
+                    "words": [heading, _folded(Structure.decode(row.structure).prefix), _folded(row.text)],
                     "principals": principals,
                     "metadata": metadata,
                 }
@@ -117,9 +119,13 @@ def _phrase(words: list[str]) -> Query:
 def _terms(documents: list[Indexed], analyzer: Analyzer) -> Iterator[str]:
     """Yields each row's terms, spelled out as often as they occur."""
     data, bounds = buffers(from_strings([row.text for _, rows in documents for row in rows]))
-    headings = from_strings([entry.record.heading if rows[0].text else "" for entry, rows in documents])
+    headings = [entry.record.heading if rows[0].text else "" for entry, rows in documents]
+    sources = [entry.record.source if rows[0].text else "" for entry, rows in documents]
+    structures = from_strings([row.structure for _, rows in documents for row in rows])
     owners = np.repeat(np.arange(len(documents)), [len(rows) for _, rows in documents])
-    forward = analyzer.postings(data, bounds[:-1], bounds[1:], headings, owners).by_row()
+    forward = postings_of(
+        analyzer, headings, sources, owners, structures, data, bounds[:-1], bounds[1:]
+    ).by_row()
     terms = np.repeat(forward.terms, forward.frequencies)
     offsets = offsets_of(forward.frequencies.astype(np.int64))[forward.offsets].tolist()
     return (_spelled(terms[offsets[row] : offsets[row + 1]]) for row in range(len(owners)))

@@ -30,10 +30,11 @@ class Row(NamedTuple):
     last_line: int = 0
     text: str = ""
     vector: bytes = b""  # float32; empty if the inner store could not hand it back
+    structure: str = ""
 
     def pack(self) -> bytes:
         """Encodes the row with a checksum, since tantivy verifies none when it reads."""
-        text = self.text.encode()
+        text = (f"{self.text}\0{self.structure}" if self.structure else self.text).encode()
         body = _HEAD.pack(*self[:7], len(text)) + text + self.vector
         return zlib.crc32(body).to_bytes(4) + body
 
@@ -43,14 +44,24 @@ class Row(NamedTuple):
             raise ValueError("a stored chunk does not match its checksum")
         *numbers, size = _HEAD.unpack_from(packed, 4)
         rest = packed[4 + _HEAD.size :]
-        return cls._make((*numbers, rest[:size].decode(), rest[size:]))
+        text, _, structure = rest[:size].decode().partition("\0")
+        return cls._make((*numbers, text, rest[size:], structure))
 
     @classmethod
     def of(cls, entry: Entry, fingerprint: int, passage: Passage, vector: bytes = b"") -> "Row":
-        return cls(entry.key, fingerprint, passage.chunk_index, *passage[4:8], passage.text, vector)
+        return cls(
+            entry.key,
+            fingerprint,
+            passage.chunk_index,
+            *passage[4:8],
+            passage.text,
+            vector,
+            passage.structure,
+        )
 
     def to_passage(self, entry: Entry) -> Passage:
-        return Passage(entry.record, entry.access.metadata, self.chunk_index, self.text, *self[3:7])
+        chunk = self.chunk_index, self.text, *self[3:7], self.structure
+        return Passage(entry.record, entry.access.metadata, *chunk)
 
 
 Indexed = tuple[Entry, list[Row]]  # a document, and its rows

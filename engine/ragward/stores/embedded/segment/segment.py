@@ -137,8 +137,8 @@ class Segment:
                 )
                 rows = self.text.first_rows[start], self.text.first_rows[stop]
                 content, chunks = self.text.read(start, stop)
-                batch = Batch(entries, content, chunks, self.keys.text_keys(*rows), self.vectors.read(*rows))
-                yield batch.select(live)
+                by_row = self.keys.text_keys(*rows), self.vectors.read(*rows), self.text.structures(*rows)
+                yield Batch(entries, content, chunks, *by_row).select(live)
                 self.file.release()
 
     def view(self, filters: FilterSections, first_block: int) -> SegmentView:

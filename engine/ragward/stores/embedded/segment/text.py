@@ -23,6 +23,8 @@ CONTENT_OFFSETS = Section("content_offsets", "<i8")
 CHUNKS = Section("chunks", "<i8")  # for each row, the columns of `kernels.chunking`
 RECORDS = Section("records", "u1")  # UTF-8, as `_encode_records` lays it out
 CONTENT = Section("content", "u1")  # the cleaned text, in UTF-8
+STRUCTURE_OFFSETS = Section("structure_offsets", "<i8")  # where each row starts in STRUCTURES, then the end
+STRUCTURES = Section("structures", "u1")  # each row's encoded `text.structure.Structure`, in UTF-8
 
 RECORD_FIELDS = 9  # in an encoded record
 
@@ -41,6 +43,7 @@ class TextWriter(StructureWriter):
         self._first_rows, self._record_offsets, self._content_offsets = (
             OffsetSpool(self.spools[section]) for section in (FIRST_ROWS, RECORD_OFFSETS, CONTENT_OFFSETS)
         )
+        self._structure_offsets = OffsetSpool(self.spools[STRUCTURE_OFFSETS])
 
     def add(self, batch: Batch, before: Shape) -> None:
         data, offsets = buffers(batch.content)
@@ -55,15 +58,28 @@ class TextWriter(StructureWriter):
         self.spools[CHUNKS].append(chunks)
         self.spools[RECORDS].append(np.frombuffer(b"".join(records), np.uint8))
         self.spools[CONTENT].append(data[offsets[0] : offsets[-1]])
+        data, offsets = buffers(batch.structures)
+        self._structure_offsets.append(offsets - offsets[0])
+        self.spools[STRUCTURES].append(data[offsets[0] : offsets[-1]])
 
 
 class Text(Structure):
-    sections = (FIRST_ROWS, RECORD_OFFSETS, CONTENT_OFFSETS, CHUNKS, RECORDS, CONTENT)
+    sections = (
+        FIRST_ROWS,
+        RECORD_OFFSETS,
+        CONTENT_OFFSETS,
+        CHUNKS,
+        RECORDS,
+        CONTENT,
+        STRUCTURE_OFFSETS,
+        STRUCTURES,
+    )
     writer = TextWriter
 
     def __init__(self, file: SectionFile, shape: Shape) -> None:
         super().__init__(file, shape)
         file.require_length(CHUNKS, shape.rows * CHUNK_COLUMNS)
+        file.require_length(STRUCTURE_OFFSETS, shape.rows + 1)
         self.first_rows = file.offsets(FIRST_ROWS, shape.documents, shape.rows).data
         self._record_offsets = file.offsets(RECORD_OFFSETS, shape.documents, file.length(RECORDS)).data
         self._content_offsets = file.offsets(CONTENT_OFFSETS, shape.documents, file.length(CONTENT)).data
@@ -87,6 +103,18 @@ class Text(Structure):
     def chunks(self, start: int, stop: int) -> Table:
         """Returns the chunks of a range of rows. Their values are not checked."""
         return self.file.slice(CHUNKS, start * CHUNK_COLUMNS, stop * CHUNK_COLUMNS).reshape(-1, CHUNK_COLUMNS)
+
+    def structures(self, start: int, stop: int) -> pa.Array:
+        """Returns the encoded structures of a range of rows."""
+        offsets = self.file.slice(STRUCTURE_OFFSETS, start, stop + 1).view(np.int64)
+        bounds = np.concatenate([[0], offsets, [self.file.length(STRUCTURES)]])
+        self.file.require((bounds[:-1] <= bounds[1:]).all(), STRUCTURE_OFFSETS)
+        structures = from_buffers(self.file.slice(STRUCTURES, offsets[0], offsets[-1]), offsets - offsets[0])
+        try:
+            structures.validate(full=True)
+        except pa.ArrowInvalid as error:
+            raise damaged(self.file.path, "a chunk's structure is not UTF-8") from error
+        return structures
 
     def weight(self, start: int, stop: int) -> int:
         """Returns the weight of a range of documents."""
@@ -115,11 +143,14 @@ class Text(Structure):
             content_offsets=self.file.buffer(CONTENT_OFFSETS),
             content=self.file.lazy_buffer(CONTENT),
             chunks=self.file.lazy_buffer(CHUNKS),
+            structure_offsets=self.file.lazy_buffer(STRUCTURE_OFFSETS),
+            structures=self.file.lazy_buffer(STRUCTURES),
         )
 
     def check(self) -> None:
         for start, stop in batch_ranges(self.shape.documents, self.weight):
             self.read(start, stop)
+            self.structures(self.first_rows[start], self.first_rows[stop])
             for document in range(start, stop):
                 self.record(document)
 

@@ -1,0 +1,79 @@
+"""Lets an unchanged text keep its stored chunks, and so its vectors, when the chunker would now cut it otherwise."""
+
+from itertools import count
+
+import numpy as np
+import pyarrow as pa
+
+from ragward.kernels.arrays import Table
+from ragward.kernels.chunking import BYTE_END, BYTE_START, CHUNK_COLUMNS, END, LAST_LINE, OWNER, START
+from ragward.model.access import Filter
+from ragward.stores.protocol import KnowledgeStore, ReadsSpans, Scope, SpansRequest
+from ragward.stores.records import Entries, Entry, Record, Span
+from ragward.text.chunking import Chunking, ChunkPolicy
+from ragward.text.column import buffers, slices
+from ragward.text.placing import Outline
+
+_SPANS_A_REQUEST = 256
+
+
+def as_stored(entry: Entry, stored: Record, policy: ChunkPolicy) -> Entry:
+    """Returns the entry with the stored record's chunking, if its text keeps the stored chunks."""
+    record = entry.record
+    is_same_text = (record.digest, record.heading) == (stored.digest, stored.heading)
+    if record.chunking != stored.chunking and is_same_text and policy.keeps(stored.chunking):
+        return entry._replace(record=record._replace(chunking=stored.chunking))
+    return entry
+
+
+class KeptChunks:
+    """The stored chunks of documents that are written again only for their other fields, or a new id."""
+
+    def __init__(self, store: KnowledgeStore, scope: Scope, policy: ChunkPolicy) -> None:
+        self._store, self._scope, self._policy = store, scope, policy
+        self._spans: dict[bytes, tuple[Record, list[Span]]] = {}
+
+    def offer(self, entry: Entry, stored: Entry) -> None:
+        """Reads the stored document's chunks, if the entry is to keep them and the store can hand them back."""
+        kept = as_stored(entry, stored.record, self._policy)
+        if kept is entry or not isinstance(self._store, ReadsSpans):
+            return
+        spans: list[Span] = []
+        readers = Filter(frozenset(stored.access.principals))
+        for first in count(0, _SPANS_A_REQUEST):
+            indexes = list(range(first, first + _SPANS_A_REQUEST))
+            found = self._store.spans(SpansRequest(self._scope, stored.key, readers, stored.record, indexes))
+            spans += [found[index] for index in sorted(found)]
+            if len(found) < _SPANS_A_REQUEST:
+                break
+        self._spans[entry.key] = kept.record, spans
+
+    def restore(self, entries: Entries, chunks: Table, outline: Outline) -> tuple[Entries, Table, pa.Array]:
+        """Puts the kept chunks in place of new ones. Returns the entries, the chunks and their structures."""
+        if not self._spans:
+            return entries, chunks, outline.structures(chunks)
+        records, kept, is_plain = list(entries.records), {}, np.zeros(len(entries), bool)
+        for owner, key in enumerate(entries.keys):
+            record, spans = self._spans.get(key, (None, []))
+            # They fall short if the document changed while they were read.
+            if record and (table := _located(outline.content, owner, spans)) is not None:
+                records[owner], kept[owner] = record, table
+                is_plain[owner] = Chunking.parse(record.chunking).version == 1  # which knew no structure
+        chunks = np.concatenate([chunks[~np.isin(chunks[:, OWNER], list(kept))], *kept.values()])
+        chunks = chunks[np.argsort(chunks[:, BYTE_START], kind="stable")]
+        data, offsets = buffers(outline.structures(chunks))
+        ends = np.where(is_plain[chunks[:, OWNER]], offsets[:-1], offsets[1:])
+        return Entries(entries.keys, records, entries.accesses), chunks, slices(data, offsets[:-1], ends)
+
+
+def _located(content: pa.Array, owner: int, spans: list[Span]) -> Table | None:
+    """Returns a document's spans as chunks of the column, or None if they do not reach the end of its text."""
+    data, offsets = buffers(content)
+    text = data[offsets[owner] : offsets[owner + 1]]
+    if not spans or max(span.end for span in spans) < len(str(text.data, "utf-8").rstrip()):
+        return None
+    chunks = np.empty((len(spans), CHUNK_COLUMNS), np.int64)
+    chunks[:, OWNER], chunks[:, START : LAST_LINE + 1] = owner, spans
+    characters = np.append(np.flatnonzero(text & 0xC0 != 0x80), len(text)) + offsets[owner]
+    chunks[:, [BYTE_START, BYTE_END]] = characters[chunks[:, [START, END]]]
+    return chunks
