@@ -26,10 +26,14 @@ def info(
 
     from ragward.cli.session import open_session
     from ragward.kernels.scan import chosen_scan
+    from ragward.service.keeping import has_older_chunks
 
     with open_session(settings) as session:
         names = sorted({*session.rag.collections(), settings.collection})
         collections = [found for name in names if (found := session.store.collection(name))]
+        outdated = {
+            each.name for each in collections if has_older_chunks(session.store, session.scope(each.name))
+        }
         folder, exists = str(session.folder or settings.store), session.has_store
     runtimes = packages_distributions().get("onnxruntime", [])  # onnxruntime-gpu may stand in for it
     versions = {name: version(name) for name in (*_PACKAGES, *runtimes)} | {
@@ -41,7 +45,7 @@ def info(
         "store": folder,
         "store_exists": exists,
         "tenant": settings.tenant,
-        "collections": [each._asdict() for each in collections],
+        "collections": [each._asdict() | {"has_older_chunks": each.name in outdated} for each in collections],
     }
     rows = {
         "Versions": ", ".join(map(" ".join, versions.items())),
@@ -52,6 +56,10 @@ def info(
     for each in collections:
         model = f"{each.recipe.get('model')}: " if each.recipe else ""
         rows[f"Collection {each.name}"] = f"{model}{each.embedder}, {each.dimensions} wide, {each.language}"
+        if each.name in outdated:
+            rows[f"Collection {each.name}"] += (
+                ". Its chunks know no sections or tables; `ragward reindex TARGET` makes ones that do"
+            )
     answer(as_json, result, *labelled(rows))
 
 

@@ -8,9 +8,9 @@ import pyarrow as pa
 from ragward.kernels.arrays import Table
 from ragward.kernels.chunking import BYTE_END, BYTE_START, CHUNK_COLUMNS, END, LAST_LINE, OWNER, START
 from ragward.model.access import Filter
-from ragward.stores.protocol import KnowledgeStore, ReadsSpans, Scope, SpansRequest
+from ragward.stores.protocol import KnowledgeStore, ReadsSpans, ScanRequest, Scope, SpansRequest
 from ragward.stores.records import Entries, Entry, Record, Span
-from ragward.text.chunking import Chunking, ChunkPolicy
+from ragward.text.chunking import CHUNKER_VERSION, Chunking, ChunkPolicy
 from ragward.text.column import buffers, slices
 from ragward.text.placing import Outline
 
@@ -24,6 +24,14 @@ def as_stored(entry: Entry, stored: Record, policy: ChunkPolicy) -> Entry:
     if record.chunking != stored.chunking and is_same_text and policy.keeps(stored.chunking):
         return entry._replace(record=record._replace(chunking=stored.chunking))
     return entry
+
+
+def has_older_chunks(store: KnowledgeStore, scope: Scope) -> bool:
+    """Returns whether this is a collection of an earlier release, with a document that it cut."""
+    if scope.collection.chunk_size:
+        return False  # only release 0.1.0 recorded none
+    entries = store.scan(ScanRequest(scope, ()))
+    return any(Chunking.parse(entry.record.chunking).version < CHUNKER_VERSION for entry in entries)
 
 
 class KeptChunks:
