@@ -7,7 +7,7 @@ from tests.tantivy.stores import BareStore
 
 
 class TestInAFolderOverABareStore(StoreContract):
-    ORDERED_TIES = True
+    ORDERED_TIES = KEEPS_STRUCTURE = True
 
     @pytest.fixture
     def inner(self):

@@ -214,7 +214,7 @@ def _fence(text: Bytes, line: int, end: int, stop: int) -> Found:
     first = skip_indent(text, line, end)
     mark = wide(text[min(first, end - 1)])
     after = skip_run(text, first, end, mark)
-    length, reach = after - first, stop
+    length = after - first
     if mark == _TICK:
         opens = length >= 3 and find_byte(text, after, end, _TICK) == end
     elif mark == _TILDE:
@@ -223,7 +223,9 @@ def _fence(text: Bytes, line: int, end: int, stop: int) -> Found:
     else:
         opens = mark == _DASH and _rule_length(text, line, end) > 3
         opens = opens and not precedes_blank_line(text, end, stop) and text[end + 1] != _HASH
-        reach = min(end + _MAX_LISTING_BYTES, stop)
+    # As in CommonMark, a fence that is never closed runs to the end, unless it may be a mere rule.
+    may_be_rule = mark != _TICK and _rule_length(text, first, end) > 3
+    reach = min(end + _MAX_LISTING_BYTES, stop) if may_be_rule else stop
     if not opens:
         return _NONE
     at = _find_triple(text, end, reach, mark)
@@ -235,8 +237,7 @@ def _fence(text: Bytes, line: int, end: int, stop: int) -> Found:
                 return Found(FENCE, line, closing_end, line, line)
             break
         at = _find_triple(text, closing_end, reach, mark)
-    # As in CommonMark, backticks that are never closed run to the end. Other marks may be mere ornament.
-    if mark == _TICK or (mark == _TILDE and length == 3):
+    if not may_be_rule:
         return Found(FENCE, line, stop, line, line)
     return _NONE
 

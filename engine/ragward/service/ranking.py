@@ -123,7 +123,7 @@ def with_lexical_leg(candidates: Candidates, analyzer: Analyzer, text: str, stag
     for _, depth in stages:
         if scored >= len(passages):
             break
-        matches = bm25(postings_of_passages(analyzer, passages[:depth]), *analyzer.query(text))
+        matches = bm25(postings_of_passages(passages[:depth], analyzer), *analyzer.query(text))
         scores[scored:depth, LEXICAL], scored = matches[scored:], depth
     order = sorted(
         np.flatnonzero(scores[: stages[0].depth, LEXICAL]),

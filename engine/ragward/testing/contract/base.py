@@ -82,6 +82,9 @@ class Base:
     ORDERED_TIES: ClassVar[bool] = False
     """Set it if ties break by document id also where a leg is cut off."""
 
+    KEEPS_STRUCTURE: ClassVar[bool] = False
+    """Set it if the store hands back each chunk's `structure`, so that hits have their section."""
+
     @pytest.fixture
     def subject(self, store: KnowledgeStore) -> Iterator[Subject]:
         with context(self.TENANTS[0]):

@@ -13,6 +13,7 @@ from ragward.model.context import CancellationToken, context, current_context
 from ragward.model.errors import RagError, VersionConflictError
 from ragward.model.identity import key_of
 from ragward.stores.protocol import Dumps, KeepsNotes, Request, ReusesVectors, Scope
+from ragward.stores.records import Batch
 from ragward.testing.contract.base import OPTIONS, Base, Subject, document, paragraphs
 
 
@@ -70,6 +71,24 @@ class Writing(Base):
         assert subject.texts("handbook") == [stated.content]
         subject.index(stated)
         assert subject.texts("handbook") == stated.content.split("\n\n")
+
+    def test_a_chunk_keeps_its_section_and_its_tables_header(self, subject: Subject) -> None:
+        if not self.KEEPS_STRUCTURE:
+            pytest.skip("KEEPS_STRUCTURE is not set")
+        rows = "".join(f"| town{n} | {n} |\n" for n in range(12))
+        text = f"# Guide\n\nRead it.\n\n## Übersee\n\n| City | Cap |\n|-|-|\n{rows}"
+        subject.index(document("plain"), document("a", text, title="Rates", source="docs/kestrel.md"))
+        for mode in subject.modes:
+            (hit,) = [hit for hit in subject.hits("übersee", mode=mode) if "town11" in hit.text]
+            assert (hit.section, hit.table_header) == (("Guide", "Übersee"), "| City | Cap |")
+        assert {hit.document_id for hit in subject.hits("kestrel") if hit.lexical_score} == {"a"}
+        if isinstance(subject.store, Dumps):
+            settings = subject.store.collection(subject.name)
+            assert settings
+            assert (settings.chunk_size, settings.chunk_overlap) == (80, 0)
+            pieces = subject.store.dump(Request(Scope(current_context(), settings, CancellationToken())))
+            dumped = [each for piece in pieces if isinstance(piece, Batch) for each in piece.passages()]
+            assert {each.model_input() for each in dumped} == set(subject.embedder.embedded)
 
     def test_an_edit_reuses_vectors_if_the_store_can(self, subject: Subject) -> None:
         subject.index(document("a", paragraphs("long", 4)))

@@ -139,7 +139,6 @@ class Segment:
                 content, chunks = self.text.read(start, stop)
                 by_row = self.keys.text_keys(*rows), self.vectors.read(*rows), self.text.structures(*rows)
                 yield Batch(entries, content, chunks, *by_row).select(live)
-                self.file.release()
 
     def view(self, filters: FilterSections, first_block: int) -> SegmentView:
         """Returns this segment as kernels see it, having checked everything that they take on trust."""
