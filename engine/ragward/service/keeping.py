@@ -1,4 +1,4 @@
-"""Lets an unchanged text keep its stored chunks, and so its vectors, when the chunker would now cut it otherwise."""
+"""Lets an unchanged text keep its stored chunks and vectors, though it would now be cut otherwise."""
 
 from itertools import count
 
@@ -42,7 +42,7 @@ class KeptChunks:
         self._spans: dict[bytes, tuple[Record, list[Span]]] = {}
 
     def offer(self, entry: Entry, stored: Entry) -> None:
-        """Reads the stored document's chunks, if the entry is to keep them and the store can hand them back."""
+        """Reads the stored chunks, if the entry is to keep them and the store has their spans."""
         kept = as_stored(entry, stored.record, self._policy)
         if kept is entry or not isinstance(self._store, ReadsSpans):
             return
@@ -75,7 +75,7 @@ class KeptChunks:
 
 
 def _located(content: pa.Array, owner: int, spans: list[Span]) -> Table | None:
-    """Returns a document's spans as chunks of the column, or None if they do not reach the end of its text."""
+    """Returns a document's spans as chunks of the column, or None if they stop short of its end."""
     data, offsets = buffers(content)
     text = data[offsets[owner] : offsets[owner + 1]]
     if not spans or max(span.end for span in spans) < len(str(text.data, "utf-8").rstrip()):

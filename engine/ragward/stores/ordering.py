@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 from ragward.model.access import Access
 from ragward.stores.history import Age, History, Setter, merge
 from ragward.stores.records import Entry, Record, Tombstone
-from ragward.text.chunking import have_same_settings
 
 Stored = Entry | Tombstone | None
 
@@ -60,9 +59,6 @@ def resolve_write(stored: Stored, stated: Entry) -> Outcome:
         return Outcome(stored, conflict=True)
     elif record.sequence is None and old.sequence is not None:
         record = record._replace(sequence=old.sequence)
-    if record.chunking != old.chunking and have_same_settings(record.chunking, old.chunking):
-        # Another version of the chunker alone is no reason to cut and embed a document again.
-        record = old if record._replace(chunking=old.chunking) == old else record
     access, stale_access = (
         (stored.access, False) if stated.access == stored.access else _changed(stored, change_to(stated))
     )
