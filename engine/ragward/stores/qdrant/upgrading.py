@@ -13,24 +13,30 @@ from functools import partial
 from pathlib import PurePosixPath
 from typing import Any
 
+import numpy as np
 from qdrant_client import QdrantClient, models
 
+from ragward.kernels.chunking import BYTE_END, CHUNK_COLUMNS, OWNER
+from ragward.model.access import Access
 from ragward.model.checks import show
 from ragward.model.errors import StoreError
 from ragward.model.identity import key_of
 from ragward.stores.qdrant.connection import by_majority, send
 from ragward.stores.qdrant.layout import (
     CHUNK,
+    DENSE,
     GONE,
     HEAD,
     NOTE,
     PAGE,
     PERMIT,
     PIECE,
+    SPARSE,
     UNSCOPED,
     Head,
     Payload,
     among,
+    dense_vector,
     equals,
     permit_payload,
     point_id,
@@ -38,6 +44,10 @@ from ragward.stores.qdrant.layout import (
     with_ids,
 )
 from ragward.stores.qdrant.settings import Settings
+from ragward.stores.qdrant.sparse import chunk_vectors
+from ragward.stores.records import Batch, Entry, Record
+from ragward.text.analyzer import Analyzer
+from ragward.text.column import buffers, from_strings
 
 Call = Callable[[Callable[[QdrantClient], Any]], Any]  # makes one request, with retries
 
@@ -50,16 +60,19 @@ _TOMBSTONE = ("sequence", "access_sequence")
 _ROW_VERSION = re.compile(r"[0-9a-f]{16}@(/.*)", re.DOTALL)
 _COUNTER = "the number of the last run that gave access"  # the one note that is not for a path
 _MAX_PASSES = 8
+# For a chunk that a failed write left without a document.
+_NO_ENTRY = Entry(b"", Record("", "", "", "", "", "", "", None, None), Access((), "{}", None))
 
 
-def convert_points(call: Call, name: str, settings: Settings) -> None:
+def convert_points(call: Call, name: str, settings: Settings, language: str) -> None:
     """Returns once the collection has no point of format 1. That takes one request if it had none."""
     upgrade = _Upgrade(call, name, settings)
     for _ in range(_MAX_PASSES):  # a pass can miss a point that is written meanwhile
         if not upgrade.page([UNSCOPED], False, limit=1):
             return
-        upgrade.convert_contents()
         upgrade.convert_heads()
+        upgrade.convert_chunks(Analyzer(language))
+        upgrade.convert_pieces()
         upgrade.convert_notes()
     raise StoreError(
         f"points of format 1 keep appearing in {name}; stop the older Ragward processes, and retry",
@@ -71,8 +84,21 @@ class _Upgrade:
     def __init__(self, call: Call, name: str, settings: Settings) -> None:
         self._call, self._name, self._settings = call, name, settings
 
-    def convert_contents(self) -> None:
-        for page in self._pages([UNSCOPED, among("kind", [CHUNK, PIECE])], ["tenant"]):
+    def convert_chunks(self, analyzer: Analyzer) -> None:
+        """Writes each chunk again, with its own dense vector and the terms that its text has now."""
+        for page in self._pages([UNSCOPED, equals("kind", CHUNK)], True, with_vectors=[DENSE]):
+            postings = self._as_documents(page).postings(analyzer)
+            by_revision = defaultdict(list)
+            for record, terms in zip(page, chunk_vectors(postings), strict=True):
+                payload, vectors = _payload(record), {DENSE: dense_vector(record), SPARSE: terms}
+                by_revision[payload["revision"]].append(
+                    _point(payload["tenant"], _id(record), payload, vectors)
+                )
+            for revision, chunks in by_revision.items():
+                self._upsert(chunks, models.UpdateMode.UPDATE_ONLY, UNSCOPED, equals("revision", revision))
+
+    def convert_pieces(self) -> None:
+        for page in self._pages([UNSCOPED, equals("kind", PIECE)], ["tenant"]):
             self._send(_setting(tenant, {}, map(_id, same)) for tenant, same in _by_tenant(page).items())
 
     def convert_heads(self) -> None:
@@ -125,14 +151,30 @@ class _Upgrade:
         return list(self._call(partial(by_majority, read)))
 
     def _pages(
-        self, conditions: list[models.Condition], fields: list[str] | bool
+        self, conditions: list[models.Condition], fields: list[str] | bool, **options: Any
     ) -> Iterator[list[models.Record]]:
         last = None
         while page := [
-            each for each in self.page(conditions, fields, limit=PAGE, offset=last) if each.id != last
+            each
+            for each in self.page(conditions, fields, limit=PAGE, offset=last, **options)
+            if each.id != last
         ]:
             yield page
             last = page[-1].id
+
+    def _as_documents(self, points: list[models.Record]) -> Batch:
+        """Returns each chunk as a document of its own, with its head's entry, which adds to its terms."""
+        ids = [point_id(each["tenant"], HEAD, each["document"]) for each in map(_payload, points)]
+        entry_of = {}
+        for record in self.page([with_ids(set(ids))], True, limit=len(ids)):
+            payload = _payload(record)
+            head = Head.from_payload(payload) if "scope" in payload else _head_of_format_1(payload)
+            entry_of[_id(record)] = head.entry
+        texts = from_strings([_payload(point)["text"] for point in points])
+        chunks = np.zeros((len(points), CHUNK_COLUMNS), np.int64)
+        chunks[:, OWNER], chunks[:, BYTE_END] = np.arange(len(points)), np.diff(buffers(texts)[1])
+        entries = [entry_of.get(id) or _NO_ENTRY for id in ids]
+        return Batch(entries, texts, chunks, chunks[:, :0], np.empty((len(points), 0), np.float32))
 
     def _note_subjects(self, tenant: str) -> Iterator[str]:
         """Yields what a note can be for: the counter, each file and table, and each folder above them."""
@@ -175,8 +217,10 @@ def _head_of_format_1(payload: Payload) -> Head:
     return Head.from_state(state, payload)
 
 
-def _point(tenant: str, id: str, payload: Payload) -> models.PointStruct:
-    return models.PointStruct(id=id, vector={}, payload=payload | tenant_fields(tenant))
+def _point(
+    tenant: str, id: str, payload: Payload, vectors: dict[str, Any] | None = None
+) -> models.PointStruct:
+    return models.PointStruct(id=id, vector=vectors or {}, payload=payload | tenant_fields(tenant))
 
 
 def _setting(tenant: str, payload: Payload, ids: Iterable[str]) -> models.UpdateOperation:
