@@ -62,7 +62,7 @@ def plain_rank(text, start, low, at):
     if text.startswith("\n\n", at):
         return PARAGRAPH
     if text[at] == "\n" and text[at - 1] != "\n":
-        return SENTENCE_LINE if regex.match(r"\p{STerm}", text[at - 1]) else LINE
+        return SENTENCE_LINE if regex.match(r"\p{STerm}|\+", text[at - 1]) else LINE
     if closes_sentence(text, start, low - 1, at):
         return SENTENCE
     is_pause = regex.search(rf"[，、；：\u0f0b]{CLOSERS}*\Z", text[low - 1 : at])

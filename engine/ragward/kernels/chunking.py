@@ -81,6 +81,8 @@ def _line_level(table: UInt16s, text: Bytes, at: int) -> int:
         return _PARAGRAPH
     if text[at - 1] == NEWLINE:
         return 0  # the one before it stands for both
+    if text[at - 1] == _PLUS:
+        return _SENTENCE_LINE  # the rows of a grid table end at its borders
     return _SENTENCE_LINE if read(table, text, previous(text, at))[0] & FULL_STOP else _LINE
 
 
@@ -126,7 +128,7 @@ def _level_in_place(
         if at < blocks[block, TO] and blocks[block, KIND] == TABLE:
             if level < _LINE:
                 return min(level, _PARTING)
-            return _SENTENCE_LINE if text[at - 1] == _PLUS else _LINE  # a grid's rows end at its borders
+            return _SENTENCE_LINE if text[at - 1] == _PLUS else _LINE
         return level
     is_parting = text[at] == NEWLINE and _leads_in(table, text, start, at, stop)
     return min(level, _PARTING) if is_parting else level
