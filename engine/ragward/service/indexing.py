@@ -33,7 +33,7 @@ from ragward.text.placing import Outline
 logger = logging.getLogger("ragward")
 
 COMMIT_SECONDS = 5.0  # the most embedding work that a crash may cost, beyond one document
-_MAX_VECTOR_BYTES = 2**27  # held at a time, unless one document needs more
+MAX_VECTOR_BYTES = 2**27  # held at a time, unless one document needs more
 
 
 class Indexer:
@@ -172,7 +172,7 @@ class Indexer:
         entries, chunks, structures = kept.restore(entries, chunks, outline)
 
         first_rows = np.searchsorted(chunks[:, OWNER], np.arange(len(entries) + 1))
-        max_rows = _MAX_VECTOR_BYTES // (4 * self._embedder.dimensions)
+        max_rows = MAX_VECTOR_BYTES // (4 * self._embedder.dimensions)
         start = 0
         while start < len(entries):
             stop = max(int(np.searchsorted(first_rows, first_rows[start] + max_rows, "right")) - 1, start + 1)
