@@ -199,9 +199,9 @@ class Batch:
         return origins + self.chunks[:, BYTE_START], origins + self.chunks[:, BYTE_END]
 
     def postings(self, analyzer: Analyzer) -> Postings:
-        entries, rows = Entries.of(self.entries), (buffers(self.content)[0], *self.spans())
-        labels = entries.field("heading"), entries.field("source")
-        return postings_of(analyzer, *labels, self.chunks[:, OWNER], self.structures, *rows)
+        entries, data = Entries.of(self.entries), buffers(self.content)[0]
+        headings, sources, owners = entries.field("heading"), entries.field("source"), self.chunks[:, OWNER]
+        return postings_of(analyzer, headings, sources, owners, self.structures, data, *self.spans())
 
     def passages(self) -> Iterator[Passage]:
         texts = slices(buffers(self.content)[0], *self.spans()).to_pylist()
