@@ -90,10 +90,8 @@ class Connection(HttpToolsProtocol):
         try:
             self.parser.feed_data(piece)
         except HttpParserUpgrade as upgrade:
-            head = [
-                b"%s %s HTTP/%s"
-                % (self.parser.get_method(), self.url, self.parser.get_http_version().encode())
-            ]
+            version = self.parser.get_http_version().encode()
+            head = [b"%s %s HTTP/%s" % (self.parser.get_method(), self.url, version)]
             head += [b"%s: %s" % pair for pair in self.headers if pair[0] != b"upgrade"]
             self.parser = HttpRequestParser(self)
             self.parser.feed_data(b"\r\n".join([*head, b"", b""]))
