@@ -1,5 +1,6 @@
 #!/bin/sh
 # Indexes the sample handbooks, then asks one question as two roles of one tenant, and in another tenant.
+# The last question is in German, and shares no word with its answer.
 set -eu
 export RAGWARD_STORE=build/demo RAGWARD_COLLECTION=handbook
 question="How much may I spend on a hotel?"
@@ -18,3 +19,5 @@ run index datasets/sample/borealis --tenant borealis --principal role:employee
 run search "$question" --tenant acme --principal role:employee --top-k 1
 run search "$question" --tenant acme --principal role:manager --top-k 2
 run search "$question" --tenant borealis --principal role:employee --top-k 1
+
+run search "Mein Rechner wurde gestohlen. Was soll ich tun?" --tenant acme --principal role:employee --top-k 1

@@ -1,8 +1,9 @@
-"""With the default model: indexing from connecting to closing, and a search from a new process.
+"""With a real model: indexing from connecting to closing, and a search from a new process.
 
-The plain loop embeds the same chunks with the float32 file on all cores, in padded batches of 64, and
-stores nothing. Both sides load their model inside the timing. Time in the model is the time for which
-at least one `embed` call was running.
+The first two rows use MiniLM, which has a float32 ONNX file to compare with. The plain loop embeds the same
+chunks with that file on all cores, in padded batches of 64, and stores nothing. Both sides load their model
+inside the timing. Time in the model is the time for which at least one `embed` call was running. The last
+two rows use the default model.
 """
 
 import random
@@ -14,25 +15,23 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from corpus.vectors import MODEL, load_model, mean_pooled
-from huggingface_hub import hf_hub_download
+from corpus.vectors import load_model, mean_pooled
 
 import ragward as rw
 from benches.report import Row, Timing
 from benches.run import Run
 from benches.timing import ROUNDS, median_seconds, seconds_of
+from ragward.embedders.choosing import DEFAULT_MODEL
 from ragward.embedders.onnx import OnnxEmbedder
 
 BATCH = 64
 QUESTION = "how do I run a subprocess with a timeout"
 BARE_SCRIPT = """
-import sys
+import os, sys
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import huggingface_hub, numba, numpy, onnxruntime, pyarrow, rich, Stemmer, tokenizers, typer
-tokenizer = tokenizers.Tokenizer.from_file(sys.argv[1])
-tokenizer.no_padding()
-ids = numpy.array([tokenizer.encode(sys.argv[3]).ids])
-feed = {"input_ids": ids, "attention_mask": numpy.ones_like(ids), "token_type_ids": numpy.zeros_like(ids)}
-onnxruntime.InferenceSession(sys.argv[2]).run(None, feed)[0].mean(axis=1)
+from ragward.embedders.onnx import OnnxEmbedder
+OnnxEmbedder(sys.argv[1]).embed([sys.argv[2]], "query")
 """
 
 
@@ -63,6 +62,7 @@ def measure(run: Run) -> Iterator[Row]:
         run.scratch / "warm-model", OnnxEmbedder(), [rw.Document("0", QUESTION * 99, principals=[rw.TENANT])]
     )
     load_model()  # downloads it
+    OnnxEmbedder(DEFAULT_MODEL).embed([QUESTION], "query")  # downloads it, and builds its graph
 
     store, embedder = run.scratch / "model", WatchedEmbedder()
     whole = seconds_of(lambda: _index(store, embedder, documents))
@@ -74,6 +74,9 @@ def measure(run: Run) -> Iterator[Row]:
     yield Row(
         "Time in the model", Timing(embedder.busy_seconds()), "all of indexing", Timing(whole), is_cost=True
     )
+    store = run.scratch / "default-model"
+    default = seconds_of(lambda: _index(store, OnnxEmbedder(DEFAULT_MODEL), documents))
+    yield Row("Indexing with the default model", Timing(default), "with MiniLM", Timing(whole), is_cost=True)
     yield _one_off_search(store, ROUNDS if run.is_full_size else 1)
 
 
@@ -102,9 +105,8 @@ def _plain_loop(texts: list[str]) -> None:
 
 
 def _one_off_search(store: Path, rounds: int) -> Row:
-    files = [hf_hub_download(MODEL, name) for name in ("tokenizer.json", "onnx/model_quantized.onnx")]
     command = [Path(sysconfig.get_path("scripts"), "ragward"), "search", QUESTION, "--store", store]
-    script = [sys.executable, "-c", BARE_SCRIPT, *files, QUESTION]
+    script = [sys.executable, "-c", BARE_SCRIPT, DEFAULT_MODEL, QUESTION]
     works = {
         "command": lambda: subprocess.run(command, check=True, stdout=subprocess.DEVNULL),
         "script": lambda: subprocess.run(script, check=True),

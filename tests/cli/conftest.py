@@ -18,7 +18,7 @@ from ragward.testing import FakeEmbedder
 class FakeModel(FakeEmbedder):
     """Stands in for `OnnxEmbedder`, with its arguments."""
 
-    def __init__(self, model="default", *, max_tokens=256, device="cpu", **settings):
+    def __init__(self, model=choosing.DEFAULT_MODEL, *, max_tokens=256, device="cpu", **settings):
         super().__init__(max_tokens=max_tokens)
         self.recipe = {"model": model, **settings, "max_tokens": str(max_tokens)}
         self.identity = " ".join([model, *settings.values()])

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -13,6 +14,7 @@ import pytest
 from huggingface_hub import hf_hub_download
 
 import ragward as rw
+from ragward.cli import main
 from ragward.embedders.choosing import local_embedder
 from ragward.embedders.onnx import OnnxEmbedder
 from ragward.embedders.onnx_files import MINILM
@@ -156,6 +158,23 @@ def test_a_released_collection_keeps_the_pooling_that_it_was_built_with(embedder
             for text in TEXTS[:2]:
                 (hit,) = rag.search("kb", text, principals=[rw.TENANT], mode="vector", top_k=1).hits
                 assert hit.similarity == pytest.approx(1, abs=0.01)
+
+
+def test_info_names_what_a_collection_ignores_and_its_command_mends_it(embedder, folder, capsys):
+    def advice(collection):
+        capsys.readouterr()
+        assert main(["info", "--json", "--store", str(folder / "kb")]) == 0
+        listed = json.loads(capsys.readouterr().out)["collections"]
+        return next(each["reindex"][1:] for each in listed if each["name"] == collection)  # after "English"
+
+    with rw.connect(folder / "kb", embedder=AsReleased(folder, embedder)) as rag, rw.context("default"):
+        rag.index("default", [doc("dog", TEXTS[0])])
+    assert advice("default") == []
+    declare(folder)
+    (sentence,) = advice("default")
+    assert "without the cls pooling and prompts" in sentence
+    assert main([*shlex.split(sentence.split("`")[1])[1:], "--store", str(folder / "kb")]) == 0
+    assert advice("TARGET") == []
 
 
 def test_a_recipe_loads_the_same_embedder_from_anywhere(folder, monkeypatch):

@@ -137,5 +137,5 @@ def test_the_default_model_holds_its_scores_on_the_sample(monkeypatch):
     results = run_page("quality.md")["results"]  # its example evaluates datasets/sample
     ndcg = {mode: result.metrics["ndcg@10"] for mode, result in results.items()}
     assert ndcg["lexical"] > 0.68
-    assert ndcg["vector"] > 0.92
-    assert ndcg["hybrid"] > max(0.92, ndcg["vector"] - 0.015)
+    assert ndcg["vector"] > 0.88
+    assert ndcg["hybrid"] > max(0.94, ndcg["vector"] - 0.015)

@@ -20,17 +20,19 @@ def info(
     tenant: flags.Tenant = None,
     as_json: flags.Json = False,
 ) -> None:
-    """Show versions, the SIMD path, the store and its models."""
+    """Show versions, the SIMD path, the store and its models, and when to reindex."""
     settings = load(store, collection, tenant)
     from importlib.metadata import packages_distributions, version
 
     from ragward.cli.session import open_session
+    from ragward.embedders.outdated import reasons_to_reindex
     from ragward.kernels.scan import chosen_scan
 
     with open_session(settings) as session:
         names = sorted({*session.rag.collections(), settings.collection})
         collections = [found for name in names if (found := session.store.collection(name))]
         folder, exists = str(session.folder or settings.store), session.has_store
+    advice = {each.name: reasons_to_reindex(each.embedder, each.recipe) for each in collections}
     runtimes = packages_distributions().get("onnxruntime", [])  # onnxruntime-gpu may stand in for it
     versions = {name: version(name) for name in (*_PACKAGES, *runtimes)} | {
         "python": platform.python_version()
@@ -41,7 +43,7 @@ def info(
         "store": folder,
         "store_exists": exists,
         "tenant": settings.tenant,
-        "collections": [each._asdict() for each in collections],
+        "collections": [each._asdict() | {"reindex": advice[each.name]} for each in collections],
     }
     rows = {
         "Versions": ", ".join(map(" ".join, versions.items())),
@@ -52,6 +54,8 @@ def info(
     for each in collections:
         model = f"{each.recipe.get('model')}: " if each.recipe else ""
         rows[f"Collection {each.name}"] = f"{model}{each.embedder}, {each.dimensions} wide, {each.language}"
+        if advice[each.name]:
+            rows[f"Reindex {each.name}"] = " ".join(advice[each.name])
     answer(as_json, result, *labelled(rows))
 
 

@@ -9,12 +9,15 @@ from ragward.credentials.endpoints import is_loopback
 from ragward.credentials.protocol import CredentialResolver
 from ragward.embedders.hub import failing_to, is_commit, locate, usable_revision
 from ragward.embedders.onnx import OnnxEmbedder
+from ragward.embedders.onnx_files import GRANITE, MINILM
 from ragward.embedders.openai_profiles import PROFILES
 from ragward.embedders.protocol import Embedder
 from ragward.embedders.static import StaticEmbedder
 from ragward.embedders.transformer import SentenceTransformerEmbedder
 from ragward.model.checks import show
 from ragward.model.errors import EmbeddingError, InvalidInputError
+
+DEFAULT_MODEL = GRANITE
 
 _LOCAL: dict[str, Callable[..., Embedder]] = {
     "sentence-transformers": SentenceTransformerEmbedder,
@@ -27,22 +30,25 @@ _SELF_HOSTED = ("ollama", "vllm", "tei")
 def local_embedder(given: Mapping[str, Any], recipe: Mapping[str, str] | None) -> Embedder:
     """Returns the recipe's model, with the given arguments overriding it, unless they name another model.
 
-    A recipe is stored data, so it may name weights and their settings, but never code or a server.
+    With neither a recipe nor a name, the model is the default for a new collection. A recipe is stored data,
+    so it may name weights and their settings, but never code or a server.
     """
     arguments = dict(given)
     if recipe is not None and (
         "model" not in given or _split(given["model"]) == _split(recipe.get("model", "?"))
     ):
         arguments = _arguments_of(recipe) | arguments
-    prefix, model = _split(arguments["model"]) if "model" in arguments else ("", None)
+    # The default model is used as safetensors, so an ONNX file is one of `OnnxEmbedder`'s own default.
+    default = MINILM if arguments.get("file", "").endswith(".onnx") else DEFAULT_MODEL
+    prefix, model = _split(arguments.get("model", default))
     kind = _LOCAL.get(prefix, OnnxEmbedder)
     if prefix == "static":
         arguments.pop("device", None)  # it needs none
     _refuse_unknown(kind, arguments)
-    if model and "revision" in arguments:
+    if "revision" in arguments:
         with failing_to("find", model, "the collection's model"):
             arguments["revision"] = usable_revision(model, arguments["revision"])
-    return kind(**arguments | ({"model": model} if model else {}))
+    return kind(**arguments | {"model": model})
 
 
 def hosted_embedder(given: Mapping[str, Any], credentials: CredentialResolver) -> Embedder:

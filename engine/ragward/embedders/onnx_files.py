@@ -12,6 +12,7 @@ from ragward.model.checks import show
 from ragward.model.errors import EmbeddingError
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
+MINILM_NAME = "all-MiniLM-L6-v2"  # how its identity begins
 GRANITE = "ibm-granite/granite-embedding-107m-multilingual"
 
 _KIND = "an ONNX model or a BERT encoder (for others, put sentence-transformers: before the name)"
@@ -70,7 +71,7 @@ def find_files(source: ModelSource, given: dict[str, Any]) -> ModelFiles:
     parts = [weights, *sorted(weights.parent.glob(f"{weights.name}?data*")), tokenizer]
     checksums = list(map(checksum, parts))
     name = _NAMES.get(checksums[0])
-    is_minilm = name is not None and name.startswith("all-MiniLM")
+    is_minilm = name is not None and name.startswith(MINILM_NAME)
     max_tokens = given.get("max_tokens") or (
         _MINILM_MAX_TOKENS if is_minilm else declared.token_limit(source)
     )
