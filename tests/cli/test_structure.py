@@ -46,4 +46,5 @@ def test_info_says_when_reindexing_would_help(ragward):
     assert "ragward reindex" in ragward("info").out
     assert ragward("reindex new").status == 0
     collections = ragward.json("info")["collections"]
-    assert {each["name"]: each["has_older_chunks"] for each in collections} == {"default": True, "new": False}
+    advice = {each["name"]: " ".join(each["reindex"]) for each in collections}
+    assert {name: "no sections" in text for name, text in advice.items()} == {"default": True, "new": False}
