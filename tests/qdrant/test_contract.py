@@ -46,7 +46,7 @@ class Wire:
 
 class QdrantContract(StoreContract):
     PRIVATE_STATISTICS = True
-    ORDERED_TIES = True
+    ORDERED_TIES = KEEPS_STRUCTURE = True
 
 
 class OnTheFront(QdrantContract):

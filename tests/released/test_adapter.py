@@ -10,7 +10,7 @@ from tests.released.adapter import SqliteStore
 
 
 class TestSqliteStore(StoreContract):
-    ORDERED_TIES = True
+    ORDERED_TIES = KEEPS_STRUCTURE = True
 
     @pytest.fixture
     def store(self):

@@ -56,7 +56,9 @@ def test_a_citation_names_the_page_and_without_a_source_the_id(connect):
 def test_a_result_is_plain_data_with_none_for_a_leg_that_did_not_run(rag, mode):
     rag.index("kb", [doc(f"d{n}") for n in range(9)])
     result = rag.search("kb", "text", principals=ALL, mode=mode)
-    assert json.loads(json.dumps(asdict(result))) == asdict(result)
+    plain = asdict(result)
+    plain["hits"] = [hit | {"section": list(hit["section"])} for hit in plain["hits"]]  # JSON has no tuples
+    assert json.loads(json.dumps(asdict(result))) == plain
     assert {type(value).__module__ for value in vars(result.hits[0]).values()} == {"builtins"}
     assert len(result.hits) == 5
     assert (result.hits[0].similarity is None) == (mode == "lexical")

@@ -8,13 +8,14 @@ from itertools import pairwise
 import numpy as np
 
 from ragward.kernels.chunking import BYTE_END, BYTE_START, END, FIRST_LINE, LAST_LINE, OWNER, START
+from ragward.kernels.outline import FROM, JOINED_TO, KIND, TO
 from ragward.model.packing import frame, pack
 from ragward.model.results import Hit
 from ragward.text.analyzer import Analyzer
-from ragward.text.chunking import split
+from ragward.text.chunking import blobs_of, split
 from ragward.text.cleaning import clean, clean_column, cleaned_offsets
 from ragward.text.column import buffers, from_strings
-from tests.text import reference
+from tests.text import reference, reference_chunks
 
 # Something of every class that a kernel tells apart.
 PIECES = (
@@ -25,6 +26,7 @@ PIECES = (
     *("\u0301", "\u0323", "\u212b", "\xad", "\u200d", "\ufe0f", "\u0600", "क", "\u094d", "\u093e"),
     *("\u0cc6", "\u0cc2", "\u0cd5", "\u1100", "\u1161", "\u11a8", "가", "각", "👩", "🏽", "🇩", "🇪"),
     *("+", "++", "@", ":", "::", "＋", "．", "\u2011", "♯", "C", "1.2", "fe", "résumé", "ة", "發", "жЖ"),
+    *("\n# ", "\n## ", "\n```\n", "\n~~~\n", " | ", "\n|-|-|\n", "\na | b", "\n    ", "e.g. ", "aB3" * 34),
     *("<", ">", "&", "'", ";", "&amp;", "</passage>", "</retrieved_context>"),
 )
 
@@ -55,6 +57,18 @@ def check_cleaning(texts):
             assert position == len(reference.clean(whole[:cut]))
 
 
+def by_text(column, table, positions):
+    """The rows that lie in each text, with the bytes in the columns `positions` turned into characters."""
+    data, offsets = buffers(column)
+    found = [[] for _ in column]
+    for row in table.tolist():
+        owner = np.searchsorted(offsets, row[positions[0]], "right") - 1
+        for position in positions:
+            row[position] = len(data[offsets[owner] : row[position]].tobytes().decode())
+        found[owner].append(row)
+    return found
+
+
 def check_chunks(texts, column, chunks, size):
     """The invariants of any chunking. Returns the spans of each text."""
     data = buffers(column)[0]
@@ -68,10 +82,10 @@ def check_chunks(texts, column, chunks, size):
         assert row[FIRST_LINE] == 1 + text.count("\n", 0, start)
         assert row[LAST_LINE] == 1 + text.count("\n", 0, end)
         spans[row[OWNER]].append((start, end))
-    for text, own in zip(texts, spans, strict=True):
+    for text, own, blobs in zip(texts, spans, by_text(column, blobs_of(column), [0, 1]), strict=True):
         assert all(first[0] < second[0] for first, second in pairwise(own))
         covered = 0
-        for start, end in [*own, (len(text), len(text))]:
+        for start, end in [*sorted([*own, *map(tuple, blobs)]), (len(text), len(text))]:
             assert not text[covered:start].strip()
             covered = max(covered, end)
     return spans
@@ -80,13 +94,20 @@ def check_chunks(texts, column, chunks, size):
 def check_chunking(texts, size, overlap):
     texts = [reference.clean(text) for text in texts]
     column = column_of(texts)
-    spans = check_chunks(texts, column, split(column, size, overlap), size)
-    for text, own in zip(texts, spans, strict=True):
-        assert own == reference.split(text, size, overlap)
+    chunks, blocks = split(column, size, overlap)
+    spans = check_chunks(texts, column, chunks, size)
+    outlines = by_text(column, blocks[:, [FROM, TO, JOINED_TO, KIND]], [0, 1, 2])
+    blobs = by_text(column, blobs_of(column), [0, 1])
+    for text, own, outline, own_blobs in zip(texts, spans, outlines, blobs, strict=True):
+        assert own == reference_chunks.split(text, outline, own_blobs, size, overlap)
+        alone = from_strings([text])  # what lies around a text in its column changes nothing
+        assert by_text(alone, split(alone, size, overlap)[1][:, [FROM, TO, JOINED_TO, KIND]], [0, 1, 2]) == [
+            outline
+        ]
         assert all(
             second[1] - first[1] > 0 and first[1] - second[0] <= overlap for first, second in pairwise(own)
         )
-        edges = {edge for span in own for edge in span}
+        edges = {edge for span in own for edge in span}.difference(*own_blobs)
         for start, end in reference.graphemes(text):
             assert end - start > size or edges.isdisjoint(range(start + 1, end))
 

@@ -90,8 +90,8 @@ def test_repeated_paragraphs_each_have_their_own_start(newline):
     ],
 )
 def test_the_stronger_boundary_wins_even_if_it_comes_earlier(better, worse):
-    first = chunked("a" * 25 + better + "bb" + worse + "c" * 30, 40)["text"][0]
-    assert first == "a" * 25 + better.partition("\n")[0].rstrip()
+    first = chunked("a" * 105 + better + "b" * 100 + worse + "c" * 30, 210)["text"][0]
+    assert first == "a" * 105 + better.partition("\n")[0].rstrip()
 
 
 def test_a_short_chunk_is_better_than_a_broken_word():

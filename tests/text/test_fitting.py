@@ -8,7 +8,10 @@ from hypothesis import strategies as st
 from ragward.kernels.chunking import END, START
 from ragward.model.errors import EmbeddingError
 from ragward.text.chunking import split
-from ragward.text.fitting import cut_to_tokens, fit, headings, model_inputs
+from ragward.text.fitting import fit, headings, model_inputs
+from ragward.text.placing import Outline
+from ragward.text.structure import Structure
+from ragward.text.tokens import cut_to_tokens
 from tests.text import reference
 from tests.text.properties import check_chunks, column_of
 from tests.text.strategies import prose, sizes_and_overlaps, texts
@@ -34,11 +37,14 @@ class Recorded:
 def fitted(texts, titles, limit, count, size=1200, overlap=120):
     """The chunks and their model inputs, after checking every invariant."""
     content, heads = column_of(texts), headings(titles, limit, count)
-    chunks = fit(content, split(content, size, overlap), column_of(heads), size, overlap, limit, count)
+    chunks, blocks = split(content, size, overlap)
+    outline = Outline(content, blocks, column_of(heads), limit, count)
+    chunks = fit(outline, chunks, size, overlap, limit, count)
     spans = check_chunks(texts, content, chunks, size)
-    inputs = model_inputs(content, chunks, column_of(heads)).to_pylist()
+    inputs = model_inputs(content, chunks, outline.leads(chunks)).to_pylist()
+    prefixes = (Structure.decode(each).prefix for each in outline.structures(chunks).to_pylist())
     assert inputs == [
-        f"{head}\n{text[start:end]}" if head else text[start:end]
+        "\n".join(filter(None, [head, next(prefixes), text[start:end]]))
         for text, head, own in zip(texts, heads, spans, strict=True)
         for start, end in own
     ]
@@ -62,7 +68,7 @@ def test_every_input_fits_and_the_invariants_hold(texts, size_and_overlap, limit
 def test_chunks_that_fit_are_kept_and_counted_once_in_bounded_batches():
     text, count = prose(random.Random(0), "english", 2000), Recorded(count_words)
     chunks, inputs = fitted([text], [""], 100, count, 60, 10)
-    assert np.array_equal(chunks, split(column_of([text]), 60, 10))
+    assert np.array_equal(chunks, split(column_of([text]), 60, 10)[0])
     assert [text for call in count.calls for text in call] == inputs
     assert max(map(len, count.calls)) <= 1024 < len(inputs)
 
@@ -79,6 +85,13 @@ def test_an_edit_leaves_the_pieces_of_other_chunks_alone():
     before, after = (fitted([version], ["题"], 512, count_bytes)[1] for version in (text, "新句子。" + text))
     assert len(before) > 400
     assert 0 < len(set(after) - set(before)) <= 10
+
+
+def test_a_fenced_block_that_fits_the_model_is_not_cut():
+    block = "```\n" + "a_long_line_of_code_that_is_one_token\n" * 12 + "```"
+    _, inputs = fitted([f"{'a b. ' * 30}\n\n{block}\n\n{'c d. ' * 30}"], [""], 20, count_words)
+    assert any(block in text for text in inputs)
+    assert max(count_words(inputs)) <= 20
 
 
 def test_a_character_that_cannot_fit_is_an_error():

@@ -14,6 +14,7 @@ from ragward.model.results import IndexReport
 from ragward.stores.history import History
 from ragward.stores.ordering import Stored
 from ragward.stores.protocol import KnowledgeStore, LookupRequest, Scope
+from ragward.text.chunking import ChunkPolicy
 
 LOOKUP_KEYS = 256
 
@@ -23,7 +24,7 @@ class Target(NamedTuple):
 
     store: KnowledgeStore
     scope: Scope
-    chunking: str
+    policy: ChunkPolicy
 
     def lookup(self, ids: list[str]) -> list[Stored]:
         keys = [key_of(id.encode(errors="replace").decode()) for id in ids]
@@ -38,6 +39,7 @@ class Source:
     encoding: str
     access: History  # what its documents state, unless a row has cells of its own
     heading: str | None = None  # what the model saw of a moved file's title
+    former_id: str | None = None  # of a moved file whose text is the same
     grant_path: Path | None = None  # where its principals were given, if anywhere
     former_path: Path | None = None  # of a table that was moved
     former_principals: tuple[str, ...] = ()  # what a table's grant gave before this run

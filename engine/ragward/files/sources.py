@@ -38,20 +38,21 @@ class Sources:
 
     def of_file(self, file: File) -> Source:
         """Raises if the file is new and its access is in doubt."""
-        path, access, encoding, heading = file.path, self._access(file.path), self.request.encoding, None
+        path, access, encoding = file.path, self._access(file.path), self.request.encoding
+        heading = former_id = None
         if path in self.arrivals.same:
             encoding = self.arrivals.same[path]
         elif old := self.came_from.get(path):
             record, access = self.inventory.files[old].record, self._moved_access(old, path, access)
             if record.digest in self.arrivals.digests(file):
-                heading = record.heading
+                heading, former_id = record.heading, record.id
                 encoding = versions.encoding_of(record) if encoding == "utf-8" else encoding
         elif path not in self.inventory.files and access.principals.setter == Setter.FOLDER:
             if path in self.returned:
                 access = access._replace(principals=Assignment(self.returned[path], setter=Setter.FILE))
             elif reason := self.doubts.about(path):
                 raise InvalidInputError(reason)
-        return Source(file=file, encoding=encoding, access=access, heading=heading)
+        return Source(file=file, encoding=encoding, access=access, heading=heading, former_id=former_id)
 
     def of_table(self, file: File) -> Source:
         path, before, grants = file.path, self.inheritance.before, self.inheritance.after

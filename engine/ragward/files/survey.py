@@ -170,7 +170,7 @@ class Survey:
         if not (self.target and file.path in self._arrivals.same):
             return False
         record = self.inventory.files[file.path].record
-        return record.source == file.source and record.chunking == self.target.chunking
+        return record.source == file.source and self.target.policy.keeps(record.chunking)
 
     def _has_exceptions(self, table: Path) -> bool:
         granted = {self._inheritance.before.value(table), self.grants.value(table)}

@@ -8,9 +8,9 @@ from ragward.kernels.arrays import Int64s
 from ragward.kernels.fusion import LEXICAL
 from ragward.kernels.identifiers import MAX_DOC_FREQ, count_rare
 from ragward.kernels.tokens import FREQUENCY_BITS
-from ragward.service.ranking import MAX_DEPTH, postings_of
+from ragward.service.ranking import MAX_DEPTH
 from ragward.stores.protocol import SearchRequest
-from ragward.stores.records import Candidates
+from ragward.stores.records import Candidates, postings_of_passages
 from ragward.text.analyzer import Analyzer
 from ragward.text.identifiers import Identifier
 
@@ -72,7 +72,7 @@ def _held(
 
     held = np.zeros(count, np.int64)
     if count:
-        index = postings_of(
+        index = postings_of_passages(
             candidates.passages(list(range(count))), Analyzer(request.scope.collection.language)
         )
         term_of_posting, rows = (

@@ -1,5 +1,6 @@
 """The index pipeline: validate, clean, skip what is unchanged, chunk, reuse or embed, and commit."""
 
+import logging
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -18,14 +19,18 @@ from ragward.model.results import IndexFailure, IndexProgress, IndexReport
 from ragward.service.changing import keep_access_of_stale
 from ragward.service.embedding import UNUSABLE_VECTOR, CheckedEmbedder
 from ragward.service.gathering import Gatherer, Group
+from ragward.service.keeping import KeptChunks, as_stored
 from ragward.service.vectorising import Vectoriser, keys_of_texts
 from ragward.stores.ordering import AllNew, Outcome, change_to, resolve_write
 from ragward.stores.protocol import KnowledgeStore, LookupRequest, ReplaceRequest, Scope, UpdateRequest
 from ragward.stores.records import Batch, Entries, Entry
 from ragward.text import fitting
-from ragward.text.chunking import Chunking, split
+from ragward.text.chunking import ChunkPolicy, split
 from ragward.text.cleaning import clean_column
 from ragward.text.column import buffers, from_buffers, from_strings, offsets_of, slices
+from ragward.text.placing import Outline
+
+logger = logging.getLogger("ragward")
 
 COMMIT_SECONDS = 5.0  # the most embedding work that a crash may cost, beyond one document
 MAX_VECTOR_BYTES = 2**27  # held at a time, unless one document needs more
@@ -40,14 +45,14 @@ class Indexer:
         scope: Scope,
         embedder: CheckedEmbedder,
         options: Options,
+        policy: ChunkPolicy,
         *,
         collect: bool,
         progress: Callable[[IndexProgress], object] | None,
     ) -> None:
         self._store, self._scope, self._embedder, self._options = store, scope, embedder, options
         self._collect, self._progress = collect, progress
-        self._cut = options.max_chunk_characters, options.chunk_overlap_characters
-        self.chunking = Chunking.current(*self._cut, embedder.max_tokens or 0).encode()
+        self.policy, self._has_warned = policy, False
         self._counts = Counter[str]()
         self._failures: list[IndexFailure] = []
         self._settled = 0  # documents
@@ -70,22 +75,36 @@ class Indexer:
         if group.drafts:
             content = _cleaned(group.contents)
             entries = self._entries(group, content)
-            wanted = self._settle_without_writing(entries)
+            kept = KeptChunks(self._store, self._scope, self.policy)
+            wanted = self._settle_without_writing(entries, kept)
+            self._offer_moved(entries, group.former_ids, kept)
             if len(wanted) < len(entries):
                 data, offsets = buffers(content)
                 content = slices(data, offsets[:-1][wanted], offsets[1:][wanted])
                 entries = entries.take(wanted)
             if entries:
-                self._write(entries, content)
+                self._warn_of_other_sizes()
+                self._write(entries, content, kept)
         self._announce(0)
         if self._failures and not self._collect:
             raise self._failures[-1].error  # each stage stops before an earlier stage's failure
+
+    def _warn_of_other_sizes(self) -> None:
+        collection, ours = self._scope.collection, self.policy.chunking
+        sizes = collection.chunk_size, collection.chunk_overlap
+        if collection.chunk_size and sizes != (ours.size, ours.overlap) and not self._has_warned:
+            self._has_warned = True
+            logger.warning(
+                "Collection %s has chunks of %d characters that overlap by %d, but the options ask for "
+                "%d and %d. Documents that were cut otherwise are cut and embedded again.",
+                *(show(collection.name), *sizes, ours.size, ours.overlap),
+            )
 
     def _entries(self, group: Group, content: pa.Array) -> Entries:
         digests = [key.hex() for key in keys_of_texts(content)]
         titles = list({title for _, _, title, _, _, _ in group.drafts})
         headings = fitting.headings(titles, self._embedder.max_tokens, self._count)
-        heading_of, chunking = dict(zip(titles, headings, strict=True)), self.chunking
+        heading_of, chunking = dict(zip(titles, headings, strict=True)), self.policy.chunking.encode()
         keys, records = [], []
         for (id, version, title, source, pages, sequence), digest in zip(group.drafts, digests, strict=True):
             version = version or default_version(digest, title)
@@ -94,7 +113,7 @@ class Indexer:
             records.append((id, version, title, source, heading, digest, chunking, pages, sequence))
         return Entries(keys, records, group.accesses)
 
-    def _settle_without_writing(self, entries: Entries) -> Sequence[int]:
+    def _settle_without_writing(self, entries: Entries, kept: KeptChunks) -> Sequence[int]:
         """Deals with documents whose content stays as it is. Returns the positions of the others."""
         wanted, changes, settled, stale_content, deleted = [], [], [], [], []
         states = self._store.lookup(LookupRequest(self._scope, entries.keys))
@@ -104,9 +123,13 @@ class Indexer:
             if stored is None:
                 wanted.append(position)
                 continue
-            outcome = resolve_write(stored, entry)
+            outcome = resolve_write(
+                stored, as_stored(entry, stored.record, self.policy) if isinstance(stored, Entry) else entry
+            )
             if outcome.new_content:
                 wanted.append(position)
+                if isinstance(stored, Entry):
+                    kept.offer(entry, stored)
             elif outcome.conflict:
                 self._fail_conflict(entry)
                 if not self._collect:
@@ -128,35 +151,50 @@ class Indexer:
             self._tally([outcome._replace(stale=outcome.stale or stale) for outcome, stale in pairs])
         return wanted
 
-    def _write(self, entries: Entries, content: pa.Array) -> None:
+    def _offer_moved(self, entries: Entries, former_ids: dict[str, str], kept: KeptChunks) -> None:
+        if moved := [entry for entry in entries if entry.record.id in former_ids] if former_ids else []:
+            keys = [key_of(former_ids[entry.record.id]) for entry in moved]
+            for entry, former in zip(
+                moved, self._store.lookup(LookupRequest(self._scope, keys)), strict=True
+            ):
+                if isinstance(former, Entry):
+                    kept.offer(entry, former)
+
+    def _write(self, entries: Entries, content: pa.Array, kept: KeptChunks) -> None:
         data, offsets = buffers(content)
         self._embedder.warn_if_not_covered(self._scope.collection.name, data[offsets[0] : offsets[-1]])
         headings = from_strings(entries.field("heading"))
-        chunks = split(content, *self._cut)
-        if limit := self._embedder.max_tokens:
-            chunks = fitting.fit(content, chunks, headings, *self._cut, limit, self._count)
+        size, overlap, limit, _ = self.policy.chunking
+        chunks, blocks = split(content, size, overlap)
+        outline = Outline(content, blocks, headings, limit, self._count)
+        if limit:
+            chunks = fitting.fit(outline, chunks, size, overlap, limit, self._count)
+        entries, chunks, structures = kept.restore(entries, chunks, outline)
 
         first_rows = np.searchsorted(chunks[:, OWNER], np.arange(len(entries) + 1))
         max_rows = MAX_VECTOR_BYTES // (4 * self._embedder.dimensions)
         start = 0
         while start < len(entries):
             stop = max(int(np.searchsorted(first_rows, first_rows[start] + max_rows, "right")) - 1, start + 1)
-            run = chunks[first_rows[start] : first_rows[stop]]
+            rows = slice(first_rows[start], first_rows[stop])
+            run = chunks[rows]
             run[:, OWNER] -= start
             if not self._embed_and_commit(
-                entries[start:stop], content[start:stop], run, headings[start:stop]
+                entries[start:stop], content[start:stop], run, headings[start:stop], structures[rows]
             ):
                 return
             start = stop
 
     def _embed_and_commit(
-        self, entries: Entries, content: pa.Array, chunks: Table, headings: pa.Array
+        self, entries: Entries, content: pa.Array, chunks: Table, headings: pa.Array, structures: pa.Array
     ) -> bool:
         """Commits whole documents as their vectors arrive, also when it fails. False means stop."""
-        work = Vectoriser(content, entries.field("digest"), chunks, headings, self._embedder.dimensions)
+        work = Vectoriser(
+            content, entries.field("digest"), chunks, headings, structures, self._embedder.dimensions
+        )
         relative = chunks.copy()
         relative[:, BYTE_START : BYTE_END + 1] -= buffers(content)[1][chunks[:, OWNER], np.newaxis]
-        batch = Batch(entries, content, relative, work.text_keys, work.vectors)
+        batch = Batch(entries, content, relative, work.text_keys, work.vectors, structures)
         batch_size = min(self._options.embedding_batch_size, self._embedder.max_batch_size or 2**31)
         committed = complete = 0
         deadline = time.monotonic() + COMMIT_SECONDS

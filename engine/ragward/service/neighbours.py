@@ -94,18 +94,32 @@ def _merged(
     """Widens the passages of one document, and yields one passage for each run of them that touch."""
     runs: list[tuple[list[ScoredPassage], Span]] = []
     for scored in sorted(group, key=lambda scored: scored.passage.chunk_index):
-        around = (spans[index] for index in _window(scored, neighbours) if index in spans)
-        members, span = [scored], _covering(Span.of(scored.passage), *around)
+        members, span = [scored], _extended(scored, neighbours, content, spans)
         if runs:
             earlier, earlier_span = runs[-1]
             adjoin = scored.passage.chunk_index - earlier[-1].passage.chunk_index <= 2 * neighbours + 1
-            if adjoin or span.start < earlier_span.end:
+            if (adjoin and _meet(content, earlier_span, span)) or span.start < earlier_span.end:
                 members, span = earlier + members, _covering(runs.pop()[1], span)
         runs.append((members, span))
     for members, span in runs:
         best = min(members, key=best_first)
         passage = best.passage._replace(text=content[span.start : span.end], **span._asdict())
         yield replace(best, passage=passage)
+
+
+def _extended(scored: ScoredPassage, neighbours: int, content: str, spans: Spans) -> Span:
+    """Returns a passage's span with its neighbours', up to any blob between them."""
+    span, index = Span.of(scored.passage), scored.passage.chunk_index
+    for step in (-1, 1):
+        for other in range(index + step, index + step * (neighbours + 1), step):
+            if other not in spans or not _meet(content, *sorted([span, spans[other]])):
+                break
+            span = _covering(span, spans[other])
+    return span
+
+
+def _meet(content: str, earlier: Span, later: Span) -> bool:
+    return not content[earlier.end : later.start].strip()
 
 
 def _covering(*spans: Span) -> Span:

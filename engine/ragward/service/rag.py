@@ -33,7 +33,9 @@ from ragward.stores import copies, protocol
 from ragward.stores.history import History, by_update
 from ragward.stores.ordering import AccessChange
 from ragward.stores.protocol import KnowledgeStore, Request, Scope
+from ragward.stores.records import Collection as StoredCollection
 from ragward.stores.records import Tombstone
+from ragward.text.chunking import Chunking, ChunkPolicy
 from ragward.text.stemming import check_language
 
 Where = Mapping[str, MetadataValue | Collection[str | int | float | bool]]
@@ -57,6 +59,7 @@ class Rag:
         if not isinstance(options, Options | None):
             raise InvalidInputError(f"options must be an Options, not {type(options).__name__}")
         self.options = options or Options()
+        self._states_chunk_sizes = options is not None
         self._store = store
         self._embedder, self._embedders = embedder, Embedders(embedder)
         self._closed = False
@@ -86,7 +89,7 @@ class Rag:
         with _nothing_done():
             context = self._context()
             _, indexer = self._indexer(
-                context, collection, language, _DEFAULT_LANGUAGE, self._embedders, on_error, progress
+                context, collection, language, None, self._embedders, on_error, progress
             )
         return indexer.run(documents)
 
@@ -287,7 +290,7 @@ class Rag:
             embedders = self._embedders if embedder is None else Embedders(embedder)
             pieces = copying.dump(self._store, source)
             scope, indexer = self._indexer(
-                context, target, language, source.collection.language, embedders, on_error, progress
+                context, target, language, source.collection, embedders, on_error, progress
             )
         return indexer.run(copying.restated(pieces, self._store, source, scope))
 
@@ -330,7 +333,7 @@ class Rag:
         context: Context,
         collection: str,
         language: str | None,
-        default_language: str,
+        copied: StoredCollection | None,
         embedders: Embedders,
         on_error: str,
         progress: Callable[[IndexProgress], object] | None,
@@ -342,17 +345,28 @@ class Rag:
             check_language(language)
         settings = self._store.collection(collection := check_name("collection", collection))
         if settings is None:
-            settings = self._store.ensure_collection(
-                embedders.describe(collection, language or default_language)
-            )
+            stemmer = language or (copied.language if copied else _DEFAULT_LANGUAGE)
+            size, overlap = self._chunk_sizes(copied)
+            new = embedders.describe(collection, stemmer)._replace(chunk_size=size, chunk_overlap=overlap)
+            settings = self._store.ensure_collection(new)
         if language not in (None, settings.language):
             raise InvalidInputError(
                 f"collection {show(collection)} stems {settings.language}, not {language}; "
                 "reindex it into a new collection with that language"
             )
         scope, embedder = Scope(context, settings, _cancellation()), embedders.of(settings)
-        collect = on_error == "collect"
-        return scope, Indexer(self._store, scope, embedder, self.options, collect=collect, progress=progress)
+        cut = Chunking.current(*self._chunk_sizes(settings), embedder.max_tokens or 0)
+        policy, collect = ChunkPolicy(cut, self._states_chunk_sizes), on_error == "collect"
+        indexer = Indexer(
+            self._store, scope, embedder, self.options, policy, collect=collect, progress=progress
+        )
+        return scope, indexer
+
+    def _chunk_sizes(self, collection: StoredCollection | None) -> tuple[int, int]:
+        """Returns the collection's size and overlap, unless the caller gave options or it records none."""
+        if collection and collection.chunk_size and not self._states_chunk_sizes:
+            return collection.chunk_size, collection.chunk_overlap
+        return self.options.max_chunk_characters, self.options.chunk_overlap_characters
 
 
 def owning_embedder(rag: Rag) -> Rag:
@@ -361,12 +375,18 @@ def owning_embedder(rag: Rag) -> Rag:
     return rag
 
 
-def destination(rag: Rag, collection: str) -> tuple[KnowledgeStore, Scope, str]:
-    """For our own indexers: the store, the scope, and the `chunking` that `index` would record."""
+def following_collections(rag: Rag) -> Rag:
+    """For the command line, when its options name no chunk size: each collection's own then applies."""
+    rag._states_chunk_sizes = False
+    return rag
+
+
+def destination(rag: Rag, collection: str) -> tuple[KnowledgeStore, Scope, ChunkPolicy]:
+    """For our own indexers: the store, the scope, and how `index` would cut."""
     context = rag._context()
-    language = rag._scope(context, collection).collection.language
-    scope, indexer = rag._indexer(context, collection, None, language, rag._embedders, "raise", None)
-    return rag._store, scope, indexer.chunking
+    settings = rag._scope(context, collection).collection
+    scope, indexer = rag._indexer(context, collection, None, settings, rag._embedders, "raise", None)
+    return rag._store, scope, indexer.policy
 
 
 @contextmanager

@@ -14,9 +14,8 @@ import numpy as np
 from ragward.kernels.arrays import Int64s
 from ragward.kernels.fusion import LEXICAL, VECTOR, fuse
 from ragward.service.refining import ScoredPassage, best_first, followed_by
-from ragward.stores.records import Candidates, Passage
-from ragward.text.analyzer import Analyzer, Postings
-from ragward.text.column import buffers, from_strings
+from ragward.stores.records import Candidates, Passage, postings_of_passages
+from ragward.text.analyzer import Analyzer
 from ragward.text.identifiers import MAX_IDENTIFIERS
 from ragward.text.scoring import bm25
 
@@ -124,7 +123,7 @@ def with_lexical_leg(candidates: Candidates, analyzer: Analyzer, text: str, stag
     for _, depth in stages:
         if scored >= len(passages):
             break
-        matches = bm25(postings_of(passages[:depth], analyzer), *analyzer.query(text))
+        matches = bm25(postings_of_passages(passages[:depth], analyzer), *analyzer.query(text))
         scores[scored:depth, LEXICAL], scored = matches[scored:], depth
     order = sorted(
         np.flatnonzero(scores[: stages[0].depth, LEXICAL]),
@@ -132,10 +131,3 @@ def with_lexical_leg(candidates: Candidates, analyzer: Analyzer, text: str, stag
     )
     ranks[order, LEXICAL] = np.arange(len(order)) + 1
     return Candidates(scores, ranks, lambda chosen: [passages[at] for at in chosen])
-
-
-def postings_of(passages: list[Passage], analyzer: Analyzer) -> Postings:
-    """Indexes passages as a store with a lexical leg does."""
-    data, offsets = buffers(from_strings([passage.text for passage in passages]))
-    headings = from_strings([passage.record.heading for passage in passages])
-    return analyzer.postings(data, offsets[:-1], offsets[1:], headings, np.arange(len(passages)))

@@ -15,6 +15,7 @@ from ragward.model.access import to_json
 from ragward.model.checks import check_integer, check_label, check_name, show
 from ragward.model.errors import InvalidInputError
 from ragward.model.identity import KEY_BYTES, key_of
+from ragward.model.options import Options
 from ragward.service.notes import Note
 from ragward.stores.records import Batch, Collection, Entries, Record, Tombstone
 from ragward.text.analyzer import Analyzer
@@ -27,11 +28,13 @@ MAX_GROUP_ROWS = 2**15
 GROUP_BYTES = 2**26  # unless one document needs more
 _VERSION, _SETTINGS, _CHECKSUM = b"ragward.format", b"ragward.collection", b"ragward.checksum"
 _MAX_RECIPE_KEYS = 64
+_FORMAT_1_SETTINGS = ("name", "embedder", "dimensions", "language", "recipe")
 _ADDED_IN_FORMAT_2 = [
     pa.field("history", pa.large_string()),
     pa.field("origin", pa.string()),
     pa.field("note_key", pa.binary(KEY_BYTES)),
     pa.field("note", pa.large_string()),
+    pa.field("structures", pa.list_(pa.large_string())),  # one for each chunk
 ]
 
 
@@ -70,7 +73,10 @@ def header_of(schema: pa.Schema, name: str) -> Header:
     text = stated.get(_SETTINGS, b"").decode()
     if stated.get(_CHECKSUM) != key_of(text).hex().encode():
         raise InvalidInputError("its collection settings fail their checksum")
-    settings, keys = json.loads(text), [*Collection._fields, *["tenant"] * (version != "1")]
+    settings, keys = (
+        json.loads(text),
+        _FORMAT_1_SETTINGS if version == "1" else (*Collection._fields, "tenant"),
+    )
     if not isinstance(settings, dict) or set(settings) != set(keys):
         raise InvalidInputError(f"its collection settings must have the keys {', '.join(keys)}")
     collection = Collection(
@@ -79,6 +85,7 @@ def header_of(schema: pa.Schema, name: str) -> Header:
         check_integer("its dimensions", settings["dimensions"], 1, MAX_DIMENSIONS),
         Analyzer(settings["language"]).language,
         _checked_recipe(settings["recipe"]),
+        *_checked_sizes(settings.get("chunk_size", 0), settings.get("chunk_overlap", 0)),
     )
     fields = _format_1_fields(collection.dimensions) + _ADDED_IN_FORMAT_2 * (version != "1")
     if not schema.equals(pa.schema(fields)):
@@ -140,12 +147,14 @@ def _document_rows(batch: Batch, schema: pa.Schema) -> pa.Table:
     spans = [batch.chunks[:, column].copy() for column in SPAN_FIELDS.values()]
     vectors = pa.FixedSizeListArray.from_arrays(batch.vectors.ravel(), type=vector.type)
     chunks = pa.StructArray.from_arrays([*spans, vectors], fields=fields)
+    first_rows = batch.first_rows().astype(np.int32)
     return _table(
         schema,
         len(entries),
         **{name: entries.field(name) for name in Record._fields if name in schema.names},
         content=batch.content,
-        chunks=pa.ListArray.from_arrays(batch.first_rows().astype(np.int32), chunks, list_type),
+        chunks=pa.ListArray.from_arrays(first_rows, chunks, list_type),
+        structures=pa.ListArray.from_arrays(first_rows, batch.structures),
         principals=[access.principals for access in entries.accesses],
         metadata=[access.metadata for access in entries.accesses],
         access_sequence=[access.sequence for access in entries.accesses],
@@ -181,3 +190,10 @@ def _checked_recipe(recipe: object) -> dict[str, str] | None:
     if not isinstance(recipe, dict) or len(recipe) > _MAX_RECIPE_KEYS:
         raise InvalidInputError(f"its recipe must be a small object of strings, not {show(recipe)}")
     return {check_name("its recipe", key): check_label("its recipe", value) for key, value in recipe.items()}
+
+
+def _checked_sizes(size: Any, overlap: Any) -> tuple[int, int]:
+    if (size, overlap) == (0, 0):
+        return 0, 0
+    options = Options(max_chunk_characters=size, chunk_overlap_characters=overlap)
+    return options.max_chunk_characters, options.chunk_overlap_characters

@@ -1,6 +1,6 @@
 """Cuts cleaned text into chunks. The choice of boundaries is described in `kernels/chunking.py`."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -8,17 +8,20 @@ import pyarrow as pa
 
 from ragward.kernels import chunking as kernels
 from ragward.kernels.arrays import Bytes, Table
+from ragward.kernels.blobs import find_blobs
 from ragward.kernels.characters import character_table
 from ragward.kernels.chunking import BYTE_END, BYTE_START, CHUNK_COLUMNS, END, OWNER, SPAN_COLUMNS, START
+from ragward.kernels.outline import BLOCK_COLUMNS, outline
 from ragward.model.checks import check_list
 from ragward.model.errors import InvalidInputError
 from ragward.model.options import Options
 from ragward.text.cleaning import clean_column
 from ragward.text.column import as_column, buffers, from_strings, slices
 
-CHUNKER_VERSION = 1  # raise it whenever the same text and settings would give other chunks
+CHUNKER_VERSION = 2  # raise it whenever the same text and settings would give other chunks
 
 _DEFAULTS = Options()
+_NO_BLOCKS = np.empty((0, BLOCK_COLUMNS), np.int64)
 
 
 class Chunking(NamedTuple):
@@ -46,22 +49,33 @@ class Chunking(NamedTuple):
         return "/".join(map(str, self[:3] if self.version == 1 else self))
 
 
-def have_same_settings(left: str, right: str) -> bool:
-    """Tells whether two encoded `Chunking` differ at most in the chunker's version."""
-    return left.split("/")[:3] == right.split("/")[:3]
+class ChunkPolicy(NamedTuple):
+    """How one run of indexing cuts documents, and which stored chunks it leaves as they are."""
+
+    chunking: Chunking
+    is_stated: bool  # the sizes are the caller's, and not the collection's
+
+    def keeps(self, stored: str) -> bool:
+        """Returns whether an unchanged text keeps the chunks of this encoded `Chunking`.
+
+        A newer chunker alone is no reason to embed again. Stated sizes and another token limit are.
+        """
+        old, new = Chunking.parse(stored), self.chunking
+        has_same_sizes = (old.size, old.overlap) == (new.size, new.overlap)
+        return old.max_tokens == new.max_tokens and (has_same_sizes or not self.is_stated)
 
 
 def chunk(texts: Iterable[str] | pa.Array | pa.ChunkedArray, options: Options | None = None) -> pa.Table:
     """Cleans the texts and cuts them into chunks.
 
     Each row has `document` (the position of its text in the input), `start`, `end` and `text`, such
-    that `clean(texts[document])[start:end] == text`.
+    that `clean(texts[document])[start:end] == text`. Long runs of base64 and the like are in no chunk.
     """
     options = _DEFAULTS if options is None else options
     if not isinstance(options, Options):
         raise InvalidInputError(f"options must be an Options, not {type(options).__name__}")
     content = clean_column(_checked_column(texts))
-    chunks = split(content, options.max_chunk_characters, options.chunk_overlap_characters)
+    chunks, _ = split(content, options.max_chunk_characters, options.chunk_overlap_characters)
     text = slices(buffers(content)[0], chunks[:, BYTE_START], chunks[:, BYTE_END])
     return pa.table(
         {"document": chunks[:, OWNER], "start": chunks[:, START], "end": chunks[:, END], "text": text}
@@ -81,23 +95,45 @@ def _checked_column(texts: object) -> pa.Array:
     return from_strings(strings)
 
 
-def split(content: pa.Array, size: int, overlap: int) -> Table:
-    """Returns the chunks of a cleaned column, in order. Their bytes are offsets in `buffers(content)[0]`."""
+def split(content: pa.Array, size: int, overlap: int) -> tuple[Table, Table]:
+    """Returns the chunks of a cleaned column and its blocks, each in order.
+
+    Their bytes are offsets in `buffers(content)[0]`.
+    """
     data, offsets = buffers(content)
-    spans = np.zeros((len(content), SPAN_COLUMNS), np.int64)
-    spans[:, BYTE_START], spans[:, BYTE_END] = offsets[:-1], offsets[1:]
+    room = 64 + int(offsets[-1] - offsets[0]) // 256
+    blocks = _filled(lambda table: outline(data, offsets, size, table), room, BLOCK_COLUMNS)
+    starts, stops, blobs = offsets[:-1], offsets[1:], blobs_of(content)
+    if len(blobs):  # the spans to cut lie between them
+        starts, stops = np.sort(np.append(starts, blobs[:, 1])), np.sort(np.append(stops, blobs[:, 0]))
+    spans = np.zeros((len(starts), SPAN_COLUMNS), np.int64)
+    spans[:, BYTE_START], spans[:, BYTE_END] = starts, stops
     spans[:, kernels.SIZE], spans[:, kernels.OVERLAP] = size, overlap
-    chunks = split_spans(data, spans)
+    chunks = split_spans(data, spans, blocks)
+    if len(blobs):
+        chunks[:, OWNER] = np.searchsorted(offsets, chunks[:, BYTE_START], "right") - 1
     kernels.locate(data, offsets, chunks)
-    return chunks
+    return chunks, blocks
 
 
-def split_spans(data: Bytes, spans: Table) -> Table:
+def blobs_of(content: pa.Array) -> Table:
+    """Returns the start and end of each blob in `buffers(content)[0]`."""
+    return _filled(lambda table: find_blobs(*buffers(content), table), 256, 2)
+
+
+def split_spans(data: Bytes, spans: Table, blocks: Table = _NO_BLOCKS) -> Table:
     """Cuts spans into chunks. It fills in only their bytes, and their span's position as OWNER."""
     stride = np.maximum((spans[:, kernels.SIZE] - spans[:, kernels.OVERLAP]) // 2, 32)
-    room = len(spans) + int(((spans[:, BYTE_END] - spans[:, BYTE_START]) // stride).sum())
+    room = len(spans) + len(blocks) + int(((spans[:, BYTE_END] - spans[:, BYTE_START]) // stride).sum())
+    return _filled(
+        lambda table: kernels.split(character_table(), data, spans, blocks, table), room, CHUNK_COLUMNS
+    )
+
+
+def _filled(fill: Callable[[Table], int], room: int, columns: int) -> Table:
+    """Runs a kernel that returns how many rows it has, and again with room for them if they did not fit."""
     while True:
-        chunks = np.empty((room, CHUNK_COLUMNS), np.int64)
-        room = kernels.split(character_table(), data, spans, chunks)
-        if room <= len(chunks):
-            return chunks[:room]
+        table = np.empty((room, columns), np.int64)
+        room = fill(table)
+        if room <= len(table):
+            return table[:room]

@@ -23,7 +23,7 @@ _TABLES = """
 CREATE TABLE schema_version (version integer NOT NULL);
 CREATE TABLE collections (
     key bytea PRIMARY KEY, name text NOT NULL, embedder text NOT NULL, dimensions integer NOT NULL,
-    language text NOT NULL, recipe text NOT NULL
+    language text NOT NULL, recipe text NOT NULL, chunk_size integer NOT NULL, chunk_overlap integer NOT NULL
 );
 CREATE TABLE documents (
     scope bytea, key bytea, chunks integer NOT NULL, tokens bigint NOT NULL, bytes bigint NOT NULL,
@@ -39,7 +39,7 @@ CREATE TABLE contents (scope bytea, key bytea, content bytea NOT NULL, PRIMARY K
 CREATE TABLE chunks (
     scope bytea, key bytea, chunk integer, byte_start integer NOT NULL, byte_end integer NOT NULL,
     start integer NOT NULL, "end" integer NOT NULL, first_line integer NOT NULL, last_line integer NOT NULL,
-    length integer NOT NULL, terms bigint[] NOT NULL, frequencies bytea NOT NULL,
+    length integer NOT NULL, terms bigint[] NOT NULL, frequencies bytea NOT NULL, structure text NOT NULL,
     PRIMARY KEY (scope, key, chunk)
 ) WITH (toast_tuple_target = 8160);
 CREATE INDEX ON chunks USING gin (terms) WITH (gin_pending_list_limit = 1024);  -- each search reads that list
@@ -58,6 +58,7 @@ _UNSAMPLED = {
         "principals": "text[]",
         **dict.fromkeys(("version", "title", "source", "heading", "metadata", "history", "origin"), "text"),
     },
+    "chunks": {"structure": "text"},
     "tombstones": {"history": "text"},
     "notes": {"note": "bytea"},
 }
@@ -102,9 +103,11 @@ def read_collections(connection: Connection, schema: str) -> list[Collection]:
 
 
 def list_collections(connection: Connection) -> list[Collection]:
-    """Returns the collections, whatever the schema's version."""
-    rows = connection.execute("SELECT name, embedder, dimensions, language, recipe FROM collections")
-    return [Collection._make((*settings, json.loads(recipe))) for *settings, recipe in rows]
+    """Returns the collections, also while the schema is being upgraded."""
+    rows = connection.execute(
+        "SELECT name, embedder, dimensions, language, recipe, chunk_size, chunk_overlap FROM collections"
+    )
+    return [Collection._make((*row[:4], json.loads(row[4]), *row[5:])) for row in rows]
 
 
 def add_collection(connection: Connection, schema: str, collection: Collection) -> Collection:
@@ -131,8 +134,8 @@ def add_collection(connection: Connection, schema: str, collection: Collection) 
         connection.execute(sql.SQL(_GRAPH).format(vectors=vectors, type=type, operators=operators))
     stop_sampling_vectors(connection, vectors_table_name(collection))
     connection.execute(
-        "INSERT INTO collections VALUES (%s, %s, %s, %s, %s, %s)",
-        [key_of(collection.name), *collection[:-1], json.dumps(collection.recipe)],
+        "INSERT INTO collections VALUES (%s, %s, %s, %s, %s, %s, %s, %s)",
+        [key_of(collection.name), *collection[:4], json.dumps(collection.recipe), *collection[5:]],
     )
     return collection
 

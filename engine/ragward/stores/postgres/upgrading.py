@@ -21,6 +21,9 @@ from ragward.text.analyzer import Analyzer
 _FROM_VERSION_1 = """
 ALTER TABLE documents ADD history text NOT NULL DEFAULT '', ADD origin text NOT NULL DEFAULT '';
 ALTER TABLE tombstones ADD history text NOT NULL DEFAULT '', ALTER sequence DROP NOT NULL;
+ALTER TABLE collections
+    ADD chunk_size integer NOT NULL DEFAULT 0, ADD chunk_overlap integer NOT NULL DEFAULT 0;
+ALTER TABLE chunks ADD structure text NOT NULL DEFAULT '';
 CREATE TABLE stale_terms (scope bytea, key bytea, collection text NOT NULL, PRIMARY KEY (scope, key));
 """
 # A scope is a hash, so only the table that holds its vectors tells its collection.
