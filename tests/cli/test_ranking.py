@@ -14,9 +14,9 @@ def test_search_takes_phrases_and_can_keep_copies_together(ragward):
 
 
 def test_search_says_when_nothing_relevant_was_found(ragward, monkeypatch):
-    monkeypatch.setitem(CALIBRATIONS, "default", next(iter(CALIBRATIONS.values())))
+    monkeypatch.setitem(CALIBRATIONS, "judge", next(iter(CALIBRATIONS.values())))
     write("plan.txt", "budget plan")
-    ragward("index plan.txt")
+    ragward("index plan.txt --embedder judge")
     assert "Nothing relevant was found" in ragward("search glacier").err
     assert ragward.json("search glacier")["relevant"] is False
     assert ragward("search budget").err == ""
