@@ -160,6 +160,21 @@ def test_a_released_collection_keeps_the_pooling_that_it_was_built_with(embedder
                 assert hit.similarity == pytest.approx(1, abs=0.01)
 
 
+def test_arguments_that_a_program_left_out_come_from_the_collection(embedder, folder):
+    declare(folder)
+    with rw.context(tenant="acme"):
+        with rw.connect(folder / "kb", embedder=AsReleased(folder, embedder)) as rag:
+            rag.index("kb", [doc("dog", TEXTS[0])])
+        with rw.connect(folder / "kb", embedder=OnnxEmbedder(folder)) as rag:
+            (hit,) = rag.search("kb", TEXTS[0], principals=[rw.TENANT]).hits
+            assert hit.similarity == pytest.approx(1, abs=0.01)
+        with (
+            rw.connect(folder / "kb", embedder=OnnxEmbedder(folder, pooling="cls")) as rag,
+            pytest.raises(rw.EmbedderMismatchError),
+        ):
+            rag.search("kb", TEXTS[0], principals=[rw.TENANT])
+
+
 def test_info_names_what_a_collection_ignores_and_its_command_mends_it(embedder, folder, capsys):
     def advice(collection):
         capsys.readouterr()

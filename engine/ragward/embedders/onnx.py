@@ -23,6 +23,7 @@ from ragward.model.errors import EmbeddingError, InvalidInputError
 from ragward.text.scripts import scripts_of_vocabulary
 
 _KIND = "whole ONNX or safetensors weights and a tokenizer.json"
+_RECORDED = ("file", "pooling", "query_prefix", "document_prefix", "revision")
 
 Network = Callable[[Any], NDArray[np.float32]]
 """Maps a `tokenizers.Encoding` to a vector, or to a state for each token."""
@@ -77,6 +78,9 @@ class OnnxEmbedder:
         def find() -> ModelFiles:
             return find_files(source, given)
 
+        self._chosen: dict[str, Any] = (
+            given | {"device": device, "threads": threads} | ({"revision": revision} if revision else {})
+        )
         self._files = files = Lazy(find)
         self._tokenizer = Lazy(lambda: load_tokenizer(files.get().tokenizer))
         self._network = Lazy(lambda: _load_network(files.get(), device))
@@ -127,6 +131,13 @@ class OnnxEmbedder:
                 )
             self._scripts = frozenset(names.decode().split())
         return self._scripts
+
+    def for_recipe(self, recipe: dict[str, str]) -> "OnnxEmbedder":
+        """Returns this model with the arguments that its caller left out taken from a recipe of it."""
+        if recipe.get("model") != self._source.name:
+            return self
+        recorded: dict[str, Any] = {name: recipe[name] for name in _RECORDED if name in recipe}
+        return OnnxEmbedder(self._source.name, **recorded | self._chosen)
 
     def count_tokens(self, texts: list[str], purpose: Purpose) -> list[int]:
         with self._failing_to("tokenise for"):

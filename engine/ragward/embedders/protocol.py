@@ -20,7 +20,8 @@ class Embedder(Protocol):
       model would see, prefix and special tokens included. No input is then over the limit;
     - `scripts: Collection[str]`, its coverage beside plain Latin, such as "accented", "cyrillic" or
       "cjk". Hybrid search then leans on the lexical leg for a query in any other;
-    - `recipe: dict[str, str]`, the arguments with which `connect` loads a local model again.
+    - `recipe: dict[str, str]`, the arguments with which `connect` loads a local model again;
+    - `for_recipe(recipe) -> Embedder`, which is tried when a collection has another identity.
     """
 
     @property

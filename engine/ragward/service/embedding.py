@@ -175,6 +175,12 @@ class Embedders:
         if not self.is_given and collection.recipe is None:
             raise EmbedderMismatchError(f"{built}, which is not a local model; pass it as `embedder`")
         embedder: Embedder = self._source if self.is_given else self._load(collection.recipe)
+        if (
+            collection.recipe
+            and hasattr(embedder, "for_recipe")
+            and _identity(embedder) != collection.embedder
+        ):
+            embedder = embedder.for_recipe(collection.recipe)
         identity = _identity(embedder)
         if identity != collection.embedder or (
             self.is_given and _dimensions(embedder) != collection.dimensions
