@@ -103,7 +103,7 @@ def test_a_store_that_filters_after_ranking_fails():
 
 def test_a_store_that_keeps_old_chunks_fails():
     def fault(sound, request):
-        documents = sound.__self__._kept_part(request.scope).documents
+        documents = sound.__self__._index_to_write(request.scope).documents
         documents |= {b"old" + key: Batch.concatenate([batch]) for key, batch in documents.items()}
         return sound(request)
 
