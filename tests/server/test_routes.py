@@ -40,7 +40,7 @@ def test_a_search_answers_as_the_library_does(api, rag, arguments):
         expected = asdict(rag.search("kb", "travel claim", principals=[rw.TENANT], **arguments))
     result = api.call("search", query="travel claim", **arguments)
     assert result.pop("timings").keys() == expected.pop("timings").keys()
-    assert result == expected
+    assert result == json.loads(json.dumps(expected))  # JSON has no tuples
     assert result["hits"]
 
 

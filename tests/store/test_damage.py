@@ -22,7 +22,7 @@ PART = index_name("acme", "kb")
 def fill(folder):
     with open_rag(folder) as rag:
         rag.index(
-            "kb", [document(f"{n}", f"common w{n % 7} only{n}", metadata={"n": n % 2}) for n in range(300)]
+            "kb", [document(f"{n}", f"# common\nw{n % 7} only{n}", metadata={"n": n % 2}) for n in range(300)]
         )
         rag.index("kb", [document("late", title="Late")])
         rag.update("kb", ["7"], principals=["principal-marker"])
@@ -138,7 +138,7 @@ def test_a_large_segment_is_checked_as_it_is_read(folder):
 
     count = 2100
     with open_rag(folder, dimensions=Questions.dimensions) as rag:
-        rag.index("kb", [document(f"{n}", f"common w{n % 100} only{n}") for n in range(count)])
+        rag.index("kb", [document(f"{n}", f"# common\nw{n % 100} only{n}") for n in range(count)])
         questions = Questions(
             [
                 lambda rag: hits(rag, "common w0 only0"),
@@ -162,7 +162,7 @@ def test_a_large_segment_is_checked_as_it_is_read(folder):
     # Damage must not be laundered into a new segment, by reuse of a vector or by a merge.
     with flipped(path, spans_of(path)["vectors"][1] - 1), open_rag(folder, dimensions=1024) as rag:
         with pytest.raises(rw.CorruptStoreError, match=path.name):
-            rag.index("kb", [document("copy", f"common w99 only{count - 1}")])
+            rag.index("kb", [document("copy", f"# common\nw99 only{count - 1}")])
         rag.delete("kb", ["0"])
         with pytest.raises(rw.CorruptStoreError, match=path.name):
             rag.compact("kb")
