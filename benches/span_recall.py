@@ -4,12 +4,15 @@ import argparse
 import gzip
 import json
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import numpy as np
 from langchain_text_splitters import RecursiveCharacterTextSplitter
 
 import ragward as rw
+from benches.vector_cache import CachedEmbedder
+from ragward.embedders.choosing import local_embedder
 from ragward.embedders.protocol import Purpose
 from ragward.evaluation.beir import read_rows
 from ragward.kernels.arrays import Matrix
@@ -95,14 +98,15 @@ def recall(question: Question, hits: list[rw.Hit], budget: int) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benches.span_recall", description=__doc__)
     parser.add_argument("folder", type=Path, help="a gzipped BEIR set whose queries have doc_id and spans")
-    parser.add_argument("--stores", type=Path, required=True, help="keeps the vectors for the next run")
+    parser.add_argument("--cache", type=Path, required=True, help="keeps vectors for the next run")
+    parser.add_argument("--embedder", help="as for `ragward eval`")
     arguments = parser.parse_args()
-    (texts, questions), model = read(arguments.folder), rw.OnnxEmbedder()
-    store = arguments.stores / f"spans-{arguments.folder.name}"
-    with rw.context(tenant="default"):
-        with rw.connect(store, embedder=model) as rag:
+    texts, questions = read(arguments.folder)
+    model = local_embedder({"model": arguments.embedder} if arguments.embedder else {}, None)
+    with TemporaryDirectory() as store, rw.context(tenant="default"):
+        with rw.connect(store, embedder=CachedEmbedder(model, arguments.cache)) as rag:
             ours = recalls(rag, "ragward", {(id, 0): text for id, text in texts.items()}, questions)
-        with rw.connect(store, embedder=Truncating(model)) as rag:
+        with rw.connect(store, embedder=CachedEmbedder(Truncating(model), arguments.cache)) as rag:
             theirs = recalls(rag, "langchain", langchain_pieces(texts), questions)
 
     errors = (ours - theirs).std(axis=1, ddof=1) / np.sqrt(len(questions))

@@ -161,7 +161,7 @@ assert Tantivy(phrases=True).phrases and "numba" not in sys.modules
 from ragward.stores.tantivy import TantivyStore
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert "install Ragward with its 'tantivy' extra" in done.stderr
+    assert "it comes with Ragward's 'tantivy' extra" in done.stderr
 
 
 def test_the_example_in_the_docs_runs():
