@@ -166,7 +166,7 @@ def _look_up(snapshot):
     (live,) = snapshot.segments
     for location in filter(None, snapshot.locate([key_of("0"), key_of("3"), key_of("absent")])):
         live.segment.text.content(location.document)
-        live.weight(location.document)
+        live.estimated_bytes(location.document)
     rows = live.segment.keys.find_texts(key_directory(_BATCH.text_keys[-3:]))
     if (rows >= 0).any():
         live.segment.vectors.take(rows[rows >= 0])

@@ -9,37 +9,39 @@ import pytest
 import ragward as rw
 from ragward.kernels.tokens import MAX_ROWS
 from ragward.stores.embedded.manifest import SegmentInfo
-from ragward.stores.embedded.merge_policy import LARGE_WEIGHT, MAX_WEIGHT, next_compaction, next_merge
+from ragward.stores.embedded.merge_policy import LARGE_BYTES, MAX_BYTES, next_compaction, next_merge
 from ragward.stores.embedded.store import EmbeddedStore
 from tests.store.support import READER, CountingDisk, segment_files, size_of
 
 MIB = 2**20
 
 
-def segment(weight, dead_weight=0, rows=1):
-    return SegmentInfo(f"{np.random.default_rng().random()}", 0, 0, 0, 1, weight, dead_weight, rows)
+def segment(estimated_bytes, dead_bytes=0, rows=1):
+    return SegmentInfo(f"{np.random.default_rng().random()}", 0, 0, 0, 1, estimated_bytes, dead_bytes, rows)
 
 
-@pytest.mark.parametrize(("weight", "writes", "most_rewrites"), [(2**13, 20_000, 7), (2**22, 5000, 3)])
-def test_equal_writes_are_rewritten_once_for_each_tier(weight, writes, most_rewrites):
+@pytest.mark.parametrize(
+    ("estimated_bytes", "writes", "most_rewrites"), [(2**13, 20_000, 7), (2**22, 5000, 3)]
+)
+def test_equal_writes_are_rewritten_once_for_each_tier(estimated_bytes, writes, most_rewrites):
     segments, rewritten, most = [], 0, 0
     for _ in range(writes):
-        segments.append(segment(weight))
+        segments.append(segment(estimated_bytes))
         while chosen := next_merge(segments, large=True):
             segments = [each for each in segments if each not in chosen]
-            segments.append(segment(sum(each.weight for each in chosen)))
-            rewritten += segments[-1].weight
+            segments.append(segment(sum(each.estimated_bytes for each in chosen)))
+            rewritten += segments[-1].estimated_bytes
         most = max(most, len(segments))
-    assert rewritten <= most_rewrites * weight * writes
+    assert rewritten <= most_rewrites * estimated_bytes * writes
     assert most <= 40
-    assert max(each.weight for each in segments) <= MAX_WEIGHT
+    assert max(each.estimated_bytes for each in segments) <= MAX_BYTES
 
 
 @pytest.mark.parametrize("choose", [next_compaction, lambda segments: next_merge(segments, large=True)])
-def test_a_merge_stays_within_the_rows_of_a_posting_and_the_largest_weight(choose):
-    assert len(choose([segment(LARGE_WEIGHT, rows=MAX_ROWS // 4) for _ in range(16)])) == 4
-    assert len(choose([segment(MAX_WEIGHT // 3) for _ in range(16)])) == 3
-    assert choose([segment(LARGE_WEIGHT, rows=MAX_ROWS) for _ in range(16)]) == []
+def test_a_merge_stays_within_the_rows_of_a_posting_and_the_largest_size(choose):
+    assert len(choose([segment(LARGE_BYTES, rows=MAX_ROWS // 4) for _ in range(16)])) == 4
+    assert len(choose([segment(MAX_BYTES // 3) for _ in range(16)])) == 3
+    assert choose([segment(LARGE_BYTES, rows=MAX_ROWS) for _ in range(16)]) == []
 
 
 def test_compaction_rewrites_a_large_segment_only_to_wipe_it_or_to_grow_it():
@@ -47,7 +49,7 @@ def test_compaction_rewrites_a_large_segment_only_to_wipe_it_or_to_grow_it():
     assert next_compaction([large, small]) == []
     assert next_compaction([large, small, tiny]) == [tiny, small]
     assert large in next_compaction([large, segment(100 * MIB)])
-    assert len(next_compaction([segment(MAX_WEIGHT, dead_weight=1)])) == 1
+    assert len(next_compaction([segment(MAX_BYTES, dead_bytes=1)])) == 1
 
 
 class Wide:

@@ -144,7 +144,7 @@ def test_writers_wait_for_a_merge_once_segments_pile_up(folder):
 
 
 def test_a_deletion_leaves_a_large_segment_for_the_next_write_that_adds_one(folder, monkeypatch):
-    monkeypatch.setattr(merge_policy, "LARGE_WEIGHT", 2**10)
+    monkeypatch.setattr(merge_policy, "LARGE_BYTES", 2**10)
     with open_rag(folder) as rag:
         rag.index("kb", [document(id) for id in LARGE])
         (large,) = segment_files(folder)

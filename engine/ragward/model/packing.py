@@ -1,4 +1,4 @@
-"""Packs hits into the escaped, budgeted block that a language model reads."""
+"""Packs hits into the escaped, budgeted context that a language model reads."""
 
 import re
 from bisect import bisect_right
@@ -54,7 +54,7 @@ def frame(notice: str) -> tuple[str, str]:
 
 
 def with_doubt(notice: str, budget: int) -> str:
-    """Adds to a notice that nothing relevant was found, unless the block's frame would exceed the budget."""
+    """Adds to a notice that nothing relevant was found, unless the context's frame would exceed the budget."""
     longer = f"{notice}\n{NOTHING_RELEVANT}"
     return longer if len("".join(frame(longer))) <= budget else notice
 
@@ -66,7 +66,7 @@ def pack(
     first: int = 1,
     ref_of: Callable[[AnySpan], str] | None = None,
 ) -> tuple[str, bool]:
-    """The block, of at most `budget` characters, and whether something was cut to fit.
+    """Returns the context, of at most `budget` characters, and whether something was cut to fit.
 
     Passage n is `hits[n - first]`, less the text that earlier passages already hold. Rows of a table stand
     under its header. `ref_of` gives each passage a `ref` attribute, which is never clipped.
@@ -95,9 +95,9 @@ def pack(
     return "".join([*parts, closing]), False
 
 
-def passage_numbers(block: str) -> list[int]:
-    """Those that a block shows. Stored text cannot forge one, since its `<` is escaped."""
-    return list(map(int, _NUMBER.findall(block)))
+def passage_numbers(context: str) -> list[int]:
+    """Returns those that a context shows. Stored text cannot forge one, since its `<` is escaped."""
+    return list(map(int, _NUMBER.findall(context)))
 
 
 def _passage_start(keys: str, citation: str, title: str, section: str) -> str:

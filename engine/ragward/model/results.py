@@ -7,10 +7,11 @@ from ragward.model.document import Metadata
 
 @dataclass(frozen=True, kw_only=True)
 class Hit:
-    """One chunk that the caller may read. `clean(content)[start:end] == text`.
+    """A passage that the caller may read: one chunk, or several with `neighbours`.
 
-    `score` orders one result and means nothing across queries. `similarity` is the cosine and
-    `lexical_score` is BM25; each is None if that leg did not run.
+    `clean(content)[start:end] == text`. `score` orders one result and means nothing across queries.
+    `similarity` is the cosine, or None if the query was not embedded. `lexical_score` is BM25, or None in
+    vector mode.
     """
 
     id: str

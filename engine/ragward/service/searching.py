@@ -38,7 +38,7 @@ def search(
         if query.mode != "lexical" and not query.text.isascii():
             coverage = embedder.coverage(query.text)
     elif embedders.is_given:
-        embedders.of(scope.collection)  # another embedder is refused in every mode
+        embedders.of(scope.collection)  # raises if the given embedder did not build this collection
     scope.cancellation.check()
     embedded = perf_counter()
 

@@ -49,7 +49,7 @@ class Commit:
             info = self._segments[live.info.name]
             self._segments[info.name] = info._replace(
                 live_documents=info.live_documents - 1,
-                dead_weight=info.dead_weight + live.weight(location.document),
+                dead_bytes=info.dead_bytes + live.estimated_bytes(location.document),
             )
 
     def add_tombstones(self, stored: Tombstones, new: list[Tombstone]) -> None:

@@ -30,10 +30,10 @@ class Draft:
             with suppress(OSError):  # on a full disk, give the space back
                 disk.remove(self.path)
             raise
-        self.live_documents, self._dead_weight = self._written.shape.documents, 0
+        self.live_documents, self._dead_bytes = self._written.shape.documents, 0
 
-    def set_accesses(self, accesses: Mapping[int, Access | None], dead_weight: int) -> None:
-        """Changes the access of live documents. None deletes one, and those weigh `dead_weight`."""
+    def set_accesses(self, accesses: Mapping[int, Access | None], dead_bytes: int) -> None:
+        """Changes the access of live documents. None deletes one, and those take `dead_bytes`."""
         edited: dict[int, list[Access | None]] = {}
         for document, access in accesses.items():
             number, slot = divmod(document, PAGE_DOCUMENTS)
@@ -42,7 +42,7 @@ class Draft:
                 edited[number] = Page(self.pages[number], documents).accesses()
             edited[number][slot] = access
             self.live_documents -= access is None
-        self._dead_weight += dead_weight
+        self._dead_bytes += dead_bytes
         encoder = PageEncoder()
         for number, page in edited.items():
             self.pages[number] = encoder.encode(page)
@@ -55,8 +55,8 @@ class Draft:
             first_checksum=self._written.seal.first_checksum,
             pages_checksum=pages_checksum,
             live_documents=self.live_documents,
-            weight=self._written.weight,
-            dead_weight=self._dead_weight,
+            estimated_bytes=self._written.estimated_bytes,
+            dead_bytes=self._dead_bytes,
             rows=self._written.shape.rows,
         )
 

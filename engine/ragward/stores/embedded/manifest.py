@@ -38,8 +38,8 @@ class SegmentInfo(NamedTuple):
     first_checksum: int
     pages_checksum: int  # of the list of its access pages
     live_documents: int
-    weight: int
-    dead_weight: int
+    estimated_bytes: int
+    dead_bytes: int
     rows: int  # dead ones included
 
 

@@ -25,7 +25,7 @@ from ragward.stores.embedded.locking import (
 )
 from ragward.stores.embedded.manifest import ABSENT, Manifest, SegmentInfo
 from ragward.stores.embedded.merge_policy import is_backlogged, is_large, next_compaction, next_merge
-from ragward.stores.embedded.segment.text import BATCH_DOCUMENTS, BATCH_WEIGHT
+from ragward.stores.embedded.segment.text import BATCH_BYTES, BATCH_DOCUMENTS
 from ragward.stores.embedded.snapshot import LiveSegment, Snapshot
 from ragward.stores.embedded.tenant_index import TenantIndex
 from ragward.stores.records import Batch
@@ -138,10 +138,8 @@ class Merger:
         current = {live.info.name: live for live in snapshot.segments}
         first = 0
         for source in sources:
-            changes, dead_weight = source.changes_in(current.get(source.name))
-            draft.set_accesses(
-                {first + position: access for position, access in changes.items()}, dead_weight
-            )
+            changes, dead_bytes = source.changes_in(current.get(source.name))
+            draft.set_accesses({first + position: access for position, access in changes.items()}, dead_bytes)
             first += source.live.info.live_documents
             if source.name in current:
                 commit.drop(source.name)
@@ -167,14 +165,16 @@ class Merger:
 def _joined(batches: Iterable[Batch]) -> Iterator[Batch]:
     """Joins small batches, so that a merge of small segments needs no temporary file."""
     held: list[Batch] = []
-    weight = documents = 0
+    estimated_bytes = documents = 0
     for batch in batches:
         size = batch.content.nbytes + batch.chunks.nbytes + batch.vectors.nbytes
-        if held and (weight + size > BATCH_WEIGHT or documents + len(batch.entries) > BATCH_DOCUMENTS):
+        if held and (
+            estimated_bytes + size > BATCH_BYTES or documents + len(batch.entries) > BATCH_DOCUMENTS
+        ):
             yield held.pop() if len(held) == 1 else Batch.concatenate(held)
-            held, weight, documents = [], 0, 0
+            held, estimated_bytes, documents = [], 0, 0
         held.append(batch)
-        weight, documents = weight + size, documents + len(batch.entries)
+        estimated_bytes, documents = estimated_bytes + size, documents + len(batch.entries)
     yield held.pop() if len(held) == 1 else Batch.concatenate(held)
 
 
@@ -185,12 +185,12 @@ class _Source:
         self.name, self.live = live.info.name, live
 
     def changes_in(self, now: LiveSegment | None) -> tuple[dict[int, Access | None], int]:
-        """Returns each access that has changed since, by position, and the weight that died.
+        """Returns each access that has changed since, by position, and the bytes of those deleted.
 
         `now` is None if the segment is gone, which under the merge lock means that all of it was deleted.
         """
         changes: dict[int, Access | None] = {}
-        position = dead_weight = 0
+        position = dead_bytes = 0
         for number, page in enumerate(self.live.pages):
             if now and now.page_checksums[number] == self.live.page_checksums[number]:
                 position += page.live_documents()
@@ -199,6 +199,6 @@ class _Source:
             for slot, (before, access) in enumerate(zip(page.accesses(), after, strict=True)):
                 if before and access != before:
                     changes[position] = access
-                    dead_weight += 0 if access else self.live.weight(number * PAGE_DOCUMENTS + slot)
+                    dead_bytes += 0 if access else self.live.estimated_bytes(number * PAGE_DOCUMENTS + slot)
                 position += before is not None
-        return changes, dead_weight
+        return changes, dead_bytes

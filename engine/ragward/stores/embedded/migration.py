@@ -64,7 +64,7 @@ from ragward.stores.embedded.segment.checked_file import CheckedFile, Seal
 from ragward.stores.embedded.segment.file import HEADER
 from ragward.stores.embedded.segment.keys import keys_at
 from ragward.stores.embedded.segment.segment import Segment, write_segment
-from ragward.stores.embedded.segment.text import batch_ranges, checked_text, weight_of
+from ragward.stores.embedded.segment.text import batch_ranges, checked_text, estimate_bytes
 from ragward.stores.records import Batch, Collection, Entry, Record, Tombstone
 from ragward.text.analyzer import Analyzer
 
@@ -225,9 +225,9 @@ class _Conversion:
         except (CorruptStoreError, FileNotFoundError) as error:
             logger.warning("A segment could not be upgraded, so its tenant index stays damaged: %s", error)
             seal, rows = Seal(size, ~first_checksum), 0  # which the file does not match
-        live_documents, weight, dead_weight = counts
+        live_documents, estimated_bytes, dead_bytes = counts
         pages = self._record(f"{prefix}/pages", pages, partial(self._children, prefix, _page))
-        return SegmentInfo(name, *seal, pages, live_documents, weight, dead_weight, rows)
+        return SegmentInfo(name, *seal, pages, live_documents, estimated_bytes, dead_bytes, rows)
 
     def _convert_file(self, path: Path, seal: Seal) -> None:
         """Durably replaces a segment's file with one of format 2, unless an earlier attempt did."""
@@ -298,7 +298,7 @@ class _OldSegment:
     def batches(self) -> Iterator[Batch]:
         """Yields every document, deleted ones too, in bounded batches."""
         try:
-            for start, stop in batch_ranges(self._documents, self._weight):
+            for start, stop in batch_ranges(self._documents, self._estimated_bytes):
                 yield self._batch(start, stop)
                 self.file.release()
         except (ValueError, IndexError) as error:  # the checksums passed, so do not give it up as damaged
@@ -311,9 +311,9 @@ class _OldSegment:
             for known in map(self._array, ("rare_terms", "frequent_terms"))
         )
 
-    def _weight(self, start: int, stop: int) -> int:
+    def _estimated_bytes(self, start: int, stop: int) -> int:
         rows, records, content = (int(offsets[stop] - offsets[start]) for offsets in self._offsets)
-        return weight_of(records + content, rows, self.dimensions)
+        return estimate_bytes(records + content, rows, self.dimensions)
 
     def _batch(self, start: int, stop: int) -> Batch:
         rows, record_offsets, content_offsets = (offsets[start : stop + 1] for offsets in self._offsets)

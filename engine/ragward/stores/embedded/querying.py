@@ -115,14 +115,14 @@ def search_snapshot(snapshot: Snapshot, analyzer: Analyzer, request: SearchReque
     )
     _spare_scratch.append(scratch)
     if count < 0:
-        raise damaged(snapshot.segments[~count].segment.file.path, "a block fails its checksum")
+        raise damaged(snapshot.segments[~count].segment.file.path, "part of it fails its checksum")
     held = partial(_find_held, snapshot, readable.bitmap, addresses[:count])
     return Candidates(scores[:count], ranks[:count], partial(_passages, snapshot, addresses), False, held)
 
 
 def _find_held(snapshot: Snapshot, *arguments: Int64s) -> int:
     if (rare := find_held(snapshot.views(), *arguments)) < 0:
-        raise damaged(snapshot.segments[~rare].segment.file.path, "a block fails its checksum")
+        raise damaged(snapshot.segments[~rare].segment.file.path, "part of it fails its checksum")
     return rare
 
 

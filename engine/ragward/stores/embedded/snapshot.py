@@ -68,8 +68,8 @@ class LiveSegment:
         pages = self.pages[first : -(-stop // PAGE_DOCUMENTS)]
         return [access for page in pages for access in page.accesses()][skipped : skipped + stop - start]
 
-    def weight(self, document: int) -> int:
-        return self.segment.text.weight(document, document + 1)
+    def estimated_bytes(self, document: int) -> int:
+        return self.segment.text.estimated_bytes(document, document + 1)
 
     def batches(self) -> Iterator[Batch]:
         """Yields the live documents in bounded batches."""

@@ -17,7 +17,7 @@ from ragward.kernels.hashing import CHECKSUM_BLOCK, checksum_blocks
 from ragward.kernels.records import dtype_of
 from ragward.stores.embedded.disk import Disk
 from ragward.stores.embedded.format import damaged
-from ragward.stores.embedded.segment.scratch import in_multiples
+from ragward.stores.embedded.segment.spooling import in_multiples
 
 _CHECKSUM = struct.Struct("<q")
 _madvise = ctypes.CDLL(None).madvise  # `mmap.mmap` has it too, but holds a descriptor for each file
@@ -92,7 +92,7 @@ class CheckedFile:
             verify_range(self._mapped_array, start, stop)
             # Only this range counts, so that access can still be revoked in a segment with other damage.
             if self._verified.find(0, *blocks) >= 0:
-                raise damaged(self.path, "a block fails its checksum")
+                raise damaged(self.path, "part of it fails its checksum")
         return self._bytes[start:stop]
 
     def release(self) -> None:

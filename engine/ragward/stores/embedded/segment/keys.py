@@ -5,8 +5,8 @@ import numpy as np
 from ragward.kernels.arrays import Int64s, Table
 from ragward.kernels.hashing import find_keys
 from ragward.stores.embedded.segment.file import Section, SectionFile
-from ragward.stores.embedded.segment.scratch import Spool
 from ragward.stores.embedded.segment.sorting import Run, RunMerger
+from ragward.stores.embedded.segment.spooling import Spool
 from ragward.stores.embedded.segment.structure import Build, Shape, Structure, StructureWriter
 from ragward.stores.records import Batch, Entries
 
@@ -41,7 +41,7 @@ def keys_at(directory: Table, start: int, stop: int) -> Table:
 class KeysWriter(StructureWriter):
     def __init__(self, build: Build) -> None:
         super().__init__(build)
-        self._mergers = {section: RunMerger(build.scratch) for section in Keys.sections}
+        self._mergers = {section: RunMerger(build.spill_area) for section in Keys.sections}
 
     def add(self, batch: Batch, before: Shape) -> None:
         self._add(DOCUMENT_KEYS, key_table(Entries.of(batch.entries).keys), before.documents)
@@ -49,7 +49,7 @@ class KeysWriter(StructureWriter):
 
     def finish(self, shape: Shape) -> None:
         for section, merger in self._mergers.items():
-            lows, positions = Spool(self.build.scratch), Spool(self.build.scratch)
+            lows, positions = Spool(self.build.spill_area), Spool(self.build.spill_area)
             for highs, offsets, values in merger.merged():
                 self.spools[section].append(highs.repeat(offsets[1:] - offsets[:-1]))
                 lows.append(values[:, 0])

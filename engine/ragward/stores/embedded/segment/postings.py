@@ -7,8 +7,8 @@ from ragward.kernels.tokens import FREQUENCY_BITS, MAX_FREQUENCY, MAX_ROWS
 from ragward.model.checks import check_integer
 from ragward.model.errors import StoreError
 from ragward.stores.embedded.segment.file import Section
-from ragward.stores.embedded.segment.scratch import OffsetSpool
 from ragward.stores.embedded.segment.sorting import Run, RunMerger
+from ragward.stores.embedded.segment.spooling import OffsetSpool
 from ragward.stores.embedded.segment.structure import Build, Shape, Structure, StructureWriter
 from ragward.stores.records import Batch
 from ragward.text.analyzer import Analyzer
@@ -30,7 +30,10 @@ _FREQUENT_SHARE, _MIN_FREQUENT_ROWS = 32, 64  # a frequent term is in one row of
 class PostingsWriter(StructureWriter):
     def __init__(self, build: Build) -> None:
         super().__init__(build)
-        self._token_offsets, self._merger = OffsetSpool(self.spools[TOKEN_OFFSETS]), RunMerger(build.scratch)
+        self._token_offsets, self._merger = (
+            OffsetSpool(self.spools[TOKEN_OFFSETS]),
+            RunMerger(build.spill_area),
+        )
 
     def add(self, batch: Batch, before: Shape) -> None:
         check_integer("the number of rows", before.rows + len(batch.chunks), 0, MAX_ROWS)

@@ -25,9 +25,9 @@ from ragward.stores.embedded.segment.checked_file import Seal
 from ragward.stores.embedded.segment.file import Section, SectionFile, write_sections
 from ragward.stores.embedded.segment.keys import Keys
 from ragward.stores.embedded.segment.postings import Postings
-from ragward.stores.embedded.segment.scratch import Scratch, Spool
+from ragward.stores.embedded.segment.spooling import SpillArea, Spool
 from ragward.stores.embedded.segment.structure import Build, Shape, Structure, StructureWriter
-from ragward.stores.embedded.segment.text import CONTENT, RECORDS, Text, batch_ranges, weight_of
+from ragward.stores.embedded.segment.text import CONTENT, RECORDS, Text, batch_ranges, estimate_bytes
 from ragward.stores.embedded.segment.vectors import Vectors
 from ragward.stores.records import Batch, Entries, Entry
 from ragward.text.analyzer import Analyzer
@@ -44,7 +44,7 @@ _MIN_ROWS_FOR_TWO_THREADS = 512
 class Written(NamedTuple):
     seal: Seal
     shape: Shape
-    weight: int
+    estimated_bytes: int
 
 
 def write_segment(
@@ -65,9 +65,9 @@ def write_segment(
     batch: Batch | None = next(batches)
     following = next(batches, None)
     with ExitStack() as stack:
-        scratch = Scratch(stack.enter_context(disk.temporary_file(path.parent)) if following else None)
-        spools = {section: Spool(scratch) for section in _sections_of(structures)}
-        build = Build(spools, scratch, analyzer, tuple(languages) or (analyzer.language,))
+        spill_area = SpillArea(stack.enter_context(disk.temporary_file(path.parent)) if following else None)
+        spools = {section: Spool(spill_area) for section in _sections_of(structures)}
+        build = Build(spools, spill_area, analyzer, tuple(languages) or (analyzer.language,))
         writers = [structure.writer(build) for structure in structures]
         shape = Shape(0, 0, 0)
         while batch:
@@ -85,7 +85,7 @@ def write_segment(
         spools[SHAPE].append(np.array(shape))
         seal = write_sections(disk, path, spools.items())
     text_bytes = spools[RECORDS].byte_count + spools[CONTENT].byte_count
-    return Written(seal, shape, weight_of(text_bytes, shape.rows, shape.dimensions))
+    return Written(seal, shape, estimate_bytes(text_bytes, shape.rows, shape.dimensions))
 
 
 def _feed(batch: Batch, before: Shape, final: Shape | None, writers: list[StructureWriter]) -> None:
@@ -127,7 +127,7 @@ class Segment:
 
         `accesses_of` returns the accesses of a range of documents, with None for each deleted one.
         """
-        for start, stop in batch_ranges(self.shape.documents, self.text.weight):
+        for start, stop in batch_ranges(self.shape.documents, self.text.estimated_bytes):
             accesses = accesses_of(start, stop)
             if live := [position for position, access in enumerate(accesses) if access]:
                 records = list(map(self.text.record, range(start, stop)))

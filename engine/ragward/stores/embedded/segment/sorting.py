@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ragward.kernels.arrays import Int64s
-from ragward.stores.embedded.segment.scratch import KeptArray, Scratch
+from ragward.stores.embedded.segment.spooling import KeptArray, SpillArea
 from ragward.text.column import buffers, offsets_of, slices
 
 _BUCKET_BITS = 10
@@ -27,10 +27,10 @@ class Run(NamedTuple):
 class _KeptRun:
     """A run that was put aside. It is read back by bucket, which is a range of hashes."""
 
-    def __init__(self, scratch: Scratch, run: Run) -> None:
+    def __init__(self, spill_area: SpillArea, run: Run) -> None:
         self._firsts = np.append(np.searchsorted(run.hashes, _BUCKET_STARTS), len(run.hashes))
         self.bytes_before = 16 * self._firsts + run.offsets[self._firsts] * run.values[:1].nbytes
-        self._arrays: list[KeptArray] = list(map(scratch.keep, run))
+        self._arrays: list[KeptArray] = list(map(spill_area.keep, run))
 
     def read(self, first_bucket: int, stop_bucket: int) -> Run:
         hashes, all_offsets, values = self._arrays
@@ -42,13 +42,13 @@ class _KeptRun:
 class RunMerger:
     """Merges one or more runs. Hashes are spread evenly, so it takes a range of them at a time."""
 
-    def __init__(self, scratch: Scratch) -> None:
-        self._scratch = scratch
+    def __init__(self, spill_area: SpillArea) -> None:
+        self._spill_area = spill_area
         self._kept: list[_KeptRun] = []
         self._last: list[Run] = []  # most segments have one run, which then needs no work
 
     def add(self, run: Run) -> None:
-        self._kept += [_KeptRun(self._scratch, each) for each in self._last]
+        self._kept += [_KeptRun(self._spill_area, each) for each in self._last]
         self._last = [run]
 
     def merged(self) -> Iterator[Run]:
@@ -56,7 +56,7 @@ class RunMerger:
         if not self._kept:
             yield from self._last
             return
-        runs = [*self._kept, _KeptRun(self._scratch, self._last.pop())]
+        runs = [*self._kept, _KeptRun(self._spill_area, self._last.pop())]
         steps = np.sum([run.bytes_before for run in runs], axis=0)[:-1] // _STEP_BYTES
         cuts = np.unique(steps, return_index=True)[1]
         for first, stop in pairwise([*cuts, len(_BUCKET_STARTS)]):

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import ClassVar, NamedTuple
 
 from ragward.stores.embedded.segment.file import Section, SectionFile
-from ragward.stores.embedded.segment.scratch import Scratch, Spool
+from ragward.stores.embedded.segment.spooling import SpillArea, Spool
 from ragward.stores.records import Batch
 from ragward.text.analyzer import Analyzer
 
@@ -22,7 +22,7 @@ class Build(NamedTuple):
     """What the writers of one segment share."""
 
     spools: Mapping[Section, Spool]  # what is appended to a section's spool becomes its content
-    scratch: Scratch
+    spill_area: SpillArea
     analyzer: Analyzer
     languages: tuple[str, ...]  # those for which `analyzer` gives the right terms of this segment's text
 
@@ -30,7 +30,7 @@ class Build(NamedTuple):
 class StructureWriter(ABC):
     """Builds a structure from batches of documents. Writes, merges and upgrades all go through it.
 
-    Memory must not grow with the number of batches, so whatever lasts goes to a spool or to the scratch.
+    Memory must not grow with the number of batches, so whatever lasts goes to a spool or to the spill area.
     """
 
     def __init__(self, build: Build) -> None:

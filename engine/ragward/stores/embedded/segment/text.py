@@ -11,7 +11,7 @@ from ragward.kernels.chunking import BYTE_END, BYTE_START, CHUNK_COLUMNS, OWNER
 from ragward.kernels.segments import TextSections
 from ragward.stores.embedded.format import damaged
 from ragward.stores.embedded.segment.file import Section, SectionFile
-from ragward.stores.embedded.segment.scratch import OffsetSpool
+from ragward.stores.embedded.segment.spooling import OffsetSpool
 from ragward.stores.embedded.segment.structure import Build, Shape, Structure, StructureWriter
 from ragward.stores.records import Batch, Entries, Record
 from ragward.text.column import buffers, from_buffers, offsets_of
@@ -29,10 +29,10 @@ STRUCTURES = Section("structures", "u1")  # each row's encoded `text.structure.S
 RECORD_FIELDS = 9  # in an encoded record
 
 # A segment is read in batches of this size, unless one document is larger.
-BATCH_WEIGHT, BATCH_DOCUMENTS = 2**24, 2**14
+BATCH_BYTES, BATCH_DOCUMENTS = 2**24, 2**14
 
 
-def weight_of(text_bytes: int, rows: int, dimensions: int) -> int:
+def estimate_bytes(text_bytes: int, rows: int, dimensions: int) -> int:
     """Estimates the bytes that some documents take in a segment."""
     return text_bytes + rows * (4 * dimensions + 8 * CHUNK_COLUMNS)
 
@@ -116,13 +116,13 @@ class Text(Structure):
             raise damaged(self.file.path, "a chunk's structure is not UTF-8") from error
         return structures
 
-    def weight(self, start: int, stop: int) -> int:
-        """Returns the weight of a range of documents."""
+    def estimated_bytes(self, start: int, stop: int) -> int:
+        """Returns about how many bytes a range of documents takes."""
         record, content, rows = (
             offsets[stop] - offsets[start]
             for offsets in (self._record_offsets, self._content_offsets, self.first_rows)
         )
-        return weight_of(record + content, rows, self.shape.dimensions)
+        return estimate_bytes(record + content, rows, self.shape.dimensions)
 
     def read(self, start: int, stop: int) -> tuple[pa.Array, Table]:
         """Returns the content and the chunks of a range of documents, as a `Batch` holds them."""
@@ -148,19 +148,19 @@ class Text(Structure):
         )
 
     def check(self) -> None:
-        for start, stop in batch_ranges(self.shape.documents, self.weight):
+        for start, stop in batch_ranges(self.shape.documents, self.estimated_bytes):
             self.read(start, stop)
             self.structures(self.first_rows[start], self.first_rows[stop])
             for document in range(start, stop):
                 self.record(document)
 
 
-def batch_ranges(documents: int, weight: Callable[[int, int], int]) -> Iterator[tuple[int, int]]:
-    """Cuts a segment's documents into ranges of a batch each. `weight` weighs a range."""
+def batch_ranges(documents: int, estimated_bytes: Callable[[int, int], int]) -> Iterator[tuple[int, int]]:
+    """Cuts a segment's documents into ranges of a batch each. `estimated_bytes` measures a range."""
     start = 0
     while start < documents:
         stops = range(start + 1, min(start + BATCH_DOCUMENTS, documents) + 1)
-        count = bisect_right(stops, BATCH_WEIGHT, key=lambda stop: weight(start, stop))
+        count = bisect_right(stops, BATCH_BYTES, key=lambda stop: estimated_bytes(start, stop))
         yield start, start + max(count, 1)
         start += max(count, 1)
 

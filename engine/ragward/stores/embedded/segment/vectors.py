@@ -6,7 +6,7 @@ from ragward.kernels.arrays import Int64s, Matrix
 from ragward.kernels.segments import BLOCK_ROWS, VectorSections
 from ragward.kernels.vectors import encode, padded_dimensions
 from ragward.stores.embedded.segment.file import Section, SectionFile
-from ragward.stores.embedded.segment.scratch import in_multiples
+from ragward.stores.embedded.segment.spooling import in_multiples
 from ragward.stores.embedded.segment.structure import Build, Shape, Structure, StructureWriter
 from ragward.stores.records import Batch
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 
 class SpilledArray:
-    """An array in the scratch file. Slicing it along its first axis reads those elements back."""
+    """An array in the spill file. Slicing it along its first axis reads those elements back."""
 
     def __init__(self, file: IO[bytes], lock: threading.Lock, array: NDArray[Any]) -> None:
         self._file, self._lock = file, lock
@@ -31,7 +31,7 @@ class SpilledArray:
 KeptArray = NDArray[Any] | SpilledArray
 
 
-class Scratch:
+class SpillArea:
     """Keeps arrays in a temporary file, or without one in memory. It is thread-safe."""
 
     def __init__(self, file: IO[bytes] | None) -> None:
@@ -45,13 +45,13 @@ class Scratch:
 class Spool:
     """A long array that is appended to, and read back, a piece at a time."""
 
-    def __init__(self, scratch: Scratch) -> None:
-        self._scratch = scratch
+    def __init__(self, spill_area: SpillArea) -> None:
+        self._spill_area = spill_area
         self._pieces: list[KeptArray] = []
         self.byte_count = 0
 
     def append(self, array: NDArray[Any]) -> None:
-        self._pieces.append(self._scratch.keep(array))
+        self._pieces.append(self._spill_area.keep(array))
         self.byte_count += array.nbytes
 
     def extend(self, other: "Spool") -> None:
