@@ -54,7 +54,7 @@ def frame(notice: str) -> tuple[str, str]:
 
 
 def with_doubt(notice: str, budget: int) -> str:
-    """Adds to a notice that nothing relevant was found, unless the context's frame would exceed the budget."""
+    """Adds to a notice that nothing relevant was found, unless the frame would then exceed the budget."""
     longer = f"{notice}\n{NOTHING_RELEVANT}"
     return longer if len("".join(frame(longer))) <= budget else notice
 
