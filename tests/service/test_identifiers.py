@@ -10,7 +10,7 @@ from tests.service.support import ByCosine, doc, found, hits, paragraphs
 
 IDENTIFIERS = (
     "E-4410 4410 0x80070005 CVE-2021-44228 v2.4.1 10.0.0.7 max_size getUserById ENOSPC a7f3c9 7731/B "
-    "north.sales@example.org /etc/hosts.allow ТК-77 ＸＫ－４２"
+    "--no-verify 08000 north.sales@example.org /etc/hosts.allow ТК-77 ＸＫ－４２"
 )
 
 
@@ -34,6 +34,25 @@ def test_a_word_that_is_not_prose_is_an_identifier(word):
 )
 def test_prose_has_none(query):
     assert find_identifiers(query, "english") == []
+
+
+def test_codes_in_a_list_are_identifiers_each():
+    assert [each.word for each in find_identifiers("E-4410,E-4411", "english")] == ["E-4410", "E-4411"]
+
+
+@pytest.mark.parametrize(
+    ("query", "first"),
+    [
+        ("approval for an event with 150 people", "nearest"),
+        ("error 150 when saving", "code"),
+        ("error 1040 when saving", "longer code"),
+    ],
+)
+def test_a_short_number_counts_only_with_the_word_beside_it(connect, query, first):
+    rag = connect(ByCosine())
+    others = [doc("seats", "The canteen seats 150. 0.0"), doc("nearest", "approval when saving 0.99")]
+    rag.index("kb", [*others, doc("code", "Error 150 is fatal. 0.0"), doc("longer code", "Error 1040 0.0")])
+    assert found(rag, query)[0] == first
 
 
 def test_more_identifiers_come_before_fewer_and_a_common_one_counts_for_nothing(connect):

@@ -167,3 +167,15 @@ def test_a_faulty_reranker_is_an_error(rag, answer):
 def test_bad_options_are_refused(rag, bad):
     with pytest.raises(rw.InvalidInputError, match=next(iter(bad))):
         hits(rag, "text", **bad)
+
+
+def test_a_passage_that_is_widened_past_its_heading_is_not_labelled_with_it(connect):
+    rag = connect(max_chunk_characters=70, chunk_overlap_characters=0)
+    text = "# Path\n\nPaths name the files and folders of a disk.\n\n"
+    text += "## `join`\n\nIt joins all of the given pieces.\n\n"
+    rag.index("kb", [doc("a", text + "## `sep`\n\nIt is the separator of the platform.")])
+
+    def section(**arguments):
+        return hits(rag, "separator", mode="lexical", top_k=1, **arguments)[0].section
+
+    assert (section(), section(neighbours=1)) == (("Path", "sep"), ("Path",))

@@ -5,6 +5,8 @@ import pytest
 import ragward as rw
 from ragward.embedders.onnx_files import GRANITE, MINILM
 from ragward.service.relevance import CALIBRATIONS
+from ragward.stores.embedded.store import EmbeddedStore
+from ragward.stores.memory import MemoryStore
 from ragward.tools import search_tool
 from tests.service.support import ALL, ByCosine, doc, found
 
@@ -37,6 +39,20 @@ def test_matching_words_and_a_rare_identifier_are_evidence(connect):
     rag = connect(Calibrated())
     rag.index("kb", [doc("words", "glacier rules 0.2"), doc("code", "XK-42 0.0"), doc("other", "tea 0.1")])
     assert [relevant(rag, query) for query in ("ice", "glacier rules", "XK-42")] == [False, True, True]
+
+
+def test_a_short_number_is_no_proof(connect):
+    rag = connect(Calibrated())
+    rag.index("kb", [doc("seats", "The canteen seats 150. 0.0")])
+    assert relevant(rag, "Is 150 too hot for rye?") is False
+
+
+def test_an_identifier_is_no_proof_where_unreadable_documents_can_make_it_rare(connect, monkeypatch):
+    for kind in (MemoryStore, EmbeddedStore):
+        monkeypatch.setattr(kind, "shares_statistics", True, raising=False)
+    rag = connect(Calibrated())
+    rag.index("kb", [doc("code", "XK-42 0.0")])
+    assert relevant(rag, "XK-42") is False
 
 
 def test_no_hits_are_not_relevant(connect):

@@ -204,7 +204,8 @@ def search(
             tell(NOTHING_RELEVANT)
         show_hits(result.hits, query, language)
     else:
-        tell(f"No hits in tenant {show(settings.tenant)} for --principal {', '.join(principals)}.")
+        hits = "hits with those phrases" if must_contain else "hits"
+        tell(f"No {hits} in tenant {show(settings.tenant)} for --principal {', '.join(principals)}.")
 
 
 def delete(

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from itertools import takewhile
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from ragward.model.identity import key_of
 from ragward.service.refining import ScoredPassage, best_first
 from ragward.stores.protocol import GetRequest, KnowledgeStore, ReadsSpans, SearchRequest, SpansRequest
 from ragward.stores.records import Record, Span
+from ragward.text.structure import Structure, plain_heading
 
 Spans = dict[int, Span]  # of some of a document's chunks, by chunk index
 
@@ -103,8 +105,25 @@ def _merged(
         runs.append((members, span))
     for members, span in runs:
         best = min(members, key=best_first)
-        passage = best.passage._replace(text=content[span.start : span.end], **span._asdict())
-        yield replace(best, passage=passage)
+        structure = best.passage.structure
+        if span.start < best.passage.start:
+            structure = _structure_from(content[span.start : best.passage.end], structure)
+        text = content[span.start : span.end]
+        yield replace(best, passage=best.passage._replace(text=text, structure=structure, **span._asdict()))
+
+
+def _structure_from(text: str, encoded: str) -> str:
+    """Returns a chunk's structure without the headings that stand inside `text`, which ends with the chunk.
+
+    A passage that begins before a heading is not under it, and its first lines would be wrongly labelled.
+    """
+    structure = Structure.decode(encoded)
+    if not structure.section:
+        return encoded
+    lines = [line for each in text.splitlines() if (line := plain_heading(each).strip("#= "))]
+    later_lines = set(lines[1:])
+    above = takewhile(lambda heading: heading.strip("#= ") not in later_lines, structure.section)
+    return structure._replace(section=tuple(above)).encode()
 
 
 def _extended(scored: ScoredPassage, neighbours: int, content: str, spans: Spans) -> Span:

@@ -108,7 +108,8 @@ def retrieve(
 
     relevant = None
     if calibration:
-        # Unreadable documents must not sway the verdict, so BM25 counts only if they have no part in it.
+        # Unreadable documents must not sway the verdict, so words count only if those have no part in BM25.
         by_both_legs = text is not None and not getattr(store, "shares_statistics", False)
-        relevant = bool(priorities.any()) or is_relevant(calibration, candidates, query.text, by_both_legs)
+        is_named = by_both_legs and priorities.any() and not any(i.is_short_number for i in identifiers)
+        relevant = bool(is_named) or is_relevant(calibration, candidates, query.text, by_both_legs)
     return Retrieval(ranking[:wanted], copies, relevant, request, store_seconds)

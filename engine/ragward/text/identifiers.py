@@ -4,6 +4,8 @@ A model reads `E-4410` and `E-4411` as nearly the same word, and only their spel
 identifier is any word that is not spelled as prose. Prose is a run of letters with at most a leading capital,
 a short abbreviation, a number that more likely counts or dates something than names it, or several of those
 joined by hyphens.
+
+A short number may do either: `error 413`, `150 people`. It counts only together with a long word beside it.
 """
 
 import re
@@ -27,7 +29,11 @@ _NOT_A_LETTER = re.compile(r"[\d!-@\[-`{-~]")  # a digit or ASCII punctuation; c
 _INITIALS = re.compile(r"([^\W\d]\.)+[^\W\d]")
 _FRACTION = re.compile(r"\d/\d+")
 # A small, round or grouped number or a year, with any short unit or ending.
-_QUANTITY = re.compile(r"(\d{1,2}|1\d{3}|20\d\d|\d{1,2}00+|\d{1,3}(,\d{1,3})+)[a-z]{0,2}")
+_QUANTITY = re.compile(r"(\d{1,2}|19\d\d|20\d\d|[1-9]\d?00+|\d{1,3}(,\d{1,3})+)[a-z]{0,2}")
+_SHORT_NUMBER = re.compile(r"\d{3}|1\d{3}|\d{1,3}[.:/]\d{1,2}")
+_LONG_WORD_LETTERS = 5  # in most languages, shorter ones are mainly articles, prepositions and the like
+_LIST_COMMA = re.compile(r"(?<!\d),|,(?!\d)")
+_FLAG = re.compile(r"--\w+-\w")  # only one of several words has a term for the whole
 
 _analyzer = cache(Analyzer)
 
@@ -35,24 +41,38 @@ _analyzer = cache(Analyzer)
 class Identifier(NamedTuple):
     word: str
     terms: list[int]  # a chunk holds the word whole if it has them all, since the whole is one of them
+    is_short_number: bool
 
 
 def find_identifiers(query: str, language: str) -> list[Identifier]:
     """Returns the first `MAX_IDENTIFIERS` distinct identifiers of a query."""
+    query = _LIST_COMMA.sub(" ", query) if "," in query else query
     words = _WORD.findall(query)
     if len(words) > 2 and query.isupper():  # capitals mark nothing here
         words = _WORD.findall(query.lower())
-    return [found for word in dict.fromkeys(words) if (found := _identifier(word, language))][
-        :MAX_IDENTIFIERS
-    ]
+    found = {}
+    for at, word in enumerate(words):
+        if identifier := _identifier(word, language):
+            beside = words[max(at - 1, 0) : at] + words[at + 1 : at + 2] if identifier.is_short_number else []
+            long = [each for each in beside if len(each.strip(_PUNCTUATION)) >= _LONG_WORD_LETTERS]
+            for text in [f"{word} {each}" for each in long]:
+                found[text] = identifier._replace(word=text, terms=_terms(text, language))
+            if not long:
+                found[word] = identifier
+    return list(found.values())[:MAX_IDENTIFIERS]
 
 
 @lru_cache(_CACHED_WORDS)
 def _identifier(word: str, language: str) -> Identifier | None:
-    if _is_prose(word.strip(_PUNCTUATION)):
+    bare = word.strip(_PUNCTUATION)
+    if (_is_prose(bare) and not _FLAG.match(word)) or not (terms := _terms(word, language)):
         return None
-    terms = _analyzer(language).query(word)[0].tolist()
-    return Identifier(word, terms) if terms else None
+    return Identifier(word, terms, bool(_SHORT_NUMBER.fullmatch(bare)))
+
+
+def _terms(text: str, language: str) -> list[int]:
+    terms: list[int] = _analyzer(language).query(text)[0].tolist()
+    return terms
 
 
 def _is_prose(word: str) -> bool:
