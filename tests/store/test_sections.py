@@ -109,6 +109,7 @@ def test_many_batches_give_the_sections_that_one_batch_gives(tmp_path):
     tokens = iter(chance.choices(words, odds, k=600_000))
     texts = [" ".join(next(tokens) for _ in range(chance.randrange(200))) or " " for _ in range(4000)]
     texts[1] = " "
+    texts[2::9] = [f"# Part {n}\n\n{text}" for n, text in enumerate(texts[2::9])]
     batch = batch_of([document(f"{n}", text, title="é" * (n % 2)) for n, text in enumerate(texts)])
     cuts = [0, 1, 2, *sorted(chance.sample(range(3, 4000), 20)), 4000]
     pieces = [batch.select(range(*bounds)) for bounds in pairwise(cuts)]
