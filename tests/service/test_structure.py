@@ -44,6 +44,18 @@ def test_everything_that_ranks_sees_title_section_and_chunk(rag, embedder):
     assert sorted(reranker.texts) == sorted(embedder.embedded)
 
 
+@pytest.mark.parametrize(
+    ("id", "source", "expected"),
+    [("a", "tools/run.py", [()]), ("run.sh", "", [()]), ("run.sh", "run.md", [("Load",), ("Save",)])],
+)
+def test_source_code_has_no_headings(rag, tmp_path, id, source, expected):
+    rag.index("kb", [doc(id, "# Load\n\nx = 1\n\n# Save\n\ny = 2\n", source=source)])
+    rag.export_parquet("kb", tmp_path / "kb.parquet")
+    rag.import_parquet("copy", tmp_path / "kb.parquet")
+    for collection in ("kb", "copy"):
+        assert [section for _, _, section, _ in chunks_of(rag, collection)] == expected
+
+
 def test_a_chunk_with_no_title_or_heading_is_embedded_alone(rag, embedder):
     rag.index("kb", [doc("a", "Plain text.", source="notes.txt")])
     assert embedder.embedded == ["Plain text."]

@@ -16,6 +16,7 @@ from ragward.text.structure import Structure
 
 PROSE = "The service keeps its settings in one folder and reads them at start. "
 CODE = base64.b64encode(random.Random(0).randbytes(3000)).decode()
+PATH = "QuarterlyRevenueReport2024/NorthAmericaOperations/CustomerSuccessDepartment/" * 3
 LENGTHS = range(8, 18)  # of the text before a block, which moves the limit across it
 
 
@@ -23,9 +24,9 @@ def texts_of(text):
     return rw.chunk([text])["text"].to_pylist()
 
 
-def placed(text, size=1200):
+def placed(text, size=1200, name=""):
     content = from_strings([text])
-    chunks, blocks = split(content, size, size // 10)
+    chunks, blocks = split(content, size, size // 10, [name])
     structures = Outline(content, blocks, from_strings([""]), None, None).structures(chunks).to_pylist()
     spans = chunks[:, 3:5].tolist()
     return [
@@ -34,8 +35,8 @@ def placed(text, size=1200):
     ]
 
 
-def sections(text):
-    return [" > ".join(structure.section) for _, structure in placed(text)]
+def sections(text, name=""):
+    return [" > ".join(structure.section) for _, structure in placed(text, name=name)]
 
 
 @pytest.mark.parametrize(
@@ -43,6 +44,12 @@ def sections(text):
     [
         ("x\n\n# A\n\nx\n\n### B\n\nx\n\n## C\nx\n\n# D\n\nx", ["", "A", "A > B", "A > C", "D"]),
         ("# A\nx\n# B\nx", ["A", "B"]),
+        ("# Intro\n\ntext\n\n# Install\nrun it\n\n# Usage\nuse it", ["Intro", "Install", "Usage"]),
+        ("# A\n\nx\n# B\nx", ["A", "B"]),
+        ("# A\n\nx\n\n## B\n\nx\n\n# C\nx", ["A", "A > B", "C"]),
+        ("# A\n\nx\n\n-----\nSome text\n\n## B\n\nx\ny\n-----\nmore", ["A", "A > B"]),
+        ("# A\n\nx\n\n-----\nSome text\n\n# B\n\nx\ny\n-----\nmore", ["A", "B"]),
+        ("x\n\n----\n## A\nx\ny\n----\n## B\nx", ["", "A", "B"]),
         ("# A\n## B\n\n### C\n\nx\n\n## 退款\n\nx", ["A > B > C", "A > 退款"]),
         ("## A ##\n\nx\n\n## C#\n\nx\n\n## [`b()`](b.md) {#b}\n\nx", ["A", "C#", "b()"]),
         ("A\n===\n\nx\n\nLonger\n---\nx\n\n### C\n\nx", ["A", "A > Longer", "A > Longer > C"]),
@@ -68,7 +75,7 @@ def test_each_chunk_has_the_headings_above_it(text, expected):
         "````\n```\n\n# Inner\n\n```\n````",
         "```\n\n# Never closed\n",
         "------------\n$ git pull\n------------",
-        "------------\nls\n\n# List it\n\nls\n------------",
+        "label onto\n\n# Branch: refactor-button\nreset onto",
         "#hashtag and #1",
         "    # Indented",
         "---\n\nAfter a rule\n\n***",
@@ -81,6 +88,38 @@ def test_each_chunk_has_the_headings_above_it(text, expected):
 )
 def test_what_only_looks_like_a_heading_opens_no_section(lines):
     assert sections(f"## A\n\nSome text.\n\n{lines}\n\nMore text.") == ["A"]
+
+
+@pytest.mark.parametrize("title", ["== A", "A\n---"])
+@pytest.mark.parametrize(
+    "lines", ["ls\n\n# List it\n\nls", "# ... hack ...\n$ git stash\n# ... go on ...", "# Only this"]
+)
+def test_a_listing_of_asciidoc_holds_no_heading(title, lines):
+    listing = f"{'-' * 20}\n{lines}\n{'-' * 20}"
+    assert sections(f"{title}\n\nLike this:\n+\n{listing}\n\nOr this:\n\n{listing}\n\nMore text.") == ["A"]
+
+
+@pytest.mark.parametrize("marker", ["- ", "* ", "1. ", "12) ", "  - 1. "])
+@pytest.mark.parametrize("mark", ["```", "~~~"])
+def test_a_fence_may_open_on_a_list_item(marker, mark):
+    item = f"{marker}{mark}sh\n" + textwrap.indent(f"ls\n\nls\n{mark}", " " * len(marker))
+    text = f"# A\n\n{item}\n\n## B\n\n{mark}sh\nls\n\n# Comment\n\n{mark}\n\n## C\n\nx"
+    assert sections(text) == ["A", "A > B", "A > C"]
+    assert sections(f"# A\n\n{marker}{mark}sh\n      ls\n\n## B\n\nx") == ["A", "A > B"]
+
+
+@pytest.mark.parametrize(
+    ("names", "expected"),
+    [
+        (["a.py", "C:\\B.YAML", "etc/a.conf", "a/Makefile", ".env", "https://a.example/b.sh?c=d.md"], [""]),
+        (["a.md", "a.py/b.markdown", "https://a.example/b.md#c.py"], ["A", "B", "c"]),
+        (["a.html", "https://a.example/b.php"], ["A"]),
+        (["", "py", "a.txt", "a.py/b", "https://example.rs"], ["A", "B"]),
+    ],
+)
+def test_a_name_tells_which_hashes_are_comments(names, expected):
+    for name in names:
+        assert sections("## A\n\nx\n\n# B\nx\n\n# c\n\nx", name) == expected
 
 
 def test_front_matter_is_no_heading():
@@ -109,7 +148,8 @@ def test_no_chunk_ends_in_a_heading(headings, body):
 def test_a_fenced_block_that_fits_is_not_cut(mark, indent, lines):
     block = textwrap.indent(f"{mark}\nrun\n" + "\n# Stop it.\nhalt\n" * lines + mark, indent).strip()
     for length in LENGTHS:
-        chunks = texts_of(f"# Setup\n\n{PROSE * length}\n\n{indent}{block}\n\n{PROSE * 8}")
+        title = "== Setup" if mark[0] == "-" else "# Setup"  # only AsciiDoc has listings between dashes
+        chunks = texts_of(f"{title}\n\n{PROSE * length}\n\n{indent}{block}\n\n{PROSE * 8}")
         assert [chunk.count(mark) for chunk in chunks if "halt" in chunk] == [2]
 
 
@@ -172,17 +212,30 @@ def wrapped(width, between="\n"):
         f"data:image/png;base64,{CODE[:-2]}==)",
         CODE.replace("+", "-").replace("/", "_"),
         random.Random(0).randbytes(500).hex(),
+        base64.b32encode(random.Random(0).randbytes(500)).decode(),
+        base64.b64encode(PROSE.encode() * 9).decode(),
+        base64.b64encode(bytes(300) + random.Random(0).randbytes(60)).decode(),
         wrapped(64),
         wrapped(76),
         wrapped(64, "\n    "),
         wrapped(64, "\\n"),
     ],
-    ids=range(8),
+    ids=range(11),
 )
 def test_a_blob_is_in_no_chunk(blob):
     for spaces in range(0, 70, 9):
         assert texts_of(f"Before.{' ' * spaces}\n{blob}\nAfter.") == ["Before.", "After."]
     assert texts_of(blob) == []
+
+
+@pytest.mark.parametrize("word", ["Password", "DATA", "Key1", "2024", "NorthAmericaOperations24"])
+def test_a_word_below_a_wrapped_blob_is_kept(word):
+    lines = "\n".join(textwrap.wrap(CODE[: 76 * 6], 76))
+    assert texts_of(f"Key:\n{lines}\n{word}\nmore") == ["Key:", f"{word}\nmore"]
+
+
+def test_a_padded_last_line_belongs_to_its_blob():
+    assert texts_of(base64.encodebytes(random.Random(0).randbytes(57 * 6 + 1)).decode()) == []
 
 
 @pytest.mark.parametrize(
@@ -191,10 +244,12 @@ def test_a_blob_is_in_no_chunk(blob):
         random.Random(0).randbytes(64).hex(),
         "\n".join(random.Random(seed).randbytes(32).hex() for seed in range(9)),
         "https://example.org/" + "/".join(f"Part-{number}_of-it" for number in range(30)),
+        *(f"https://example.org/{path}" for path in (PATH, PATH.lower(), PATH.upper())),
+        "https://example.org/" + "/".join(random.Random(seed).randbytes(32).hex() for seed in range(4)),
         "ACGT" * 100,
         "1234567890" * 40,
     ],
-    ids=["digest", "digests", "address", "bases", "digits"],
+    ids=["digest", "digests", "address", "path", "lower", "upper", "path of digests", "bases", "digits"],
 )
 def test_what_someone_may_search_for_is_no_blob(text):
     assert texts_of(text) == [text]
@@ -202,7 +257,20 @@ def test_what_someone_may_search_for_is_no_blob(text):
 
 @pytest.mark.parametrize(
     "unit",
-    ["# a\n", "## a\n", "```a\n", "~~~~a\n", "a | b\n\nc\n", "|", "a\n===\n\n", "a:\n", "[[a]]\n", "aB3"],
+    [
+        "# a\n",
+        "## a\n",
+        "```a\n",
+        "~~~~a\n",
+        "a | b\n\nc\n",
+        "|",
+        "a\n===\n\n",
+        "a:\n",
+        "[[a]]\n",
+        "- ```a\n",
+        "- ~~~a\n",
+        "aB3",
+    ],
 )
 def test_repeated_markup_takes_linear_time(unit):
     text = unit * (2**20 // len(unit))

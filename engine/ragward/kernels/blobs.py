@@ -5,12 +5,21 @@ Digests, keys, paths and addresses are shorter than a blob or are spelled otherw
 
 from ragward.kernels.arrays import Bytes, Int64s, TableOut
 from ragward.kernels.characters import NEWLINE, count_bytes, find_bytes
-from ragward.kernels.intrinsics import LANES, bytes_between, leading_zeros, shift_right, trailing_zeros, wide
+from ragward.kernels.intrinsics import (
+    LANES,
+    bytes_between,
+    leading_zeros,
+    popcount,
+    shift_right,
+    trailing_zeros,
+    wide,
+)
 from ragward.kernels.jit import helper, inlined_helper, kernel
 from ragward.kernels.lines import skip_indent, skip_run
 
 _MIN_BYTES = 200
 _MIN_WIDTH = 64  # of a wrapped blob's lines, so that each covers a whole half of some window
+_MIN_LAST_WIDTH = 16  # a shorter last line without padding cannot be told from a word
 _HALF = LANES // 2
 _HALF_MASK = 2**_HALF - 1
 _MAX_MEDIA_TYPE_BYTES = 100
@@ -71,6 +80,23 @@ def _next_line(text: Bytes, at: int, stop: int) -> int:
 
 
 @helper
+def _is_like_base64(text: Bytes, first: int, end: int) -> bool:
+    """Returns whether capitals and small letters are mixed as in base64, and not as in words.
+
+    In random base64, two characters of five are capitals, and one of eight starts three letters of one case.
+    """
+    upper = count_bytes(text, first, end, _UPPER_A, _UPPER_Z)
+    lower = count_bytes(text, first, end, _LOWER_A, _LOWER_Z)
+    total = upper + lower + count_bytes(text, first, end, _ZERO, _NINE)
+    triples = 0
+    for at in range(first, end, LANES - 2):
+        for low, high in ((_LOWER_A, _LOWER_Z), (_UPPER_A + 1, _UPPER_Z)):  # zero bytes give runs of "A"
+            found = find_bytes(text, at, end, low, high)
+            triples += popcount(found & shift_right(found, 1) & shift_right(found, 2))
+    return lower > 0 and 5 * upper >= total and 4 * triples < total
+
+
+@helper
 def _wrapped_end(text: Bytes, first: int, end: int, stop: int) -> int:
     """Returns the end of the lines of code that continue the run from `first` to `end`."""
     width = 0
@@ -85,7 +111,10 @@ def _wrapped_end(text: Bytes, first: int, end: int, stop: int) -> int:
         if after == line or not is_whole_line:
             break
         if is_last:
-            return after
+            is_code = 0 < padded - after <= 2 or (
+                after - line >= _MIN_LAST_WIDTH and _is_like_base64(text, line, after)
+            )
+            return after if is_code else end
         if after - line < _MIN_WIDTH or width not in (0, after - line):
             break
         width, end = after - line, after
@@ -102,9 +131,11 @@ def _is_blob(text: Bytes, first: int, line_end: int, end: int) -> bool:
     marks = count_bytes(text, first, end, _DASH, _SLASH) + count_bytes(
         text, first, end, _UNDERSCORE, _UNDERSCORE
     )
-    if line_end - first < _MIN_BYTES and not (upper and lower):
-        return False  # a list of digests, one on each line
-    return digits > 0 and upper + lower > 0 and 12 * marks < end - first
+    if upper and lower:
+        return digits > 0 and 12 * marks < end - first and _is_like_base64(text, first, end)
+    # Hexadecimal and base32 have one case and many digits. Lists and paths of digests are broken more often.
+    letters, breaks = upper + lower, end - first - upper - lower - digits
+    return line_end - first >= _MIN_BYTES and 0 < letters < 10 * digits and 70 * breaks < end - first
 
 
 @helper

@@ -34,6 +34,8 @@ from ragward.kernels.lines import (
 # The label is a heading's words or a table's header row.
 KIND, FROM, TO, JOINED_TO, LABEL_FROM, LABEL_TO, LEVEL, BLOCK_COLUMNS = range(8)
 HEADING, FENCE, TABLE = range(1, 4)
+# The markup of a text, where its name tells. HTML stands for a page's text. CODE has no blocks.
+UNKNOWN, MARKDOWN, HTML, CODE = range(4)
 
 _MAX_HEADING_BYTES = 400
 _MAX_HEADER_BYTES = 2048
@@ -44,12 +46,14 @@ _HASH, _EQUALS, _DASH, _TILDE, _TICK, _BAR, _PLUS, _COLON, _DOT, _DOLLAR, _SLASH
 _RULE_MARKS = tuple(b"=-~^\"'*+#._`")
 _NEVER_END_TITLES = tuple(b":;,")
 _DELIMITER_MARKS = tuple(b"|+-=: ")
-_LOWER_A, _LOWER_Z, _BRACKET, _ANGLE = b"az]>"
+_BULLETS, _NUMBER_ENDS = tuple(b"-*+:"), tuple(b".)")
+_ZERO, _NINE, _LOWER_A, _LOWER_Z, _BRACKET, _ANGLE = b"09az]>"
 _ANCHORS = tuple(int.from_bytes(opening, "little") for opening in (b".. _", b"<a i", b"<a n"))
 _ASCIIDOC_ANCHOR = int.from_bytes(b"[[", "little")
 
-# What the headings so far have shown of a document's habits.
-_HAS_HASHES, _HAS_SUBHEADINGS, _HAS_UNSPACED, _HAS_LOWER_CASE = 1, 2, 4, 8
+# What the blocks so far have shown of a document's habits.
+_HAS_HASHES, _HAS_EQUALS, _HAS_SUBHEADINGS, _HAS_UNSPACED, _HAS_LOWER_CASE, _HAS_LISTINGS = 1, 2, 4, 8, 16, 32
+_HAS_MARKED_HEADINGS = _HAS_HASHES | _HAS_EQUALS
 
 
 class Found(NamedTuple):
@@ -121,27 +125,37 @@ def _marked_heading(text: Bytes, line: int, end: int) -> Found:
 def _habits_of(text: Bytes, start: int, line: int, end: int, label: int, stop: int) -> int:
     """Returns what a marked heading shows of its document's habits."""
     is_spaced = follows_blank_line(text, start, line) and precedes_blank_line(text, end, stop)
+    shown = (_HAS_HASHES if text[line] == _HASH else _HAS_EQUALS) | _HAS_UNSPACED * (not is_spaced)
     if text[line + 1] == text[line]:
-        return _HAS_HASHES | _HAS_SUBHEADINGS | _HAS_UNSPACED * (not is_spaced)
-    return _HAS_HASHES | _HAS_UNSPACED * (not is_spaced) | _HAS_LOWER_CASE * _is_lower_case(text, label)
+        return shown | _HAS_SUBHEADINGS
+    return shown | _HAS_LOWER_CASE * _is_lower_case(text, label)
 
 
 @inlined_helper
-def _is_comment(text: Bytes, start: int, line: int, end: int, stop: int, shown: int, habits: int) -> bool:
+def _is_comment(
+    text: Bytes, start: int, line: int, end: int, stop: int, shown: int, habits: int, markup: int
+) -> bool:
     """Tells a line of code that starts with one `#` from a heading, where no fence does, as in HTML's text.
 
-    A comment has another next to it, or is set out unlike every heading above it.
+    A comment has another next to it, or is set out unlike every heading above it. The reader of HTML puts
+    blank lines around each heading. People often leave out the one below, so elsewhere that is not enough.
     """
-    if shown & _HAS_SUBHEADINGS:
+    if shown & _HAS_SUBHEADINGS or markup == MARKDOWN:
         return False
     above = line_start(text, start, max(line - 1, start))
     for other in (above, end + 1):
         if other != line and other + 1 < stop and text[other] == _HASH and text[other + 1] <= SPACE:
             return True
     unlike = shown & ~habits
-    return bool(
-        (habits and unlike & _HAS_UNSPACED) or (habits & _HAS_SUBHEADINGS and unlike & _HAS_LOWER_CASE)
-    )
+    if markup == HTML and habits & _HAS_MARKED_HEADINGS and unlike & _HAS_UNSPACED:
+        return True
+    if not habits & _HAS_SUBHEADINGS:
+        return False
+    if unlike & _HAS_UNSPACED:
+        is_punctuated = find_byte(text, line, end, _COLON) < end or text[end - 1] == _DOT
+        if is_punctuated or not follows_blank_line(text, start, line):
+            return True
+    return bool(unlike & _HAS_LOWER_CASE)
 
 
 @inlined_helper
@@ -191,7 +205,8 @@ def _overlined_heading(text: Bytes, start: int, rule: int, length: int, end: int
             and _is_title(text, end + 1, title_end)
         ):
             spare = length - _characters(text, end + 1, title_end)
-            may_be_code = (text[rule] == _DASH or text[rule] == _TILDE) and _is_lower_case(text, end + 1)
+            opens_like_code = _is_lower_case(text, end + 1) or text[end + 1] == _HASH
+            may_be_code = (text[rule] == _DASH or text[rule] == _TILDE) and opens_like_code
             if spare == 0 or (spare > 0 and not may_be_code):
                 return Found(HEADING, rule, under_end, end + 1, title_end)
     return _NONE
@@ -209,9 +224,42 @@ def _find_triple(text: Bytes, at: int, stop: int, mark: int) -> int:
 
 
 @inlined_helper
-def _fence(text: Bytes, line: int, end: int, stop: int) -> Found:
+def _skip_list_markers(text: Bytes, line: int, end: int) -> int:
+    """Returns where a line's own text starts, after its indentation and any markers such as `-` or `1.`."""
+    while True:
+        at = line = skip_indent(text, line, end)
+        while at < end and _ZERO <= text[at] <= _NINE:
+            at += 1
+        if at + 1 >= end or text[at + 1] > SPACE:
+            return line
+        if not (wide(text[at]) in _NUMBER_ENDS if at > line else wide(text[at]) in _BULLETS):
+            return line
+        line = at + 1
+
+
+@helper
+def _end_in_item(text: Bytes, end: int, stop: int, mark: int, length: int) -> int:
+    """Returns the end of a fence that opens on a list item. If nothing closes it, it ends with the list."""
+    while end < stop:
+        first = skip_space(text, end, stop)
+        if first == stop or (text[first - 1] == NEWLINE and first > end + 1):
+            break
+        after, end = skip_run(text, first, stop, mark), line_end(text, first, stop)
+        if after - first >= length and skip_indent(text, after, end) == end:
+            break
+    return end
+
+
+@helper
+def _may_have_listings(habits: int, markup: int) -> bool:
+    """Returns whether the text may be AsciiDoc. In Markdown, a line of dashes is only a rule."""
+    return bool(markup != MARKDOWN and (habits & (_HAS_EQUALS | _HAS_LISTINGS) or not habits & _HAS_HASHES))
+
+
+@inlined_helper
+def _fence(text: Bytes, line: int, end: int, stop: int, may_be_listing: bool) -> Found:
     """Finds a block between backticks or tildes, or a listing of AsciiDoc between dashes."""
-    first = skip_indent(text, line, end)
+    first = _skip_list_markers(text, line, end)
     mark = wide(text[min(first, end - 1)])
     after = skip_run(text, first, end, mark)
     length = after - first
@@ -221,13 +269,16 @@ def _fence(text: Bytes, line: int, end: int, stop: int) -> Found:
         opens = length >= 3 and find_byte(text, after, end, _TILDE) == end
         opens = opens and not precedes_blank_line(text, end, stop)
     else:
-        opens = mark == _DASH and _rule_length(text, line, end) > 3
-        opens = opens and not precedes_blank_line(text, end, stop) and text[end + 1] != _HASH
+        opens = may_be_listing and mark == _DASH and _rule_length(text, line, end) > 3
+        opens = opens and not precedes_blank_line(text, end, stop)
+        opens = opens and skip_run(text, end + 1, stop, _HASH) != end + 3  # a rule above `## Title`
+    if not opens:
+        return _NONE
+    if first > skip_indent(text, line, end):
+        return Found(FENCE, line, _end_in_item(text, end, stop, mark, length), line, line)
     # As in CommonMark, a fence that is never closed runs to the end, unless it may be a mere rule.
     may_be_rule = mark != _TICK and _rule_length(text, first, end) > 3
     reach = min(end + _MAX_LISTING_BYTES, stop) if may_be_rule else stop
-    if not opens:
-        return _NONE
     at = _find_triple(text, end, reach, mark)
     while at < reach:
         after, closing_end = skip_run(text, at, stop, mark), line_end(text, at, stop)
@@ -334,11 +385,13 @@ def _level_of_style(styles: int, style: int) -> tuple[int, int]:
 
 
 @kernel
-def outline(text: Bytes, offsets: Int64s, size: int, blocks: TableOut) -> int:
+def outline(text: Bytes, offsets: Int64s, markups: Int64s, size: int, blocks: TableOut) -> int:
     """Fills in the blocks, for chunks of `size`. Returns their number, even if they did not fit."""
     count = 0
     for index in range(len(offsets) - 1):
-        start, stop = offsets[index], offsets[index + 1]
+        start, stop, markup = offsets[index], offsets[index + 1], markups[index]
+        if markup == CODE:
+            continue
         at, free, habits, styles = start, start, 0, 0  # no block holds the lines from `free` on
         while at < stop:
             if at > start or not (_HASH - 1 <= text[at] <= _DOT or text[at] == _EQUALS):
@@ -353,7 +406,7 @@ def outline(text: Bytes, offsets: Int64s, size: int, blocks: TableOut) -> int:
             found, length = _marked_heading(text, line, end), _rule_length(text, line, end)
             if found.kind:
                 shown = _habits_of(text, start, line, end, found.label_start, stop)
-                if _is_comment(text, start, line, end, stop, shown, habits):
+                if _is_comment(text, start, line, end, stop, shown, habits, markup):
                     continue
                 level, habits = skip_run(text, line, end, wide(text[line])) - line, habits | shown
             elif length:
@@ -362,12 +415,14 @@ def outline(text: Bytes, offsets: Int64s, size: int, blocks: TableOut) -> int:
                     found = _overlined_heading(text, free, line, length, end, stop)
                 if found.kind:
                     mark, is_overlined = wide(text[line]), found.start == line
-                    if habits and not is_overlined and (mark in (_EQUALS, _DASH)):
+                    if habits & _HAS_MARKED_HEADINGS and not is_overlined and (mark in (_EQUALS, _DASH)):
                         level = 1 if mark == _EQUALS else 2  # beside hashes they are Markdown's
                     else:
                         level, styles = _level_of_style(styles, mark + 0x80 * is_overlined)
             if not found.kind:
-                found = _fence(text, line, end, stop)
+                found = _fence(text, line, end, stop, _may_have_listings(habits, markup))
+                if found.kind and length and text[line] == _DASH:
+                    habits |= _HAS_LISTINGS
             if not found.kind and not length:
                 found = _table(text, line, end, stop)
             if found.kind:

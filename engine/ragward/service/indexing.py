@@ -165,7 +165,10 @@ class Indexer:
         self._embedder.warn_if_not_covered(self._scope.collection.name, data[offsets[0] : offsets[-1]])
         headings = from_strings(entries.field("heading"))
         size, overlap, limit, _ = self.policy.chunking
-        chunks, blocks = split(content, size, overlap)
+        names = [
+            source or id for source, id in zip(entries.field("source"), entries.field("id"), strict=True)
+        ]
+        chunks, blocks = split(content, size, overlap, names)
         outline = Outline(content, blocks, headings, limit, self._count)
         if limit:
             chunks = fitting.fit(outline, chunks, size, overlap, limit, self._count)

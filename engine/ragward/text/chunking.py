@@ -11,12 +11,13 @@ from ragward.kernels.arrays import Bytes, Table
 from ragward.kernels.blobs import find_blobs
 from ragward.kernels.characters import character_table
 from ragward.kernels.chunking import BYTE_END, BYTE_START, CHUNK_COLUMNS, END, OWNER, SPAN_COLUMNS, START
-from ragward.kernels.outline import BLOCK_COLUMNS, outline
+from ragward.kernels.outline import BLOCK_COLUMNS, UNKNOWN, outline
 from ragward.model.checks import check_list
 from ragward.model.errors import InvalidInputError
 from ragward.model.options import Options
 from ragward.text.cleaning import clean_column
 from ragward.text.column import as_column, buffers, from_strings, slices
+from ragward.text.markup import markups_of
 
 CHUNKER_VERSION = 2  # raise it whenever the same text and settings would give other chunks
 
@@ -95,14 +96,16 @@ def _checked_column(texts: object) -> pa.Array:
     return from_strings(strings)
 
 
-def split(content: pa.Array, size: int, overlap: int) -> tuple[Table, Table]:
+def split(content: pa.Array, size: int, overlap: int, names: list[str] | None = None) -> tuple[Table, Table]:
     """Returns the chunks of a cleaned column and its blocks, each in order.
 
-    Their bytes are offsets in `buffers(content)[0]`.
+    Their bytes are offsets in `buffers(content)[0]`. `names` has a path or URL for each text, which may tell
+    its markup.
     """
     data, offsets = buffers(content)
+    markups = np.full(len(content), UNKNOWN, np.int64) if names is None else markups_of(names)
     room = 64 + int(offsets[-1] - offsets[0]) // 256
-    blocks = _filled(lambda table: outline(data, offsets, size, table), room, BLOCK_COLUMNS)
+    blocks = _filled(lambda table: outline(data, offsets, markups, size, table), room, BLOCK_COLUMNS)
     starts, stops, blobs = offsets[:-1], offsets[1:], blobs_of(content)
     if len(blobs):  # the spans to cut lie between them
         starts, stops = np.sort(np.append(starts, blobs[:, 1])), np.sort(np.append(stops, blobs[:, 0]))

@@ -1,0 +1,33 @@
+"""Tells from a document's name how its text is marked up."""
+
+import numpy as np
+
+from ragward.kernels.arrays import Int64s
+from ragward.kernels.outline import CODE, HTML, MARKDOWN, UNKNOWN
+
+_SOURCE_CODE = """awk bash bazel bzl c cc cjs clj cmake cpp cs css cxx dart erl ex exs fish go h hpp hs
+    java jl js jsx kt lua mjs mk ml nix php pl pm proto ps1 py pyi pyx r rb rs scala sh sql swift tcl tex
+    ts tsx vue zig zsh"""
+_CONFIGURATION = "cfg cnf conf dockerfile env gitignore hcl ini properties tf tfvars toml yaml yml"
+_BY_SUFFIX = {
+    **dict.fromkeys([*_SOURCE_CODE.split(), *_CONFIGURATION.split()], CODE),
+    **dict.fromkeys(["md", "markdown", "mdx"], MARKDOWN),
+    **dict.fromkeys(["html", "htm", "xhtml"], HTML),
+}
+_BY_FILE_NAME = dict.fromkeys(["cmakelists.txt", "dockerfile", "gemfile", "makefile"], CODE)
+
+
+def markups_of(names: list[str]) -> Int64s:
+    """Returns the markup of each path or URL, as `kernels/outline.py` numbers them."""
+    return np.fromiter(map(_markup_of, names), np.int64, len(names))
+
+
+def _markup_of(name: str) -> int:
+    name = name.lower()
+    if "://" in name:  # neither the host nor the query names the file
+        name = name.partition("#")[0].partition("?")[0].partition("://")[2].partition("/")[2]
+        if name.endswith(".php"):  # a server sends the page, and not its code
+            return HTML
+    file = name.replace("\\", "/").rpartition("/")[2]
+    _, dot, suffix = file.rpartition(".")
+    return _BY_SUFFIX[suffix] if dot and suffix in _BY_SUFFIX else _BY_FILE_NAME.get(file, UNKNOWN)
