@@ -32,6 +32,7 @@ _FRACTION = re.compile(r"\d/\d+")
 _QUANTITY = re.compile(r"(\d{1,2}|19\d\d|20\d\d|[1-9]\d?00+|\d{1,3}(,\d{1,3})+)[a-z]{0,2}")
 _SHORT_NUMBER = re.compile(r"\d{3}|1\d{3}|\d{1,3}[.:/]\d{1,2}")
 _LONG_WORD_LETTERS = 5  # in most languages, shorter ones are mainly articles, prepositions and the like
+_ONLY_PROSE = re.compile(r"[A-Z]?[a-z ]*\??")  # most queries, which are not worth taking apart
 _LIST_COMMA = re.compile(r"(?<!\d),|,(?!\d)")
 _FLAG = re.compile(r"--\w+-\w")  # only one of several words has a term for the whole
 
@@ -46,6 +47,8 @@ class Identifier(NamedTuple):
 
 def find_identifiers(query: str, language: str) -> list[Identifier]:
     """Returns the first `MAX_IDENTIFIERS` distinct identifiers of a query."""
+    if _ONLY_PROSE.fullmatch(query):
+        return []
     query = _LIST_COMMA.sub(" ", query) if "," in query else query
     words = _WORD.findall(query)
     if len(words) > 2 and query.isupper():  # capitals mark nothing here

@@ -48,7 +48,7 @@ class Writer:
         keys = Entries.of(batch.entries).keys
 
         def decide(commit: Commit, locations: Locations, tombstones: Tombstones) -> Sequence[Outcome]:
-            if keys and not any(locations) and not any(map(tombstones.get, keys)):
+            if keys and not any(locations) and not (tombstones.buckets and any(map(tombstones.get, keys))):
                 self._add(commit, batch)
                 return AllNew(batch.entries)
             outcomes, written, entries = [], [], []
