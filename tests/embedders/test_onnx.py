@@ -131,6 +131,13 @@ def test_declared_pooling_and_prompts_are_followed_and_dense_layers_refused(fold
         OnnxEmbedder(folder).embed(["dog"], "query")
 
 
+def test_a_pooling_is_followed_without_a_list_of_modules(folder):
+    expected = OnnxEmbedder(folder, pooling="cls").embed(["dog"], "query")
+    (folder / "1_Pooling").mkdir()
+    (folder / "1_Pooling/config.json").write_text('{"pooling_mode_cls_token": true}')
+    np.testing.assert_array_equal(OnnxEmbedder(folder).embed(["dog"], "query"), expected)
+
+
 class AsReleased:
     """Records what release 0.1.0 recorded for the model in a folder: it ignored all that was declared."""
 

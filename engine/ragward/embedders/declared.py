@@ -30,8 +30,8 @@ def prefixes(source: ModelSource) -> dict[str, str]:
 
 def pooling(source: ModelSource, has_prefix: bool) -> Pooling:
     """Returns the model's pooling, or the mean if it declares none. Refuses any other than the two."""
-    folders = module_folders(source, "Pooling")
-    config = source.read_json(f"{folders[0]}/config.json") if folders else {}
+    folders = module_folders(source, "Pooling") or ["1_Pooling"]  # an export may leave out modules.json
+    config = source.read_json(f"{folders[0]}/config.json")
     flags = [key.removeprefix("pooling_mode_") for key in config if key.startswith("pooling_mode_")]
     modes = config.get("pooling_mode") or [flag for flag in flags if config[f"pooling_mode_{flag}"]] or "mean"
     mode = modes if isinstance(modes, str) else " and ".join(modes)
