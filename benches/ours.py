@@ -13,6 +13,14 @@ from benches.cases import TOP_K, Query, Scope
 COLLECTION = "bench"
 
 
+class _Rows(dict):
+    def __missing__(self, text: str) -> int:
+        """A passage that starts with a heading arrives behind a line that names its section."""
+        if (row := self.get(text.partition("\n")[2])) is None:
+            raise KeyError(text)
+        return row
+
+
 class LookupEmbedder:
     """An ordinary embedder whose vectors are ready."""
 
@@ -20,7 +28,7 @@ class LookupEmbedder:
 
     def __init__(self, texts: Iterable[str], vectors: np.ndarray) -> None:
         self.dimensions = vectors.shape[1]
-        self._rows = {text: row for row, text in enumerate(texts)}
+        self._rows = _Rows((text, row) for row, text in enumerate(texts))
         self._vectors = vectors
 
     @classmethod

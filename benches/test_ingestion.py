@@ -13,6 +13,7 @@ from ragward.text.chunking import split
 from ragward.text.cleaning import clean_column
 from ragward.text.column import buffers
 from ragward.text.fitting import fit
+from ragward.text.placing import Outline
 
 SIZE, OVERLAP = 1200, 120
 TITLE = pa.array(["Manuals"], pa.large_string())
@@ -43,22 +44,23 @@ def test_clean(timed, text, content, line_end):
 
 
 def test_split(timed, content):
-    assert len(timed(split, content, SIZE, OVERLAP)) == len(rw.chunk(content))
+    assert len(timed(split, content, SIZE, OVERLAP)[0]) == len(rw.chunk(content))
 
 
-def test_fit_a_tenth_to_the_default_model(timed, text):
+def test_fit_a_tenth_to_minilm(timed, text):
     """Nearly all of this is the model's tokenizer."""
     content, embedder = clean_column(pa.array([text[: len(text) // 10]], pa.large_string())), OnnxEmbedder()
-    chunks = split(content, SIZE, OVERLAP)
+    chunks, blocks = split(content, SIZE, OVERLAP)
 
     def count(texts):
         return embedder.count_tokens(texts, "document")
 
-    assert len(timed(fit, content, chunks, TITLE, SIZE, OVERLAP, embedder.max_tokens, count)) >= len(chunks)
+    outline = Outline(content, blocks, TITLE, embedder.max_tokens, count)
+    assert len(timed(fit, outline, chunks, SIZE, OVERLAP, embedder.max_tokens, count)) >= len(chunks)
 
 
 def test_postings(timed, content):
-    chunks = split(content, SIZE, OVERLAP)
+    chunks, _ = split(content, SIZE, OVERLAP)
     spans = chunks[:, BYTE_START], chunks[:, BYTE_END]
     postings = timed(Analyzer().postings, buffers(content)[0], *spans, TITLE, chunks[:, OWNER])
     assert np.count_nonzero(postings.lengths) == len(chunks)

@@ -17,6 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+import ragward as rw
 from corpus import sources
 
 FULL_SIZE = 200_000
@@ -68,7 +69,7 @@ class Recipe:
         name = "debian"
         if self.text:
             name = "text-" + hashlib.sha256("\0".join(self.manuals()).encode()).hexdigest()[:12]
-        return self.cache / f"{name}-{self.passages}"
+        return self.cache / f"{name}-{self.passages}-passages"
 
     def load(self) -> "Workload":
         folder = self.folder()
@@ -97,7 +98,7 @@ class Workload:
 
 
 def cut_passages(documents: list[str], count: int, rng: random.Random) -> list[list[str]]:
-    """Distinct passages, grouped by source document. Ragward's chunker has no part in it."""
+    """Distinct passages, grouped by source document. Every system must index each as one row."""
     from langchain_text_splitters import RecursiveCharacterTextSplitter
 
     splitter = RecursiveCharacterTextSplitter(chunk_size=PASSAGE_CHARACTERS, chunk_overlap=0)
@@ -105,11 +106,17 @@ def cut_passages(documents: list[str], count: int, rng: random.Random) -> list[l
     groups = []
     for document in rng.sample(documents, len(documents)):
         passages = dict.fromkeys(text.strip() for text in splitter.split_text(sources.tidy(document)))
-        groups.append([text for text in passages if text and text not in seen][: count - len(seen)])
+        groups.append(_left_whole([text for text in passages if text not in seen])[: count - len(seen)])
         seen.update(groups[-1])
         if len(seen) == count:
             break
     return groups
+
+
+def _left_whole(passages: list[str]) -> list[str]:
+    """Drops the passages that Ragward would cut at a heading, or of which it would leave out a blob."""
+    chunks = rw.chunk(passages).to_pydict()
+    return [text for at, text in zip(chunks["document"], chunks["text"], strict=True) if text == passages[at]]
 
 
 def draw_queries(passages: list[str], count: int, rng: random.Random) -> list[str]:
