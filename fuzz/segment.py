@@ -57,7 +57,7 @@ def _quick_xxh64(data, at, stop, seed):
 
 
 def _original():
-    """Enough rows for codes and for a frequent term, with ties, a title, a heading and characters of each length."""
+    """Enough rows for codes and for a frequent term, with ties, labels and characters of each length."""
     store = MemoryStore()
     options = rw.Options(max_chunk_characters=12, chunk_overlap_characters=0)
     texts = ["all same\n" * 4, "".join(f"all w{n}\n" for n in range(62)), " ", "# H\n\nall é 发票 🙂"]

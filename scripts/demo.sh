@@ -20,4 +20,4 @@ run search "$question" --tenant acme --principal role:employee --top-k 1
 run search "$question" --tenant acme --principal role:manager --top-k 2
 run search "$question" --tenant borealis --principal role:employee --top-k 1
 
-run search "Mein Rechner wurde gestohlen. Was soll ich tun?" --tenant acme --principal role:employee --top-k 1
+run search "Wem melde ich ein verlorenes Telefon?" --tenant acme --principal role:employee --top-k 1
