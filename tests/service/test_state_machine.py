@@ -60,6 +60,7 @@ class Register:
         self.blank, self.value, self.is_hidden = blank, None, False
         self.number, self.rank, self.is_updated = None, 0, False  # ranks: index, update, anything later
         self.overruled = None  # the value and the content that an update replaced
+        self.earlier = []  # what `index` stated before, each with its content's sequence
 
     @property
     def shown(self):
@@ -68,8 +69,25 @@ class Register:
     def outranks(self, number, rank):
         return self.number is not None and (self.number, self.rank) > (number, rank)
 
-    def set(self, value, number, content, *, by_update=False, is_stale=False, is_retry=False, is_edit=False):
-        """Returns whether it was stale."""
+    def set(self, value, number, content, *, under=None, **how):
+        """Returns whether it was stale. `under` is the content's sequence, unless the write changes that."""
+        before = dict(vars(self))
+        old, shown, is_stale = self.value, self.shown, self.assign(value, number, content, **how)
+        is_tracked = under is not None and self.number is None and isinstance(value, list)
+        if not is_tracked or before["is_updated"] or old in (None, value) or self.shown == shown:
+            return is_stale
+        if not how.get("by_update") and (value, under) in self.earlier:
+            self.value = [each for each in value if each in shown] or self.blank
+            is_stale = self.value != value
+            if self.value == shown:
+                vars(self).update(before)
+                return True
+        self.earlier = [*self.earlier, (old, under)]
+        return is_stale
+
+    def assign(
+        self, value, number, content, *, by_update=False, is_stale=False, is_retry=False, is_edit=False
+    ):
         are_principals, rank = isinstance(value, list), int(by_update)
         if self.is_hidden and value == self.value and not below(number, self.number):
             self.is_hidden = False
@@ -149,6 +167,7 @@ class Model:
                 value,
                 new.access_sequence,
                 rw.clean(new.content),
+                under=sequence if not is_stale and (not old or sequence == old.sequence) else None,
                 is_stale=is_stale,
                 is_retry=is_retry,
                 is_edit=is_edit,
@@ -163,9 +182,12 @@ class Model:
             return ["missing"]
         before = repr(list(map(vars, self.registers[id])))
         content = self.contents[id].content if id in self.contents else None
+        under = self.contents[id].sequence if id in self.contents else None
         stated = zip(self.registers[id], (principals, metadata), strict=True)
         stale = True in [
-            each.set(value, sequence, content, by_update=True) for each, value in stated if value is not None
+            each.set(value, sequence, content, under=under, by_update=True)
+            for each, value in stated
+            if value is not None
         ]
         if id not in self.contents:
             return ["missing"]

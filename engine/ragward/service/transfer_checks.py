@@ -186,7 +186,7 @@ def _checked_history(history: History, options: Options) -> History:
     for each in (principals, metadata):
         check_sequence("a sequence", each.sequence)
         check_sequence("a revision", each.revision)
-        check_label("a digest", each.digest + each.replaced)
+        check_label("a digest", each.digest + each.replaced + each.earlier)
     return History(
         principals._replace(value=check_principals(principals.value, options.max_principals)),
         metadata._replace(value=check_metadata(json.loads(metadata.value), options.max_metadata_characters)),

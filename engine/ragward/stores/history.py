@@ -16,6 +16,7 @@ from ragward.stores.records import Tombstone
 
 _CLOSED, _NO_METADATA = (NOBODY,), "{}"
 _UNKNOWN = -1  # the revision of a value that was never seen
+_REMEMBERED_VALUES = 128
 
 
 class Setter(IntEnum):
@@ -36,6 +37,7 @@ class Content(NamedTuple):
     is_stale: bool = False  # its sequence is below the stored one
     is_retried: bool = False  # its sequence is the stored one
     is_new: bool = False  # it replaces other text
+    sequence: int | None = None  # the stored one, if the write states no other
 
 
 class Assignment(NamedTuple):
@@ -53,6 +55,7 @@ class Assignment(NamedTuple):
     overrides: Setter = Setter.UPDATE  # without a revision, it gives way to any setter above this one
     digest: str = ""  # set once a deletion has wiped the value, which is then NOBODY or no metadata
     replaced: str = ""  # of an update: the digest of the write that it overruled, whose retries must lose
+    earlier: str = ""  # digests of the values that `index` stated before, each with its content's sequence
 
     @property
     def position(self) -> tuple[bool, int, int]:
@@ -150,7 +153,7 @@ def merge(key: bytes, stored: History, stated: History, content: Content) -> tup
 
     The result of merging numbered writes depends neither on their order, nor on how often each arrives.
     """
-    principals, stale_principals = _merge(key, stored.principals, stated.principals, content, _common)
+    principals, stale_principals = _merge_readers(key, stored.principals, stated.principals, content)
     metadata, stale_metadata = _merge(key, stored.metadata, stated.metadata, content, None)
     deletions, deleted_at = (
         max(stored.deletions, stated.deletions),
@@ -160,6 +163,37 @@ def merge(key: bytes, stored: History, stated: History, content: Content) -> tup
 
 
 Intersect = Callable[[Any, Any], Any] | None  # None for metadata, of which no value is stricter than another
+
+
+def _merge_readers(
+    key: bytes, stored: Assignment, stated: Assignment, content: Content
+) -> tuple[Assignment, bool]:
+    """Does as `_merge` does, and catches an `index` that repeats an earlier value under one content sequence.
+
+    A retry and a deliberate return to that value are the same bytes. So it is a tie with the stored value,
+    which admits nobody whom either reading would shut out.
+    """
+    merged, is_stale = _merge(key, stored, stated, content, _common)
+    is_numbered = stated.revision is not None or stored.sequence is not None
+    if (
+        content.sequence is None
+        or is_numbered
+        or stored.setter != Setter.INDEX
+        or merged.value == stored.value
+    ):
+        return merged, is_stale
+    old, new = (
+        _digest(key, [each.digest or _digest(key, each.value), content.sequence]) for each in (stored, stated)
+    )
+    earlier = stored.earlier.split()
+    if stated.setter == Setter.INDEX and new != old and new in earlier:
+        value = _common(stored.value, stated.value) or _CLOSED
+        if value == stored.value:
+            return stored, True
+        merged, is_stale = merged._replace(value=value), value != stated.value
+    if new != old and old not in earlier:
+        merged = merged._replace(earlier=" ".join([*earlier, old][-_REMEMBERED_VALUES:]))
+    return merged, is_stale
 
 
 def _merge(
@@ -228,7 +262,9 @@ def _reassign(
     is_same = value == stored.value and not stored.digest and setter in (Setter.INDEX, stored.setter)
     if is_same and (setter != Setter.UPDATE or revision > 1):  # an update must outrank its number's retries
         return stored, False
-    applied = Assignment(value, stored.sequence, revision + 1, setter, replaced=source.replaced)
+    applied = Assignment(
+        value, stored.sequence, revision + 1, setter, replaced=source.replaced, earlier=stored.earlier
+    )
     return applied, value != stated.value
 
 

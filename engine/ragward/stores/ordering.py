@@ -120,6 +120,8 @@ def _changed(stored: Entry, change: AccessChange) -> tuple[Access, bool]:
         content = Content(
             record.digest, is_stale, is_retried, not is_stale and record.digest != content.digest
         )
+    if record is None or record.sequence in (None, stored.record.sequence):
+        content = content._replace(sequence=stored.record.sequence)
     after, stale = merge(stored.key, before, change.stated, content)
     origin = change.origin if change.origin and not content.is_stale else stored.access.origin
     return stored.access._replace(origin=origin) if after == before else after.to_access(origin), stale
@@ -136,9 +138,8 @@ def _revive(tombstone: Tombstone, stated: Entry) -> Outcome:
     # What a sync states for new documents alone is meant for this one.
     principals = new.principals._replace(overrides=max(new.principals.overrides, Setter.ROW))
     metadata = new.metadata._replace(overrides=Setter.UPDATE) if before.metadata.digest else new.metadata
-    after, stale = merge(
-        stated.key, before, new._replace(principals=principals, metadata=metadata), Content(record.digest)
-    )
+    content = Content(record.digest, sequence=record.sequence)
+    after, stale = merge(stated.key, before, new._replace(principals=principals, metadata=metadata), content)
     return Outcome(Entry(stated.key, record, after.to_access(stated.access.origin)), True, True, stale)
 
 

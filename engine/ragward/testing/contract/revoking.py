@@ -95,6 +95,28 @@ class Revoking(Base):
         subject.index(document("a", "budget two", "all"))  # no retry, but a new statement
         assert _readers(subject) == ["all"]
 
+    def test_a_retry_does_not_undo_what_another_index_took_away(self, subject: Subject) -> None:
+        def index(*principals: str, sequence: int | None = 1) -> tuple[int, list[str]]:
+            return subject.index(document("a", "budget", *principals, sequence=sequence)).stale, _readers(
+                subject
+            )
+
+        index("all", "hr")
+        assert index("all", "hr", "legal") == (0, ["all", "hr", "legal"])
+        assert index("hr", sequence=None) == (0, ["hr"])
+        assert index("all", "hr") == index("all", "hr", "legal") == (1, ["hr"])
+        assert index("hr", "legal") == (0, ["hr", "legal"])  # never stated before, so it is no retry
+        assert index("all", "hr", sequence=2) == (0, ["all", "hr"])
+        assert index("legal", sequence=2) == (0, ["legal"])
+        assert index("all", "hr", sequence=2) == (1, [NOBODY])  # a retry or a return: neither may leak
+        subject.rag.update(subject.name, ["a"], principals=["all", "hr"])
+        assert index("all", "hr", sequence=2) == (0, ["all", "hr"])
+
+    def test_without_any_number_an_index_may_return_to_earlier_principals(self, subject: Subject) -> None:
+        for principal in ("all", "hr", "all"):
+            subject.index(document("a", "budget", principal))
+            assert _readers(subject) == [principal]
+
     def test_a_number_on_stale_content_does_not_widen_later_access(self, subject: Subject) -> None:
         subject.index(document("a", "budget", "hr", sequence=2))
         subject.index(document("a", "budget old", "all", "hr", sequence=1, access_sequence=1))
