@@ -128,21 +128,23 @@ class EdgeCollection:
             ]
         }
 
-    def _filter(self, clauses):
+    def _filter(self, clauses, under=""):
         if clauses is None:
             return None
         return edge.Filter(
-            **{name: list(map(self._condition, each)) for name, each in clauses.items() if each}
+            **{name: [self._condition(one, under) for one in each] for name, each in clauses.items() if each}
         )
 
-    def _condition(self, condition):
+    def _condition(self, condition, under):
+        if nested := condition.get("nested"):
+            return edge.NestedCondition(nested["key"], self._filter(nested["filter"], f"{nested['key']}[]."))
         if "has_id" in condition:
             return edge.HasIdCondition(set(condition["has_id"]))
         if "is_empty" in condition:
             return edge.IsEmptyCondition(self._indexed(condition["is_empty"]["key"]))
         if "key" not in condition:
-            return self._filter(condition)
-        key = self._indexed(condition["key"])
+            return self._filter(condition, under)
+        key = self._indexed(under + condition["key"]).removeprefix(under)
         match condition:
             case {"range": bounds}:
                 return edge.FieldCondition(key, range=edge.RangeFloat(**bounds))

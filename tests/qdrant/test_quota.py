@@ -13,6 +13,7 @@ from tests.qdrant.support import MODES, Site, version
 CHANGES = {
     "delete": lambda site: site.delete(["doc"]),
     "update": lambda site: site.update(["doc"], principals=["new"], access_sequence=2),
+    "rule": lambda site: site.update(["doc"], principals=["old", "new"], deny=["old"], access_sequence=2),
     "same text": lambda site: site.index([version("alpha", "new")]),
     "new text": lambda site: site.index([version("beta", "new")]),
 }

@@ -161,3 +161,23 @@ def every_read(api, held):
     texts.append(api.tool("read", held, ref=re.search('ref="(.*?)"', found)[1]).model_dump_json())
     assert all("receipt" in text for text in texts)
     return texts
+
+
+def test_rules_hold_on_every_route_and_only_a_writer_sees_them(api):
+    def reader(*principals):
+        return token(principals=["all", *principals], scope=READ)
+
+    api.call("index", documents=[row("a", "a merger", ["all"], require=[["uk"]])])
+    columns = {"id": ["b"], "content": ["the merger"], "principals": [["all"]], "require": [[["uk"]]]}
+    assert (
+        api.send("index", arrow(pa.table(columns)), ARROW).status_code == 200
+    )
+    assert api.call("update", ids=["a", "b"], deny=["eve"])["updated"] == 2
+    assert sorted(api.found("merger", reader("uk"))) == ["a", "b"]
+    for held in (reader(), reader("uk", "eve")):
+        assert api.found("merger", held) == []
+        assert api.post("get", held, id="a").status_code == 404
+        assert "merger" not in str(api.tool("search", held, query="merger"))
+    assert "merger" in str(api.tool("search", reader("uk"), query="merger"))
+    shown = [api.call("get", held, id="a") for held in (reader("uk"), token(principals=["all", "uk"]))]
+    assert [(each["require"], each["deny"]) for each in shown] == [(None, None), ([["uk"]], ["eve"])]

@@ -12,6 +12,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 
 import ragward as rw
 from ragward.testing import FakeEmbedder
+from ragward.testing.oracle import may_read
 from tests.service.support import EFFORT, MODES, hits
 
 OPTIONS = rw.Options(max_chunk_characters=24, chunk_overlap_characters=6, max_candidates=4)
@@ -23,6 +24,8 @@ ids = st.lists(st.sampled_from(IDS), min_size=1, max_size=2, unique=True)
 sequences = st.sampled_from([1, None, 2, 0, 3, None])
 principals = st.lists(st.sampled_from(ROLES), min_size=1, max_size=2, unique=True).map(sorted)
 metadata = st.sampled_from([{}, {"k": 1}, {"k": "1"}, {"k": ["1", "2"]}])
+denials = st.none() | st.lists(st.sampled_from(ROLES), max_size=1)
+requirements = st.none() | st.lists(principals, max_size=2)
 documents = st.builds(
     rw.Document,
     id=st.sampled_from(IDS),
@@ -32,6 +35,8 @@ documents = st.builds(
     metadata=metadata,
     sequence=sequences,
     access_sequence=sequences,
+    require=requirements,
+    deny=denials,
 )
 searches = st.fixed_dictionaries(
     {
@@ -53,8 +58,17 @@ def latest(number, stored):
     return stored if number is None else number
 
 
+def values_of(principals, metadata, require, deny):
+    """Principals are a list, metadata a dictionary, and each rule a set. None is not stated."""
+    lists = None if require is None else frozenset(map(tuple, require))
+    return principals, metadata, lists, None if deny is None else frozenset(deny)
+
+
+BLANKS = values_of([rw.NOBODY], {}, [[rw.NOBODY]], ["ragward:anyone"])
+
+
 class Register:
-    """The principals or the metadata of one id. A deletion hides the value until it is stated again."""
+    """One field of the access of one id. A deletion hides the value until it is stated again."""
 
     def __init__(self, blank):
         self.blank, self.value, self.is_hidden = blank, None, False
@@ -66,18 +80,30 @@ class Register:
     def shown(self):
         return self.blank if self.is_hidden else self.value
 
+    def common(self, value):
+        if isinstance(value, frozenset):
+            return value | self.shown
+        return [each for each in value if each in (self.shown or [])] if isinstance(value, list) else None
+
+    def hide(self):
+        self.is_hidden = self.value not in (None, frozenset())
+
     def outranks(self, number, rank):
         return self.number is not None and (self.number, self.rank) > (number, rank)
 
     def set(self, value, number, content, *, under=None, **how):
         """Returns whether it was stale. `under` is the content's sequence, unless the write changes that."""
-        before = dict(vars(self))
+        if isinstance(value, frozenset) and self.value is None:
+            self.value, self.number, self.is_updated = value, number, how.get("by_update", False)
+            self.rank = self.is_updated * (2 if number is None else 1)
+            return False
+        before, common = dict(vars(self)), self.common(value)
         old, shown, is_stale = self.value, self.shown, self.assign(value, number, content, **how)
-        is_tracked = under is not None and self.number is None and isinstance(value, list)
+        is_tracked = under is not None and self.number is None and common is not None
         if not is_tracked or before["is_updated"] or old in (None, value) or self.shown == shown:
             return is_stale
         if not how.get("by_update") and (value, under) in self.earlier:
-            self.value = [each for each in value if each in shown] or self.blank
+            self.value = common or self.blank
             is_stale = self.value != value
             if self.value == shown:
                 vars(self).update(before)
@@ -91,7 +117,7 @@ class Register:
         are_principals, rank = isinstance(value, list), int(by_update)
         if self.is_hidden and value == self.value and not below(number, self.number):
             self.is_hidden = False
-        common = [each for each in value if each in (self.shown or [])] if are_principals else None
+        common = self.common(value)
         overruled = self.overruled if self.is_updated else (self.shown, content)
         is_later = is_stale and self.number is None and not self.is_updated
         if number is None and not by_update and self.is_updated and self.overruled == (value, content):
@@ -102,7 +128,7 @@ class Register:
             may_be_old = (
                 is_stale
                 or (is_retry and self.is_updated)
-                or (are_principals and self.number is not None and not by_update)
+                or (common is not None and self.number is not None and not by_update)
             )
             new = (common or self.shown) if may_be_old else value
             if new != self.shown or by_update or (self.is_hidden and not may_be_old):
@@ -111,7 +137,8 @@ class Register:
         elif self.outranks(number, rank):
             return number < self.number or value != self.shown
         elif (number, rank) == (self.number, self.rank):
-            self.value, self.is_hidden = (common or self.blank) if are_principals else value, False
+            self.value, self.is_hidden = value if common is None else common, False
+            self.value = self.blank if are_principals and not common else self.value
         else:
             self.value, self.is_hidden = value, False
             self.number, self.rank, self.is_updated = number, rank, by_update
@@ -119,9 +146,11 @@ class Register:
         return self.shown != value
 
     def set_hidden(self, value, number):
-        if (number, 0) == (self.number, self.rank):
+        if value == frozenset():  # which has nothing to hide
+            self.set(value, number, None)
+        elif (number, 0) == (self.number, self.rank):
             if value != self.value:
-                self.value, self.is_hidden = self.blank, False
+                self.value, self.is_hidden = self.common(self.blank) or self.blank, False
         elif not self.outranks(number, 0):
             self.set(value, number, None)
             self.is_hidden = True
@@ -133,17 +162,20 @@ class Model:
     def __init__(self):
         self.contents = {}
         self.deleted_at = {}
-        self.registers = defaultdict(lambda: (Register([rw.NOBODY]), Register({})))  # for each id ever named
+        self.registers = defaultdict(lambda: list(map(Register, BLANKS)))  # for each id ever named
 
     @property
     def live(self):
         def with_access(document):
-            principals, metadata = self.registers[document.id]
-            number = max(
-                (each.number for each in (principals, metadata) if each.number is not None), default=None
-            )
+            principals, metadata, require, deny = (each.shown for each in self.registers[document.id])
+            numbers = [each.number for each in self.registers[document.id] if each.number is not None]
             return replace(
-                document, principals=principals.shown, metadata=metadata.shown, access_sequence=number
+                document,
+                principals=principals,
+                metadata=metadata,
+                require=None if require is None else sorted(map(list, require)),
+                deny=None if deny is None else sorted(deny),
+                access_sequence=max(numbers, default=None),
             )
 
         return {id: with_access(document) for id, document in self.contents.items()}
@@ -151,7 +183,9 @@ class Model:
     def write(self, new):
         """Returns whether the content or the access was stale."""
         old, deleted_at = self.contents.get(new.id), self.deleted_at.get(new.id)
-        stated = list(zip(self.registers[new.id], (new.principals, new.metadata), strict=True))
+        registers = self.registers[new.id]
+        values = values_of(new.principals, new.metadata, new.require, new.deny)
+        stated = [(each, value) for each, value in zip(registers, values, strict=True) if value is not None]
         if old is None and (below(new.sequence, deleted_at) or new.sequence == deleted_at is not None):
             for register, value in stated if new.access_sequence is not None else []:
                 register.set_hidden(value, new.access_sequence)
@@ -162,28 +196,34 @@ class Model:
         if not is_stale:
             sequence = latest(new.sequence, old.sequence if old else deleted_at)
             self.contents[new.id] = replace(new, content=rw.clean(new.content), sequence=sequence)
-        stale = [
-            each.set(
-                value,
-                new.access_sequence,
-                rw.clean(new.content),
-                under=sequence if not is_stale and (not old or sequence == old.sequence) else None,
-                is_stale=is_stale,
-                is_retry=is_retry,
-                is_edit=is_edit,
+        for at in (2, 3) if not old and (sequence, new.access_sequence) == (None, None) else ():
+            rule = registers[at]
+            if values[at] is None and rule.is_hidden and rule.number is None and not rule.is_updated:
+                registers[at] = Register(rule.blank)
+        stale = []
+        for each, value in stated:
+            is_held_back = isinstance(value, frozenset) and new.access_sequence is None and stale[0]
+            stale.append(
+                each.set(
+                    value,
+                    new.access_sequence,
+                    rw.clean(new.content),
+                    under=sequence if not is_stale and (not old or sequence == old.sequence) else None,
+                    is_stale=is_stale or is_held_back,
+                    is_retry=is_retry,
+                    is_edit=is_edit,
+                )
             )
-            for each, value in stated
-        ]
-        return is_stale or any(stale)
+        return is_stale or any(stale) or (not old and any(rule.is_hidden for rule in registers[2:]))
 
-    def update(self, id, principals, metadata, sequence):
+    def update(self, id, change, sequence):
         """Returns what the update counts as. One that applies in part counts twice."""
         if id not in self.registers and sequence is None:
             return ["missing"]
         before = repr(list(map(vars, self.registers[id])))
         content = self.contents[id].content if id in self.contents else None
         under = self.contents[id].sequence if id in self.contents else None
-        stated = zip(self.registers[id], (principals, metadata), strict=True)
+        stated = zip(self.registers[id], values_of(*change), strict=True)
         stale = True in [
             each.set(value, sequence, content, under=under, by_update=True)
             for each, value in stated
@@ -201,16 +241,19 @@ class Model:
         if sequence is not None:
             self.deleted_at[id], _ = sequence, self.registers[id]
         for register in self.registers[id] if old else []:
-            register.is_hidden = True
+            register.hide()
         return self.contents.pop(id, None) is not None
 
     def readable(self, principals, where):
         return [
             each
             for each in self.live.values()
-            if set(principals) & set(each.principals)
-            and (where is None or each.metadata.get("k") in ("1", ["1", "2"]))
+            if may_read(each, principals) and (where is None or each.metadata.get("k") in ("1", ["1", "2"]))
         ]
+
+
+def access_of(document):
+    return document.id, document.principals, document.require, document.deny
 
 
 def connect(target):
@@ -255,13 +298,17 @@ class Histories(RuleBasedStateMachine):
     @rule(
         tenant=tenants,
         ids=ids,
-        change=st.tuples(principals, st.none() | metadata) | st.tuples(st.none(), metadata),
+        change=st.tuples(st.none() | principals, st.none() | metadata, requirements, denials).filter(
+            lambda change: change != (None,) * 4
+        ),
         sequence=sequences,
     )
     def update(self, tenant, ids, change, sequence):
-        outcomes = [each for id in ids for each in self.models[tenant].update(id, *change, sequence)]
+        outcomes = [each for id in ids for each in self.models[tenant].update(id, change, sequence)]
         expected = rw.UpdateReport(**{name: outcomes.count(name) for name in ("updated", "stale", "missing")})
-        fields = {"principals": change[0], "metadata": change[1], "access_sequence": sequence}
+        fields = dict(
+            zip(("principals", "metadata", "require", "deny"), change, strict=True), access_sequence=sequence
+        )
         assert self.on_both(tenant, lambda rag: rag.update("kb", ids, **fields)) == (expected, expected)
 
     @rule(tenant=tenants, ids=ids, sequence=sequences)
@@ -294,14 +341,17 @@ class Histories(RuleBasedStateMachine):
     @invariant()
     def the_stores_hold_what_the_model_holds(self):
         for tenant, model in self.models.items():
-            readable = {each.id: each for each in model.readable(ROLES, None)}
+            held = self.search["principals"]
+            readable = {each.id: each for each in model.readable(held, None)}
             with rw.context(tenant=tenant):
                 assert self.watcher.documents("kb") == self.memory.documents("kb")
                 for rag in (self.embedded, self.memory):
-                    assert [info.id for info in rag.documents("kb")] == sorted(model.live)
+                    assert [access_of(info) for info in rag.documents("kb")] == [
+                        access_of(model.live[id]) for id in sorted(model.live)
+                    ]
                     assert rag.collections() == ["kb"] * bool(model.live)
                     for id in IDS:
-                        document = rag.get("kb", id, principals=ROLES)
+                        document = rag.get("kb", id, principals=held)
                         assert (document and replace(document, version=None)) == readable.get(id)
 
     @invariant()

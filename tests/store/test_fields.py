@@ -13,6 +13,7 @@ def test_an_access_page_keeps_histories_and_origins():
         Access(("a", "b"), '{"k":1}', 0, "", "other"),
         Access(("a",), "{}", None, "only history"),
         Access(("a",), "{}", -5),
+        Access(("a",), "{}", -5, rules='{"deny":["b"]}'),
     ]
     assert Page(PageEncoder().encode(accesses), len(accesses)).accesses() == accesses
 

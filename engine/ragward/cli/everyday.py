@@ -2,7 +2,7 @@
 
 import sys
 from dataclasses import replace
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -13,6 +13,11 @@ from ragward.model.access import TENANT, to_json
 from ragward.model.checks import check_name, show
 from ragward.model.identity import key_of
 from ragward.model.packing import NOTHING_RELEVANT
+
+if TYPE_CHECKING:
+    from ragward.cli.session import Session
+
+Ids = Annotated[list[str], Argument(metavar="ID", help="Ids, or the paths of indexed files.")]
 
 
 def index(
@@ -59,6 +64,8 @@ def index(
         str | None, Option(metavar="NAME", help="What citations name. Default: source")
     ] = None,
     principals_column: Annotated[str | None, Option(metavar="NAME", help="Default: principals")] = None,
+    require_column: Annotated[str | None, Option(metavar="NAME", help="Default: require")] = None,
+    deny_column: Annotated[str | None, Option(metavar="NAME", help="Default: deny")] = None,
     principals_separator: Annotated[
         str | None, Option(metavar="TEXT", help="Between the principals of one cell.")
     ] = None,
@@ -113,6 +120,8 @@ def index(
         title=title_column,
         source=source_column,
         principals=principals_column,
+        require=require_column,
+        deny=deny_column,
         metadata=meta_column or (),
         principals_separator=principals_separator,
         version=version_column,
@@ -208,8 +217,46 @@ def search(
         tell(f"No {hits} in tenant {show(settings.tenant)} for --principal {', '.join(principals)}.")
 
 
+def update(
+    ids: Ids,
+    principal: Annotated[list[str] | None, Option(metavar="P", help="A reader needs one of these.")] = None,
+    require: Annotated[
+        list[str] | None,
+        Option(
+            metavar="P_OR_JSON", help='A reader also needs this one, or one of a list such as ["a", "b"].'
+        ),
+    ] = None,
+    deny: Annotated[list[str] | None, Option(metavar="P", help="A reader holds none of these.")] = None,
+    clear_require: Annotated[bool, Option("--clear-require", help="Lift what is required.")] = False,
+    clear_deny: Annotated[bool, Option("--clear-deny", help="Lift what is denied.")] = False,
+    meta: Annotated[list[str] | None, Option(metavar="K=V", help="All of their metadata.")] = None,
+    access_sequence: Annotated[int | None, Option(metavar="N", help="Orders this change.")] = None,
+    store: flags.Store = None,
+    collection: flags.Collection = None,
+    tenant: flags.Tenant = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Replace some of the access of documents, and keep the rest."""
+    settings = load(store, collection, tenant)
+    lists = [flags.from_json("--require", each) if each.startswith("[") else [each] for each in require or []]
+    from ragward.cli.session import open_session
+
+    with open_session(settings) as session:
+        report = session.rag.update(
+            settings.collection,
+            _ids_meant(session, ids),
+            principals=principal or None,
+            require=lists if lists or clear_require else None,
+            deny=deny or ([] if clear_deny else None),
+            metadata=flags.metadata_of(meta) if meta else None,
+            access_sequence=access_sequence,
+        )
+    skipped = f", and skipped {report.stale:,} as stale" if report.stale else ""
+    answer(as_json, report, f"Updated {counted(report.updated, 'document')}{skipped}.")
+
+
 def delete(
-    ids: Annotated[list[str], Argument(metavar="ID", help="Ids, or the paths of indexed files.")],
+    ids: Ids,
     sequence: Annotated[int | None, Option(metavar="N", help="Keep writes up to this number dead.")] = None,
     store: flags.Store = None,
     collection: flags.Collection = None,
@@ -219,27 +266,33 @@ def delete(
     """Remove documents."""
     settings = load(store, collection, tenant)
     from ragward.cli.session import open_session
+
+    with open_session(settings) as session:
+        deleted = session.rag.delete(settings.collection, _ids_meant(session, ids), sequence=sequence)
+    answer(as_json, {"deleted": deleted}, f"Deleted {counted(deleted, 'document')}.")
+
+
+def _ids_meant(session: "Session", names: list[str]) -> list[str]:
+    """Returns the id that each name stands for, and tells the user of any that is not stored."""
     from ragward.files.listing import resolve
     from ragward.stores.protocol import LookupRequest
     from ragward.stores.records import Entry
 
-    with open_session(settings) as session:
-        scope = session.scope()
+    scope = session.scope()
 
-        def is_stored(id: str) -> bool:
-            keys = [key_of(check_name("an id", id))]
-            return isinstance(session.store.lookup(LookupRequest(scope, keys))[0], Entry)
+    def is_stored(id: str) -> bool:
+        keys = [key_of(check_name("an id", id))]
+        return isinstance(session.store.lookup(LookupRequest(scope, keys))[0], Entry)
 
-        def meant_by(name: str) -> str:
-            if is_stored(name):
-                return name
-            if is_stored(path := str(resolve(name))):
-                return path
-            tell(f"There is no document {show(name)}.")
+    def meant_by(name: str) -> str:
+        if is_stored(name):
             return name
+        if is_stored(path := str(resolve(name))):
+            return path
+        tell(f"There is no document {show(name)}.")
+        return name
 
-        deleted = session.rag.delete(settings.collection, list(map(meant_by, ids)), sequence=sequence)
-    answer(as_json, {"deleted": deleted}, f"Deleted {counted(deleted, 'document')}.")
+    return list(map(meant_by, names))
 
 
 def list_(
@@ -263,7 +316,11 @@ def list_(
     lines.append(f"{counted(len(documents), 'document')} in {settings.collection}")
     for info in documents:
         metadata = to_json(info.metadata) if info.metadata else ""
-        lines.append(
-            "  ".join(filter(None, [info.id, info.title, f"[{', '.join(info.principals)}]", metadata]))
-        )
+        lists = [
+            ("", info.principals),
+            *(("and ", names) for names in info.require or []),
+            ("not ", info.deny),
+        ]
+        readers = " ".join(f"{word}[{', '.join(names)}]" for word, names in lists if names)
+        lines.append("  ".join(filter(None, [info.id, info.title, readers, metadata])))
     answer(as_json, {"collections": collections, "documents": documents}, *lines)

@@ -3,7 +3,7 @@
 import json
 import math
 from collections import defaultdict
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -67,6 +67,13 @@ def where_of(pairs: list[str] | None) -> dict[str, list[Scalar]]:
         key: [read(text) for text in texts for read in (_typed, _as_text)]
         for key, texts in _grouped("--where", pairs or []).items()
     }
+
+
+def from_json(flag: str, text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InvalidInputError(f"{flag} is {show(text)}, which is not JSON: {error}") from error
 
 
 def _grouped(flag: str, pairs: list[str]) -> dict[str, list[str]]:

@@ -77,7 +77,7 @@ class Applier:
                 done.add(old.record.id)
                 now, then = History.of(old.access), History.of(survey.file_regrants[move.old].after.access)
                 changed = {
-                    name: getattr(now, name) for name in FIELDS if getattr(now, name) != getattr(then, name)
+                    name: each for name, each in now.assignments.items() if each != getattr(then, name)
                 }
                 if updates := {
                     name: carried(each) for name, each in changed.items() if each.setter == Setter.UPDATE

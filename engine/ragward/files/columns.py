@@ -17,7 +17,8 @@ from ragward.model.document import FIELDS, Document
 from ragward.model.errors import InvalidInputError
 
 _CONTROL_FIELDS = ("version", "sequence", "access_sequence")
-_SINGLE_FIELDS = ("id", "title", "source", "principals", *_CONTROL_FIELDS)
+_ACCESS_FIELDS = ("principals", "require", "deny")
+_SINGLE_FIELDS = ("id", "title", "source", *_ACCESS_FIELDS, *_CONTROL_FIELDS)
 _PADDING = "\0\t\n \xa0\u3000"
 _LOOKS_LIKE_SEVERAL = re.compile(r"[,;|\n]")
 _WHOLE_NUMBER = re.compile(r"\s*(-?\d{1,19})(?:\.0)?\s*")
@@ -31,7 +32,7 @@ class Columns:
     A field that is left out comes from the column of its own name, if there is one. That is not so for
     `version`, `sequence` and `access_sequence`: they can drop a row's edit, so they count only when named.
     Several `content` columns are joined as paragraphs. Each `metadata` column becomes a key.
-    `principals_separator` splits a text cell into several principals.
+    `principals_separator` splits a text cell of `principals`, `require` or `deny` into several.
     """
 
     id: str | None = None
@@ -44,6 +45,8 @@ class Columns:
     version: str | None = None
     sequence: str | None = None
     access_sequence: str | None = None
+    require: str | None = None
+    deny: str | None = None
 
     def __post_init__(self) -> None:
         for _, name in _named(self):
@@ -87,14 +90,14 @@ class Layout:
         self._fields = {
             field: found
             for field in FIELDS
-            # A column of principals counts even if it is also wanted as something else.
+            # A column of access counts even if it is also wanted as something else.
             if field not in _CONTROL_FIELDS
-            and (field in ("id", "title", "principals") or field not in taken)
+            and (field in ("id", "title", *_ACCESS_FIELDS) or field not in taken)
             and (found := self._find(field))
         }
         for field in _SINGLE_FIELDS:
             if name := getattr(columns, field):
-                found = self._need(field, name) if field in ("id", "principals") else self._find(name)
+                found = self._need(field, name) if field in ("id", *_ACCESS_FIELDS) else self._find(name)
                 self._fields[field] = found or name
         self._fields["id"] = self._need("id", columns.id or "id")
         self._fields.pop("content", None)
@@ -133,7 +136,11 @@ class Layout:
         for field in stated.keys() & {"pages", "metadata"}:
             if isinstance(stated[field], str):
                 stated[field] = _from_json(field, stated[field])
-        stated["principals"] = self._principals(values["principals"]) if self.has_principals else [NOBODY]
+        stated["principals"] = (
+            self._names_in("principals", values["principals"]) if self.has_principals else [NOBODY]
+        )
+        for field in values.keys() & {"require", "deny"}:
+            stated[field] = self._rule(field, values[field])
         if states_metadata := bool(self._keys) or "metadata" in stated:
             stated["metadata"] = self._metadata(stated.get("metadata", {}), row)
         content = without_colours(text) if isinstance(text := self._text(row), str) else text
@@ -163,11 +170,17 @@ class Layout:
         faulty = [part for part in parts if not isinstance(part, str)]
         return faulty[0] if faulty else "\n\n".join(filter(None, parts))
 
-    def _principals(self, value: Any) -> Any:
+    def _rule(self, field: str, value: Any) -> Any:
+        """An empty cell lifts the rule. In `require`, text that is not JSON is one list."""
+        names = [] if value is None else self._names_in(field, value)
+        is_one_list = field == "require" and isinstance(value, str) and not value.lstrip().startswith("[")
+        return [names] if is_one_list and names else names
+
+    def _names_in(self, field: str, value: Any) -> Any:
         if not isinstance(value, str):
             return value
         if (value := value.strip()).startswith("["):
-            return _from_json("principals", value)
+            return _from_json(field, value)
         if self._separator is None and (mark := _LOOKS_LIKE_SEVERAL.search(value)):
             raise InvalidInputError(
                 f"{show(value)} may be one principal or several; "

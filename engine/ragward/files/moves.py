@@ -9,7 +9,7 @@ from ragward.files.grants import UNDECIDED, Grants, is_below, with_parents
 from ragward.files.inventory import Inventory
 from ragward.files.kinds import File
 from ragward.files.versions import BLANK_DIGEST
-from ragward.model.access import PUBLIC, TENANT
+from ragward.model.access import PUBLIC, TENANT, Access, decode_rules
 from ragward.stores.history import Assignment, Setter
 
 _COMPARED_NAMES = 4  # of the ends of two paths, to choose among copies of one text
@@ -26,24 +26,32 @@ def find_moves(
     """Yields a move for each new or changed file that holds text which left another path.
 
     That path is gone, or now holds other text. Among copies of a text, those whose paths end most alike
-    are chosen, and of these one whose principals the new path would not give.
+    are chosen, and of these one with rules, or with principals that the new path would not give.
     """
     stored, gone = inventory.files, inventory.gone.intersection(inventory.files)
     changed = [file.path for file in arrivals if file.path in stored]
     left = defaultdict[tuple[str, ...], dict[tuple[str, ...], Path]](dict)  # by digest and end of path
     for path in [*sorted(gone), *changed]:
         for key in _keys(stored[path].record.digest, path):
-            left[key].setdefault(stored[path].access.principals, path)
-    replaced = {stored[path].access.principals for path in changed}
+            left[key].setdefault(_readers(stored[path].access), path)
+    replaced = {_readers(stored[path].access) for path in changed}
     for file in arrivals:
         path, entry = file.path, stored.get(file.path)
-        principals = entry.access.principals if entry else grants.value(path)
+        principals = _readers(entry.access) if entry else grants.value(path)
         # Parsing is slow, and text that left a path which still exists matters only for its access.
         found = digests(file) if gone or replaced - {principals} else []
         if not (entry and entry.record.digest in found):
             copies = next((left[key] for digest in found for key in _keys(digest, path) if key in left), None)
             if copies:
-                yield Move(copies[max(copies, key=lambda held: held != grants.value(path))], path)
+                yield Move(
+                    copies[max(copies, key=lambda held: (held[:1] == ("",), held != grants.value(path)))],
+                    path,
+                )
+
+
+def _readers(access: Access) -> tuple[str, ...]:
+    """Returns the principals. A blank and the rules go before them, if there are rules."""
+    return ("", access.rules, *access.principals) if any(decode_rules(access.rules)) else access.principals
 
 
 def _keys(digest: str, path: Path) -> list[tuple[str, ...]]:

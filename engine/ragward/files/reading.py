@@ -18,8 +18,8 @@ from ragward.files.job import LOOKUP_KEYS, Job, Result, Source, Target
 from ragward.files.kinds import File
 from ragward.files.row_ids import RowIds, short_key, taken
 from ragward.files.tables import TableReader, rows_of
-from ragward.model.access import to_json
-from ragward.model.checks import show
+from ragward.model.access import check_rules, to_json
+from ragward.model.checks import INT64_MAX, show
 from ragward.model.context import CancellationToken
 from ragward.model.document import Document
 from ragward.model.errors import InvalidInputError
@@ -216,7 +216,8 @@ def _with_cells(access: History, item: Item) -> History:
         principals = of_row(tuple(sorted(set(document.principals))), principals)
     if item.states_metadata:
         metadata = of_row(to_json(json.loads(metadata.value) | dict(document.metadata)), metadata)
-    return History(principals, metadata)
+    rules = check_rules(document.require, document.deny, INT64_MAX - 1)  # the reader has checked their size
+    return History(principals, metadata).stating(rules, lambda rule, _: of_row(rule, access.principals), None)
 
 
 def _check_cell(stated: Assignment, held: Assignment) -> None:

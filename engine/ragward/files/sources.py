@@ -120,4 +120,4 @@ class Sources:
                 keeps = bool(is_own)
             if keeps:
                 kept[name] = carried(assignment)
-        return stated.having(kept)
+        return stated.having(kept | {name: carried(rule) for name, rule in held.stated_rules.items()})

@@ -4,19 +4,28 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ragward.kernels.arrays import Int64s, Int64sOut
+from ragward.kernels.arrays import Int64s, Int64sOut, Table, TableOut
 from ragward.kernels.buffers import BUFFER
 from ragward.kernels.hashing import find_key
 from ragward.kernels.intrinsics import as_array, shift_left, shift_right, trailing_zeros
-from ragward.kernels.jit import helper, kernel
+from ragward.kernels.jit import helper, inlined_helper, kernel
 from ragward.kernels.segments import BLOCK_ROWS, Segments, SegmentView
 
-# An access page starts with its numbers of keys and of documents, as int64. Then come the high halves of its
-# sorted keys, their low halves, and a bitmap of documents for each key. A key stands for a principal or for
-# a metadata term. Then come the spans and the text that `stores/embedded/segment/filters.py` describes.
+# An access page starts with a header of int64: its numbers of keys and of documents, the most lists that any
+# document requires (-1 if none has a rule), and a bitmap of the live documents. Then come the high halves of
+# its sorted keys, their low halves, and a bitmap of documents for each key. Then come the spans and the text
+# that `stores/embedded/segment/filters.py` describes.
 PAGE_DOCUMENTS = 256
 PAGE_BITMAP_INTS = PAGE_DOCUMENTS // 64
-PAGE_HEADER_INTS, PAGE_KEY_INTS = 2, 2 + PAGE_BITMAP_INTS
+PAGE_COUNTS = 3
+PAGE_HEADER_INTS, PAGE_KEY_INTS = PAGE_COUNTS + PAGE_BITMAP_INTS, 2 + PAGE_BITMAP_INTS
+
+# The operations of a `Program`. The first three push a bitmap of a page's documents, given some keys.
+HOLDING = 0  # those that have any of the keys
+WITHIN = 1  # those that have a key from the first to the second, whose high halves are equal
+AMONG = 2  # those that the keys name, each by its segment's number and its own
+AND, OR = 3, 4  # replace some bitmaps by one
+NOT = 5
 
 
 class RowSet(NamedTuple):
@@ -27,42 +36,80 @@ class RowSet(NamedTuple):
     tokens: int
 
 
-class Clauses(NamedTuple):
-    """A filter in conjunctive form: a document passes if it holds some key of every clause."""
+class Program(NamedTuple):
+    """A filter in postfix form, which leaves one bitmap on the stack."""
 
-    highs: Int64s  # the high halves of the keys, sorted within each clause
+    steps: Table  # each an operation, and the start and stop of its keys; or 0 and its number of bitmaps
+    highs: Int64s  # the high halves of the keys, which are sorted within each step
     lows: Int64s
-    offsets: Int64s  # where each clause starts, and where the last one ends
 
 
-class FilterScratch(NamedTuple):
-    """Two bitmaps over the documents of the page at hand, of PAGE_BITMAP_INTS each."""
-
-    passes_clause: Int64sOut
-    passes_all: Int64sOut
+@inlined_helper
+def _unite(stack: Int64sOut, top: int, bitmaps: Int64s, key: int) -> None:
+    for part in range(PAGE_BITMAP_INTS):
+        stack[top + part] |= bitmaps[key * PAGE_BITMAP_INTS + part]
 
 
 @helper
-def _filter_page(page: Int64s, clauses: Clauses, scratch: FilterScratch) -> None:
-    """Sets `scratch.passes_all` to the documents of a page that pass."""
+def _first_from(highs: Int64s, lows: Int64s, high: int, low: int) -> int:
+    """Returns the index of the first key that is not below this one."""
+    start, stop = 0, len(highs)
+    while start < stop:
+        middle = (start + stop) >> 1
+        if highs[middle] < high or (highs[middle] == high and lows[middle] < low):
+            start = middle + 1
+        else:
+            stop = middle
+    return start
+
+
+@helper
+def _filter_page(page: Int64s, number: int, first: int, program: Program, stack: Int64sOut) -> None:
+    """Leaves the live documents that pass at the bottom of the stack.
+
+    The page starts at the document `first` of the segment `number`.
+    """
     keys, index = page[0], page[PAGE_HEADER_INTS:]
     highs, lows, bitmaps = index[:keys], index[keys:], index[2 * keys :]
-    passes_clause, passes_all = scratch.passes_clause, scratch.passes_all
-    for clause in range(len(clauses.offsets) - 1):
-        start, stop = clauses.offsets[clause], clauses.offsets[clause + 1]
-        wanted_highs, wanted_lows = clauses.highs[start:stop], clauses.lows[start:stop]
-        for part in range(PAGE_BITMAP_INTS):
-            passes_clause[part] = 0
-        for at in range(min(keys, stop - start)):  # look the smaller set up in the larger
-            if keys > stop - start:
-                key = find_key(highs, lows, wanted_highs[at], wanted_lows[at])
-            else:
-                key = at if find_key(wanted_highs, wanted_lows, highs[at], lows[at]) >= 0 else -1
-            if key >= 0:
-                for part in range(PAGE_BITMAP_INTS):
-                    passes_clause[part] |= bitmaps[key * PAGE_BITMAP_INTS + part]
-        for part in range(PAGE_BITMAP_INTS):
-            passes_all[part] = passes_clause[part] & passes_all[part] if clause else passes_clause[part]
+    top = -PAGE_BITMAP_INTS
+    for step in range(len(program.steps)):
+        operation, start, stop = program.steps[step, 0], program.steps[step, 1], program.steps[step, 2]
+        if operation == NOT:
+            for part in range(PAGE_BITMAP_INTS):
+                stack[top + part] = ~stack[top + part]
+        elif operation >= AND:
+            for _ in range(stop - 1):
+                top -= PAGE_BITMAP_INTS
+                for at in range(top, top + PAGE_BITMAP_INTS):
+                    other = stack[at + PAGE_BITMAP_INTS]
+                    stack[at] = stack[at] & other if operation == AND else stack[at] | other
+        else:
+            top += PAGE_BITMAP_INTS
+            for part in range(PAGE_BITMAP_INTS):
+                stack[top + part] = 0
+        if operation == HOLDING:
+            wanted_highs, wanted_lows = program.highs[start:stop], program.lows[start:stop]
+            for at in range(min(keys, stop - start)):  # look the smaller set up in the larger
+                if keys > stop - start:
+                    key = find_key(highs, lows, wanted_highs[at], wanted_lows[at])
+                else:
+                    key = at if find_key(wanted_highs, wanted_lows, highs[at], lows[at]) >= 0 else -1
+                if key >= 0:
+                    _unite(stack, top, bitmaps, key)
+        elif operation == WITHIN:
+            high, last = program.highs[start], program.lows[start + 1]
+            key = _first_from(highs, lows, high, program.lows[start])
+            while key < keys and highs[key] == high and lows[key] <= last:
+                _unite(stack, top, bitmaps, key)
+                key += 1
+        elif operation == AMONG:
+            numbers, documents = program.highs[start:stop], program.lows[start:stop]
+            end = _first_from(numbers, documents, number, first + PAGE_DOCUMENTS)
+            for at in range(_first_from(numbers, documents, number, first), end):
+                slot = documents[at] - first
+                stack[top + (slot >> 6)] |= shift_left(1, slot & 63)
+    for part in range(PAGE_BITMAP_INTS):
+        stack[part] &= page[PAGE_COUNTS + part]
 
 
 @helper
@@ -95,20 +142,23 @@ def _mark_documents(
 
 @kernel
 def mark_readable(
-    segments: Segments, clauses: Clauses, scratch: FilterScratch, bitmap: Int64sOut
-) -> tuple[int, int]:
-    """Marks the rows of the documents that pass, and returns the number of those rows and of their tokens.
+    segments: Segments, program: Program, stack: Int64sOut, bitmap: Int64sOut, totals: TableOut
+) -> None:
+    """Marks the rows of the live documents that pass, in each segment whose row of `totals` is negative.
 
-    `bitmap` starts as zeros, and there is at least one clause.
+    That row then gets the number of those rows and of their tokens. The segment's share of `bitmap` starts as
+    zeros, and `stack` has room for a bitmap of a page for each step.
     """
-    rows = tokens = 0
     for number in range(len(segments)):
+        if totals[number, 0] >= 0:
+            continue
         segment = segments[number]
         pages = as_array(segment.filters.pages, BUFFER)
+        rows = tokens = 0
         for page in range(len(pages)):
-            _filter_page(as_array(pages[page], np.int64), clauses, scratch)
+            first = page * PAGE_DOCUMENTS
+            _filter_page(as_array(pages[page], np.int64), number, first, program, stack)
             for part in range(PAGE_BITMAP_INTS):
-                first = page * PAGE_DOCUMENTS + part * 64
-                new_rows, new_tokens = _mark_documents(segment, first, scratch.passes_all[part], bitmap)
+                new_rows, new_tokens = _mark_documents(segment, first + part * 64, stack[part], bitmap)
                 rows, tokens = rows + new_rows, tokens + new_tokens
-    return rows, tokens
+        totals[number, 0], totals[number, 1] = rows, tokens

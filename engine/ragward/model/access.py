@@ -7,16 +7,19 @@ an unambiguous string whatever the key holds, so a store needs nothing but exact
 import json
 import math
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from ragward.model.checks import INT64_MAX, INT64_MIN, check_list, check_name, check_string, show, unboxed
-from ragward.model.errors import InvalidInputError, StoreError
+from ragward.model.conditions import AnyOf, unknown
+from ragward.model.errors import InvalidInputError
 
 TENANT = "ragward:tenant"
 PUBLIC = "ragward:public"
 NOBODY = "ragward:nobody"
+ANYONE = "ragward:anyone"  # only in `deny`, where it shuts out every caller
+
+MAX_REQUIRED_LISTS = 32
 
 _REMEMBERED_PRINCIPALS = 64
 
@@ -29,36 +32,64 @@ class Access(NamedTuple):
     principals: tuple[str, ...]  # sorted and distinct
     metadata: str  # canonical JSON
     sequence: int | None  # the highest `access_sequence` that was applied
-    history: str = ""  # how the principals and the metadata were set; `stores.history` decodes it
+    history: str = ""  # how the other fields were set; `stores.history` decodes it
     origin: str = ""  # the path that a sync reads the document from, unless that is its id
+    rules: str = ""  # encoded `Rules`
 
 
-@dataclass(frozen=True)
-class AnyOf:
-    """A filter condition: the document has at least one of these metadata terms.
+class Rules(NamedTuple):
+    """Beyond a principal, a reader needs one of each list in `require`, and none of `deny`.
 
-    Filters are cache keys, so every kind of condition is a frozen dataclass. Named tuples of two kinds would
-    be equal whenever their fields are.
+    Everything is sorted and distinct. None is a rule that was not stated, and () one stated to be empty.
     """
 
-    terms: frozenset[str]
+    require: tuple[tuple[str, ...], ...] | None = None
+    deny: tuple[str, ...] | None = None
+
+    def encode(self) -> str:
+        stated = {name: rule for name, rule in self._asdict().items() if rule is not None}
+        return to_json(stated) if stated else ""
+
+    def allow(self, principals: frozenset[str]) -> bool:
+        if self.deny and (ANYONE in self.deny or not principals.isdisjoint(self.deny)):
+            return False
+        return not any(map(principals.isdisjoint, self.require or ()))
+
+
+@lru_cache(64)
+def decode_rules(text: str) -> Rules:
+    stated = json.loads(text or "{}")
+    return Rules(
+        tuple(map(tuple, stated["require"])) if "require" in stated else None,
+        tuple(stated["deny"]) if "deny" in stated else None,
+    )
 
 
 class Filter(NamedTuple):
-    """Selects the documents that share one of the principals and meet every condition."""
+    """Selects the documents that the principals may read, and that meet every condition."""
 
     principals: frozenset[str]
     conditions: tuple[AnyOf, ...] = ()
 
     def admits(self, access: Access) -> bool:
-        return not self.principals.isdisjoint(access.principals) and meets(access, self.conditions)
+        return (
+            not self.principals.isdisjoint(access.principals)
+            and (not access.rules or decode_rules(access.rules).allow(self.principals))
+            and meets(access, self.conditions)
+        )
+
+
+def readers_of(access: Access) -> frozenset[str]:
+    """Returns principals with which the engine itself can read a document, if any can."""
+    require, deny = decode_rules(access.rules)
+    return frozenset(access.principals).union(*require or ()).difference(deny or ())
 
 
 def required_terms(conditions: tuple[AnyOf, ...]) -> list[frozenset[str]]:
     """The terms of each condition. Raises on an unknown kind, since ignoring it would widen the filter."""
     for condition in conditions:
         if type(condition) is not AnyOf:
-            raise StoreError(f"this store cannot apply a {type(condition).__name__} condition")
+            raise unknown(condition)
     return [condition.terms for condition in conditions]
 
 
@@ -93,6 +124,29 @@ def check_principals(principals: object, limit: int) -> tuple[str, ...]:
         if name.startswith("ragward:") and name not in (TENANT, PUBLIC, NOBODY):
             raise InvalidInputError(f"principal {show(name)} uses the reserved prefix 'ragward:'")
     return tuple(sorted(set(names)))
+
+
+def check_rules(require: object, deny: object, limit: int) -> Rules:
+    """A document's rules, each naming at most `limit` principals. None stays None."""
+    rules = Rules()
+    if require is not None:
+        lists = [
+            check_list("each item of require", names, limit)
+            for names in check_list("require", require, MAX_REQUIRED_LISTS)
+        ]
+        if not all(lists):
+            raise InvalidInputError("a list in require is empty, which no caller could meet; leave it out")
+        if sum(map(len, lists)) > limit:
+            raise InvalidInputError(f"require names more than {limit:,} principals")
+        rules = Rules(tuple(sorted({check_principals(names, limit) for names in lists})))
+    if deny is not None:
+        names = {check_name("a principal", name) for name in check_list("deny", deny, limit)}
+        if others := names - {ANYONE}:
+            check_principals(others, limit)
+        if NOBODY in names:
+            raise InvalidInputError("NOBODY in deny would shut out no one; give an empty list")
+        rules = rules._replace(deny=tuple(sorted(names)))
+    return rules
 
 
 def check_caller(principals: object, limit: int) -> frozenset[str]:

@@ -11,8 +11,11 @@ Metadata = dict[str, MetadataValue]
 class Document:
     """A whole document and who may read it. Plain data: `index` validates it.
 
+    A reader needs one of `principals`, one of each list in `require`, and none of `deny`. A rule that is None
+    stays as it is stored, and an empty one is lifted.
+
     `version` defaults to a hash of the cleaned content and title. `sequence` orders writes of the
-    content, and `access_sequence` those of the principals and metadata. `pages` holds the offset in
+    content, and `access_sequence` those of the access and metadata. `pages` holds the offset in
     `content` at which each page starts.
     """
 
@@ -27,6 +30,8 @@ class Document:
     sequence: int | None = None
     access_sequence: int | None = None
     pages: Sequence[int] | None = None
+    require: Collection[Collection[str]] | None = None
+    deny: Collection[str] | None = None
 
 
 FIELDS = [each.name for each in fields(Document)]

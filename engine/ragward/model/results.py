@@ -100,6 +100,8 @@ class DocumentInfo:
     metadata: Metadata
     sequence: int | None
     access_sequence: int | None
+    require: list[list[str]] | None = None  # None if it was never stated
+    deny: list[str] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -61,14 +61,15 @@ def search(call: Call, body: dict[str, Any]) -> SearchResult:
 def get(call: Call, body: schemas.GetBody) -> object:
     """Returns one document. An unreadable one and a missing one both give 404.
 
-    Of its principals, only those that the caller holds are shown, unless the token may also write.
+    Unless the token may also write, it shows no rules, and only the principals that the caller holds.
     """
     held = call.claims.principals
     document = call.rag.get(call.collection, body["id"], principals=held)
     if document is None:
         raise Refusal(404, "document_not_found", f"there is no readable document {show(body['id'])}")
     if WRITE not in call.claims.scopes:  # a principal can be a secret, such as the key of a share link
-        document = replace(document, principals=sorted(set(document.principals).intersection(held)))
+        shared = sorted(set(document.principals).intersection(held))
+        document = replace(document, principals=shared, require=None, deny=None)
     return asdict(_without_path(document))
 
 
@@ -83,7 +84,7 @@ def index_stream(call: Call, documents: Iterable[Any]) -> object:
 
 
 def update(call: Call, body: schemas.UpdateBody) -> UpdateReport:
-    """Replaces the principals or metadata of documents, without embedding. This is how to revoke access."""
+    """Replaces the given fields of documents, without embedding. This is how to revoke access."""
     return call.rag.update(call.collection, **body)
 
 

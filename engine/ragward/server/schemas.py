@@ -24,6 +24,10 @@ Scalar = str | int | float | bool
 Name = Annotated[str, _described(minLength=1, maxLength=MAX_NAME_CHARACTERS)]
 Ids = SkipValidation[list[Name]]
 Principals = Annotated[list[Name], _described(minItems=1, examples=[["ragward:tenant"]])]
+Require = Annotated[
+    list[Principals], _described("A reader needs one of each list. Null keeps the stored rule.")
+]
+Deny = Annotated[list[Name], _described("A reader holds none of these. Null keeps the stored rule.")]
 Count = Annotated[int, _described(minimum=1)]
 Sequence = Annotated[int, _described("A write with a lower one is skipped.", format="int64")]
 Metadata = dict[str, Scalar | list[str]]
@@ -59,6 +63,8 @@ class DocumentBody(TypedDict, total=False):
     sequence: SkipValidation[Sequence | None]
     access_sequence: SkipValidation[Sequence | None]
     pages: SkipValidation[list[int] | None]
+    require: SkipValidation[Require | None]
+    deny: SkipValidation[Deny | None]
 
 
 @_closed
@@ -75,6 +81,8 @@ class GetBody(TypedDict):
 class UpdateBody(TypedDict, total=False):
     ids: Required[Ids]
     principals: SkipValidation[Principals | None]
+    require: SkipValidation[Require | None]
+    deny: SkipValidation[Deny | None]
     metadata: SkipValidation[Metadata | None]
     access_sequence: Sequence | None
 

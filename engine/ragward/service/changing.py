@@ -5,7 +5,14 @@ from collections.abc import Iterable
 from ragward.model.errors import StoreError
 from ragward.stores.history import History
 from ragward.stores.ordering import AccessChange, Outcome, Stored, change_to, resolve_deletion, tombstone_of
-from ragward.stores.protocol import DeleteRequest, KnowledgeStore, LookupRequest, Scope, UpdateRequest
+from ragward.stores.protocol import (
+    DeleteRequest,
+    KnowledgeStore,
+    LookupRequest,
+    Scope,
+    UpdateRequest,
+    require_enforcement,
+)
 from ragward.stores.records import Entry, Tombstone
 
 _MAX_RACES = 16
@@ -19,6 +26,7 @@ def change_access(
     The changes must have distinct keys. The outcome of one that waits has no entry. Without `keeps_all`, a
     change that has no number does not wait for an id that was never stored, so a typing error leaves nothing.
     """
+    require_enforcement(store, (change.stated.rules for change in changes))
     outcomes = dict.fromkeys((change.key for change in changes), Outcome(None))
     for _ in range(_MAX_RACES):
         results = store.update(UpdateRequest(scope, changes))

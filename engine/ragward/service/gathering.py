@@ -93,7 +93,7 @@ class Gatherer:
             if values.former_id is not None:
                 group.former_ids[id] = values.former_id
         self._ids.add(id)
-        self._size += len(content) + len(title) + len(source) + len(access.metadata)
+        self._size += len(content) + len(title) + len(source) + len(access.metadata) + len(access.rules)
         return True
 
     def _begin_group(self) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from ragward.model.access import decode_rules
 from ragward.model.checks import check_file, show
 from ragward.model.context import CancellationToken, Context
 from ragward.model.errors import EmbedderMismatchError, InvalidInputError, RagError, VersionConflictError
@@ -18,7 +19,8 @@ from ragward.service.indexing import count_outcomes, replace_documents
 from ragward.service.notes import Note, merge_notes
 from ragward.service.transfer_checks import checked_documents, checked_notes, checked_tombstones
 from ragward.service.transfer_format import MAX_GROUP_ROWS, header_of, migrated
-from ragward.stores.protocol import KnowledgeStore, Scope
+from ragward.stores.history import History
+from ragward.stores.protocol import KnowledgeStore, Scope, require_enforcement
 from ragward.stores.records import Batch, Collection, Tombstone
 
 
@@ -65,7 +67,10 @@ class Importer:
                 self._cancellation.check()
                 rows.validate(full=True)
                 count += len(rows)
-                yield checked_documents(rows, options), checked_tombstones(rows, options), checked_notes(rows)
+                batch, tombstones = checked_documents(rows, options), checked_tombstones(rows, options)
+                require_enforcement(self._store, (decode_rules(each.access.rules) for each in batch.entries))
+                require_enforcement(self._store, (History.of_tombstone(each).rules for each in tombstones))
+                yield batch, tombstones, checked_notes(rows)
         if count != file.metadata.num_rows:
             raise InvalidInputError(f"it holds {count:,} of its {file.metadata.num_rows:,} rows")
 

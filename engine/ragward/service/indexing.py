@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from ragward.kernels.arrays import MatrixOut, Table
 from ragward.kernels.chunking import BYTE_END, BYTE_START, OWNER
+from ragward.model.access import decode_rules
 from ragward.model.checks import show
 from ragward.model.errors import EmbeddingError, RagError, VersionConflictError
 from ragward.model.identity import default_version, key_of
@@ -22,7 +23,14 @@ from ragward.service.gathering import Gatherer, Group
 from ragward.service.keeping import KeptChunks, as_stored
 from ragward.service.vectorising import Vectoriser, keys_of_texts
 from ragward.stores.ordering import AllNew, Outcome, change_to, resolve_write
-from ragward.stores.protocol import KnowledgeStore, LookupRequest, ReplaceRequest, Scope, UpdateRequest
+from ragward.stores.protocol import (
+    KnowledgeStore,
+    LookupRequest,
+    ReplaceRequest,
+    Scope,
+    UpdateRequest,
+    require_enforcement,
+)
 from ragward.stores.records import Batch, Entries, Entry
 from ragward.text import fitting
 from ragward.text.chunking import ChunkPolicy, split
@@ -73,6 +81,7 @@ class Indexer:
         self._failures += group.failures
         self._settled += len(group.failures)
         if group.drafts:
+            require_enforcement(self._store, (decode_rules(each.rules) for each in group.accesses))
             content = _cleaned(group.contents)
             entries = self._entries(group, content)
             kept = KeptChunks(self._store, self._scope, self.policy)

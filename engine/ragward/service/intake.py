@@ -1,13 +1,14 @@
 """Validates documents, from objects or from Arrow."""
 
 import json
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from operator import attrgetter
 from typing import Any
 
-from ragward.model.access import Access, check_metadata, check_principals
+from ragward.model.access import Access, check_metadata, check_principals, check_rules
 from ragward.model.checks import (
     MAX_NAME_CHARACTERS,
     check_integer,
@@ -50,12 +51,14 @@ class Restated:
     @staticmethod
     def of(document: Document, history: History, origin: str = "", heading: str | None = None) -> "Restated":
         """States the document with this access in place of its own."""
-        access = history.to_access()
+        access, rules = history.to_access(), history.rules
         document = replace(
             document,
             principals=list(access.principals),
             metadata=json.loads(access.metadata),
             access_sequence=access.sequence,
+            require=rules.require,
+            deny=rules.deny,
         )
         return Restated(document, access.history, origin, heading)
 
@@ -97,7 +100,9 @@ class Checker:
         """Takes a document's fields in order, a document, or the error that stands in its place."""
         if type(values) is not tuple:
             return self._check_other(values)
-        id, content, principals, title, source, metadata, version, sequence, access_sequence, pages = values
+        id, content, principals, title, source, metadata, version, sequence, number, pages, require, deny = (
+            values
+        )
         # Short printable labels pass every check, and one test of all three is much cheaper.
         if not (
             type(id) is type(title) is type(source) is str
@@ -109,9 +114,11 @@ class Checker:
             title, source = check_label("title", title), check_label("source", source)
         encoded = self._content(content)
         access = self._access(principals, metadata)
-        if access_sequence is not None:
-            access_sequence = check_sequence("access_sequence", access_sequence)
-            access = Access(access.principals, access.metadata, access_sequence)
+        if number is not None:
+            access = Access(access.principals, access.metadata, check_sequence("access_sequence", number))
+        if require is not None or deny is not None:
+            rules = check_rules(require, deny, self._options.max_principals).encode()
+            access = access._replace(rules=sys.intern(rules))  # many documents have the same
         if version is not None:
             version = check_name("version", version)
         if pages is not None:

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from ragward.kernels.arrays import Table
 from ragward.kernels.chunking import BYTE_END, BYTE_START, CHUNK_COLUMNS, END, LAST_LINE, OWNER, START
-from ragward.model.access import Filter
+from ragward.model.access import Filter, readers_of
 from ragward.stores.protocol import KnowledgeStore, ReadsSpans, ScanRequest, Scope, SpansRequest
 from ragward.stores.records import Entries, Entry, Record, Span
 from ragward.text.chunking import CHUNKER_VERSION, Chunking, ChunkPolicy
@@ -47,7 +47,7 @@ class KeptChunks:
         if kept is entry or not isinstance(self._store, ReadsSpans):
             return
         spans: list[Span] = []
-        readers = Filter(frozenset(stored.access.principals))
+        readers = Filter(readers_of(stored.access))
         for first in count(0, _SPANS_A_REQUEST):
             indexes = list(range(first, first + _SPANS_A_REQUEST))
             found = self._store.spans(SpansRequest(self._scope, stored.key, readers, stored.record, indexes))

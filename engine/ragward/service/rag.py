@@ -7,7 +7,14 @@ from typing import Any, Literal, Protocol, Self
 
 from ragward.embedders.protocol import Embedder, EmbedderLoader, Reranker
 from ragward.kernels.warming import prepare_all
-from ragward.model.access import Filter, check_caller, check_metadata, check_principals, check_where
+from ragward.model.access import (
+    Filter,
+    check_caller,
+    check_metadata,
+    check_principals,
+    check_rules,
+    check_where,
+)
 from ragward.model.checks import check_choice, check_list, check_name, check_sequence, show
 from ragward.model.context import CancellationToken, Context, ambient_cancellation, current_context
 from ragward.model.document import Document, MetadataValue
@@ -112,7 +119,7 @@ class Rag:
         distinct: bool = True,
         must_contain: Collection[str] | None = None,
     ) -> SearchResult:
-        """Returns the best chunks among those that share a principal with the caller and match `where`.
+        """Returns the best chunks among those that the caller may read and that match `where`.
 
         `must_contain` admits only chunks whose text has each of its phrases, folded in case and width.
         With `distinct`, copies of one embedded text take one place, and fill only the places left over.
@@ -148,17 +155,22 @@ class Rag:
         ids: Iterable[str],
         *,
         principals: Collection[str] | None = None,
+        require: Collection[Collection[str]] | None = None,
+        deny: Collection[str] | None = None,
         metadata: Mapping[str, MetadataValue] | None = None,
         access_sequence: int | None = None,
     ) -> UpdateReport:
-        """Replaces principals, metadata or both, without embedding. This is how to revoke access.
+        """Replaces the given fields and keeps the others, without embedding. This is how to revoke access.
 
         A numbered update of a missing document counts as `missing`, and waits for that document.
         """
         context = self._context()
-        if principals is None and metadata is None:
-            raise InvalidInputError("there is nothing to update; give principals, metadata or both")
-        sequence, stated = check_sequence("access_sequence", access_sequence), History()
+        if principals is None and require is None and deny is None and metadata is None:
+            raise InvalidInputError("there is nothing to update; give principals, require, deny or metadata")
+        sequence = check_sequence("access_sequence", access_sequence)
+        stated = History().stating(
+            check_rules(require, deny, self.options.max_principals), by_update, sequence
+        )
         if principals is not None:
             checked = check_principals(principals, self.options.max_principals)
             stated = stated._replace(principals=by_update(checked, sequence))

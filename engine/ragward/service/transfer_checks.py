@@ -28,7 +28,7 @@ from ragward.kernels.chunking import (
     START,
     locate,
 )
-from ragward.model.access import Access, check_metadata, check_principals, to_json
+from ragward.model.access import Access, check_metadata, check_principals, check_rules, to_json
 from ragward.model.checks import (
     INT64_MAX,
     check_integer,
@@ -46,7 +46,7 @@ from ragward.model.options import Options
 from ragward.service.intake import MAX_PAGES
 from ragward.service.notes import Note
 from ragward.service.transfer_format import SPAN_FIELDS
-from ragward.stores.history import History, as_copy
+from ragward.stores.history import NO_RULE, History, as_copy
 from ragward.stores.records import Batch, Entry, Record, Tombstone
 from ragward.text.chunking import Chunking, blobs_of, split_spans
 from ragward.text.cleaning import clean_column
@@ -159,9 +159,16 @@ def _entry(row: dict[str, Any], digest: str, characters: int, options: Options) 
         row["history"] or "",
         check_label("origin", row["origin"] or ""),
     )
+    if row["rules"]:
+        with _malformed("its rules"):
+            stated = {"require": None, "deny": None, **json.loads(row["rules"])}
+            access = access._replace(rules=check_rules(**stated, limit=options.max_principals).encode())
     if access.history:
         with _malformed("its history"):
-            access = _checked_history(History.of(access), options).to_access(access.origin)
+            history = _checked_history(History.of(access), options)
+            if history.rules.encode() != access.rules:
+                raise InvalidInputError("it does not fit the rules")
+            access = history.to_access(access.origin)
     return Entry(key_of(record.id), record, as_copy(access))
 
 
@@ -183,7 +190,8 @@ def _checked_chunking(chunking: str) -> str:
 
 def _checked_history(history: History, options: Options) -> History:
     principals, metadata = history.principals, history.metadata
-    for each in (principals, metadata):
+    rules = check_rules(*history.rules, options.max_principals)._asdict()
+    for each in history.assignments.values():
         check_sequence("a sequence", each.sequence)
         check_sequence("a revision", each.revision)
         check_label("a digest", each.digest + each.replaced + each.earlier)
@@ -192,6 +200,10 @@ def _checked_history(history: History, options: Options) -> History:
         metadata._replace(value=check_metadata(json.loads(metadata.value), options.max_metadata_characters)),
         check_integer("a count of deletions", history.deletions, 0, INT64_MAX),
         check_sequence("a sequence", history.deleted_at),
+        *(
+            NO_RULE if rule is None else getattr(history, name)._replace(value=rule)
+            for name, rule in rules.items()
+        ),
     ).applied()
 
 
@@ -199,7 +211,7 @@ def _checked_history(history: History, options: Options) -> History:
 def _malformed(what: str) -> Iterator[None]:
     try:
         yield
-    except (InvalidInputError, ValueError, TypeError, AttributeError) as error:
+    except (InvalidInputError, ValueError, TypeError, AttributeError, RecursionError) as error:
         raise InvalidInputError(f"{what} cannot be used: {error}") from error
 
 

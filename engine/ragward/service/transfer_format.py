@@ -32,6 +32,7 @@ _FORMAT_1_SETTINGS = ("name", "embedder", "dimensions", "language", "recipe")
 _ADDED_IN_FORMAT_2 = [
     pa.field("history", pa.large_string()),
     pa.field("origin", pa.string()),
+    pa.field("rules", pa.large_string()),
     pa.field("note_key", pa.binary(KEY_BYTES)),
     pa.field("note", pa.large_string()),
     pa.field("structures", pa.list_(pa.large_string())),  # one for each chunk
@@ -159,6 +160,7 @@ def _document_rows(batch: Batch, schema: pa.Schema) -> pa.Table:
         metadata=[access.metadata for access in entries.accesses],
         access_sequence=[access.sequence for access in entries.accesses],
         history=[access.history or None for access in entries.accesses],
+        rules=[access.rules or None for access in entries.accesses],
         origin=[access.origin or None for access in entries.accesses],
     )
 

@@ -1,7 +1,8 @@
-"""How a document's principals and metadata were last set, and which of two assignments stands.
+"""How each field of a document's access was last set, and which of two assignments stands.
 
-Principals and metadata are ordered separately, each by its own `access_sequence`. Stores keep all of this
-as the opaque text `history`, which is empty for the usual document: one whose access `index` alone has set.
+Principals, metadata, `require` and `deny` are ordered separately, each by its own `access_sequence`. Stores
+keep all of this as the opaque text `history`, which is empty for the usual document: one whose access `index`
+alone has set.
 """
 
 import json
@@ -10,7 +11,7 @@ from enum import IntEnum
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from ragward.model.access import NOBODY, Access, to_json
+from ragward.model.access import ANYONE, MAX_REQUIRED_LISTS, NOBODY, Access, Rules, decode_rules, to_json
 from ragward.model.identity import key_of
 from ragward.stores.records import Tombstone
 
@@ -41,7 +42,7 @@ class Content(NamedTuple):
 
 
 class Assignment(NamedTuple):
-    """A value of the principals or of the metadata, with its position among all assignments to them.
+    """A value of one field of the access, with its position among all assignments to that field.
 
     `sequence` and then `revision` give that position. Among equal sequences, `index` has revision 0 and
     `update` 1, so a retried `index` loses. An assignment without a sequence has no revision until it is
@@ -53,7 +54,7 @@ class Assignment(NamedTuple):
     revision: int | None = None
     setter: Setter = Setter.INDEX
     overrides: Setter = Setter.UPDATE  # without a revision, it gives way to any setter above this one
-    digest: str = ""  # set once a deletion has wiped the value, which is then NOBODY or no metadata
+    digest: str = ""  # set once a deletion has wiped the value, which is then its field's blank
     replaced: str = ""  # of an update: the digest of the write that it overruled, whose retries must lose
     earlier: str = ""  # digests of the values that `index` stated before, each with its content's sequence
 
@@ -66,6 +67,38 @@ NO_PRINCIPALS = Assignment(_CLOSED, revision=_UNKNOWN, setter=Setter.NONE)
 NO_METADATA = NO_PRINCIPALS._replace(value=_NO_METADATA)
 
 
+NO_RULE = NO_PRINCIPALS._replace(value=())
+
+
+class _Field(NamedTuple):
+    """What sets one field of the access apart when assignments are merged."""
+
+    blank: Any  # stands for a value that was wiped, and admits nobody
+    strictest: Callable[[Any, Any], Any] | None  # admits those whom both values admit; metadata has none
+
+
+def _common(first: tuple[str, ...], second: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(sorted(set(first).intersection(second))) or _CLOSED
+
+
+def _all_denied(first: tuple[str, ...], second: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(sorted({*first, *second}))
+
+
+def _all_required(first: tuple[Any, ...], second: tuple[Any, ...]) -> tuple[Any, ...]:
+    lists = tuple(sorted({*first, *second}))
+    return lists if len(lists) <= MAX_REQUIRED_LISTS else (_CLOSED,)
+
+
+_PRINCIPALS, _METADATA = _Field(_CLOSED, _common), _Field(_NO_METADATA, None)
+_FIELDS = {
+    "principals": _PRINCIPALS,
+    "metadata": _METADATA,
+    "require": _Field((_CLOSED,), _all_required),
+    "deny": _Field((ANYONE,), _all_denied),
+}
+
+
 class History(NamedTuple):
     """The decoded access of a document or of a tombstone."""
 
@@ -73,18 +106,22 @@ class History(NamedTuple):
     metadata: Assignment = NO_METADATA
     deletions: int = 0  # how often the document was deleted without a sequence
     deleted_at: int | None = None  # the highest sequence of any deletion
+    require: Assignment = NO_RULE
+    deny: Assignment = NO_RULE
 
     @staticmethod
     def of(access: Access) -> "History":
-        if access.history:
-            principals, metadata, deletions, deleted_at = _decoded(access.history)
-            principals, metadata = (
-                principals._replace(value=access.principals),
-                metadata._replace(value=access.metadata),
-            )
-            return History(principals, metadata, deletions, deleted_at)
-        return History(
-            by_index(access.principals, access.sequence), by_index(access.metadata, access.sequence)
+        rules, sequence = decode_rules(access.rules), access.sequence
+        if not access.history:
+            history = History(by_index(access.principals, sequence), by_index(access.metadata, sequence))
+            return history.stating(rules, by_index, sequence) if access.rules else history
+        history = _decoded(access.history)
+        values = access.principals, access.metadata, rules.require or (), rules.deny or ()
+        return history.having(
+            {
+                name: getattr(history, name)._replace(value=value)
+                for name, value in zip(_FIELDS, values, strict=True)
+            }
         )
 
     @staticmethod
@@ -96,38 +133,60 @@ class History(NamedTuple):
         return History(principals, metadata, deleted_at=tombstone.sequence)
 
     @property
+    def assignments(self) -> dict[str, Assignment]:
+        """The principals, the metadata, and each rule that was ever stated."""
+        return {"principals": self.principals, "metadata": self.metadata, **self.stated_rules}
+
+    @property
+    def stated_rules(self) -> dict[str, Assignment]:
+        rules = ("require", self.require), ("deny", self.deny)
+        return {name: rule for name, rule in rules if rule.revision != _UNKNOWN}
+
+    @property
+    def rules(self) -> Rules:
+        return Rules(**{name: rule.value for name, rule in self.stated_rules.items()})
+
+    @property
     def sequence(self) -> int | None:
-        return highest(self.principals.sequence, self.metadata.sequence)
+        of_rules = highest(self.require.sequence, self.deny.sequence)
+        return highest(highest(self.principals.sequence, self.metadata.sequence), of_rules)
 
     def having(self, assignments: Mapping[Any, Assignment]) -> "History":
-        """Returns this with other assignments for "principals", for "metadata" or for both."""
-        return self._replace(
-            principals=assignments.get("principals", self.principals),
-            metadata=assignments.get("metadata", self.metadata),
-        )
+        """Returns this with other assignments for some fields, which are given by name."""
+        changes: dict[str, Any] = dict(assignments)
+        return self._replace(**changes)
+
+    def stating(
+        self, rules: Rules, assign: Callable[[Any, int | None], Assignment], sequence: int | None
+    ) -> "History":
+        """Returns this with an assignment for each of the rules that is not None."""
+        stated = rules._asdict().items()
+        return self.having({name: assign(rule, sequence) for name, rule in stated if rule is not None})
 
     def to_access(self, origin: str = "") -> Access:
-        access = Access(self.principals.value, self.metadata.value, self.sequence, "", origin)
+        access = Access(
+            self.principals.value, self.metadata.value, self.sequence, "", origin, self.rules.encode()
+        )
         if History.of(access) == self:
             return access
-        bare = self._replace(
-            principals=self.principals._replace(value=None), metadata=self.metadata._replace(value=None)
-        )
-        return access._replace(history=to_json(bare))
+        bare = self.having({name: each._replace(value=None) for name, each in self.assignments.items()})
+        return access._replace(history=bare._encoded())
 
     def to_tombstone(self, key: bytes) -> Tombstone:
-        return Tombstone(key, self.deleted_at, self.sequence, to_json(self))
+        return Tombstone(key, self.deleted_at, self.sequence, self._encoded())
 
     def applied(self) -> "History":
-        """Gives both assignments a position. Use it on what is stored, and on copies of that."""
-        return self._replace(principals=_applied(self.principals), metadata=_applied(self.metadata))
+        """Gives every assignment a position. Use it on what is stored, and on copies of that."""
+        return self.having({name: _applied(each) for name, each in self.assignments.items()})
 
     def wiped(self, key: bytes) -> "History":
         """Replaces each value by its digest, which lets a later write prove that it states the same."""
-        return self._replace(
-            principals=_wiped(key, self.principals, _CLOSED),
-            metadata=_wiped(key, self.metadata, _NO_METADATA),
+        return self.having(
+            {name: _wiped(key, each, _FIELDS[name].blank) for name, each in self.assignments.items()}
         )
+
+    def _encoded(self) -> str:
+        return to_json(self if self.stated_rules else self[:4])
 
 
 def by_index(value: object, sequence: int | None) -> Assignment:
@@ -153,41 +212,39 @@ def merge(key: bytes, stored: History, stated: History, content: Content) -> tup
 
     The result of merging numbered writes depends neither on their order, nor on how often each arrives.
     """
-    principals, stale_principals = _merge_readers(key, stored.principals, stated.principals, content)
-    metadata, stale_metadata = _merge(key, stored.metadata, stated.metadata, content, None)
+    merged, is_stale, refused_principals = {}, False, False
+    for name, assignment in stated.assignments.items():
+        # A write may lift a rule only because it narrows the principals, so the one must not apply alone.
+        is_held_back = name in Rules._fields and assignment.revision is None and refused_principals
+        shown = content._replace(is_stale=True) if is_held_back else content
+        merged[name], stale = _merge_repeats(key, getattr(stored, name), assignment, shown, _FIELDS[name])
+        refused_principals |= stale and name == "principals"
+        is_stale |= stale
     deletions, deleted_at = (
         max(stored.deletions, stated.deletions),
         highest(stored.deleted_at, stated.deleted_at),
     )
-    return History(principals, metadata, deletions, deleted_at), stale_principals or stale_metadata
+    return stored._replace(deletions=deletions, deleted_at=deleted_at).having(merged), is_stale
 
 
-Intersect = Callable[[Any, Any], Any] | None  # None for metadata, of which no value is stricter than another
-
-
-def _merge_readers(
-    key: bytes, stored: Assignment, stated: Assignment, content: Content
+def _merge_repeats(
+    key: bytes, stored: Assignment, stated: Assignment, content: Content, field: _Field
 ) -> tuple[Assignment, bool]:
     """Does as `_merge` does, and catches an `index` that repeats an earlier value under one content sequence.
 
     A retry and a deliberate return to that value are the same bytes. So it is a tie with the stored value,
     which admits nobody whom either reading would shut out.
     """
-    merged, is_stale = _merge(key, stored, stated, content, _common)
-    is_numbered = stated.revision is not None or stored.sequence is not None
-    if (
-        content.sequence is None
-        or is_numbered
-        or stored.setter != Setter.INDEX
-        or merged.value == stored.value
-    ):
+    merged, is_stale = _merge(key, stored, stated, content, field)
+    is_unordered = stated.revision is None and stored.sequence is None and stored.setter == Setter.INDEX
+    if content.sequence is None or not (field.strictest and is_unordered) or merged.value == stored.value:
         return merged, is_stale
     old, new = (
         _digest(key, [each.digest or _digest(key, each.value), content.sequence]) for each in (stored, stated)
     )
     earlier = stored.earlier.split()
     if stated.setter == Setter.INDEX and new != old and new in earlier:
-        value = _common(stored.value, stated.value) or _CLOSED
+        value = field.strictest(stored.value, stated.value)
         if value == stored.value:
             return stored, True
         merged, is_stale = merged._replace(value=value), value != stated.value
@@ -197,7 +254,7 @@ def _merge_readers(
 
 
 def _merge(
-    key: bytes, stored: Assignment, stated: Assignment, content: Content, intersect: Intersect
+    key: bytes, stored: Assignment, stated: Assignment, content: Content, field: _Field
 ) -> tuple[Assignment, bool]:
     if stated.setter == Setter.UPDATE and not stated.replaced and stored.revision != _UNKNOWN:
         overruled = (
@@ -214,7 +271,7 @@ def _merge(
     if stored.digest and not (stated.digest or is_older) and stored.digest == _digest(key, stated.value):
         stored = stored._replace(value=stated.value, digest="")
     if content.is_stale and stated.setter == stored.setter == Setter.INDEX and stored.sequence is None:
-        return _reassign(stored, stated, True, intersect)  # the stored access came with later content
+        return _reassign(stored, stated, True, field)  # the stored access came with later content
     if stated.revision is not None and stated.position > stored.position:
         return stated, False
 
@@ -223,8 +280,8 @@ def _merge(
             return stored, is_older or stated.value != stored.value
         if stated.digest and stated.digest == (stored.digest or _digest(key, stored.value)):
             return stored, False
-        # Two values under one number have no order, so only those whom both name may read.
-        value = (intersect(stored.value, stated.value) or _CLOSED) if intersect else stated.value
+        # Two values under one number have no order, so only those whom both admit may read.
+        value = field.strictest(stored.value, stated.value) if field.strictest else stated.value
         return stored._replace(value=value, digest=""), value != stated.value
 
     if stated.revision is not None:  # a copy from another store, which is not ahead of this one
@@ -232,30 +289,35 @@ def _merge(
             return stored, False
         if stated.position == stored.position == (False, 0, 0):
             return stated, False
-        return _reassign(stored, stated, True, intersect)
+        return _reassign(stored, stated, True, field)
     if stated.setter == Setter.INDEX:
         if stored.replaced and stored.replaced == _digest(key, [stated.value, content.digest]):
             return stored, stated.value != stored.value
-        is_for_others = intersect and content.is_new and not intersect(stored.value, stated.value)
+        is_for_others = field is _PRINCIPALS and content.is_new and set(stored.value).isdisjoint(stated.value)
         if is_for_others and stored.setter == Setter.INDEX and stored.sequence is not None:
             # Those whom it names may not be added, and those whom it omits must not read the new text.
             return stored._replace(value=_CLOSED, revision=max(stored.revision or 0, 1) + 1), True
         is_replay = content.is_stale or (content.is_retried and stored.setter == Setter.UPDATE)
-        return _reassign(stored, stated, is_replay, intersect)
+        return _reassign(stored, stated, is_replay, field)
     if stored.setter > stated.overrides or content.is_stale:
-        return stored, False
-    return _reassign(stored, stated, False, intersect)
+        # A grant gives way, but a rule that gave way would be dropped, so it is added to the stored one.
+        return (
+            (stored, False) if field in (_PRINCIPALS, _METADATA) else _reassign(stored, stated, True, field)
+        )
+    return _reassign(stored, stated, False, field)
 
 
 def _reassign(
-    stored: Assignment, stated: Assignment, is_replay: bool, intersect: Intersect
+    stored: Assignment, stated: Assignment, is_replay: bool, field: _Field
 ) -> tuple[Assignment, bool]:
-    """Applies an assignment that has no number. One that may be old can only take principals away."""
+    """Applies an assignment that has no number. One that may be old can only take readers away."""
     is_deliberate = stated.setter > Setter.INDEX and stated.overrides == Setter.UPDATE
     is_numbered = stored.sequence is not None and stored.setter != Setter.FOLDER
     value, source = stated.value, stated
-    if is_replay or (intersect and is_numbered and not is_deliberate):
-        value, source = (intersect and intersect(stored.value, value)) or stored.value, stored
+    if is_replay or (field.strictest and is_numbered and not is_deliberate):
+        stays = field is _PRINCIPALS and set(stored.value).isdisjoint(value)
+        value = field.strictest(stored.value, value) if field.strictest and not stays else stored.value
+        source = stored
         if value == stored.value:
             return stored, value != stated.value
     revision, setter = max(stored.revision or 0, 1), source.setter
@@ -268,10 +330,6 @@ def _reassign(
     return applied, value != stated.value
 
 
-def _common(first: tuple[str, ...], second: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(sorted(set(first).intersection(second)))
-
-
 def _applied(assignment: Assignment) -> Assignment:
     revision = assignment.revision
     if revision is None:
@@ -280,7 +338,7 @@ def _applied(assignment: Assignment) -> Assignment:
 
 
 def _wiped(key: bytes, assignment: Assignment, blank: object) -> Assignment:
-    if assignment.digest or assignment.revision == _UNKNOWN:
+    if assignment.digest or assignment.revision == _UNKNOWN or assignment.value == ():
         return assignment
     return assignment._replace(value=blank, digest=_digest(key, assignment.value))
 
@@ -291,11 +349,18 @@ def _digest(key: bytes, value: object) -> str:
 
 @lru_cache(256)
 def _decoded(text: str) -> History:
-    principals, metadata, deletions, deleted_at = json.loads(text)
-    return History(_assignment(principals), _assignment(metadata), deletions, deleted_at)
+    principals, metadata, deletions, deleted_at, *rules = json.loads(text)
+    return History(
+        _assignment(principals), _assignment(metadata), deletions, deleted_at, *map(_assignment, rules)
+    )
 
 
 def _assignment(fields: list[Any]) -> Assignment:
     read = Assignment(*fields)
-    value = tuple(read.value) if isinstance(read.value, list) else read.value
-    return read._replace(value=value, setter=Setter(read.setter), overrides=Setter(read.overrides))
+    return read._replace(
+        value=_frozen(read.value), setter=Setter(read.setter), overrides=Setter(read.overrides)
+    )
+
+
+def _frozen(value: object) -> object:
+    return tuple(map(_frozen, value)) if isinstance(value, list) else value

@@ -43,7 +43,7 @@ class _TenantIndex:
 
 
 class MemoryStore:
-    lexical = True
+    lexical = enforces_rules = True
 
     def __init__(self) -> None:
         self._lock = threading.Lock()

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ragward.model.access import Access
-from ragward.stores.history import Content, History, Setter, merge
+from ragward.stores.history import NO_RULE, Content, History, Setter, merge
 from ragward.stores.records import Entry, Record, Tombstone
 
 Stored = Entry | Tombstone | None
 
 
 class AccessChange(NamedTuple):
-    """New principals, new metadata or both, for a document whose content stays."""
+    """New values for some fields of the access, for a document whose content stays."""
 
     key: bytes
     stated: History
@@ -109,7 +109,7 @@ def change_to(stated: Entry, only_for: Record | None = None) -> AccessChange:
 
 def tombstone_of(change: AccessChange) -> Tombstone:
     """Returns the tombstone that keeps a change until its document comes. It deletes nothing."""
-    return History(change.stated.principals, change.stated.metadata).to_tombstone(change.key)
+    return History().having(change.stated.assignments).to_tombstone(change.key)
 
 
 def _changed(stored: Entry, change: AccessChange) -> tuple[Access, bool]:
@@ -139,7 +139,14 @@ def _revive(tombstone: Tombstone, stated: Entry) -> Outcome:
     principals = new.principals._replace(overrides=max(new.principals.overrides, Setter.ROW))
     metadata = new.metadata._replace(overrides=Setter.UPDATE) if before.metadata.digest else new.metadata
     content = Content(record.digest, sequence=record.sequence)
+    # A rule goes with its document if a plain `index` set it and another leaves it out. Any other rule may be
+    # newer than this write, so it keeps the document closed until it is stated again.
+    for name, rule in before.stated_rules.items():
+        is_plain = all(each.setter == Setter.INDEX and each.sequence is None for each in (rule, principals))
+        if rule.digest and is_plain and record.sequence is None and name not in new.stated_rules:
+            before = before.having({name: NO_RULE})
     after, stale = merge(stated.key, before, new._replace(principals=principals, metadata=metadata), content)
+    stale |= any(rule.digest for rule in after.stated_rules.values())
     return Outcome(Entry(stated.key, record, after.to_access(stated.access.origin)), True, True, stale)
 
 

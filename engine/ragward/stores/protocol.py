@@ -5,15 +5,17 @@ nothing else. Requests may gain fields, so read them by name. A store is thread-
 when it fails, and raises on a filter condition that it does not know.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ragward.kernels.arrays import Float32s, Matrix, Table
-from ragward.model.access import AnyOf, Filter
+from ragward.model.access import Filter, Rules
+from ragward.model.conditions import AnyOf
 from ragward.model.context import CancellationToken, Context
+from ragward.model.errors import StoreError
 from ragward.model.results import VerifyReport
 from ragward.stores.ordering import AccessChange, Outcome, Stored
 from ragward.stores.records import Batch, Candidates, Collection, Entry, Record, Span, Tombstone
@@ -97,6 +99,8 @@ class VectorsRequest(NamedTuple):
 
 
 class KnowledgeStore(Protocol):
+    """A store that applies `Access.rules` on every read says so with `enforces_rules = True`."""
+
     @property
     def lexical(self) -> bool:
         """Whether `search` has a lexical leg."""
@@ -139,6 +143,12 @@ class KnowledgeStore(Protocol):
 
 
 # The optional capabilities.
+
+
+def require_enforcement(store: KnowledgeStore, rules: Iterable[Rules]) -> None:
+    """Raises if any of these rules shuts someone out, unless the store declares that it enforces rules."""
+    if not getattr(store, "enforces_rules", False) and any(map(any, rules)):
+        raise StoreError("this store does not enforce `require` and `deny`, so it cannot be given either")
 
 
 @runtime_checkable

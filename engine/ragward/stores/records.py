@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from ragward.kernels.arrays import Bytes, Int64s, Matrix, Scores, Table
 from ragward.kernels.chunking import BYTE_END, BYTE_START, END, FIRST_LINE, LAST_LINE, OWNER, START
-from ragward.model.access import Access
+from ragward.model.access import Access, decode_rules
 from ragward.model.document import Document
 from ragward.model.results import DocumentInfo
 from ragward.text.analyzer import Analyzer, Postings
@@ -56,6 +56,7 @@ class Entry(NamedTuple):
 
     def to_info(self) -> DocumentInfo:
         _, record, access = self
+        require, deny = decode_rules(access.rules)
         return DocumentInfo(
             id=record.id,
             version=record.version,
@@ -65,6 +66,8 @@ class Entry(NamedTuple):
             metadata=json.loads(access.metadata),
             sequence=record.sequence,
             access_sequence=access.sequence,
+            require=None if require is None else list(map(list, require)),
+            deny=None if deny is None else list(deny),
         )
 
     def to_document(self, content: str) -> Document:

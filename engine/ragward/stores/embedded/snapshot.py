@@ -1,7 +1,7 @@
 """A tenant index as one commit left it. Snapshots never change, and share what a commit did not touch."""
 
-from collections.abc import Callable, Iterator
-from functools import cache, lru_cache, partial
+from collections.abc import Iterator
+from functools import cache, partial
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
@@ -9,28 +9,20 @@ from typing import NamedTuple
 import numpy as np
 
 from ragward.kernels.buffers import BUFFER, buffer_of
-from ragward.kernels.filtering import (
-    PAGE_BITMAP_INTS,
-    PAGE_DOCUMENTS,
-    Clauses,
-    FilterScratch,
-    RowSet,
-    mark_readable,
-)
-from ragward.kernels.records import dtype_of, read_only
+from ragward.kernels.filtering import PAGE_DOCUMENTS
+from ragward.kernels.records import dtype_of
 from ragward.kernels.segments import FilterSections, Segments, SegmentView
-from ragward.model.access import Access, Filter, required_terms
+from ragward.model.access import Access
 from ragward.stores.embedded.catalog import Records
 from ragward.stores.embedded.format import SEGMENT_SUFFIX, damaged
 from ragward.stores.embedded.manifest import Manifest, SegmentInfo, read_checksums
+from ragward.stores.embedded.masks import Masks
 from ragward.stores.embedded.segment.checked_file import Seal
-from ragward.stores.embedded.segment.filters import Page, metadata_keys, principal_keys
+from ragward.stores.embedded.segment.filters import NO_RULES, Page
 from ragward.stores.embedded.segment.keys import key_directory, key_table
 from ragward.stores.embedded.segment.segment import Segment
 from ragward.stores.records import Batch, Entry
 from ragward.text.analyzer import Analyzer
-
-_CACHED_FILTERS = 64
 
 
 class LiveSegment:
@@ -56,6 +48,7 @@ class LiveSegment:
                     self.pages.append(Page(records.read(f"{prefix}/{number}", checksum), documents))
         except ValueError as error:
             raise damaged(path, "it does not fit its access pages") from error
+        self.required_lists: int = max((page.required_lists for page in self.pages), default=NO_RULES)
         self._page_buffers = np.array([page.extent for page in self.pages], BUFFER)
         self.filters = FilterSections(pages=buffer_of(self._page_buffers))
 
@@ -95,8 +88,7 @@ class Snapshot:
         # The caches hold no reference to `self`, so a snapshot's files are unmapped as soon as it is dropped.
         self.views = cache(partial(_views, segments))
         self.outdated = cache(partial(_outdated, segments))
-        blocks = sum(live.segment.blocks for live in segments)
-        self.readable = lru_cache(_CACHED_FILTERS)(partial(_readable, self.views, blocks))
+        self.readable = Masks(segments, self.views).readable
 
     def locate(self, keys: list[bytes]) -> list[Location | None]:
         """Returns where the document with each key is, or None if it is absent or deleted."""
@@ -128,17 +120,3 @@ def _views(segments: list[LiveSegment]) -> Segments:
 
 def _outdated(segments: list[LiveSegment], analyzer: Analyzer) -> list[SegmentInfo]:
     return [live.info for live in segments if not live.segment.postings.suit(analyzer)]
-
-
-def _readable(views: Callable[[], Segments], blocks: int, filter: Filter) -> RowSet:
-    keys = sorted(principal_keys(filter.principals))
-    offsets = [0, len(keys)]
-    for terms in required_terms(filter.conditions):
-        keys += sorted(metadata_keys(terms))
-        offsets.append(len(keys))
-    highs, lows = read_only(np.array(keys, np.int64).reshape(-1, 2).T.copy())
-    clauses = Clauses(highs, lows, read_only(np.array(offsets)))
-    scratch = FilterScratch(np.empty(PAGE_BITMAP_INTS, np.int64), np.empty(PAGE_BITMAP_INTS, np.int64))
-    bitmap = np.zeros(blocks + -blocks % 64, np.int64)  # the vector leg tests 64 blocks at once
-    rows, tokens = mark_readable(views(), clauses, scratch, bitmap)
-    return RowSet(read_only(bitmap), rows, tokens)

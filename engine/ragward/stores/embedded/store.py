@@ -63,7 +63,7 @@ class EmbeddedStore:
     name. Wiping a tenant index removes its copy, which is built again when it is next used.
     """
 
-    lexical = True
+    lexical = enforces_rules = True
 
     @_typed_errors
     def __init__(

@@ -55,7 +55,7 @@ _LASTING_FAULT = re.compile(r"certificate|does not exist|does not support SSL|in
 class PostgresStore:
     """Opens no socket until it is used. `docs/postgres.md` describes the options."""
 
-    lexical = True
+    lexical = enforces_rules = True
 
     def __init__(
         self,

@@ -11,7 +11,8 @@ from psycopg import sql
 
 from ragward.kernels.arrays import Matrix
 from ragward.kernels.chunking import CHUNK_COLUMNS
-from ragward.model.access import Access, AnyOf, metadata_terms, required_terms
+from ragward.model.access import ANYONE, Access, metadata_terms, required_terms
+from ragward.model.conditions import AnyOf
 from ragward.model.identity import KEY_BYTES, key_of
 from ragward.stores.ordering import Stored
 from ragward.stores.postgres.pool import Connection
@@ -22,10 +23,16 @@ from ragward.text.column import from_strings
 
 ENTRY_COLUMNS = (
     "key, id, version, title, source, heading, digest, chunking, pages, sequence,"
-    " principals, metadata, access_sequence, history, origin"
+    " principals, metadata, access_sequence, history, origin, rules"
 )
 TOMBSTONE_COLUMNS = "key, sequence, access_sequence, history"
 PIECE_BYTES, PIECE_DOCUMENTS = 2**25, 4096
+
+_PASSES_RULES = """CASE WHEN rules = '' THEN true ELSE
+    NOT coalesce(rules::jsonb -> 'deny' ?| (%(caller)s::text[] || %(anyone)s::text), false) AND NOT EXISTS (
+        SELECT FROM jsonb_array_elements(rules::jsonb -> 'require') AS names
+        WHERE NOT names ?| %(caller)s::text[]
+    ) END"""
 
 
 class TenantIndex:
@@ -57,9 +64,11 @@ class TenantIndex:
         if principals is not None:
             lists.append(self._hashes("principal", principals))
         values: dict[str, object] = {f"any_{number}": hashes for number, hashes in enumerate(lists)}
-        return " AND ".join(
-            ["scope = %(scope)s", *(f"access && %({name})s::bytea[]" for name in values)]
-        ), values
+        tests = ["scope = %(scope)s", *(f"access && %({name})s::bytea[]" for name in values)]
+        if principals is not None:
+            tests.append(_PASSES_RULES)
+            values |= {"caller": list(principals), "anyone": ANYONE}
+        return " AND ".join(tests), values
 
     def entries(self, condition: str, **values: object) -> list[Entry]:
         rows = self.run(f"SELECT {ENTRY_COLUMNS} FROM documents WHERE {condition}", **values)
@@ -155,7 +164,7 @@ class TenantIndex:
 def _entry(key: bytes, *columns: Any) -> Entry:
     """Makes an entry from a row of `ENTRY_COLUMNS`."""
     id, version, title, source, heading, digest, chunking, pages, sequence = columns[:9]
-    principals, metadata, access_sequence, history, origin = columns[9:]
+    principals, metadata, access_sequence, history, origin, rules = columns[9:]
     record = Record(
         id=id,
         version=version,
@@ -173,6 +182,7 @@ def _entry(key: bytes, *columns: Any) -> Entry:
         sequence=access_sequence,
         history=history,
         origin=origin,
+        rules=rules,
     )
     return Entry(key, record, access)
 

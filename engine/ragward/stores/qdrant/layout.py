@@ -13,10 +13,21 @@ from uuid import UUID
 
 from qdrant_client import models
 
-from ragward.model.access import NOBODY, Access, AnyOf, Filter, metadata_terms, required_terms, to_json
+from ragward.model.access import (
+    NOBODY,
+    Access,
+    Filter,
+    Rules,
+    decode_rules,
+    metadata_terms,
+    required_terms,
+    to_json,
+)
+from ragward.model.conditions import AnyOf
 from ragward.model.identity import framed, key_of
 from ragward.stores.ordering import Stored
 from ragward.stores.records import Entry, Record, Tombstone
+from ragward.stores.terms import RULED, denying_terms, rule_terms
 
 FORMAT = 2
 PAGE = 256  # points in one request or reply
@@ -34,6 +45,7 @@ _ORDERED = models.IntegerIndexParams(
 INDEXES: dict[str, models.KeywordIndexParams | models.IntegerIndexParams] = {
     "scope": models.KeywordIndexParams(type=models.KeywordIndexType.KEYWORD, is_tenant=True),
     **dict.fromkeys(("kind", "document", "write", "commit", "readers", "terms", "text_key"), _KEYWORD),
+    "require[].names": _KEYWORD,
     **dict.fromkeys(("stamp", "revision"), _ORDERED),  # "stamp" holds the generation
 }
 
@@ -147,7 +159,14 @@ def permit_payload(key: bytes) -> Payload:
 
 
 def access_fields(access: Access) -> Payload:
-    return {"readers": _hashed(access.principals), "terms": _hashed(metadata_terms(access.metadata))}
+    """Returns what filters test. An empty field is there too, so that it replaces an older one."""
+    require, deny = decode_rules(access.rules)
+    terms = {*metadata_terms(access.metadata), *rule_terms(Rules(deny=deny)), *[RULED] * bool(require)}
+    return {
+        "readers": _hashed(access.principals),
+        "terms": _hashed(terms),
+        "require": [{"names": _hashed(names)} for names in require or ()],
+    }
 
 
 def equals(field: str, value: str | int) -> models.Condition:
@@ -176,7 +195,12 @@ def meeting(conditions: tuple[AnyOf, ...]) -> list[models.Condition]:
 
 
 def admitted_by(filter: Filter) -> list[models.Condition]:
-    return [among("readers", _hashed(filter.principals)), *meeting(filter.conditions)]
+    held = _hashed(filter.principals)
+    lacking = models.Nested(key="require", filter=models.Filter(must_not=[among("names", held)]))
+    # The first condition spares Qdrant the payload of each point that has no rule.
+    unmet = models.Filter(must=[among("terms", _hashed([RULED])), models.NestedCondition(nested=lacking)])
+    denied = among("terms", _hashed(denying_terms(filter.principals)))
+    return [among("readers", held), models.Filter(must_not=[denied, unmet]), *meeting(filter.conditions)]
 
 
 def _hashed(terms: Iterable[str]) -> list[str]:

@@ -49,7 +49,7 @@ class QdrantStore:
     that this store creates, and `prefix` starts their names.
     """
 
-    lexical = True
+    lexical = enforces_rules = True
 
     def __init__(
         self,

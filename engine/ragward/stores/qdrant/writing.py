@@ -16,7 +16,7 @@ from typing import TypeVar
 
 from qdrant_client import models
 
-from ragward.model.access import NOBODY
+from ragward.model.access import NOBODY, decode_rules
 from ragward.model.checks import show
 from ragward.model.errors import InvalidInputError, RagError, StoreError
 from ragward.stores.copies import RECORD
@@ -256,7 +256,10 @@ def _withholding(
 
 
 def _loses_readers(before: Entry, after: Entry | None) -> bool:
-    return after is None or not {*after.access.principals, NOBODY}.issuperset(before.access.principals)
+    if after is None or not {*after.access.principals, NOBODY}.issuperset(before.access.principals):
+        return True
+    rules = zip(decode_rules(before.access.rules), decode_rules(after.access.rules), strict=True)
+    return any(set(new or ()).difference(old or ()) for old, new in rules)
 
 
 def _permit(index: TenantIndex, keys: list[bytes]) -> None:

@@ -4,23 +4,25 @@ Queries are built from terms, never parsed, so no character of a user's text is 
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 import numpy as np
 import tantivy
 from tantivy import Occur, Query
 
 from ragward.kernels.arrays import Int64s
-from ragward.model.access import Filter, metadata_terms, required_terms
+from ragward.model.access import MAX_REQUIRED_LISTS, Filter, decode_rules, metadata_terms
+from ragward.model.conditions import Condition
 from ragward.model.identity import key_of
 from ragward.stores.records import postings_of
 from ragward.stores.tantivy.rows import Indexed, Row, fingerprint_of
+from ragward.stores.terms import RULED, Translator, list_term, passing_rules, rule_terms
 from ragward.text.analyzer import Analyzer
 from ragward.text.cleaning import normalise
 from ragward.text.column import buffers, from_strings, offsets_of
 from ragward.text.structure import Structure
 
-FORMAT = 1
+FORMAT = 2
 
 # Thai and Lao, Myanmar, Khmer, kana and Han: in a phrase, each character is a word.
 _UNSPACED = re.compile(
@@ -61,7 +63,8 @@ def row_address(key: bytes, fingerprint: int, chunk_index: int) -> str:
 def to_documents(documents: list[Indexed], analyzer: Analyzer) -> Iterator[tantivy.Document]:
     terms = _terms(documents, analyzer)
     for (key, record, access), rows in documents:
-        principals, metadata = _hashes(access.principals), _hashes(metadata_terms(access.metadata))
+        principals = _hashes(access.principals)
+        metadata = _hashes([*metadata_terms(access.metadata), *rule_terms(decode_rules(access.rules))])
         heading = _folded(record.heading)
         for row in rows:
             document = tantivy.Document(key=key.hex(), place=row_address(*row[:3]), terms=next(terms))
@@ -98,11 +101,29 @@ def quoted_phrases(text: str) -> list[list[str]]:
     return [words for words in quoted if words]
 
 
-def filter_queries(filter: Filter) -> list[Query]:
-    return [
-        any_of("principals", _hashes(filter.principals)),
-        *(any_of("metadata", _hashes(terms)) for terms in required_terms(filter.conditions)),
-    ]
+def filter_queries(filter: Filter, searcher: tantivy.Searcher) -> list[Query]:
+    def is_indexed(term: str) -> bool:
+        return searcher.doc_freq("metadata", *_hashes([term])) > 0
+
+    conditions: list[Condition] = list(filter.conditions)
+    if is_indexed(RULED):
+        lists = sum(is_indexed(list_term(position)) for position in range(MAX_REQUIRED_LISTS))
+        conditions.append(passing_rules(filter.principals, lists))
+    return [any_of("principals", _hashes(filter.principals)), *map(_Translator().translate, conditions)]
+
+
+class _Translator(Translator[Query]):
+    def holding(self, terms: Collection[str]) -> Query:
+        return any_of("metadata", _hashes(terms))
+
+    def all_of(self, queries: list[Query]) -> Query:
+        return Query.boolean_query([(Occur.Must, query) for query in queries or [Query.all_query()]])
+
+    def any_of(self, queries: list[Query]) -> Query:
+        return Query.boolean_query([(Occur.Should, query) for query in queries])
+
+    def negated(self, query: Query) -> Query:
+        return Query.boolean_query([(Occur.Must, Query.all_query()), (Occur.MustNot, query)])
 
 
 def any_of(field: str, values: list[str]) -> Query:

@@ -32,7 +32,7 @@ class Search:
         self, inner: KnowledgeStore, searcher: tantivy.Searcher, request: SearchRequest, text: tantivy.Query
     ) -> None:
         self._inner, self._searcher, self._request, self._text = inner, searcher, request, text
-        self._filters = fields.filter_queries(request.filter)
+        self._filters = fields.filter_queries(request.filter, searcher)
         self.is_behind = False
 
     def run(self) -> Candidates:

@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ragward.kernels.arrays import Float32s
-from ragward.model.access import Access, AnyOf, Filter, metadata_terms, to_json
+from ragward.model.access import Access, Filter, metadata_terms, to_json
+from ragward.model.conditions import AnyOf
 from ragward.model.identity import KEY_BYTES, key_of
 from ragward.stores.protocol import Dumps, KnowledgeStore, Request, Scope, SearchRequest
 from ragward.stores.records import Batch, Entry, Passage, Record
@@ -69,7 +70,11 @@ Indexed = tuple[Entry, list[Row]]  # a document, and its rows
 
 def fingerprint_of(state: Record | Access) -> int:
     """Returns a number that changes with a document's content, or with the access that is indexed."""
-    indexed = (state.principals, state.metadata, state.sequence) if isinstance(state, Access) else state
+    indexed = (
+        (state.principals, state.metadata, state.sequence, state.rules)
+        if isinstance(state, Access)
+        else state
+    )
     return int.from_bytes(key_of(to_json(indexed))[:8], signed=True)
 
 

@@ -55,6 +55,8 @@ class TantivyStore:
             raise InvalidInputError(f"phrases must be True or False, not {show(phrases)}")
         self._folder = None if folder is None else check_folder("the index's folder", folder)
         self.inner, self._phrases, self._language = inner, phrases, language
+        # Without a dump the index reads documents back by searching, which a rule could prevent.
+        self.enforces_rules = getattr(inner, "enforces_rules", False) and isinstance(inner, protocol.Dumps)
         self._analyzer = cache(Analyzer)
         if language is not None:
             self._analyzer(check_name("language", language))

@@ -3,12 +3,13 @@
 from ragward.testing.contract.failures import Failures
 from ragward.testing.contract.ranking import Ranking
 from ragward.testing.contract.revoking import Revoking
+from ragward.testing.contract.rules import Rules
 from ragward.testing.contract.scope import Scoping
 from ragward.testing.contract.searching import Searching
 from ragward.testing.contract.writing import Writing
 
 
-class StoreContract(Scoping, Searching, Ranking, Writing, Revoking, Failures):
+class StoreContract(Scoping, Rules, Searching, Ranking, Writing, Revoking, Failures):
     """Derive a pytest class from this, and give it two fixtures.
 
     - `store`: a `KnowledgeStore` in which each of `TENANTS` has credentials, with no region and in the

@@ -11,7 +11,8 @@ import pytest
 from numpy.typing import NDArray
 
 from ragward.embedders.protocol import Purpose
-from ragward.model.access import TENANT, AnyOf, Filter
+from ragward.model.access import TENANT, Filter
+from ragward.model.conditions import AnyOf
 from ragward.model.context import CancellationToken, current_context
 from ragward.model.errors import EmbedderMismatchError, EmbeddingError, RagError, StoreError
 from ragward.model.identity import key_of

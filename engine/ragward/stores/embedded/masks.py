@@ -1,0 +1,144 @@
+"""Finds the rows of a snapshot that pass a filter, and remembers them for each segment."""
+
+from collections.abc import Callable, Collection
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from ragward.kernels.filtering import AND, HOLDING, NOT, OR, PAGE_BITMAP_INTS, Program, RowSet, mark_readable
+from ragward.kernels.records import read_only
+from ragward.kernels.segments import Segments
+from ragward.model.access import Filter
+from ragward.model.conditions import Condition
+from ragward.stores.embedded.manifest import SegmentInfo
+from ragward.stores.embedded.segment.filters import NO_RULES, Key, principal_keys, term_keys
+from ragward.stores.terms import Translator, passing_rules
+
+if TYPE_CHECKING:
+    from ragward.stores.embedded.snapshot import LiveSegment
+
+CACHE_BYTES = 2**26
+
+# Estimates of what Python's objects take.
+_ENTRY_BYTES, _SEGMENT_BYTES, _KEY_BYTES, _STEP_BYTES = 1024, 512, 160, 400
+
+
+class _Mask(NamedTuple):
+    """A filter's result in one snapshot. A later snapshot reuses that of each segment that is unchanged."""
+
+    infos: tuple[SegmentInfo, ...]
+    first_blocks: list[int]
+    totals: list[list[int]]  # each segment's rows and tokens
+    readable: RowSet
+    size: int
+
+
+class MaskCache:
+    """The masks last used, within about `CACHE_BYTES`. It takes no lock, so a fork leaves none held.
+
+    Masks that are used join the newer of two generations. When that is full, the older one is dropped.
+    """
+
+    def __init__(self) -> None:
+        self.newer: dict[tuple[str, Filter], _Mask] = {}
+        self.older: dict[tuple[str, Filter], _Mask] = {}
+        self._newer_bytes = 0
+
+    def put(self, key: tuple[str, Filter], mask: _Mask) -> None:
+        replaced = self.newer.get(key)
+        self._newer_bytes += mask.size - (replaced.size if replaced else 0)
+        if self._newer_bytes > CACHE_BYTES // 2:
+            self.older, self.newer, self._newer_bytes = self.newer, {}, mask.size
+        self.newer[key] = mask
+
+
+_cache = MaskCache()  # for all tenants and stores of the process
+
+
+class Masks:
+    """The readable rows of one snapshot's segments."""
+
+    def __init__(self, segments: list["LiveSegment"], views: Callable[[], Segments]) -> None:
+        self._segments, self._views = segments, views
+        self._infos = tuple(live.info for live in segments)
+        self._folder = str(segments[0].segment.file.path.parent) if segments else ""
+        self._required_lists = max((live.required_lists for live in segments), default=NO_RULES)
+        self._first_blocks = [0]
+        for live in segments:
+            self._first_blocks.append(self._first_blocks[-1] + live.segment.blocks)
+
+    def readable(self, filter: Filter) -> RowSet:
+        key = self._folder, filter
+        mask = _cache.newer.get(key)
+        if mask and mask.infos is self._infos:
+            return mask.readable
+        mask = mask or _cache.older.get(key)
+        mask = (
+            mask._replace(infos=self._infos)
+            if mask and mask.infos == self._infos
+            else self._mark(filter, mask)
+        )
+        _cache.put(key, mask)
+        return mask.readable
+
+    def _mark(self, filter: Filter, earlier: _Mask | None) -> _Mask:
+        firsts, compiler = self._first_blocks, _Compiler()
+        program = compiler.compile(filter, self._required_lists)
+        bitmap = np.zeros(firsts[-1] + -firsts[-1] % 64, np.int64)  # the vector leg tests 64 blocks at once
+        totals = np.full((len(self._infos), 2), -1)
+        if earlier:
+            numbers = {info: number for number, info in enumerate(earlier.infos)}
+            for number, info in enumerate(self._infos):
+                if (was := numbers.get(info)) is not None:
+                    start, stop = earlier.first_blocks[was : was + 2]
+                    bitmap[firsts[number] : firsts[number + 1]] = earlier.readable.bitmap[start:stop]
+                    totals[number] = earlier.totals[was]
+        stack = np.empty(len(program.steps) * PAGE_BITMAP_INTS, np.int64)
+        mark_readable(self._views(), program, stack, bitmap, totals)
+        counts, rows, tokens = totals.tolist(), 0, 0
+        for new_rows, new_tokens in counts:
+            rows, tokens = rows + new_rows, tokens + new_tokens
+        size = _ENTRY_BYTES + bitmap.nbytes + _SEGMENT_BYTES * len(counts) + compiler.size
+        return _Mask(self._infos, firsts, counts, RowSet(read_only(bitmap), rows, tokens), size)
+
+
+class _Compiler(Translator[None]):
+    """Appends the steps of a program as it translates. `size` estimates the memory that the filter takes."""
+
+    def __init__(self) -> None:
+        self._steps: list[tuple[int, int, int]] = []
+        self._keys: list[Key] = []
+        self.size = 0
+
+    def compile(self, filter: Filter, required_lists: int) -> Program:
+        self.size += sum(map(len, filter.principals))
+        self._push(HOLDING, principal_keys(filter.principals))
+        conditions: list[Condition] = list(filter.conditions)
+        if required_lists != NO_RULES:
+            conditions.append(passing_rules(filter.principals, required_lists))
+        if conditions:
+            self.all_of([None, *map(self.translate, conditions)])
+        self.size += _KEY_BYTES * len(self._keys) + _STEP_BYTES * len(self._steps)
+        highs, lows = read_only(np.array(self._keys, np.int64).reshape(-1, 2).T.copy())
+        return Program(read_only(np.array(self._steps)), highs, lows)
+
+    def holding(self, terms: Collection[str]) -> None:
+        self.size += sum(map(len, terms))
+        self._push(HOLDING, term_keys(terms))
+
+    def all_of(self, queries: list[None]) -> None:
+        if queries:
+            self._steps.append((AND, 0, len(queries)))
+        else:
+            self.holding(())
+            self.negated(None)
+
+    def any_of(self, queries: list[None]) -> None:
+        self._steps.append((OR, 0, len(queries)))
+
+    def negated(self, query: None) -> None:
+        self._steps.append((NOT, 0, 0))
+
+    def _push(self, operation: int, keys: list[Key]) -> None:
+        self._steps.append((operation, len(self._keys), len(self._keys) + len(keys)))
+        self._keys += sorted(keys)

@@ -1,0 +1,106 @@
+"""`require` and `deny`: how they are stated, and how they are ordered."""
+
+from itertools import permutations
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import ragward as rw
+from ragward.stores.embedded.store import EmbeddedStore
+from ragward.stores.memory import MemoryStore
+from ragward.stores.tantivy import TantivyStore
+from tests.service.support import doc, found
+
+
+def rules(rag):
+    (info,) = rag.documents("kb")
+    return info.require, info.deny
+
+
+def test_the_stores_that_ship_declare_that_they_enforce_rules(tmp_path):
+    assert EmbeddedStore.enforces_rules is TantivyStore(MemoryStore(), None).enforces_rules is True
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        *(
+            {"require": each}
+            for each in ("hr", ["hr"], [[]], [[""]], [[1]], [["ragward:anyone"]], {"a": "b"})
+        ),
+        {"require": [["a"]] * 33},
+        {"require": [["a", "b", "c"], ["d", "e", "f"]]},
+        *({"deny": each} for each in ("eve", [["eve"]], [None], [rw.NOBODY], ["ragward:x"], list("abcdef"))),
+    ],
+    ids=repr,
+)
+def test_a_bad_rule_is_refused(connect, rule):
+    rag = connect(max_principals=5)
+    with pytest.raises(rw.InvalidInputError):
+        rag.index("kb", [doc("a", **rule)])
+    with pytest.raises(rw.InvalidInputError):
+        rag.update("kb", ["a"], **rule)
+
+
+def test_arrow_states_rules_and_a_null_keeps_them(rag):
+    columns = {"id": ["a"], "content": ["text"], "principals": [["all"]]}
+    rag.index("kb", pa.table(columns | {"require": [[["uk", "eu"], ["hr"]]], "deny": [["eve"]]}))
+    assert rules(rag) == ([["eu", "uk"], ["hr"]], ["eve"])
+    rag.index("kb", pa.table(columns | {"require": [None], "deny": [[]]}))
+    assert rules(rag) == ([["eu", "uk"], ["hr"]], [])
+    document = rag.get("kb", "a", principals=["all", "uk", "hr"])
+    assert rag.index("kb", [document]).unchanged == 1
+
+
+def test_a_numbered_feed_of_rules_ends_alike_in_every_order(rag):
+    events = [
+        lambda id: rag.index("kb", [doc(id, require=[], deny=[], sequence=1, access_sequence=1)]),
+        lambda id: rag.update("kb", [id], require=[["uk"]], deny=["bob"], access_sequence=2),
+        lambda id: rag.update("kb", [id], deny=["eve"], access_sequence=2),
+        lambda id: rag.index("kb", [doc(id, "more text", sequence=2, access_sequence=3)]),
+    ]
+    rag.index("kb", [])
+    for id, order in enumerate(permutations(events)):
+        for event in (*order, order[0]):
+            event(str(id))
+    assert [(each.require, each.deny) for each in rag.documents("kb")] == [([["uk"]], ["bob", "eve"])] * 24
+
+
+def test_a_retry_lifts_no_rule_that_another_index_set(rag):
+    first = doc("a", deny=[], sequence=1)
+    rag.index("kb", [first, doc("a", deny=["eve"], sequence=1)])
+    assert (rag.index("kb", [first]).stale, rules(rag)) == (1, (None, ["eve"]))
+
+
+def test_a_write_whose_principals_are_refused_lifts_no_rule(rag):
+    rag.index("kb", [doc("a", deny=["eve"])])
+    rag.update("kb", ["a"], principals=["all"], access_sequence=1)
+    assert rag.index("kb", [doc("a", principals=["hr"], deny=[])]).stale == 1
+    assert found(rag, "text", ["all", "eve"]) == []
+
+
+def test_a_plain_deletion_takes_along_the_rules_of_a_plain_index(rag):
+    rag.index("kb", [doc("a", deny=["eve"])])
+    rag.delete("kb", ["a"])
+    assert (rag.index("kb", [doc("a")]).stale, rules(rag)) == (0, (None, None))
+
+
+def test_a_deleted_documents_rules_are_wiped(tmp_path, embedder):
+    with rw.connect(tmp_path, embedder=embedder) as rag, rw.context("acme"):
+        rag.index("kb", [doc("a", require=[["secret-group"]], deny=["secret-user"], access_sequence=1)])
+        rag.delete("kb", ["a"])
+        rag.compact("kb")
+    assert not [path for path in tmp_path.rglob("*") if path.is_file() and b"secret-" in path.read_bytes()]
+
+
+@pytest.mark.parametrize("forged", [None, "[]", '{"deny":"eve"}', '{"allow":[]}', "{"])
+def test_an_export_whose_rules_are_lost_or_malformed_is_refused(rag, tmp_path, forged):
+    rag.index("kb", [doc("a")])
+    rag.update("kb", ["a"], deny=["eve"])
+    rag.export_parquet("kb", path := tmp_path / "export.parquet")
+    table = pq.read_table(path)
+    at = table.schema.get_field_index("rules")
+    pq.write_table(table.set_column(at, table.field(at), pa.array([forged], pa.large_string())), path)
+    with pytest.raises(rw.InvalidInputError, match="rules"):
+        rag.import_parquet("copy", path)
