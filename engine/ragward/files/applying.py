@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable
 from itertools import islice
 from pathlib import Path
 
-from ragward.files import pruning
 from ragward.files.grants import FIELDS, Grants, with_parents
 from ragward.files.inheritance import Inheritance
 from ragward.files.job import Job, Result, Target
@@ -48,7 +47,8 @@ class Applier:
 
     def remove(self, paths: set[Path], ids: list[str]) -> int:
         """Deletes these documents, which are all that came from `paths` and perhaps some rows."""
-        pruning.note_removal(paths, self._survey.inventory, self._grants)
+        if ids:
+            self._survey.departures.note_removed(set(ids))
         self._save_grants()
         removed = self._delete(ids)
         self._grants.stop_expecting(with_parents(paths))

@@ -1,21 +1,24 @@
 """Compares the listed files with the stored ones, and finds where the new and changed ones came from."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, suppress
 from itertools import islice
 from pathlib import Path
 
-from ragward.files import readers, versions
+from ragward.files import fingerprints, readers, versions
 from ragward.files.columns import Columns
+from ragward.files.fingerprints import Fingerprint
 from ragward.files.inventory import Inventory, table_of
 from ragward.files.job import LOOKUP_KEYS, Target
-from ragward.files.kinds import File
+from ragward.files.kinds import File, kind_of
 from ragward.files.listing import Listing
 from ragward.files.moves import Move
 from ragward.files.tables import rows_of
 from ragward.model.errors import InvalidInputError
 from ragward.model.options import Options
 from ragward.stores.records import Entry
+
+_KEPT_CHARACTERS = 2**24
 
 
 class Arrivals:
@@ -26,14 +29,17 @@ class Arrivals:
         listing: Listing,
         inventory: Inventory,
         encoding: str,
+        columns: Columns,
         options: Options,
         progress: Callable[[int], object],
     ) -> None:
         self._listing, self._inventory, self._encoding, self._options = listing, inventory, encoding, options
+        self.listed = listing.files.keys()
         self.same: dict[Path, str] = {}  # the files whose bytes are unchanged, each with its encoding
         self.files: list[File] = []  # the others, new or changed
         self._digests: dict[Path, list[str]] = {}
-        position = 0
+        self._kept_texts: dict[Path, list[str]] = {}
+        self._columns, self._parsed_characters, position = columns, 0, 0
         for path, file in listing.files.items():
             if not file.is_table and not self._is_same(file):
                 self.files.append(file)
@@ -44,24 +50,31 @@ class Arrivals:
     def digests(self, file: File) -> list[str]:
         """Returns the digest of the file's text, in each encoding that it may have been stored with."""
         if file.path not in self._digests:
-            self._digests[file.path] = digests = []
-            limit = self._options.max_document_bytes
-            for encoding in self._encodings:
-                with suppress(InvalidInputError, OSError):
-                    text = readers.extract(file, readers.load(file, limit), encoding, limit).text
-                    digests.append(versions.digest_of(text))
+            self._digests[file.path] = list(map(versions.digest_of, self._texts(file)))
         return self._digests[file.path]
 
-    def moved_tables(self, target: Target, columns: Columns) -> Iterator[Move]:
+    def fingerprint(self, file: File, rows: Fingerprint | None = None) -> Fingerprint:
+        """Returns the fingerprint of a file's text, or of those rows of a table that `rows` has too."""
+        if file.is_table:
+            return fingerprints.of_rows(self._rows(file), rows)
+        texts = self._texts(file)
+        return Fingerprint(frozenset(map(versions.digest_of, texts)), fingerprints.pieces_of(texts))
+
+    def still_holds(self, entry: Entry) -> bool:
+        """Says whether a stored file has the stored text, whether or not this run lists it."""
+        path = Path(entry.record.id)
+        file = File(path, path, path, entry.record.source, kind_of(entry.record.source) or "text", 0)
+        return path not in self._inventory.gone and (
+            path in self.same or entry.record.digest in self.digests(file)
+        )
+
+    def moved_tables(self, target: Target) -> Iterator[Move]:
         """A new table is a vanished one if any of its first rows has the id and the text of one of that's."""
         gone = self._inventory.gone.intersection(self._inventory.tables)
         for path, file in self._listing.files.items():
             if gone and file.is_table and path not in self._inventory.tables:
-                digests = {}
-                documents = rows_of(file, self._encoding, columns, self._options, skip_faults=True)
-                with suppress(InvalidInputError, OSError), closing(documents):
-                    for document in islice(documents, 4 * LOOKUP_KEYS):
-                        digests[document.id] = versions.digest_of(document.content)
+                with closing(self._rows(file)) as rows:
+                    digests = dict(islice(rows, 4 * LOOKUP_KEYS))
                 same = (
                     Path(table_of(each) or "")
                     for each in target.lookup(list(digests))
@@ -70,6 +83,24 @@ class Arrivals:
                 if old := next(filter(gone.__contains__, same), None):
                     gone.remove(old)
                     yield Move(old, path)
+
+    def _texts(self, file: File) -> list[str]:
+        """Keeps the texts while they are few, as on most nights, so that each file is parsed once."""
+        if (texts := self._kept_texts.get(file.path)) is None:
+            texts, limit = [], self._options.max_document_bytes
+            for encoding in self._encodings:
+                with suppress(InvalidInputError, OSError):
+                    texts.append(readers.extract(file, readers.load(file, limit), encoding, limit).text)
+            self._parsed_characters += sum(map(len, texts))
+            if self._parsed_characters <= _KEPT_CHARACTERS:
+                self._kept_texts[file.path] = texts
+        return texts
+
+    def _rows(self, file: File) -> Generator[tuple[str, str]]:
+        """Yields the id and the digest of each row that can be read."""
+        documents = rows_of(file, self._encoding, self._columns, self._options, skip_faults=True)
+        with suppress(InvalidInputError, OSError), closing(documents):
+            yield from ((each.id, versions.digest_of(each.content)) for each in documents)
 
     def _is_same(self, file: File) -> bool:
         if entry := self._inventory.files.get(file.path):

@@ -13,7 +13,7 @@ from ragward.files.patterns import Patterns
 from ragward.model.access import TENANT, check_metadata, check_principals, to_json
 from ragward.model.errors import CorruptStoreError, InvalidInputError
 from ragward.model.identity import key_of
-from ragward.service.notes import Note, next_time
+from ragward.service.notes import MOVED, Note, next_time
 
 Field = Literal["principals", "metadata"]
 
@@ -72,7 +72,7 @@ class Grants:
 
     def time_of(self, path: Path) -> int:
         """Returns when the path's principals were given, or 0."""
-        return int(self._notes.get(_key(path), {}).get("principals", [0])[0])
+        return int(self._notes.get(note_key(path), {}).get("principals", [0])[0])
 
     def differ_from(self, other: "Grants") -> bool:
         names = (*FIELDS, "pattern")
@@ -138,17 +138,25 @@ class Grants:
         for page in range(max(len(self.values("moves")), -(-len(pairs) // _MOVES_A_NOTE))):
             self.put(f"moves {page}", "moves", pairs[page * _MOVES_A_NOTE :][:_MOVES_A_NOTE] or None)
 
+    def note_moved(self, old: Path | bytes) -> None:
+        """Records that what was at this path lies elsewhere now, so that no older export brings it back."""
+        self.put(old, MOVED, self._time)
+
+    def items(self, name: str) -> list[tuple[bytes, Any]]:
+        """Returns the key and one field of every note that has it set."""
+        fields = ((key, note[name][1]) for key, note in self._notes.items() if name in note)
+        return [(key, value) for key, value in fields if value is not None]
+
     def values(self, name: str) -> list[Any]:
-        """Returns one field of every note that has it set."""
-        return [note[name][1] for note in self._notes.values() if name in note and note[name][1] is not None]
+        return [value for _, value in self.items(name)]
 
-    def get(self, subject: Path | str, name: str) -> Any:
+    def get(self, subject: Path | str | bytes, name: str) -> Any:
         """Returns one field of the note about a path, or about anything else."""
-        return self._notes.get(_key(subject), {}).get(name, (0, None))[1]
+        return self._notes.get(note_key(subject), {}).get(name, (0, None))[1]
 
-    def put(self, subject: Path | str, name: str, value: Any) -> None:
+    def put(self, subject: Path | str | bytes, name: str, value: Any) -> None:
         if to_json(self.get(subject, name)) != to_json(value):  # in metadata, 1 is not True
-            key, field = _key(subject), {name: [self._time, value]}
+            key, field = note_key(subject), {name: [self._time, value]}
             self._notes[key] = self._notes.get(key, {}) | field
             self._changes[key] = self._changes.get(key, {}) | field
             if name in FIELDS or name == "pattern":
@@ -172,8 +180,9 @@ def with_parents(paths: Iterable[Path]) -> set[Path]:
     return found
 
 
-def _key(subject: Path | str) -> bytes:
-    return key_of(str(subject).encode(errors="replace").decode())
+def note_key(subject: Path | str | bytes) -> bytes:
+    """Returns the key of the note about a path or anything else. That of a file is its document's key."""
+    return subject if isinstance(subject, bytes) else key_of(str(subject).encode(errors="replace").decode())
 
 
 def _stored(field: Field, value: Any) -> Any:

@@ -1,6 +1,7 @@
 """What a sync reads, and what came of it. All of it is plain data, so that it can go to another process."""
 
 from array import array
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -9,11 +10,13 @@ from typing import NamedTuple
 from ragward.files.columns import Columns
 from ragward.files.failures import Failure
 from ragward.files.kinds import File
+from ragward.model.access import Filter
 from ragward.model.identity import key_of
 from ragward.model.results import IndexReport
 from ragward.stores.history import History
 from ragward.stores.ordering import Stored
-from ragward.stores.protocol import KnowledgeStore, LookupRequest, Scope
+from ragward.stores.protocol import GetRequest, KnowledgeStore, LookupRequest, ScanRequest, Scope
+from ragward.stores.records import Entry
 from ragward.text.chunking import ChunkPolicy
 
 LOOKUP_KEYS = 256
@@ -29,6 +32,14 @@ class Target(NamedTuple):
     def lookup(self, ids: list[str]) -> list[Stored]:
         keys = [key_of(id.encode(errors="replace").decode()) for id in ids]
         return self.store.lookup(LookupRequest(self.scope, keys))
+
+    def scan(self) -> Iterator[Entry]:
+        return self.store.scan(ScanRequest(self.scope, ()))
+
+    def content(self, entry: Entry) -> str:
+        """Returns a stored document's text, or none if its access has changed meanwhile."""
+        found = self.store.get(GetRequest(self.scope, entry.key, Filter(frozenset(entry.access.principals))))
+        return found[1] if found else ""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -108,8 +108,8 @@ def keeps_principals(
         return True
     if offered in (held, inherited):
         return is_own
-    if _is_wider(held, offered) or _is_wider(offered, held):
-        return _is_wider(offered, held)
+    if is_wider(held, offered) or is_wider(offered, held):
+        return is_wider(offered, held)
     return not enters_grant(grants, old_folder, new) or (is_own and held != inherited)
 
 
@@ -127,10 +127,13 @@ def carried(assignment: Assignment) -> Assignment:
     return Assignment(assignment.value, assignment.sequence, assignment.revision, setter)
 
 
-def _is_wider(first: tuple[str, ...], second: tuple[str, ...]) -> bool:
+def is_wider(first: tuple[str, ...], second: tuple[str, ...]) -> bool:
     """Says whether the first surely admits more. Of two roles, nothing tells which has more members."""
-    is_open = [TENANT in each or PUBLIC in each for each in (first, second)]
-    return is_open == [True, False] or set(first) > set(second)
+    return (is_open(first) and not is_open(second)) or set(first) > set(second)
+
+
+def is_open(principals: tuple[str, ...]) -> bool:
+    return TENANT in principals or PUBLIC in principals
 
 
 def _folder_pairs(move: Move) -> Iterator[tuple[Path, Path]]:

@@ -34,10 +34,11 @@ class Sources:
     file_grants: dict[Path, Given]
     regrants: dict[Path, Regrant]  # of the stored files
     came_from: dict[Path, Path]  # the old path of each file or table that moved
-    returned: dict[Path, tuple[str, ...]]  # the principals that a pruned file keeps at its new path
+    returned: dict[Path, tuple[str, ...]]  # the principals that a returned file keeps at its new path
+    refused: dict[Path, str]  # why a file or table may hold restricted content from another path
 
     def of_file(self, file: File) -> Source:
-        """Raises if the file is new and its access is in doubt."""
+        """Raises if the file is new or changed, and its access is in doubt."""
         path, access, encoding = file.path, self._access(file.path), self.request.encoding
         heading = former_id = None
         if path in self.arrivals.same:
@@ -52,6 +53,8 @@ class Sources:
                 access = access._replace(principals=Assignment(self.returned[path], setter=Setter.FILE))
             elif reason := self.doubts.about(path):
                 raise InvalidInputError(reason)
+        if path in self.refused:
+            raise InvalidInputError(self.refused[path])
         return Source(file=file, encoding=encoding, access=access, heading=heading, former_id=former_id)
 
     def of_table(self, file: File) -> Source:
@@ -76,7 +79,7 @@ class Sources:
             grant_path=grant.path if grant and grant.value else None,
             former_path=former,
             former_principals=before.value(former or path),
-            without_principals=reason,
+            without_principals=reason or self.refused.get(path),
         )
 
     def _rows_decide(self, table: Path, stored_as: Path) -> bool:

@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from ragward.files import moves, pruning
+from ragward.files import hard_links, moves, pruning
 from ragward.files.arrivals import Arrivals
+from ragward.files.departures import Departures
 from ragward.files.failures import Failure, failure
 from ragward.files.granting import Request, complete_format_1_notes, give_grants
 from ragward.files.grants import Grants, is_below, with_parents
@@ -16,6 +17,7 @@ from ragward.files.kinds import File
 from ragward.files.listing import Listing
 from ragward.files.moves import Move
 from ragward.files.regranting import Regrant, Regranter
+from ragward.files.returns import Returns
 from ragward.files.sources import Sources
 from ragward.files.vanished import Doubts, mark_undecided
 from ragward.model.errors import InvalidInputError
@@ -23,7 +25,6 @@ from ragward.model.options import Options
 from ragward.model.results import IndexReport
 from ragward.service.notes import read_notes
 from ragward.stores.history import Setter
-from ragward.stores.protocol import ScanRequest
 from ragward.stores.records import Entry
 
 
@@ -31,7 +32,7 @@ class Survey:
     """Reads the store and the files, and writes nothing. Without a `target` the collection is new.
 
     It works in four steps, each on the grants as the step before left them: it gives the run's grants,
-    follows moves, finds what is missing, and then decides about each document and each listed file.
+    follows moves and returns, finds what is missing, and then decides about each document and listed file.
     """
 
     def __init__(
@@ -45,13 +46,16 @@ class Survey:
         self.target, self.listing, self.request = target, listing, request
         self.inventory = Inventory(self.scan(), listing)
         self._give_grants()
-        self._arrivals = Arrivals(listing, self.inventory, request.encoding, options, progress)
+        self._arrivals = Arrivals(
+            listing, self.inventory, request.encoding, request.columns, options, progress
+        )
         self._follow_moves()
+        self._follow_returns()
         self._find_missing()
         self._decide()
 
     def scan(self) -> Iterator[Entry]:
-        return self.target.store.scan(ScanRequest(self.target.scope, ())) if self.target else iter(())
+        return self.target.scan() if self.target else iter(())
 
     def regrants(self) -> Iterator[Regrant]:
         """Yields what happens to the stored files, and to the rows unless none can be affected."""
@@ -83,7 +87,7 @@ class Survey:
     def _follow_moves(self) -> None:
         inventory, arrivals, roots = self.inventory, self._arrivals, self.listing.roots
         files = list(moves.find_moves(arrivals.files, arrivals.digests, inventory, self.grants))
-        tables = list(arrivals.moved_tables(self.target, self.request.columns)) if self.target else []
+        tables = list(arrivals.moved_tables(self.target)) if self.target else []
         folders = moves.moved_folders(files + tables, inventory, roots)
 
         # What was edited as well is known by having gone along with its folder.
@@ -93,10 +97,8 @@ class Survey:
                 (files if old in inventory.files else tables).append(Move(old, new))
         self.moved_tables = dict(tables)
         self._came_from = {new: old for old, new in files + tables}
-        self._returned: dict[Path, tuple[str, ...]] = {}
         if "principals" not in self.request.cleared:
             moves.carry_grants(folders | self.moved_tables, self.grants)
-            self._returned = pruning.follow_returns(arrivals, self._came_from, inventory, self.grants)
 
         def has_left(old: Path) -> bool:
             """Outside the roots, a missing folder may be another machine's."""
@@ -112,6 +114,25 @@ class Survey:
             and new in inventory.files
             and inventory.files[old].record.digest == inventory.files[new].record.digest
         ]
+        for old, _ in files + tables:
+            if old not in inventory.gone or old in self.moved_tables or has_left(old):
+                self.grants.note_moved(old)
+
+    def _follow_returns(self) -> None:
+        """Looks for restricted content in what arrived by no recognised move."""
+        inventory, listing, moved = self.inventory, self.listing, self._came_from
+        files = [each for each in [*self._arrivals.files, *listing.tables.values()] if each.path not in moved]
+        named = self._named | {path for path, given in self.file_grants.items() if "principals" in given}
+        arrived = sorted({each.path for each in files} - inventory.tables.keys() - named)
+        self._refused = dict(hard_links.refusals(arrived, listing.files, inventory, self.grants))
+        self._returned: dict[Path, tuple[str, ...]] = {}
+        if self.target:
+            known = self.target, inventory, self._inheritance, self._arrivals
+            self.departures = Departures(*known, moved.values())
+            self.departures.note_overwritten()
+            returns = Returns(*known, self.departures)
+            returns.follow(files, listing.files if "principals" in self.request.cleared else named)
+            self._returned, self._refused = returns.kept, returns.refused | self._refused
 
     def _find_missing(self) -> None:
         inventory, request, roots = self.inventory, self.request, self.listing.roots
@@ -144,6 +165,7 @@ class Survey:
             regrants=self.file_regrants,
             came_from=self._came_from,
             returned=self._returned,
+            refused=self._refused,
         )
         self.failures: list[Failure] = []
         self.unchanged = self.regranted = 0  # of the files that need not be read

@@ -15,6 +15,7 @@ from ragward.model.options import Options
 from ragward.model.results import IndexReport
 from ragward.service.changing import merge_tombstones
 from ragward.service.indexing import count_outcomes, replace_documents
+from ragward.service.later_syncs import LaterSyncs
 from ragward.service.notes import Note, merge_notes
 from ragward.service.transfer_checks import checked_documents, checked_notes, checked_tombstones
 from ragward.service.transfer_format import MAX_GROUP_ROWS, header_of, migrated
@@ -51,8 +52,11 @@ class Importer:
                 _check_embedder(stated, collection)  # another writer may have been first
                 scope = Scope(context, collection, self._cancellation)
                 merge_notes(self._store, scope, notes)  # first, so that no document is without its grant
+                later = LaterSyncs(self._store, scope, notes)
                 for batch, tombstones, _ in self._pieces(file):
-                    self._write(scope, batch, tombstones)
+                    current = later.reconcile(batch)
+                    self._counts.update(stale=len(batch.entries) - len(current.entries))
+                    self._write(scope, current, tombstones)
         except RagError as error:
             error.report = self._report()
             raise

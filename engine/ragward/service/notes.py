@@ -14,6 +14,8 @@ from ragward.stores.protocol import KeepsNotes, KnowledgeStore, Request, Scope
 
 Note = dict[str, list[Any]]
 
+MOVED = "moved"  # the field that changes whenever a sync finds that a path's content now lies elsewhere
+
 
 def read_notes(store: KnowledgeStore, scope: Scope) -> dict[bytes, Note]:
     stored = store.notes(Request(scope)) if isinstance(store, KeepsNotes) else {}

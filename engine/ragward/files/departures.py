@@ -1,0 +1,198 @@
+"""Remembers the content that left a path, because its file was removed or overwritten, or its rows pruned.
+
+The content itself may soon be wiped, so a note keeps a fingerprint of it and where its grant was given. It
+keeps neither a file's path nor a document's own principals, which must not outlive the document.
+"""
+
+from collections import defaultdict
+from collections.abc import Container, Iterable, Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from ragward.files import fingerprints
+from ragward.files.arrivals import Arrivals
+from ragward.files.fingerprints import Fingerprint
+from ragward.files.grants import Grants, note_key
+from ragward.files.inheritance import Inheritance
+from ragward.files.inventory import Inventory, origin_of, table_of
+from ragward.files.job import Target
+from ragward.files.kinds import File
+from ragward.files.moves import is_open
+from ragward.files.versions import BLANK_DIGEST
+from ragward.model.errors import CorruptStoreError
+from ragward.stores.history import History
+from ragward.stores.records import Entry
+
+_KEPT_A_PATH = 100
+
+
+class Departure(NamedTuple):
+    key: bytes  # of the note about the path that it left
+    grant_path: Path | None  # None if its access was its own
+    of_rows: bool
+    fingerprint: Fingerprint
+
+
+class Departures:
+    """What earlier runs noted, and what has left but is still stored. `moved` paths are accounted for."""
+
+    def __init__(
+        self,
+        target: Target,
+        inventory: Inventory,
+        inheritance: Inheritance,
+        arrivals: Arrivals,
+        moved: Iterable[Path],
+    ) -> None:
+        self._target, self._inventory, self._inheritance = target, inventory, inheritance
+        self._grants, self._arrivals, self._gone = (
+            inheritance.after,
+            arrivals,
+            inventory.gone.difference(moved),
+        )
+        self._noted = _read(self._grants)
+
+    def note_overwritten(self) -> None:
+        """Notes each text that this run replaces. Of one that is only edited, the pieces have not left."""
+        for file in self._arrivals.files:
+            entry = self._inventory.files.get(file.path)
+            is_replaced = entry and entry.record.digest not in self._arrivals.digests(file)
+            for each in self._describe([entry] if entry and is_replaced else []):
+                is_edited = each.fingerprint.is_mostly_in(self._arrivals.fingerprint(file))
+                left = Fingerprint(each.fingerprint.marks) if is_edited else each.fingerprint
+                self._note(each._replace(fingerprint=left))
+
+    def note_removed(self, ids: Container[str]) -> None:
+        """Notes the documents that are about to be deleted."""
+        for each in self._describe(entry for entry in self._target.scan() if entry.record.id in ids):
+            self._note(each)
+
+    def one_of_each_grant(self, file: File) -> list[Departure]:
+        """Returns enough departures from other paths to show under which grants there were any."""
+        key = note_key(file.path)
+        return [each for each in self._examples if each.of_rows == file.is_table and each.key != key]
+
+    def found_in(self, file: File, found: Fingerprint) -> list[Departure]:
+        """Returns what left other paths and is in this fingerprint of the file, whole or mostly."""
+        sharing = set[int]().union(*(self._by_hash[one] for one in found.hashes if one in self._by_hash))
+        key = note_key(file.path)
+        return [
+            each
+            for each in map(self._all.__getitem__, sorted(sharing))
+            if (each.fingerprint.is_in(found) or each.fingerprint.is_mostly_in(found))
+            and each.key != key
+            and not self._is_in_place(each)
+        ]
+
+    def namesakes(self, file: File) -> list[Departure]:
+        """Returns the files of this name that are missing from their folders, and not yet pruned."""
+        return self._missing_by_name.get(file.path.name, [])
+
+    @cached_property
+    def rows(self) -> Fingerprint:
+        return fingerprints.union([each.fingerprint for each in self._all if each.of_rows])
+
+    @cached_property
+    def _all(self) -> list[Departure]:
+        """A stored file that this run does not list is a candidate too: it may have been overwritten."""
+        files, tables = self._inventory.files, set(map(str, self._gone.intersection(self._inventory.tables)))
+        rows = (each for each in self._target.scan() if table_of(each) in tables) if tables else ()
+        unlisted = files.keys() - self._inventory.gone - self._arrivals.listed
+        return [
+            *self._noted,
+            *self._missing.values(),
+            *self._describe(rows),
+            *self._describe((files[path] for path in unlisted), with_pieces=False),
+        ]
+
+    @cached_property
+    def _missing(self) -> dict[Path, Departure]:
+        files = self._inventory.files
+        return {
+            path: each for path in self._gone.intersection(files) for each in self._describe([files[path]])
+        }
+
+    @cached_property
+    def _missing_by_name(self) -> dict[str, list[Departure]]:
+        """A folder that is missing as a whole may be another machine's."""
+        by_name = defaultdict[str, list[Departure]](list)
+        for path in sorted(self._missing):
+            by_name[path.name] += [self._missing[path]] * path.parent.is_dir()
+        return by_name
+
+    @cached_property
+    def _examples(self) -> list[Departure]:
+        """Two paths for each grant, since a file's own path does not count."""
+        groups = defaultdict[tuple[Path | None, bool], dict[bytes, Departure]](dict)
+        for each in self._all:
+            if len(group := groups[each.grant_path, each.of_rows]) < 2:
+                group[each.key] = each
+        return [each for group in groups.values() for each in group.values()]
+
+    @cached_property
+    def _by_hash(self) -> dict[str | int, list[int]]:
+        """Maps each hash to the positions in `_all` of the departures that have it."""
+        index = defaultdict[str | int, list[int]](list)
+        for position, each in enumerate(self._all):
+            for one in each.fingerprint.hashes:
+                index[one].append(position)
+        return index
+
+    @cached_property
+    def _stored_files(self) -> dict[bytes, Entry]:
+        return {entry.key: entry for entry in self._inventory.files.values()}
+
+    def _is_in_place(self, departure: Departure) -> bool:
+        """Says whether the text is stored under its path and is in that file, so that others are copies."""
+        entry = self._stored_files.get(departure.key)
+        return bool(
+            entry and entry.record.digest in departure.fingerprint.marks and self._arrivals.still_holds(entry)
+        )
+
+    def _describe(self, entries: Iterable[Entry], *, with_pieces: bool = True) -> Iterator[Departure]:
+        """Yields one departure for each file, and one for the rows of each table under each grant."""
+        rows = defaultdict[tuple[Path, Path | None], list[tuple[str, str]]](list)
+        for entry in entries:
+            path, record = Path(origin_of(entry) or ""), entry.record
+            if record.digest == BLANK_DIGEST:
+                continue
+            grant_path = self._grant_path(entry, path)
+            if table_of(entry):
+                rows[path, grant_path].append((record.id, record.digest))
+            else:
+                is_secret = with_pieces and not is_open(entry.access.principals)
+                pieces = fingerprints.pieces_of([self._target.content(entry)] if is_secret else [])
+                fingerprint = Fingerprint(frozenset([record.digest]), pieces).sample()
+                yield Departure(entry.key, None if grant_path == path else grant_path, False, fingerprint)
+        for (path, grant_path), some in rows.items():
+            yield Departure(note_key(path), grant_path, True, fingerprints.of_rows(some).sample())
+
+    def _grant_path(self, entry: Entry, path: Path) -> Path | None:
+        principals = History.of(entry.access).principals
+        if not self._inheritance.follows(principals, path) and principals.value != self._grants.value(path):
+            return None
+        grant = self._grants.find(path)
+        return grant.path if grant else Path(path.anchor)
+
+    def _note(self, departure: Departure) -> None:
+        """Adds it to the note about its path, which keeps the latest ones."""
+        key, grant_path, of_rows, (marks, pieces) = departure
+        new = [grant_path and str(grant_path), of_rows, sorted(marks), sorted(pieces)]
+        earlier = [each for each in self._grants.get(key, "departures") or [] if each != new]
+        self._grants.put(key, "departures", [*earlier, new][-_KEPT_A_PATH:])
+        self._noted.append(departure)
+
+
+def _read(grants: Grants) -> list[Departure]:
+    """A note may have come from an export, which anyone can write."""
+    try:
+        return [
+            Departure(
+                key, None if at is None else Path(at), bool(of_rows), Fingerprint(*map(frozenset, hashes))
+            )
+            for key, noted in grants.items("departures")
+            for at, of_rows, *hashes in noted
+        ]
+    except (TypeError, ValueError) as error:
+        raise CorruptStoreError(f"a stored note of removed files is malformed: {error}") from error

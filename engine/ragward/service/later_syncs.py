@@ -1,0 +1,69 @@
+"""Keeps an older copy of a collection from undoing what syncs have done to its files and tables since."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import PurePath
+from typing import Any
+
+from ragward.model.access import NOBODY
+from ragward.model.identity import key_of
+from ragward.service.notes import MOVED, Note, read_notes
+from ragward.stores.history import History, Setter
+from ragward.stores.ordering import AccessChange, Stored
+from ragward.stores.protocol import KnowledgeStore, LookupRequest, Scope, UpdateRequest
+from ragward.stores.records import Batch, Entry
+
+
+class LaterSyncs:
+    """`copied` are the copy's notes. They must have been merged, so that any stored difference is newer."""
+
+    def __init__(self, store: KnowledgeStore, scope: Scope, copied: Mapping[bytes, Note]) -> None:
+        self._store, self._scope, self._copied, self._notes = store, scope, copied, read_notes(store, scope)
+        self._has_newer_patterns = any(self._is_newer(key, "pattern") for key in self._notes)
+
+    def reconcile(self, batch: Batch) -> Batch:
+        """Returns the documents that may be written. Of the others, only newer access is applied.
+
+        What has moved since stays out. What is restored under a grant that has changed since is closed, until
+        the grants are next applied.
+        """
+        if not (self._notes and batch.entries):
+            return batch
+        states = self._store.lookup(LookupRequest(self._scope, [entry.key for entry in batch.entries]))
+        kept, entries, changes = [], [], []
+        for at, (entry, stored) in enumerate(zip(batch.entries, states, strict=True)):
+            if self._has_moved(entry, stored):
+                changes.append(AccessChange(entry.key, History.of(entry.access).applied()))
+            else:
+                kept.append(at)
+                entries.append(entry if isinstance(stored, Entry) else self._restored(entry))
+        if changes:
+            self._store.update(UpdateRequest(self._scope, changes))
+        return replace(batch.select(kept), entries=entries)
+
+    def _has_moved(self, entry: Entry, stored: Stored) -> bool:
+        """A single row has moved if it is stored from another table, with access that was set later."""
+        origin = entry.access.origin
+        if origin and isinstance(stored, Entry) and stored.access.origin not in ("", origin):
+            now, then = (History.of(each.access).principals.position for each in (stored, entry))
+            if now > then:
+                return True
+        return self._is_newer(key_of(origin) if origin else entry.key, MOVED)
+
+    def _restored(self, entry: Entry) -> Entry:
+        history, path = History.of(entry.access), PurePath(entry.access.origin or entry.record.id)
+        if history.principals.setter != Setter.FOLDER:
+            return entry
+        keys = (key_of(str(each)) for each in (path, *path.parents))
+        nearest = next((key for key in keys if any(self._values(key, "principals"))), b"")
+        if not (self._has_newer_patterns or self._is_newer(nearest, "principals")):
+            return entry
+        closed = history._replace(principals=history.principals._replace(value=(NOBODY,)))
+        return entry._replace(access=closed.to_access(entry.access.origin))
+
+    def _is_newer(self, key: bytes, name: str) -> bool:
+        stored, copied = self._values(key, name)
+        return bool(stored != copied)
+
+    def _values(self, key: bytes, name: str) -> list[Any]:
+        return [notes.get(key, {}).get(name, (0, None))[1] for notes in (self._notes, self._copied)]

@@ -1,0 +1,297 @@
+"""Restricted text that left its path stays restricted wherever it turns up, and whatever ran meanwhile."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+from ragward.model.identity import key_of
+from tests.cli.conftest import FakeModel, move, opened, update, write, write_notes
+
+STAFF, HR = ["staff"], ["hr"]
+NIGHTLY = "index docs --principal staff --prune"
+REVIEW = "Ann's review: she missed both targets in spring, and her bonus is withheld until the board has met."
+CHINESE = "安的考核：春季两项目标均未完成，奖金暂缓发放，等待董事会决定，调岗另议，请勿外传，下月复核。"
+PAY = "id,content\n1,Ann earns 90\n2,Bob earns 80\n3,Cy earns 70\n"
+
+
+@pytest.fixture(autouse=True)
+def granted(ragward, folder):
+    write("docs/hr/review.md", REVIEW)
+    ragward("index docs/hr --principal hr")
+    ragward(NIGHTLY)
+
+
+def access(ragward):
+    documents = ragward.json("list")["documents"]
+    return {each["id"].removeprefix(f"{Path.cwd()}/"): each["principals"] for each in documents}
+
+
+def refusal(ragward, line=NIGHTLY):
+    (failure,) = ragward.json(line, status=1)["failures"]
+    assert "by name with --principal" in failure["error"]
+    return failure["error"]
+
+
+def prune(ragward, path):
+    move(path, "away")
+    assert ragward.json(NIGHTLY)["pruned"]
+
+
+@pytest.mark.parametrize("table", ["docs/pay.csv", "docs/hr/pay.csv"])
+@pytest.mark.parametrize("new", ["docs/t.csv", "docs/new/t.csv"])
+def test_a_pruned_table_returns_with_its_grant(ragward, table, new):
+    write(table, PAY)
+    ragward.json("index docs/pay.csv --principal hr" if table == "docs/pay.csv" else NIGHTLY)
+    prune(ragward, table)
+    write(new, PAY + "4,Di earns 60\n")
+    for _ in range(2):
+        ragward.json(NIGHTLY)
+        assert [access(ragward)[id] for id in "1234"] == [HR] * 4
+
+
+def test_a_large_pruned_table_is_known_in_another_order(ragward):
+    rows = [f"{number},pay {number}\n" for number in range(1500)]
+    write("docs/hr/pay.csv", "".join(["id,content\n", *rows]))
+    ragward(NIGHTLY)
+    prune(ragward, "docs/hr/pay.csv")
+    write("docs/t.csv", "".join(["id,content\n", *reversed(rows[700:])]))
+    ragward.json(NIGHTLY)
+    assert access(ragward)["700"] == HR
+
+
+def test_a_pruned_table_that_returns_without_its_column_of_readers_is_refused(ragward):
+    write("docs/pay.csv", "id,content,readers\n1,Ann earns 90,hr\n")
+    ragward("index docs/pay.csv --principals-column readers")
+    prune(ragward, "docs/pay.csv")
+    move("away", "docs/t.csv")
+    refusal(ragward)
+    ragward.json("index docs/t.csv --principals-column readers")
+    assert access(ragward)["1"] == HR
+
+
+@pytest.mark.parametrize("is_pruned", [False, True])
+def test_a_restricted_table_that_returns_with_other_ids_is_refused(ragward, is_pruned):
+    write("docs/hr/pay.csv", PAY)
+    ragward(NIGHTLY)
+    prune(ragward, "docs/hr/pay.csv") if is_pruned else Path("docs/hr/pay.csv").unlink()
+    write("docs/t.csv", PAY.replace("\n", "\nx").removesuffix("x"))
+    refusal(ragward)
+    assert ragward.found("earns", "--principal staff") == []
+
+
+def test_pruned_rows_that_turn_up_in_a_wider_table_are_refused_until_it_is_named(ragward):
+    write("docs/hr/pay.csv", PAY)
+    write("docs/menu.csv", "id,content\n9,soup\n")
+    ragward(NIGHTLY)
+    write("docs/hr/pay.csv", "id,content\n1,Ann earns 90\n")
+    assert ragward.json(NIGHTLY)["pruned"] == 2
+    write("docs/menu.csv", "id,content\n9,soup\n2,Bob earns 80\n")
+    refusal(ragward)
+    assert "2" not in access(ragward)
+    ragward.json("index docs/menu.csv --principal staff")
+    ragward.json(NIGHTLY)
+    assert access(ragward)["2"] == STAFF
+
+
+def test_another_table_may_take_the_ids_of_a_pruned_one(ragward):
+    write("docs/hr/pay.csv", PAY)
+    ragward(NIGHTLY)
+    prune(ragward, "docs/hr/pay.csv")
+    write("docs/menu.csv", "id,content\n1,soup\n2,fish\n3,cake\n")
+    ragward.json(NIGHTLY)
+    assert access(ragward)["1"] == STAFF
+
+
+@pytest.mark.parametrize("order", ["docs/hr docs/hr docs", "docs/old docs/hr"])
+def test_a_file_whose_name_was_taken_stays_restricted_in_any_order_of_syncs(ragward, order):
+    move("docs/hr/review.md", "docs/old/review.md")
+    for number, root in enumerate(order.split()):
+        write("docs/hr/review.md", f"draft {number}")
+        ragward.json(f"index {root}")
+    assert access(ragward)["docs/old/review.md"] == HR
+
+
+def test_a_file_that_was_pruned_from_the_only_root_stays_restricted_in_a_new_one(ragward):
+    ragward("index docs/hr --principal hr --collection only")
+    move("docs/hr/review.md", "misc/review.md")
+    ragward.json("index docs/hr --prune --collection only")
+    ragward.json("index misc --collection only")
+    assert ragward.stored("principals", "--collection only")["review.md"] == HR
+
+
+def test_a_pruned_file_that_replaces_a_wider_one_is_refused(ragward):
+    prune(ragward, "docs/hr/review.md")
+    move("away", "docs/travel.md")
+    refusal(ragward)
+    assert ragward.found("bonus", "--principal staff") == []
+
+
+def test_a_file_with_its_own_grant_may_go_back_to_an_earlier_text(ragward):
+    update("docs/hr/review.md", principals=["boss"])
+    for text in ("withdrawn", REVIEW):
+        write("docs/hr/review.md", text)
+        ragward.json(NIGHTLY)
+    assert ragward.found("bonus", "--principal boss") == ["review.md"]
+
+
+@pytest.mark.parametrize("text", [REVIEW, CHINESE], ids=["english", "chinese"])
+@pytest.mark.parametrize("meanwhile", ["nothing", "pruned", "name taken", "name taken and synced"])
+def test_a_file_that_is_moved_and_edited_is_refused_until_it_is_named(ragward, text, meanwhile):
+    write("docs/hr/review.md", text)
+    ragward(NIGHTLY)
+    Path("docs/hr/review.md").unlink()
+    if meanwhile.startswith("name taken"):
+        write("docs/hr/review.md", "Bob's turn")
+    if meanwhile in ("pruned", "name taken and synced"):
+        ragward.json("index docs/hr --prune")
+    write("docs/notes.md", f"# Notes\n\n{text.replace('spring', 'May')}\n\nSigned.")
+    write("docs/news.md", "The canteen is closed until the board has met, and opens again in spring.")
+    for _ in range(2):
+        assert f"{Path.cwd()}/docs/hr" in refusal(ragward)
+        assert (access(ragward).get("docs/notes.md"), access(ragward)["docs/news.md"]) == (None, STAFF)
+    ragward.json("index docs/notes.md --principal staff")
+    write("docs/notes.md", Path("docs/notes.md").read_text() + " Edited again.")
+    ragward.json(NIGHTLY)
+    assert access(ragward)["docs/notes.md"] == STAFF
+
+
+def test_a_file_that_is_moved_and_rewritten_is_known_by_its_name(ragward):
+    move("docs/hr/review.md", "docs/review.md")
+    write("docs/review.md", "all new words")
+    refusal(ragward)
+
+
+def test_a_file_that_is_moved_and_edited_within_its_grant_is_indexed(ragward):
+    move("docs/hr/review.md", "docs/hr/2025/review.md")
+    write("docs/hr/2025/review.md", REVIEW + " Signed.")
+    ragward.json(NIGHTLY)
+    assert access(ragward)["docs/hr/2025/review.md"] == HR
+
+
+def test_what_left_is_known_after_an_interrupted_run(ragward, monkeypatch):
+    embed = FakeModel.embed
+
+    def interrupt(*_, **__):
+        raise KeyboardInterrupt
+
+    move("docs/hr/review.md", "docs/old.md")
+    write("docs/hr/review.md", "Bob's turn")
+    monkeypatch.setattr(FakeModel, "embed", interrupt)
+    assert ragward("index docs/hr").status
+    monkeypatch.setattr(FakeModel, "embed", embed)
+    ragward.json(NIGHTLY)
+    assert access(ragward)["docs/old.md"] == HR
+
+
+def test_words_that_the_new_readers_already_have_raise_no_doubt(ragward):
+    form = "This form is the property of the company, and must be returned to the front desk by Friday."
+    write("docs/form.md", form)
+    write("docs/hr/form.md", form)
+    write("docs/hr/ann.md", f"{form} Ann")
+    ragward(NIGHTLY)
+    write("docs/hr/form.md", "filled in")
+    prune(ragward, "docs/hr/ann.md")
+    write("docs/blank.md", form)
+    write("docs/bob.md", f"{form} Bob")
+    ragward.json(NIGHTLY)
+    assert access(ragward)["docs/blank.md"] == access(ragward)["docs/bob.md"] == STAFF
+
+
+def test_a_copy_is_published_also_after_its_original_was_edited(ragward):
+    write("docs/hr/review.md", REVIEW + " Approved.")
+    ragward(NIGHTLY)
+    shutil.copy("docs/hr/review.md", "docs/review.md")
+    ragward.json(NIGHTLY)
+    assert (access(ragward)["docs/review.md"], access(ragward)["docs/hr/review.md"]) == (STAFF, HR)
+
+
+@pytest.mark.parametrize(
+    ("link", "line"),
+    [("docs/x.md", NIGHTLY), ("docs/travel.md", NIGHTLY), ("pub/x.md", "index pub --principal all")],
+)
+def test_a_hard_link_to_a_restricted_file_is_refused_until_it_is_named(ragward, link, line):
+    write(link, "")
+    Path(link).unlink()
+    os.link("docs/hr/review.md", link)
+    assert "hard link" in refusal(ragward, line)
+    assert ragward.found("bonus", "--principal staff --principal all") == []
+    ragward.json(f"index {link} --principal staff")
+    write("docs/hr/review.md", "edited in place")
+    ragward.json(NIGHTLY)
+    assert (access(ragward)[link], access(ragward)["docs/hr/review.md"]) == (STAFF, HR)
+
+
+def test_of_two_new_hard_links_only_the_one_in_the_restricted_folder_is_indexed(ragward):
+    write("docs/hr/new.md", "new")
+    os.link("docs/hr/new.md", "docs/new.md")
+    os.link("docs/hr/review.md", "docs/hr/same.md")
+    refusal(ragward)
+    assert [access(ragward).get(f"docs/{name}.md") for name in ("new", "hr/new", "hr/same")] == [None, HR, HR]
+
+
+def restore(ragward, by):
+    if by == "command":
+        return ragward.json("import old.parquet")["stale"]
+    with opened() as rag:
+        return rag.import_parquet("default", "old.parquet").stale
+
+
+@pytest.mark.parametrize("by", ["command", "method"])
+@pytest.mark.parametrize("how", ["moved", "pruned first", "name taken", "edited afterwards"])
+def test_an_old_export_does_not_bring_a_moved_file_back(ragward, by, how):
+    ragward("export old.parquet")
+    prune(ragward, "docs/travel.md") if how == "pruned first" else move("docs/travel.md", "away")
+    move("away", "docs/hr/travel.md")
+    if how == "name taken":
+        write("docs/travel.md", "next year's")
+    ragward.json(NIGHTLY)
+    if how == "edited afterwards":
+        write("docs/hr/travel.md", "no receipts")
+        ragward.json(NIGHTLY)
+    before = access(ragward)
+    assert [restore(ragward, by) for _ in range(2)] == [1, 1]
+    assert (access(ragward), ragward.found("receipts", "--principal staff")) == (before, [])
+
+
+@pytest.mark.parametrize("what", ["table", "pruned table", "row"])
+def test_an_old_export_does_not_put_rows_back_under_their_old_grant(ragward, what):
+    write("docs/pay.csv", PAY)
+    ragward(NIGHTLY)
+    ragward("export old.parquet")
+    if what == "row":
+        write("docs/pay.csv", "id,content\n2,Bob earns 80\n")
+        write("docs/hr/pay.csv", "id,content\n1,Ann earns 90\n")
+    else:
+        prune(ragward, "docs/pay.csv") if what == "pruned table" else move("docs/pay.csv", "away")
+        move("away", "docs/hr/pay.csv")
+    ragward.json(NIGHTLY)
+    restore(ragward, "command")
+    assert access(ragward)["1"] == HR
+
+
+def test_a_newer_export_brings_the_file_that_took_a_moved_one_s_name(ragward):
+    move("docs/travel.md", "docs/hr/travel.md")
+    for text in ("first", "second"):
+        write("docs/travel.md", text)
+        ragward.json(NIGHTLY)
+        ragward("export new.parquet")
+        ragward.json("import new.parquet --store copy")
+        assert ragward.found(text, "--principal staff --store copy") == ["travel.md"]
+
+
+def test_the_method_restores_no_file_under_a_grant_that_has_changed_since(ragward):
+    ragward("export old.parquet")
+    prune(ragward, "docs/hr/review.md")
+    ragward("index docs/hr --principal board")
+    restore(ragward, "method")
+    assert ragward.found("bonus", "--principal hr") == []
+    ragward.json("index docs")
+    assert access(ragward)["docs/hr/review.md"] == ["board"]
+
+
+def test_a_malformed_note_of_what_left_is_reported(ragward):
+    write_notes({key_of("x"): '{"departures": [1, [[7, 7]]]}'})
+    ending = ragward(NIGHTLY)
+    assert (ending.status, "malformed" in ending.err) == (1, True)
