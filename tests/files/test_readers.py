@@ -154,3 +154,9 @@ def test_no_access_is_implied_and_a_failure_raises_by_default(tmp_path):
         list(read_documents(tmp_path))
     with pytest.raises(rw.InvalidInputError, match="bare str"):
         read_documents(tmp_path, principals="staff")
+
+
+def test_all_source_code_is_read_and_no_configuration(tmp_path):
+    for name in ("a.pyx", "a.zsh", "prod.env", "a.yaml"):
+        (tmp_path / name).write_text("words")
+    assert [each.source for each in read_documents(tmp_path, principals=["a"])] == ["a.pyx", "a.zsh"]

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ragward.files.decoding import without_colours
+from ragward.files.damage import without_colours
 from ragward.model.access import NOBODY
 from ragward.model.checks import check_list, check_name, check_string, show
 from ragward.model.document import FIELDS, Document

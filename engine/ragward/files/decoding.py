@@ -2,14 +2,12 @@
 
 import codecs
 import io
-import logging
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import BinaryIO, TextIO
 
-from ragward.model.checks import check_name, show
+from ragward.model.checks import show
 from ragward.model.errors import InvalidInputError
 
 _MARKS = {  # UTF-32 first, since its mark begins with that of UTF-16
@@ -20,7 +18,6 @@ _MARKS = {  # UTF-32 first, since its mark begins with that of UTF-16
 _UNDECODED = re.compile("[\udc80-\udcff]")
 # A lone character between NULs, nothing but NULs, or a run of control characters. NUL padding is text.
 _BINARY = re.compile("\0[^\0\n,;\t|]\0|^\0+$|[\x01-\x06\x0e-\x1a]{4}|[\x01-\x06\x0e-\x1a]\n?\0")
-_GARBLED = re.compile("\ufffd|â€|(?<![A-Z])[ÃÄÅÐÑ][\xa1-\xbf]")  # UTF-8 that was once read as Western
 _ADVICE = "name its encoding with --encoding (such as cp1252, gb18030 or utf-16-le), or save it as UTF-8"
 
 
@@ -30,13 +27,6 @@ def check_encoding(name: str) -> str:
     except (LookupError, ValueError) as error:
         raise InvalidInputError(f"{show(name)} is not a text encoding; try cp1252 or gb18030") from error
     return codecs.lookup(name).name
-
-
-def check_path(path: Path) -> None:
-    """Raises unless the path can serve as a document's id."""
-    if _UNDECODED.search(str(path)):
-        raise InvalidInputError("its path does not decode; rename it in UTF-8, and run under a UTF-8 locale")
-    check_name("its path", str(path))
 
 
 @contextmanager
@@ -79,21 +69,6 @@ def check_text(text: str, encoding: str) -> None:
         raise InvalidInputError(
             f"it is not {encoding.removesuffix('-sig').upper()} text ({where}); {_ADVICE}"
         )
-
-
-def without_colours(text: str) -> str:
-    """Removes terminal colour codes, whose tails would join the next word."""
-    return re.sub("\x1b\\[[0-9;]*m", "", text)
-
-
-def looks_garbled(text: str) -> bool:
-    """Whether an earlier program seems to have damaged the text. It may only be quoting such damage."""
-    return not text.isascii() and bool(_GARBLED.search(text))
-
-
-def warn_of_garbling(where: str) -> None:
-    message = "%s is indexed, but looks garbled by an earlier conversion (as in 'Ã©' or '\ufffd')"
-    logging.getLogger("ragward").warning(message, where)
 
 
 def _is_utf8_beyond_ascii(stream: BinaryIO) -> bool:

@@ -1,14 +1,17 @@
 """Which files are read, and as what. The end of a name decides, in any case."""
 
+import re
 from pathlib import Path
 from typing import NamedTuple
 
-_CODE = """bash c cc cjs clj cpp cs css cxx dart erl ex exs go h hpp hs java jl js jsx kt lua mjs ml php pl
-    proto ps1 py pyi r rb rs scala sh sql swift tex tsx ts vue zig"""
+from ragward.model.checks import check_name
+from ragward.model.errors import InvalidInputError
+from ragward.text.markup import SOURCE_CODE
+
 _FORMATS = {
     "rest": "rst rst.txt",
     "text": "md markdown mdx txt text",
-    "code": _CODE,
+    "code": SOURCE_CODE,
     "html": "html htm xhtml",
     "pdf": "pdf",
     "docx": "docx",
@@ -32,6 +35,14 @@ class File(NamedTuple):
     @property
     def is_table(self) -> bool:
         return self.kind in ("jsonl", "json", "csv", "parquet")
+
+    def check_path(self) -> None:
+        """Raises unless the path can serve as a document's id."""
+        if re.search("[\udc80-\udcff]", str(self.path)):
+            raise InvalidInputError(
+                "its path does not decode; rename it in UTF-8, and run under a UTF-8 locale"
+            )
+        check_name("its path", str(self.path))
 
 
 def suffix_of(name: str) -> str:

@@ -3,7 +3,7 @@
 import logging
 from pathlib import Path
 
-from ragward.files import decoding
+from ragward.files import damage, decoding
 from ragward.files.extracted import MAX_TITLE_CHARACTERS, Extracted, too_large
 from ragward.files.kinds import File, kind_of, suffix_of
 from ragward.files.titles import markdown_title, rest_title
@@ -15,7 +15,7 @@ logger = logging.getLogger("ragward")
 
 
 def load(file: File, limit: int) -> bytes:
-    decoding.check_path(file.path)
+    file.check_path()
     if (size := file.path.stat().st_size) > limit:
         raise too_large("it has", size, limit)
     return file.path.read_bytes()
@@ -28,8 +28,8 @@ def parse(file: File, data: bytes, encoding: str, limit: int, cancellation: Canc
         raise too_large("its text has", size, limit)
     if warning:
         logger.warning("%s is indexed, but %s", file.path, warning)
-    if decoding.looks_garbled(text):
-        decoding.warn_of_garbling(str(file.path))
+    if damage.looks_garbled(text):
+        damage.warn_of_garbling(str(file.path))
     name = Path(file.source).name
     if file.kind != "code" and kind_of(name):
         name = name[: -len(suffix_of(name))]
@@ -54,7 +54,7 @@ def extract(
         from ragward.files import html
 
         return html.read(data, encoding)
-    text = decoding.without_colours(decoding.decode(data, encoding))
+    text = damage.without_colours(decoding.decode(data, encoding))
     if kind == "code":
         return Extracted(text, "")
     title = (rest_title if kind == "rest" else markdown_title)(text)

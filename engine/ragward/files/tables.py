@@ -6,7 +6,7 @@ from contextlib import closing
 from functools import lru_cache
 from typing import Any, BinaryIO
 
-from ragward.files import decoding, rows
+from ragward.files import damage, rows
 from ragward.files.columns import Columns, Item, Layout, MissingColumnError, fold, required
 from ragward.files.failures import Failure, located
 from ragward.files.kinds import File
@@ -58,7 +58,7 @@ class TableReader:
 
     def read(self, stream: BinaryIO) -> Generator[Item | Failure]:
         """Raises for a fault of the whole file, also after some rows."""
-        decoding.check_path(self._file.path)
+        self._file.check_path()
         count = misfits = 0
         with closing(self._rows(stream)) as source:
             for number, row in source:
@@ -114,9 +114,9 @@ class TableReader:
             raise InvalidInputError("a column without a name may say who can read it; give --principal")
         item = layout.item(row)
         self._check(item.document)  # while its location is known
-        if not self._warned_of_garbling and decoding.looks_garbled(item.document.content):
+        if not self._warned_of_garbling and damage.looks_garbled(item.document.content):
             self._warned_of_garbling = True
-            decoding.warn_of_garbling(f"{self._location(number)},")
+            damage.warn_of_garbling(f"{self._location(number)},")
         return item
 
     def _settle_access(self) -> None:
