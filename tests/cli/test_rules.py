@@ -80,3 +80,11 @@ def test_a_pruned_file_that_had_rules_returns_closed(ragward, name):
     ragward("index docs")
     assert Path(name).name in ragward.stored("id")
     assert ragward.found("claim", "--principal staff --principal eve") == []
+
+
+def test_a_hard_link_to_a_file_that_has_rules_is_refused(ragward):
+    ragward("index docs --principal staff")
+    ragward("update docs/travel.md --deny eve")
+    Path("docs/link.md").hardlink_to("docs/travel.md")
+    assert "hard link" in ragward("index docs").err
+    assert ragward.found("claim", "--principal staff --principal eve") == []

@@ -169,9 +169,7 @@ def test_rules_hold_on_every_route_and_only_a_writer_sees_them(api):
 
     api.call("index", documents=[row("a", "a merger", ["all"], require=[["uk"]])])
     columns = {"id": ["b"], "content": ["the merger"], "principals": [["all"]], "require": [[["uk"]]]}
-    assert (
-        api.send("index", arrow(pa.table(columns)), ARROW).status_code == 200
-    )
+    assert api.send("index", arrow(pa.table(columns)), ARROW).status_code == 200
     assert api.call("update", ids=["a", "b"], deny=["eve"])["updated"] == 2
     assert sorted(api.found("merger", reader("uk"))) == ["a", "b"]
     for held in (reader(), reader("uk", "eve")):

@@ -161,7 +161,7 @@ class Departures:
             if table_of(entry):
                 rows[path, grant_path].append((record.id, record.digest))
             else:
-                is_secret = with_pieces and not is_open(entry.access.principals)
+                is_secret = with_pieces and (entry.access.has_rules or not is_open(entry.access.principals))
                 pieces = fingerprints.pieces_of([self._target.content(entry)] if is_secret else [])
                 fingerprint = Fingerprint(frozenset([record.digest]), pieces).sample()
                 yield Departure(entry.key, None if grant_path == path else grant_path, False, fingerprint)
@@ -169,6 +169,8 @@ class Departures:
             yield Departure(note_key(path), grant_path, True, fingerprints.of_rows(some).sample())
 
     def _grant_path(self, entry: Entry, path: Path) -> Path | None:
+        if entry.access.has_rules:  # which no grant gives
+            return None
         principals = History.of(entry.access).principals
         if not self._inheritance.follows(principals, path) and principals.value != self._grants.value(path):
             return None

@@ -8,6 +8,7 @@ from pathlib import Path
 from ragward.files.grants import Grants
 from ragward.files.inventory import Inventory
 from ragward.files.moves import is_wider
+from ragward.model.access import decode_rules
 
 
 def refusals(
@@ -48,6 +49,11 @@ def _opens(path: Path, other: Path, inventory: Inventory, grants: Grants) -> boo
         inventory.files[each].access.principals if each in inventory.files else grants.value(each)
         for each in (path, other)
     )
+    own_rules, their_rules = (
+        inventory.files[each].access.rules if each in inventory.files else "" for each in (path, other)
+    )
+    if own_rules != their_rules and any(decode_rules(their_rules)):
+        return True
     if offered == held or is_wider(held, offered):
         return False
     mine, theirs = grants.find(path), grants.find(other)

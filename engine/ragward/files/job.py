@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ragward.files.columns import Columns
 from ragward.files.failures import Failure
 from ragward.files.kinds import File
-from ragward.model.access import Filter
+from ragward.model.access import Filter, readers_of
 from ragward.model.identity import key_of
 from ragward.model.results import IndexReport
 from ragward.stores.history import History
@@ -38,7 +38,7 @@ class Target(NamedTuple):
 
     def content(self, entry: Entry) -> str:
         """Returns a stored document's text, or none if its access has changed meanwhile."""
-        found = self.store.get(GetRequest(self.scope, entry.key, Filter(frozenset(entry.access.principals))))
+        found = self.store.get(GetRequest(self.scope, entry.key, Filter(readers_of(entry.access))))
         return found[1] if found else ""
 
 

@@ -9,7 +9,7 @@ from ragward.files.grants import UNDECIDED, Grants, is_below, with_parents
 from ragward.files.inventory import Inventory
 from ragward.files.kinds import File
 from ragward.files.versions import BLANK_DIGEST
-from ragward.model.access import PUBLIC, TENANT, Access, decode_rules
+from ragward.model.access import PUBLIC, TENANT, Access
 from ragward.stores.history import Assignment, Setter
 
 _COMPARED_NAMES = 4  # of the ends of two paths, to choose among copies of one text
@@ -51,7 +51,7 @@ def find_moves(
 
 def _readers(access: Access) -> tuple[str, ...]:
     """Returns the principals. A blank and the rules go before them, if there are rules."""
-    return ("", access.rules, *access.principals) if any(decode_rules(access.rules)) else access.principals
+    return ("", access.rules, *access.principals) if access.has_rules else access.principals
 
 
 def _keys(digest: str, path: Path) -> list[tuple[str, ...]]:

@@ -95,7 +95,9 @@ class Returns:
     def _read_peers(self, principals: Principals, folder: Path) -> Fingerprint:
         """Returns the marks of all files with these principals, and the pieces of a few near the folder."""
         peers = {
-            path: each for path, each in self._inventory.files.items() if each.access.principals == principals
+            path: each
+            for path, each in self._inventory.files.items()
+            if each.access.principals == principals and not each.access.has_rules
         }
         nearest = heapq.nsmallest(_COMPARED_FILES, peers, lambda path: path.parent != folder)
         return Fingerprint(

@@ -36,6 +36,11 @@ class Access(NamedTuple):
     origin: str = ""  # the path that a sync reads the document from, unless that is its id
     rules: str = ""  # encoded `Rules`
 
+    @property
+    def has_rules(self) -> bool:
+        """Whether a rule shuts anyone out."""
+        return any(decode_rules(self.rules))
+
 
 class Rules(NamedTuple):
     """Beyond a principal, a reader needs one of each list in `require`, and none of `deny`.
