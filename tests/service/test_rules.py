@@ -104,3 +104,10 @@ def test_an_export_whose_rules_are_lost_or_malformed_is_refused(rag, tmp_path, f
     pq.write_table(table.set_column(at, table.field(at), pa.array([forged], pa.large_string())), path)
     with pytest.raises(rw.InvalidInputError, match="rules"):
         rag.import_parquet("copy", path)
+
+
+def test_an_export_that_is_read_as_a_plain_table_opens_no_document_that_has_rules(rag, tmp_path):
+    rag.index("kb", [doc("a", deny=["eve"]), doc("b", deny=[])])
+    rag.export_parquet("kb", path := tmp_path / "export.parquet")
+    rag.index("plain", pq.read_table(path, columns=["id", "content", "principals"]))
+    assert [info.principals for info in rag.documents("plain")] == [[rw.NOBODY], [rw.TENANT]]

@@ -162,7 +162,9 @@ def _entry(row: dict[str, Any], digest: str, characters: int, options: Options) 
     if row["rules"]:
         with _malformed("its rules"):
             stated = {"require": None, "deny": None, **json.loads(row["rules"])}
-            access = access._replace(rules=check_rules(**stated, limit=options.max_principals).encode())
+            principals = check_principals(stated.pop("principals", access.principals), options.max_principals)
+            rules = check_rules(**stated, limit=options.max_principals)
+            access = access._replace(principals=principals, rules=rules.encode())
     if access.history:
         with _malformed("its history"):
             history = _checked_history(History.of(access), options)

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from ragward.kernels.chunking import BYTE_END, BYTE_START, END, START
 from ragward.kernels.vectors import MAX_DIMENSIONS
-from ragward.model.access import to_json
+from ragward.model.access import NOBODY, Access, to_json
 from ragward.model.checks import check_integer, check_label, check_name, show
 from ragward.model.errors import InvalidInputError
 from ragward.model.identity import KEY_BYTES, key_of
@@ -156,13 +156,20 @@ def _document_rows(batch: Batch, schema: pa.Schema) -> pa.Table:
         content=batch.content,
         chunks=pa.ListArray.from_arrays(first_rows, chunks, list_type),
         structures=pa.ListArray.from_arrays(first_rows, batch.structures),
-        principals=[access.principals for access in entries.accesses],
+        principals=[(NOBODY,) if access.has_rules else access.principals for access in entries.accesses],
         metadata=[access.metadata for access in entries.accesses],
         access_sequence=[access.sequence for access in entries.accesses],
         history=[access.history or None for access in entries.accesses],
-        rules=[access.rules or None for access in entries.accesses],
+        rules=list(map(_rules_cell, entries.accesses)),
         origin=[access.origin or None for access in entries.accesses],
     )
+
+
+def _rules_cell(access: Access) -> str | None:
+    """The principals go with the rules, so that a reader that knows no rules finds the document closed."""
+    if access.has_rules:
+        return to_json(json.loads(access.rules) | {"principals": access.principals})
+    return access.rules or None
 
 
 def _tombstone_rows(tombstones: list[Tombstone], schema: pa.Schema) -> pa.Table:
