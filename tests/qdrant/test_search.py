@@ -117,7 +117,9 @@ def test_scope_and_exactness_reach_the_server(front, filled, exact):
     dense, sparse = (step.body for step in steps[:2])
     assert dense["params"]["exact"] is exact
     assert dense["filter"] == sparse["filter"] == sparse["params"]["idf"]["corpus"]
-    assert [each["key"] for each in dense["filter"]["must"]] == ["scope", "kind", "readers", "terms"]
+    *fields, rules, metadata = dense["filter"]["must"]
+    assert [each["key"] for each in (*fields, metadata)] == ["scope", "kind", "readers", "terms"]
+    assert len(rules["must_not"]) == 2
 
 
 def test_past_the_limit_on_ties_k_hits_still_come(site, monkeypatch):

@@ -178,4 +178,4 @@ def test_rules_hold_on_every_route_and_only_a_writer_sees_them(api):
         assert "merger" not in str(api.tool("search", held, query="merger"))
     assert "merger" in str(api.tool("search", reader("uk"), query="merger"))
     shown = [api.call("get", held, id="a") for held in (reader("uk"), token(principals=["all", "uk"]))]
-    assert [(each["require"], each["deny"]) for each in shown] == [(None, None), ([["uk"]], ["eve"])]
+    assert [(each.get("require"), each.get("deny")) for each in shown] == [(None, None), ([["uk"]], ["eve"])]

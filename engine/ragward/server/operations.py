@@ -70,7 +70,8 @@ def get(call: Call, body: schemas.GetBody) -> object:
     if WRITE not in call.claims.scopes:  # a principal can be a secret, such as the key of a share link
         shared = sorted(set(document.principals).intersection(held))
         document = replace(document, principals=shared, require=None, deny=None)
-    return asdict(_without_path(document))
+    fields = asdict(_without_path(document)).items()
+    return {name: value for name, value in fields if value is not None or name not in ("require", "deny")}
 
 
 def index(call: Call, body: schemas.IndexBody) -> object:

@@ -62,6 +62,7 @@ from ragward.stores.embedded.permissions import Permissions
 from ragward.stores.embedded.protecting import protect
 from ragward.stores.embedded.segment.checked_file import CheckedFile, Seal
 from ragward.stores.embedded.segment.file import HEADER
+from ragward.stores.embedded.segment.filters import PageEncoder
 from ragward.stores.embedded.segment.keys import keys_at
 from ragward.stores.embedded.segment.segment import Segment, write_segment
 from ragward.stores.embedded.segment.text import batch_ranges, checked_text, estimate_bytes
@@ -73,6 +74,8 @@ logger = logging.getLogger("ragward")
 _TABLE, _RENAMED_TABLE = "records", "records_of_format_1"
 _TOMBSTONE = struct.Struct("<16sq?q")  # the key, the sequence, whether an access sequence is set, and that
 _PAGE_COUNTS = struct.Struct("<qq")  # terms and documents
+_PAGE_TERM_BYTES = 48  # a key and a bitmap
+_PAGE_SPAN = struct.Struct("<II")
 
 # A segment's sections, in their order in the file. Each starts on a multiple of 64 bytes.
 _SECTIONS = (
@@ -347,9 +350,16 @@ def _old_record(encoded: memoryview) -> Record:
 
 
 def _page(body: bytes) -> bytes:
-    """Gives each document an empty span for its history and origin."""
-    _, documents = _PAGE_COUNTS.unpack_from(body)
-    return body + bytes(8 * documents)
+    """Encodes an access page anew from its documents' texts. An empty one is a deleted document's."""
+    terms, documents = _PAGE_COUNTS.unpack_from(body)
+    rest, spans_size = body[_PAGE_COUNTS.size + terms * _PAGE_TERM_BYTES :], documents * _PAGE_SPAN.size
+    spans, texts = list(_PAGE_SPAN.iter_unpack(rest[:spans_size])), rest[spans_size:]
+    accesses = {}
+    for start, stop in set(spans):
+        if start < stop:
+            metadata, sequence, *principals = texts[start:stop].decode().split("\0")
+            accesses[start, stop] = Access(tuple(principals), metadata, int(sequence) if sequence else None)
+    return PageEncoder().encode(list(map(accesses.get, spans)))
 
 
 def _bucket(body: bytes) -> bytes:
