@@ -95,6 +95,18 @@ def test_pruned_rows_that_turn_up_in_a_wider_table_are_refused_until_it_is_named
     assert access(ragward)["2"] == STAFF
 
 
+def test_a_table_whose_name_and_ids_were_taken_stays_restricted(ragward):
+    write("docs/hr/pay.csv", PAY)
+    ragward(NIGHTLY)
+    move("docs/hr/pay.csv", "last-year.csv")
+    write("docs/hr/pay.csv", PAY.replace("0", "5"))
+    ragward.json("index docs/hr")
+    prune(ragward, "docs/hr/pay.csv")
+    move("last-year.csv", "docs/t.csv")
+    ragward.json(NIGHTLY)
+    assert [access(ragward)[id] for id in "123"] == [HR] * 3
+
+
 def test_another_table_may_take_the_ids_of_a_pruned_one(ragward):
     write("docs/hr/pay.csv", PAY)
     ragward(NIGHTLY)

@@ -1,11 +1,11 @@
-"""Remembers the content that left a path, because its file was removed or overwritten, or its rows pruned.
+"""Remembers the content that left a path, because its file was removed or overwritten, or some of its rows.
 
 The content itself may soon be wiped, so a note keeps a fingerprint of it and where its grant was given. It
 keeps neither a file's path nor a document's own principals, which must not outlive the document.
 """
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -63,9 +63,9 @@ class Departures:
                 left = Fingerprint(each.fingerprint.marks) if is_edited else each.fingerprint
                 self._note(each._replace(fingerprint=left))
 
-    def note_removed(self, ids: Container[str]) -> None:
-        """Notes the documents that are about to be deleted."""
-        for each in self._describe(entry for entry in self._target.scan() if entry.record.id in ids):
+    def note(self, entries: Iterable[Entry]) -> None:
+        """Notes overwritten rows, or documents that are about to be deleted."""
+        for each in self._describe(entries):
             self._note(each)
 
     def one_of_each_grant(self, file: File) -> list[Departure]:

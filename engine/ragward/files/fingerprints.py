@@ -9,7 +9,7 @@ from zlib import crc32
 from ragward.model.identity import key_of
 
 _WORD = re.compile(r"\w{1,12}")  # the bound divides scripts that have no spaces
-_SAMPLED_MARKS, _SAMPLED_PIECES = 256, 24
+SAMPLED_MARKS, _SAMPLED_PIECES = 128, 24
 _FEWEST_PIECES = 3  # fewer are shared by chance
 
 
@@ -26,7 +26,7 @@ class Fingerprint(NamedTuple):
     def sample(self) -> "Fingerprint":
         """Returns a part that is small enough to keep. The lowest hashes are spread over the content."""
         marks, pieces = (
-            heapq.nsmallest(_SAMPLED_MARKS, self.marks),
+            heapq.nsmallest(SAMPLED_MARKS, self.marks),
             heapq.nsmallest(_SAMPLED_PIECES, self.pieces),
         )
         return Fingerprint(frozenset(marks), frozenset(pieces))
@@ -53,7 +53,7 @@ def of_rows(rows: Iterable[tuple[str, str]], among: Fingerprint | None = None) -
     """Takes each row's id and digest. With `among`, it keeps only what that has too, and so stays small."""
     marks, pieces = set[str](), set[int]()
     for id, digest in rows:
-        mark, piece = key_of(digest + id)[:8].hex(), int(digest[:12], 16)
+        mark, piece = key_of(digest + id)[:6].hex(), int(digest[:12], 16)
         if among is None or mark in among.marks:
             marks.add(mark)
         if among is None or piece in among.pieces:

@@ -88,6 +88,7 @@ class Result:
     failures: list[Failure] = field(default_factory=list)
     rows: "array[int]" = field(default_factory=partial(array, "Q"))  # `short_key` of each that was read
     regranted_rows: int = 0  # of which nothing else changed
+    overwritten_rows: dict[Path, list[Entry]] = field(default_factory=dict)  # a few of each table, as stored
     tables_with_principals: set[Path] = field(default_factory=set)
 
     @staticmethod
@@ -96,6 +97,8 @@ class Result:
         for each in results:
             merged.rows += each.rows
             merged.regranted_rows += each.regranted_rows
+            for table, rows in each.overwritten_rows.items():
+                merged.overwritten_rows.setdefault(table, []).extend(rows)
             merged.tables_with_principals |= each.tables_with_principals
         # Every shard meets a fault of the whole table.
         distinct = {(fault.id, str(fault.error)): fault for each in results for fault in each.failures}

@@ -13,6 +13,7 @@ from typing import BinaryIO, NamedTuple
 from ragward.files import readers, versions
 from ragward.files.columns import Item
 from ragward.files.failures import Failure, failure, located
+from ragward.files.fingerprints import SAMPLED_MARKS
 from ragward.files.inventory import origin_of, table_of
 from ragward.files.job import LOOKUP_KEYS, Job, Result, Source, Target
 from ragward.files.kinds import File
@@ -148,6 +149,7 @@ class _Tables:
                 elif _is_only_regranted(source, document, stored):
                     self._result.regranted_rows += 1
                 _check_cell(access.principals, History.of(stored.access).principals)
+                self._note_overwritten(file.path, document, stored)
         except InvalidInputError as error:
             return Failure(
                 file.met, file.root, document.id, located(f"{file.met}, id {show(document.id)}", error)
@@ -157,6 +159,12 @@ class _Tables:
         if self._job.tracks_rows:
             self._result.rows.append(key)
         return Restated.of(document, access, origin=str(file.path))
+
+    def _note_overwritten(self, table: Path, document: Document, stored: Entry) -> None:
+        noted = self._result.overwritten_rows.setdefault(table, [])
+        is_wanted = len(noted) < SAMPLED_MARKS and table_of(stored)
+        if is_wanted and versions.digest_of(document.content) != stored.record.digest:
+            noted.append(stored)
 
     def _taken_over(self, source: Source, item: Item, stored: Entry, stated: Assignment) -> Assignment:
         """Returns the principals of a row whose id is stored from elsewhere. Raises if the id is not free."""
