@@ -23,6 +23,7 @@ from ragward.model.errors import (
 from ragward.model.options import Options
 from ragward.model.results import (
     DocumentInfo,
+    FacetValue,
     Hit,
     IndexFailure,
     IndexProgress,
@@ -96,6 +97,7 @@ __all__ = [
     "Embedder",
     "EmbedderMismatchError",
     "EmbeddingError",
+    "FacetValue",
     "Hit",
     "IndexFailure",
     "IndexProgress",

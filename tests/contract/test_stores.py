@@ -12,7 +12,7 @@ from tests.contract.page import run_page
 
 
 class TestMemoryStore(StoreContract):
-    PRIVATE_STATISTICS = ORDERED_TIES = KEEPS_STRUCTURE = True
+    PRIVATE_STATISTICS = ORDERED_TIES = KEEPS_STRUCTURE = ALL_CONDITIONS = True
 
     @pytest.fixture
     def store(self):
@@ -24,7 +24,7 @@ class TestMemoryStore(StoreContract):
 
 
 class TestEmbeddedStore(StoreContract):
-    PRIVATE_STATISTICS = ORDERED_TIES = KEEPS_STRUCTURE = True
+    PRIVATE_STATISTICS = ORDERED_TIES = KEEPS_STRUCTURE = ALL_CONDITIONS = True
 
     @pytest.fixture
     def store(self, tmp_path):

@@ -37,8 +37,8 @@ def as_first_tenant(sound, request):
 
 
 class WithoutAcl(Filter):
-    def admits(self, access):
-        return Filter(frozenset(access.principals), self.conditions).admits(access)
+    def admits(self, access, key=None):
+        return Filter(frozenset(access.principals), self.conditions).admits(access, key)
 
 
 @pytest.mark.parametrize("method", ["search", "get", "scan", "replace"])

@@ -14,9 +14,9 @@ from ragward.model.access import (
     check_caller,
     check_metadata,
     check_principals,
-    check_where,
 )
 from ragward.model.errors import InvalidInputError, StoreError
+from ragward.model.where import check_where
 
 LIMIT = 1000
 

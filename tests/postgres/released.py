@@ -106,6 +106,10 @@ def check_whole(store, notes=NOTES):
         assert rag.get("kb", "travel", principals=["role:employee"]) == TRAVEL
         assert rag.get("kb", "budget", principals=["role:board"]).content == DOCUMENTS[1].content
         assert texts("发票", "role:employee", "lexical", where={"tags": "money"}) == ["出差需要发票"]
+        for year, found in ((2024, ["travel"]), (2025, [])):  # the upgrade has made what operators need
+            where = {"year": {"$gte": year}, "tags": {"$exists": True}}
+            assert [info.id for info in rag.documents("kb", where=where)] == found
+            assert len(texts("发票", "role:employee", "lexical", where=where)) == len(found)
         assert texts("rules", "role:hr", "lexical") == ["Pay rules apply."]
         assert texts("The merger is on.", "role:board", "vector", min_similarity=0.9999) == [
             "The merger is on."

@@ -20,7 +20,7 @@ def refusing_connections(postgres):
 
 
 class TestPostgresStore(StoreContract):
-    PRIVATE_STATISTICS = ORDERED_TIES = KEEPS_STRUCTURE = True
+    PRIVATE_STATISTICS = ORDERED_TIES = KEEPS_STRUCTURE = ALL_CONDITIONS = True
 
     @pytest.fixture
     def store(self, postgres):

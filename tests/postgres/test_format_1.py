@@ -8,6 +8,7 @@ import pytest
 
 import ragward as rw
 from ragward.credentials import MemoryCredentials
+from ragward.model.identity import key_of
 from tests.postgres.released import NEW_TEXT, OLD_TEXT, check_terms_are_rebuilt, check_whole, rag_on
 
 DUMP = (Path(__file__).parent / "format_1.sql").read_text()
@@ -36,6 +37,20 @@ def test_it_opens_whole_and_ends_like_a_new_schema(postgres, open_store, schema)
     check_whole(open_store())
     rag_on(open_store(schema=f"{schema}_new")).index("kb", [])
     assert columns(postgres, schema) == columns(postgres, f"{schema}_new")
+
+
+@pytest.mark.parametrize("blanked", ["id = 'travel'", "true"])
+def test_a_document_without_chunks_is_found_by_a_range(postgres, open_store, schema, blanked):
+    chosen = f"key IN (SELECT key FROM {schema}.documents WHERE {blanked})"
+    postgres.administer(
+        f"DELETE FROM {schema}.vectors_{key_of('kb').hex()} WHERE {chosen}",
+        f"DELETE FROM {schema}.chunks WHERE {chosen}",
+        f"UPDATE {schema}.contents SET content = '' WHERE {chosen}",
+        f"UPDATE {schema}.documents SET chunks = 0, tokens = 0, bytes = 0 WHERE {chosen}",
+    )
+    with rw.context("acme"):
+        found = rag_on(open_store()).documents("kb", where={"year": {"$lt": 2025}})
+    assert [info.id for info in found] == ["travel"]
 
 
 def test_the_terms_are_rebuilt_from_the_stored_text(postgres, open_store, schema):

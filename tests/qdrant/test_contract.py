@@ -46,7 +46,7 @@ class Wire:
 
 class QdrantContract(StoreContract):
     PRIVATE_STATISTICS = True
-    ORDERED_TIES = KEEPS_STRUCTURE = True
+    ORDERED_TIES = KEEPS_STRUCTURE = ALL_CONDITIONS = True
 
 
 class OnTheFront(QdrantContract):

@@ -16,6 +16,7 @@ from tests.server.support import PATIENCE, SECRET, answer, bearer, head, hosted,
 BODIES = {
     "search": {"query": "claim"},
     "get": {"id": "travel"},
+    "facets": {"keys": ["year"]},
     "index": {"documents": [row("new")]},
     "update": {"ids": ["travel"], "metadata": {}},
     "delete": {"ids": ["travel"]},
@@ -30,6 +31,8 @@ BODIES = {
         {"mode": "vector", "top_k": 1, "exact": True},
         {"fusion": "rrf", "min_similarity": 0.2, "max_per_document": 1, "neighbours": 1},
         {"where": {"year": [1, "x"]}},
+        {"where": {"$or": [{"year": {"$gte": 1}}, {"$not": {"year": {"$exists": True}}}]}},
+        {"ids": ["truth", "pay"]},
         {"must_contain": ["CLAIM 发"]},
     ],
 )
@@ -42,6 +45,22 @@ def test_a_search_answers_as_the_library_does(api, rag, arguments):
     assert result.pop("timings").keys() == expected.pop("timings").keys()
     assert result == json.loads(json.dumps(expected))  # JSON has no tuples
     assert result["hits"]
+
+
+def test_facets_count_what_the_token_may_read(api):
+    years = {"a": 2**53 + 1, "b": 2**53, "hidden": 2**53 + 1}
+    rows = [
+        row(id, metadata={"year": year}, deny=[rw.TENANT] * (id == "hidden")) for id, year in years.items()
+    ]
+    api.call("index", documents=rows)
+    answer = api.call("facets", keys=["year"], where={"year": {"$gt": 2**53}})
+    assert answer == {"facets": {"year": [{"value": 2**53 + 1, "documents": 1}]}}
+    for bad in (
+        {"keys": "year"},
+        {"keys": [], "where": {"k": {"$like": 1}}},
+        {"keys": [], "principals": ["x"]},
+    ):
+        assert api.post("facets", **bad).status_code == 422
 
 
 def test_a_document_from_its_writing_to_its_deletion(api):

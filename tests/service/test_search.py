@@ -9,7 +9,8 @@ from dataclasses import asdict
 import pytest
 
 import ragward as rw
-from ragward.model.access import AnyOf, Filter, metadata_terms
+from ragward.model.access import Filter, metadata_terms
+from ragward.model.conditions import AnyOf
 from ragward.model.context import CancellationToken, Context
 from ragward.stores.embedded.store import EmbeddedStore
 from ragward.stores.protocol import Scope, SearchRequest

@@ -1,6 +1,7 @@
 """Random histories, on the embedded store, the memory store and a dictionary model of the ordering rule."""
 
 import math
+import random
 import shutil
 import tempfile
 from collections import defaultdict
@@ -12,7 +13,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 
 import ragward as rw
 from ragward.testing import FakeEmbedder
-from ragward.testing.oracle import may_read
+from ragward.testing.oracle import count, matches, may_read, random_metadata, random_where
 from tests.service.support import EFFORT, MODES, hits
 
 OPTIONS = rw.Options(max_chunk_characters=24, chunk_overlap_characters=6, max_candidates=4)
@@ -23,7 +24,8 @@ tenants = st.sampled_from(TENANTS[:1] * 3 + TENANTS[1:])
 ids = st.lists(st.sampled_from(IDS), min_size=1, max_size=2, unique=True)
 sequences = st.sampled_from([1, None, 2, 0, 3, None])
 principals = st.lists(st.sampled_from(ROLES), min_size=1, max_size=2, unique=True).map(sorted)
-metadata = st.sampled_from([{}, {"k": 1}, {"k": "1"}, {"k": ["1", "2"]}])
+chances = st.integers(0, 999).map(random.Random)
+metadata = st.sampled_from([{}, {"n": 1}, {"n": "1"}]) | chances.map(random_metadata)
 denials = st.none() | st.lists(st.sampled_from(ROLES), max_size=1)
 requirements = st.none() | st.lists(principals, max_size=2)
 documents = st.builds(
@@ -42,7 +44,8 @@ searches = st.fixed_dictionaries(
     {
         "query": st.lists(words, max_size=3).map(lambda more: " ".join(["fox", *more])),
         "principals": principals,
-        "where": st.sampled_from([None, None, {"k": "1"}]),
+        "where": st.none() | chances.map(random_where),
+        "ids": st.sampled_from([None, None, None, IDS[:2]]),
         "top_k": st.integers(1, 6),
         "fusion": st.sampled_from(["auto", "rrf"]),
         "min_similarity": st.sampled_from([None, None, 0.3]),
@@ -244,11 +247,11 @@ class Model:
             register.hide()
         return self.contents.pop(id, None) is not None
 
-    def readable(self, principals, where):
+    def readable(self, principals, where=None, ids=None, **_):
         return [
             each
             for each in self.live.values()
-            if may_read(each, principals) and (where is None or each.metadata.get("k") in ("1", ["1", "2"]))
+            if may_read(each, principals) and matches(each.metadata, where) and each.id in (ids or IDS)
         ]
 
 
@@ -333,15 +336,15 @@ class Histories(RuleBasedStateMachine):
     def search_as_if_nothing_else_were_stored(self, tenant, search):
         self.search = search
         with connect(":memory:") as fresh, rw.context(tenant=tenant):
-            fresh.index("kb", self.models[tenant].readable(search["principals"], search["where"]))
+            fresh.index("kb", self.models[tenant].readable(**search))
             for mode in MODES:
-                expected = hits(fresh, mode=mode, exact=True, **search)
+                expected = hits(fresh, mode=mode, exact=True, **search | {"where": None, "ids": None})
                 assert hits(self.embedded, mode=mode, exact=True, **search) == expected
 
     @invariant()
     def the_stores_hold_what_the_model_holds(self):
         for tenant, model in self.models.items():
-            held = self.search["principals"]
+            held, where = self.search["principals"], self.search["where"]
             readable = {each.id: each for each in model.readable(held, None)}
             with rw.context(tenant=tenant):
                 assert self.watcher.documents("kb") == self.memory.documents("kb")
@@ -349,6 +352,9 @@ class Histories(RuleBasedStateMachine):
                     assert [access_of(info) for info in rag.documents("kb")] == [
                         access_of(model.live[id]) for id in sorted(model.live)
                     ]
+                    for key, values in rag.facets("kb", ["n", "p"], principals=held, where=where).items():
+                        counts = {(isinstance(value, bool), value): number for value, number in values}
+                        assert counts == count(model.readable(held, where), key)
                     assert rag.collections() == ["kb"] * bool(model.live)
                     for id in IDS:
                         document = rag.get("kb", id, principals=held)

@@ -37,7 +37,9 @@ def test_rare_and_dense_terms_keep_their_scores(rag):
     assert (first.document_id, first.chunk_index, first.text) == ("s1", 12, "rules r042 t5")
     # Of 270 equal rows, the rare term adds ln(1 + 269.5 / 1.5), and the dense one ln(1 + 0.5 / 270.5).
     assert (first.lexical_score, second.lexical_score) == pytest.approx((5.198500, 0.001847), abs=1e-6)
-    (hit,) = search(rag, "发票", ["role:employee"], mode="lexical", where={"tags": "money", "year": 2024})
+    (hit,) = search(
+        rag, "发票", ["role:employee"], mode="lexical", where={"tags": "money", "year": {"$gt": 2023}}
+    )
     assert (hit.text, hit.citation) == ("出差需要发票", "policies/travel.pdf, page 2")
 
 

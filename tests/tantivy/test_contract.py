@@ -23,6 +23,8 @@ class TestInAFolderOverABareStore(StoreContract):
 
 
 class TestInMemory(TestInAFolderOverABareStore):
+    ALL_CONDITIONS = True
+
     @pytest.fixture
     def inner(self):
         return FallibleMemoryStore()

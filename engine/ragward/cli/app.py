@@ -26,6 +26,7 @@ app = typer.Typer(
 )
 app.command("index")(everyday.index)
 app.command("search")(everyday.search)
+app.command("facets")(everyday.facets)
 app.command("ask")(assistants.ask)
 app.command("mcp")(assistants.mcp)
 app.command("serve")(serving.serve)

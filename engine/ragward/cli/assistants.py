@@ -42,6 +42,7 @@ def ask(
     ] = False,
     principal: Principals = None,
     where: flags.Where = None,
+    where_json: flags.WhereJson = None,
     filter_key: FilterKeys = None,
     mode: Mode = "hybrid",
     store: flags.Store = None,
@@ -52,7 +53,10 @@ def ask(
     """Have a language model answer from the documents, and list the passages that it cites."""
     if not question.strip():
         raise InvalidInputError("the question is blank")
-    settings, arguments = load(store, collection, tenant), _search_arguments(where, filter_key, mode)
+    settings, arguments = (
+        load(store, collection, tenant),
+        _search_arguments(where, where_json, filter_key, mode),
+    )
     from ragward.cli.answering import answer_question
     from ragward.cli.session import credentials_of
     from ragward.tools import OpenAIChat, search_tool
@@ -72,6 +76,7 @@ def ask(
 def mcp(
     principal: Principals = None,
     where: flags.Where = None,
+    where_json: flags.WhereJson = None,
     filter_key: FilterKeys = None,
     mode: Mode = "hybrid",
     store: flags.Store = None,
@@ -79,7 +84,10 @@ def mcp(
     tenant: flags.Tenant = None,
 ) -> None:
     """Serve search and reading to an MCP client over stdio, as this tenant and these principals."""
-    settings, arguments = load(store, collection, tenant), _search_arguments(where, filter_key, mode)
+    settings, arguments = (
+        load(store, collection, tenant),
+        _search_arguments(where, where_json, filter_key, mode),
+    )
     principals = check_caller(principal or [TENANT], settings.options.max_principals)
     import asyncio
 
@@ -91,8 +99,10 @@ def mcp(
         asyncio.run(serve_stdio(mcp_server(rag, settings.collection, caller, **arguments)))
 
 
-def _search_arguments(where: list[str] | None, filter_keys: list[str] | None, mode: str) -> dict[str, Any]:
-    return {"where": flags.where_of(where), "filter_keys": filter_keys or [], "mode": mode}
+def _search_arguments(
+    where: list[str] | None, where_json: str | None, filter_keys: list[str] | None, mode: str
+) -> dict[str, Any]:
+    return {"where": flags.where_of(where, where_json), "filter_keys": filter_keys or [], "mode": mode}
 
 
 @contextmanager

@@ -17,6 +17,7 @@ from ragward.model.packing import NOTHING_RELEVANT
 if TYPE_CHECKING:
     from ragward.cli.session import Session
 
+Held = Annotated[list[str] | None, Option(metavar="P", help=f"All that the caller holds. Default: {TENANT}")]
 Ids = Annotated[list[str], Argument(metavar="ID", help="Ids, or the paths of indexed files.")]
 
 
@@ -70,6 +71,12 @@ def index(
         str | None, Option(metavar="TEXT", help="Between the principals of one cell.")
     ] = None,
     meta_column: Annotated[list[str] | None, Option(metavar="NAME", help="Keep it as metadata.")] = None,
+    number_column: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Keep it as a number, for ranges.")
+    ] = None,
+    date_column: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Keep it as an ISO 8601 date or time.")
+    ] = None,
     version_column: Annotated[str | None, Option(metavar="NAME", help="Holds each row's version.")] = None,
     sequence_column: Annotated[str | None, Option(metavar="NAME", help="Orders a row's content.")] = None,
     access_sequence_column: Annotated[
@@ -123,6 +130,8 @@ def index(
         require=require_column,
         deny=deny_column,
         metadata=meta_column or (),
+        numbers=number_column or (),
+        dates=date_column or (),
         principals_separator=principals_separator,
         version=version_column,
         sequence=sequence_column,
@@ -153,10 +162,13 @@ def search(
     query: Annotated[
         str, Argument(metavar="QUERY", help="Plain text. Put -- before one that starts with -.")
     ],
-    principal: Annotated[
-        list[str] | None, Option(metavar="P", help=f"All that the caller holds. Default: {TENANT}")
-    ] = None,
+    principal: Held = None,
     where: flags.Where = None,
+    where_json: flags.WhereJson = None,
+    ids: Annotated[
+        list[str] | None,
+        Option("--id", metavar="ID", help="Only this document, by id or path. It may be repeated."),
+    ] = None,
     must_contain: Annotated[
         list[str] | None, Option(metavar="PHRASE", help="Only chunks with this text. It may be repeated.")
     ] = None,
@@ -191,7 +203,7 @@ def search(
     how: dict[str, Any] = {"mode": mode, "fusion": fusion, "min_similarity": min_similarity, "exact": exact}
     how |= {"max_per_document": max_per_document, "neighbours": neighbours, "distinct": distinct}
     how["must_contain"] = must_contain
-    conditions = flags.where_of(where)
+    conditions = flags.where_of(where, where_json)
     from ragward.cli.session import open_session
     from ragward.embedders.cross_encoder import CrossEncoderReranker
 
@@ -199,6 +211,7 @@ def search(
         how["reranker"] = CrossEncoderReranker(reranker, **device)
     with open_session(settings) as session:
         language = session.scope().collection.language
+        how["ids"] = _ids_meant(session, ids) if ids else None
         result = session.rag.search(
             settings.collection, query, principals=principals, where=conditions, top_k=top_k, **how
         )
@@ -215,6 +228,30 @@ def search(
     else:
         hits = "hits with those phrases" if must_contain else "hits"
         tell(f"No {hits} in tenant {show(settings.tenant)} for --principal {', '.join(principals)}.")
+
+
+def facets(
+    keys: Annotated[list[str], Argument(metavar="KEY", help="Metadata keys.")],
+    principal: Held = None,
+    where: flags.Where = None,
+    where_json: flags.WhereJson = None,
+    store: flags.Store = None,
+    collection: flags.Collection = None,
+    tenant: flags.Tenant = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Count metadata values in the documents that the caller may read."""
+    settings, conditions = load(store, collection, tenant), flags.where_of(where, where_json)
+    from ragward.cli.session import open_session
+
+    with open_session(settings) as session:
+        session.scope()
+        found = session.rag.facets(
+            settings.collection, keys, principals=principal or [TENANT], where=conditions
+        )
+    lines = [f"{count:>9,}  {key}={to_json(value)}" for key in found for value, count in found[key]]
+    plain = {key: [each._asdict() for each in values] for key, values in found.items()}
+    answer(as_json, {"facets": plain}, *lines or ["No readable document has those keys."])
 
 
 def update(
@@ -297,6 +334,7 @@ def _ids_meant(session: "Session", names: list[str]) -> list[str]:
 
 def list_(
     where: flags.Where = None,
+    where_json: flags.WhereJson = None,
     store: flags.Store = None,
     collection: flags.Collection = None,
     tenant: flags.Tenant = None,
@@ -311,7 +349,7 @@ def list_(
         collections, documents = session.rag.collections(), []
         if settings.collection != Settings.collection or session.store.collection(settings.collection):
             session.scope()
-            documents = session.rag.documents(settings.collection, where=flags.where_of(where))
+            documents = session.rag.documents(settings.collection, where=flags.where_of(where, where_json))
     lines = [f"Collections: {', '.join(collections) or 'none'}"]
     lines.append(f"{counted(len(documents), 'document')} in {settings.collection}")
     for info in documents:

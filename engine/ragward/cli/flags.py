@@ -21,6 +21,10 @@ Where = Annotated[
     list[str] | None,
     Option("--where", metavar="K=V", help="Require this metadata. A repeated key allows any of its values."),
 ]
+WhereJson = Annotated[
+    str | None,
+    Option("--where-json", metavar="JSON", help='A filter with operators, such as {"year": {"$gte": 2022}}.'),
+]
 
 Embedder = Annotated[
     str | None,
@@ -61,12 +65,17 @@ def metadata_of(pairs: list[str], flag: str = "--meta") -> Metadata:
     }
 
 
-def where_of(pairs: list[str] | None) -> dict[str, list[Scalar]]:
-    """Each value matches what `--meta` would store for it, alone or in a list."""
-    return {
-        key: [read(text) for text in texts for read in (_typed, _as_text)]
+def where_of(pairs: list[str] | None, text: str | None) -> dict[str, Any]:
+    """Joins both flags. A pair matches what `--meta` would store for it, alone or in a list."""
+    plain = {
+        key: [read(each) for each in texts for read in (_typed, _as_text)]
         for key, texts in _grouped("--where", pairs or []).items()
     }
+    if text is None:
+        return plain
+    if not isinstance(tree := from_json("--where-json", text), dict):
+        raise InvalidInputError(f"--where-json takes a JSON object, not {show(text)}")
+    return {"$and": [plain, tree]} if plain else tree
 
 
 def from_json(flag: str, text: str) -> Any:

@@ -15,6 +15,7 @@ from ragward.model.access import NOBODY
 from ragward.model.checks import check_list, check_name, check_string, show
 from ragward.model.document import FIELDS, Document
 from ragward.model.errors import InvalidInputError
+from ragward.model.values import time_of
 
 _CONTROL_FIELDS = ("version", "sequence", "access_sequence")
 _ACCESS_FIELDS = ("principals", "require", "deny")
@@ -22,6 +23,7 @@ _SINGLE_FIELDS = ("id", "title", "source", *_ACCESS_FIELDS, *_CONTROL_FIELDS)
 _PADDING = "\0\t\n \xa0\u3000"
 _LOOKS_LIKE_SEVERAL = re.compile(r"[,;|\n]")
 _WHOLE_NUMBER = re.compile(r"\s*(-?\d{1,19})(?:\.0)?\s*")
+_NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d{1,3})?", re.ASCII)
 _ROUNDED = re.compile(r"\d(?:[.,]\d+)?E\+\d\d")  # what a spreadsheet makes of a long number
 
 
@@ -31,7 +33,8 @@ class Columns:
 
     A field that is left out comes from the column of its own name, if there is one. That is not so for
     `version`, `sequence` and `access_sequence`: they can drop a row's edit, so they count only when named.
-    Several `content` columns are joined as paragraphs. Each `metadata` column becomes a key.
+    Several `content` columns are joined as paragraphs. Each `metadata` column becomes a key. So does each
+    of `numbers` and `dates`, and a row fails unless its cell there is empty, or one that ranges can compare.
     `principals_separator` splits a text cell of `principals`, `require` or `deny` into several.
     """
 
@@ -47,10 +50,14 @@ class Columns:
     access_sequence: str | None = None
     require: str | None = None
     deny: str | None = None
+    numbers: Sequence[str] = ()
+    dates: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         for _, name in _named(self):
             check_name("a column's name", name)
+        if both := set(map(fold, self.numbers)).intersection(map(fold, self.dates)):
+            raise InvalidInputError(f"the column {show(min(both))} cannot be both a number and a date")
         separator = self.principals_separator
         if separator is not None and not check_string("the separator of principals", separator, 16):
             raise InvalidInputError("the separator of principals must not be empty")
@@ -84,7 +91,9 @@ class Layout:
     def __init__(self, columns: Columns, names: Iterable[str], all_text: bool) -> None:
         self._separator, self._all_text, self._names = columns.principals_separator, all_text, list(names)
         self._flags = {field: f"--{field.replace('_', '-')}-column" for field in FIELDS} | {
-            "metadata": "--meta-column"
+            "metadata": "--meta-column",
+            "numbers": "--number-column",
+            "dates": "--date-column",
         }
         taken = {fold(name) for _, name in _named(columns)}
         self._fields = {
@@ -102,7 +111,8 @@ class Layout:
         self._fields["id"] = self._need("id", columns.id or "id")
         self._fields.pop("content", None)
         self._content = [self._need("content", name) for name in columns.content or ["content"]]
-        self._keys = {key: self._find(key) or key for key in columns.metadata}
+        self._types = dict.fromkeys(columns.numbers, _as_number) | dict.fromkeys(columns.dates, _as_time)
+        self._keys = {key: self._find(key) or key for key in (*columns.metadata, *self._types)}
         self.used = {*self._fields.values(), *self._content, *self._keys.values()}
         self.unused = [name for name in self._names if name not in self.used and name.strip()]
         self.unknown = [name for name in self.unused if fold(name) not in _CONTROL_FIELDS]
@@ -194,7 +204,7 @@ class Layout:
             return own
         keys = {key: value for key, name in self._keys.items() if (value := self._cell(row, name)) != ""}
         return {
-            key: _as_text(value) if isinstance(value, _SPELLED) else value
+            key: self._types.get(key, _as_plain)(key, value)
             for key, value in (own | keys).items()
             if value is not None and value == value  # data frames write NaN for nothing
         }
@@ -205,7 +215,7 @@ _SPELLED = (datetime.date, datetime.time, decimal.Decimal, uuid.UUID)
 
 def _named(columns: Columns) -> list[tuple[str, str]]:
     named = [(field, getattr(columns, field)) for field in _SINGLE_FIELDS]
-    for field in ("content", "metadata"):
+    for field in ("content", "metadata", "numbers", "dates"):
         named += [(field, name) for name in check_list(field, getattr(columns, field))]
     return [(field, name) for field, name in named if name is not None]
 
@@ -218,6 +228,29 @@ def _as_text(value: Any) -> Any:
         return value.isoformat()
     value = _as_integer(value)
     return str(value) if type(value) is int or isinstance(value, _SPELLED) else value
+
+
+def _as_plain(key: str, value: Any) -> Any:
+    return _as_text(value) if isinstance(value, _SPELLED) else value
+
+
+def _as_number(key: str, value: Any) -> Any:
+    if type(value) in (int, float):
+        return value
+    if not (isinstance(value, str | decimal.Decimal) and _NUMBER.fullmatch(text := str(value).strip())):
+        raise InvalidInputError(
+            f"{show(key)} is {show(value)}; write a number such as 1234.5, without grouping"
+        )
+    number = decimal.Decimal(text)
+    return int(number) if -(2**63) <= number < 2**63 and number == int(number) else float(number)
+
+
+def _as_time(key: str, value: Any) -> Any:
+    if not isinstance(text := _as_text(value), str) or time_of(text) is None:
+        raise InvalidInputError(
+            f"{show(key)} is {show(value)}; write a date such as 2024-03-01 or 2024-03-01T09:30Z"
+        )
+    return text
 
 
 def _as_integer(value: Any) -> Any:

@@ -35,6 +35,7 @@ class RagwardRetriever(BaseRetriever):
     mode: Mode = "hybrid"
     min_similarity: SkipValidation[float | None] = None
     distinct: bool = True
+    ids: SkipValidation[list[str] | None] = None
     must_contain: SkipValidation[list[str] | None] = None
 
     def model_post_init(self, context: Any, /) -> None:
@@ -54,6 +55,7 @@ class RagwardRetriever(BaseRetriever):
         return {
             "principals": self.principals,
             "where": self.where,
+            "ids": self.ids,
             "top_k": self.k if k is None else k,
             "mode": self.mode,
             "min_similarity": self.min_similarity,

@@ -1,18 +1,15 @@
-"""Who may read a document, its metadata, and the filter that selects by both.
-
-Metadata is matched through terms: the JSON of `[key, value]`, one for each value of a list. A term is
-an unambiguous string whatever the key holds, so a store needs nothing but exact string matching.
-"""
+"""Who may read a document, its metadata, and the filter that selects by both."""
 
 import json
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from ragward.model.checks import INT64_MAX, INT64_MIN, check_list, check_name, check_string, show, unboxed
-from ragward.model.conditions import AnyOf, unknown
+from ragward.model.conditions import And, AnyOf, Condition, holds, unknown
 from ragward.model.errors import InvalidInputError
+from ragward.model.values import items_of, term_of
 
 TENANT = "ragward:tenant"
 PUBLIC = "ragward:public"
@@ -74,13 +71,13 @@ class Filter(NamedTuple):
     """Selects the documents that the principals may read, and that meet every condition."""
 
     principals: frozenset[str]
-    conditions: tuple[AnyOf, ...] = ()
+    conditions: tuple[Condition, ...] = ()
 
-    def admits(self, access: Access) -> bool:
+    def admits(self, access: Access, key: bytes | None = None) -> bool:
         return (
             not self.principals.isdisjoint(access.principals)
             and (not access.rules or decode_rules(access.rules).allow(self.principals))
-            and meets(access, self.conditions)
+            and meets(access, self.conditions, key)
         )
 
 
@@ -90,32 +87,31 @@ def readers_of(access: Access) -> frozenset[str]:
     return frozenset(access.principals).union(*require or ()).difference(deny or ())
 
 
-def required_terms(conditions: tuple[AnyOf, ...]) -> list[frozenset[str]]:
-    """The terms of each condition. Raises on an unknown kind, since ignoring it would widen the filter."""
+def required_terms(conditions: tuple[Condition, ...]) -> list[frozenset[str]]:
+    """The terms of each `AnyOf`. Raises on any other kind, since ignoring it would widen the filter."""
+    required = []
     for condition in conditions:
         if type(condition) is not AnyOf:
             raise unknown(condition)
-    return [condition.terms for condition in conditions]
+        required.append(condition.terms)
+    return required
 
 
-def meets(access: Access, conditions: tuple[AnyOf, ...]) -> bool:
+def meets(access: Access, conditions: tuple[Condition, ...], key: bytes | None = None) -> bool:
+    """Whether a document meets every condition. One on ids raises unless the document's `key` is given."""
     if not conditions:
         return True
-    held = metadata_terms(access.metadata)
-    return all(not held.isdisjoint(terms) for terms in required_terms(conditions))
+    metadata = json.loads(access.metadata)
+    return holds(And(conditions), metadata, _terms(metadata), key)
 
 
 def metadata_terms(metadata: str) -> set[str]:
     """The terms of a document's canonical metadata."""
-    return {
-        _term(key, item)
-        for key, value in json.loads(metadata).items()
-        for item in (value if isinstance(value, list) else [value])
-    }
+    return _terms(json.loads(metadata))
 
 
-def _term(key: str, value: object) -> str:
-    return to_json([key, int(value) if isinstance(value, float) and value.is_integer() else value])
+def _terms(metadata: dict[str, Any]) -> set[str]:
+    return {term_of(key, item) for key, value in metadata.items() for item in items_of(value)}
 
 
 def check_principals(principals: object, limit: int) -> tuple[str, ...]:
@@ -184,7 +180,7 @@ def check_metadata(metadata: object, limit: int) -> str:
         for item in value if is_list else [value]:
             if is_list and not isinstance(item, str):
                 raise InvalidInputError(f"the list in metadata {show(key)} may hold strings only")
-            room -= _check_scalar("metadata", key, item, limit)
+            room -= check_scalar("metadata", key, item, limit)
             if room < 0:
                 break
         if room < 0:
@@ -194,34 +190,7 @@ def check_metadata(metadata: object, limit: int) -> str:
     return encoded
 
 
-def check_where(where: object, limit: int) -> tuple[AnyOf, ...]:
-    """`where` as conditions, its values taking at most `limit` characters in all."""
-    if where is None:
-        return ()
-    if not isinstance(where, Mapping):
-        raise InvalidInputError(f"where must be a mapping, not {type(where).__name__}")
-    conditions = []
-    room = limit
-    for key, value in where.items():
-        check_string("a key of where", key, limit)
-        terms = set()
-        for item in map(unboxed, alternatives(value)):
-            room -= len(key) + _check_scalar("where", key, item, limit)
-            if room < 0:
-                raise InvalidInputError(f"where is over the limit of {limit:,} characters")
-            terms.add(_term(key, item))
-        conditions.append(AnyOf(frozenset(terms)))
-    return tuple(conditions)
-
-
-def alternatives(value: object) -> Collection[Any]:
-    """The values that one key of `where` allows."""
-    if isinstance(value, str | bytes | Mapping) or not isinstance(value := unboxed(value), Collection):
-        return [value]
-    return value
-
-
-def _check_scalar(what: str, key: str, value: object, limit: int) -> int:
+def check_scalar(what: str, key: str, value: object, limit: int) -> int:
     """Returns a lower bound on the value's length as JSON."""
     if isinstance(value, str):
         return len(check_string(f"a value in {what}", value, limit)) + 1

@@ -1,12 +1,16 @@
-"""The tree of conditions that a filter is made of.
+"""The tree of conditions that a filter is made of, and the plain evaluator that every store is held to.
 
 Filters are cache keys, so every kind of condition is a frozen dataclass. Named tuples of two kinds would be
 equal whenever their fields are.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 from ragward.model.errors import StoreError
+from ragward.model.values import Interval, items_of, ordinal_of
+
+MAX_PATH_SEPARATORS = 32  # only so many of a path's folders are indexed
 
 
 @dataclass(frozen=True)
@@ -14,6 +18,34 @@ class AnyOf:
     """The document has at least one of these terms."""
 
     terms: frozenset[str]
+
+
+@dataclass(frozen=True)
+class Range:
+    """A value of this key lies in one of the intervals. None of them is empty."""
+
+    key: str
+    intervals: tuple[Interval, ...]
+
+
+@dataclass(frozen=True)
+class Exists:
+    key: str
+
+
+@dataclass(frozen=True)
+class Under:
+    """A value of this key is the path, or starts with it and a slash. The root is the empty path."""
+
+    key: str
+    path: str
+
+
+@dataclass(frozen=True)
+class Ids:
+    """The key of the document's id is one of these."""
+
+    keys: frozenset[bytes]
 
 
 @dataclass(frozen=True)
@@ -31,9 +63,38 @@ class Not:
     condition: "Condition"
 
 
-Condition = AnyOf | And | Or | Not
+Condition = AnyOf | Range | Exists | Under | Ids | And | Or | Not
+
+
+def holds(condition: Condition, metadata: dict[str, Any], terms: set[str], key: bytes | None) -> bool:
+    """Evaluates a condition on a document's metadata, the terms of that, and its key if that is known.
+
+    It takes no shortcut, so a condition that cannot be applied raises whatever the document.
+    """
+    if type(condition) is AnyOf:
+        return not terms.isdisjoint(condition.terms)
+    if type(condition) is Range:
+        ordinals = filter(None, map(ordinal_of, items_of(metadata.get(condition.key))))
+        return any(
+            scale == each.scale and each.low <= ordinal <= each.high
+            for scale, ordinal in ordinals
+            for each in condition.intervals
+        )
+    if type(condition) is Exists:
+        return condition.key in metadata
+    if type(condition) is Under:
+        paths = (each for each in items_of(metadata.get(condition.key)) if each and isinstance(each, str))
+        return any(f"{each}/".startswith(f"{condition.path}/") for each in paths)
+    if type(condition) is Ids and key is not None:
+        return key in condition.keys
+    if type(condition) is And or type(condition) is Or:
+        results = [holds(each, metadata, terms, key) for each in condition.conditions]
+        return all(results) if type(condition) is And else any(results)
+    if type(condition) is Not:
+        return not holds(condition.condition, metadata, terms, key)
+    raise unknown(condition)
 
 
 def unknown(condition: object) -> StoreError:
     """Returns the error for a condition that cannot be applied. Ignoring it would widen the filter."""
-    return StoreError(f"this store cannot apply a {type(condition).__name__} condition")
+    return StoreError(f"this store cannot apply a condition of the kind {type(condition).__name__}")

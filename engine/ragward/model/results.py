@@ -1,6 +1,7 @@
-"""What calls return. All of it is plain, keyword-only data."""
+"""What calls return. All of it is plain data."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from ragward.model.document import Metadata
 
@@ -102,6 +103,13 @@ class DocumentInfo:
     access_sequence: int | None
     require: list[list[str]] | None = None  # None if it was never stated
     deny: list[str] | None = None
+
+
+class FacetValue(NamedTuple):
+    """A value of a metadata key, and how many documents have it."""
+
+    value: str | int | float | bool
+    documents: int
 
 
 @dataclass(frozen=True, kw_only=True)

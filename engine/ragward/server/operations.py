@@ -58,6 +58,12 @@ def search(call: Call, body: dict[str, Any]) -> SearchResult:
     return replace(result, hits=[_without_path(hit) for hit in result.hits])
 
 
+def facets(call: Call, body: schemas.FacetsBody) -> object:
+    """Counts the values of metadata keys, commonest first, in the documents that the caller may read."""
+    counted = call.rag.facets(call.collection, principals=call.claims.principals, **body)
+    return {"facets": {key: [each._asdict() for each in values] for key, values in counted.items()}}
+
+
 def get(call: Call, body: schemas.GetBody) -> object:
     """Returns one document. An unreadable one and a missing one both give 404.
 
@@ -118,6 +124,7 @@ INDEX = Operation(index, WRITE, "index calls", schemas.IndexBody, schemas.IndexR
 API = [
     Operation(search, READ, "reads", schemas.SearchBody, SearchResult),
     Operation(get, READ, "reads", schemas.GetBody, schemas.DocumentBody),
+    Operation(facets, READ, "reads", schemas.FacetsBody, schemas.Facets),
     INDEX,
     Operation(update, WRITE, "changes", schemas.UpdateBody, UpdateReport),
     Operation(delete, WRITE, "changes", schemas.DeleteBody, schemas.DeleteReport),

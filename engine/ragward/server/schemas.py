@@ -31,6 +31,14 @@ Deny = Annotated[list[Name], _described("A reader holds none of these. Null keep
 Count = Annotated[int, _described(minimum=1)]
 Sequence = Annotated[int, _described("A write with a lower one is skipped.", format="int64")]
 Metadata = dict[str, Scalar | list[str]]
+Where = Annotated[
+    SkipValidation[dict[str, Any] | None],
+    _described(
+        "Each key has a value, a list of values, or operators: $eq $ne $gt $gte $lt $lte $in $nin $all "
+        "$exists $under. $and and $or take lists of filters, and $not takes one.",
+        examples=[{"year": {"$gte": 2022}}],
+    ),
+]
 
 _closed = with_config(ConfigDict(extra="forbid", strict=True))
 
@@ -38,7 +46,8 @@ _closed = with_config(ConfigDict(extra="forbid", strict=True))
 @_closed
 class SearchBody(TypedDict, total=False):
     query: Required[Annotated[str, _described(minLength=1, examples=["What does a travel claim need?"])]]
-    where: SkipValidation[dict[str, Scalar | list[Scalar]] | None]
+    where: Where
+    ids: Annotated[SkipValidation[list[Name] | None], _described("Search only these documents.")]
     must_contain: Annotated[list[str] | None, _described("Phrases that each hit has, in any case or width.")]
     top_k: Annotated[Count | None, _described("By default 5, and at most 50; both are settings.")]
     mode: Literal["hybrid", "vector", "lexical"]
@@ -49,6 +58,21 @@ class SearchBody(TypedDict, total=False):
     max_per_document: Count | None
     neighbours: Annotated[int, _described("Chunks on either side of a hit.", minimum=0, maximum=100)]
     rerank: Annotated[bool, _described("By default, whether the server has a reranker.")]
+
+
+@_closed
+class FacetsBody(TypedDict, total=False):
+    keys: Required[SkipValidation[list[str]]]
+    where: Where
+
+
+class FacetValue(TypedDict):
+    value: Scalar
+    documents: int
+
+
+class Facets(TypedDict):
+    facets: dict[str, list[FacetValue]]
 
 
 @_closed

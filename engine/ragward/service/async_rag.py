@@ -54,6 +54,7 @@ class AsyncRag:
 
     index = _awaitable(Rag.index)
     search = _awaitable(Rag.search)
+    facets = _awaitable(Rag.facets)
     update = _awaitable(Rag.update)
     get = _awaitable(Rag.get)
     delete = _awaitable(Rag.delete)

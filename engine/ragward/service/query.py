@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ragward.embedders.protocol import Reranker
-from ragward.model.access import Filter, check_caller, check_where
+from ragward.model.access import Filter, check_caller
 from ragward.model.checks import check_choice, check_integer, check_phrases, check_similarity, show
 from ragward.model.errors import InvalidInputError
 from ragward.model.options import Options
+from ragward.model.where import check_ids, check_where
 from ragward.text.cleaning import clean
 
 Mode = Literal["hybrid", "vector", "lexical"]
@@ -49,6 +50,7 @@ def check_query(
     reranker: Reranker | None,
     distinct: bool,
     must_contain: object,
+    ids: object,
 ) -> Query:
     """Validates the arguments of `Rag.search`. Raises InvalidInputError at the first bad one."""
     if not isinstance(text, str):
@@ -70,12 +72,13 @@ def check_query(
         neighbours = check_integer("neighbours", neighbours, 0, _MAX_NEIGHBOURS)
     if reranker is not None and not hasattr(reranker, "score"):
         raise InvalidInputError(f"reranker must have score(query, texts), unlike {show(reranker)}")
+    caller, conditions = (
+        check_caller(principals, options.max_principals),
+        check_where(where, options.max_metadata_characters),
+    )
     return Query(
         text,
-        Filter(
-            check_caller(principals, options.max_principals),
-            check_where(where, options.max_metadata_characters),
-        ),
+        Filter(caller, conditions if ids is None else (*conditions, check_ids(ids))),
         options.default_top_k if top_k is None else check_integer("top_k", top_k, 1, options.max_top_k),
         mode,
         fusion,

@@ -13,9 +13,8 @@ from ragward.model.access import (
     check_metadata,
     check_principals,
     check_rules,
-    check_where,
 )
-from ragward.model.checks import check_choice, check_list, check_name, check_sequence, show
+from ragward.model.checks import check_choice, check_list, check_name, check_sequence, check_string, show
 from ragward.model.context import CancellationToken, Context, ambient_cancellation, current_context
 from ragward.model.document import Document, MetadataValue
 from ragward.model.errors import CollectionNotFoundError, InvalidInputError, RagError, StoreError
@@ -23,6 +22,7 @@ from ragward.model.identity import key_of
 from ragward.model.options import Options
 from ragward.model.results import (
     DocumentInfo,
+    FacetValue,
     IndexProgress,
     IndexReport,
     SearchResult,
@@ -30,7 +30,8 @@ from ragward.model.results import (
     VerifyReport,
     WipeReport,
 )
-from ragward.service import copying, searching
+from ragward.model.where import check_where
+from ragward.service import copying, faceting, searching
 from ragward.service.changing import change_access
 from ragward.service.embedding import Embedders
 from ragward.service.indexing import Indexer
@@ -45,7 +46,7 @@ from ragward.stores.records import Tombstone
 from ragward.text.chunking import Chunking, ChunkPolicy
 from ragward.text.stemming import check_language
 
-Where = Mapping[str, MetadataValue | Collection[str | int | float | bool]]
+Where = Mapping[str, Any]  # a value, a list of values, a mapping of operators, or further filters
 
 _DEFAULT_LANGUAGE = "english"
 _NEVER_CANCELLED = CancellationToken()
@@ -118,9 +119,11 @@ class Rag:
         reranker: Reranker | None = None,
         distinct: bool = True,
         must_contain: Collection[str] | None = None,
+        ids: Collection[str] | None = None,
     ) -> SearchResult:
         """Returns the best chunks among those that the caller may read and that match `where`.
 
+        `ids` limits the search to those documents, so an empty list finds nothing.
         `must_contain` admits only chunks whose text has each of its phrases, folded in case and width.
         With `distinct`, copies of one embedded text take one place, and fill only the places left over.
         That, `max_per_document` and `reranker` act before the cut at `top_k`, and a larger `top_k` only adds
@@ -143,10 +146,26 @@ class Rag:
             reranker,
             distinct,
             must_contain,
+            ids,
         )
         return searching.search(
             self._store, self._scope(context, collection), self._embedders, self.options, checked
         )
+
+    @observed
+    def facets(
+        self,
+        collection: str,
+        keys: Collection[str],
+        *,
+        principals: Collection[str],
+        where: Where | None = None,
+    ) -> dict[str, list[FacetValue]]:
+        """Counts each key's values, commonest first, in the readable documents that match `where`."""
+        context, limit = self._context(), self.options.max_metadata_characters
+        names = [check_string("a key", key, limit) for key in check_list("keys", keys, faceting.MAX_KEYS)]
+        filter = Filter(check_caller(principals, self.options.max_principals), check_where(where, limit))
+        return faceting.facets(self._store, self._scope(context, collection), filter, names)
 
     @observed
     def update(

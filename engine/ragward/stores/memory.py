@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ragward.kernels.fusion import LEXICAL, VECTOR
 from ragward.kernels.vectors import COSINE_UNIT
-from ragward.model.access import meets, required_terms
+from ragward.model.access import Access, meets
 from ragward.model.context import Context
 from ragward.stores import protocol
 from ragward.stores.ordering import Outcome, Stored, resolve_change, resolve_deletion, resolve_write
@@ -98,11 +98,12 @@ class MemoryStore:
         return count
 
     def search(self, request: protocol.SearchRequest) -> Candidates:
-        required_terms(request.filter.conditions)
+        meets(Access((), "{}", None), request.filter.conditions, b"")  # raises on an unknown condition
         readable = [
             document
             for document in self._documents(request.scope)
-            if len(document.chunks) and request.filter.admits(document.entries[0].access)
+            if len(document.chunks)
+            and request.filter.admits(document.entries[0].access, document.entries[0].key)
         ]
         if not readable:
             return NO_CANDIDATES
@@ -131,13 +132,13 @@ class MemoryStore:
     def get(self, request: protocol.GetRequest) -> tuple[Entry, str] | None:
         with self._lock:
             document = self._index(request.scope).documents.get(request.key)
-        if document is None or not request.filter.admits(document.entries[0].access):
+        if document is None or not request.filter.admits(document.entries[0].access, request.key):
             return None
         return document.entries[0], document.content[0].as_py()
 
     def scan(self, request: protocol.ScanRequest) -> Iterator[Entry]:
         entries = (document.entries[0] for document in self._documents(request.scope))
-        return (entry for entry in entries if meets(entry.access, request.conditions))
+        return (entry for entry in entries if meets(entry.access, request.conditions, entry.key))
 
     def erase(self, request: protocol.Request) -> None:
         with self._lock:

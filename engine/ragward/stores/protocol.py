@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from ragward.kernels.arrays import Float32s, Matrix, Table
 from ragward.model.access import Filter, Rules
-from ragward.model.conditions import AnyOf
+from ragward.model.conditions import Condition
 from ragward.model.context import CancellationToken, Context
 from ragward.model.errors import StoreError
 from ragward.model.results import VerifyReport
@@ -65,12 +65,17 @@ class SpansRequest(NamedTuple):
     chunk_indexes: list[int]  # some may lie past the document's end
 
     def is_met_by(self, entry: Entry) -> bool:
-        return entry.record == self.record and self.filter.admits(entry.access)
+        return entry.record == self.record and self.filter.admits(entry.access, entry.key)
 
 
 class ScanRequest(NamedTuple):
     scope: Scope
-    conditions: tuple[AnyOf, ...]
+    conditions: tuple[Condition, ...]
+
+
+class CountRequest(NamedTuple):
+    scope: Scope
+    filter: Filter  # with no condition on ids
 
 
 class SearchRequest(NamedTuple):
@@ -161,6 +166,15 @@ class ReusesVectors(Protocol):
 class ReadsSpans(Protocol):
     def spans(self, request: SpansRequest) -> dict[int, Span]:
         """Returns chunks' spans by index; or none, unless the request is met by the stored document."""
+
+
+@runtime_checkable
+class CountsMetadata(Protocol):
+    def count_metadata(self, request: CountRequest) -> Iterable[tuple[str, int]]:
+        """Returns the metadata of the documents that the filter admits, each with a count of documents.
+
+        The same metadata may come more than once.
+        """
 
 
 @runtime_checkable

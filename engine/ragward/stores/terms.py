@@ -1,16 +1,84 @@
 """Reduces rules and conditions to terms, so that a store needs nothing but an inverted index of strings."""
 
+import json
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from typing import Generic, TypeVar
 
 from ragward.model.access import ANYONE, Rules
-from ragward.model.conditions import And, AnyOf, Condition, Not, Or, unknown
+from ragward.model.conditions import (
+    MAX_PATH_SEPARATORS,
+    And,
+    AnyOf,
+    Condition,
+    Exists,
+    Ids,
+    Not,
+    Or,
+    Range,
+    Under,
+    unknown,
+)
+from ragward.model.identity import key_of
+from ragward.model.values import Interval, items_of, ordinal_of, term_of
 
 Query = TypeVar("Query")
 
 # A term's first character tells its kind. Those of `metadata_terms` start with a bracket.
 RULED = "x"  # a document has it if any rule shuts someone out
+
+
+_PREFIX_BITS = 6  # so an ordinal has 11 terms, and an interval at most 1,276
+_SHIFTS = range(0, 64, _PREFIX_BITS)
+
+
+def index_terms(metadata: str) -> list[str]:
+    """Returns the terms by which a `Translator`'s queries test a document's metadata."""
+    terms, ordinals = terms_and_ordinals(metadata)
+    terms += [f"{name} {shift} {ordinal >> shift}" for name, ordinal in ordinals for shift in _SHIFTS]
+    return list(dict.fromkeys(terms))
+
+
+def terms_and_ordinals(metadata: str) -> tuple[list[str], list[tuple[str, int]]]:
+    """Returns the ordinals apart, each with its `scale_name`, for a store that can find them by range."""
+    terms, ordinals = [], []
+    for key, value in json.loads(metadata).items():
+        field = _field(key)
+        terms.append("e" + field)
+        for item in items_of(value):
+            terms.append(term_of(key, item))
+            if type(item) is str and "/" in item:
+                path = ""
+                for name in item.split("/", MAX_PATH_SEPARATORS)[:-1]:
+                    terms.append(f"u{field}{path}{name}")
+                    path += f"{name}/"
+            elif found := ordinal_of(item):
+                ordinals.append((found[0] + field, found[1]))
+    return terms, ordinals
+
+
+def scale_name(key: str, interval: Interval) -> str:
+    return interval.scale + _field(key)
+
+
+def _field(key: str) -> str:
+    """Returns a key in a form that is short, and that starts no other key's."""
+    return f"{len(key)}:{key}" if len(key) <= 32 else f"#{key_of(key).hex()}"
+
+
+def _covering(name: str, low: int, high: int) -> Iterator[str]:
+    """Yields the prefixes of exactly the ordinals from `low` to `high`: long at the ends, short within."""
+    mask = (1 << _PREFIX_BITS) - 1
+    for shift in _SHIFTS:
+        while low <= high and low & mask:
+            yield f"{name} {shift} {low}"
+            low += 1
+        while low <= high and ~high & mask:
+            yield f"{name} {shift} {high}"
+            high -= 1
+        if low > high:
+            return
+        low, high = low >> _PREFIX_BITS, high >> _PREFIX_BITS
 
 
 def rule_terms(rules: Rules) -> list[str]:
@@ -52,6 +120,10 @@ class Translator(ABC, Generic[Query]):
         """Matches the documents that have any of the terms, and so none if there are no terms."""
 
     @abstractmethod
+    def among(self, keys: Collection[bytes]) -> Query:
+        """Matches the documents of these keys, and so none if there are no keys."""
+
+    @abstractmethod
     def all_of(self, queries: list[Query]) -> Query:
         """Matches every document if there are no queries."""
 
@@ -62,9 +134,26 @@ class Translator(ABC, Generic[Query]):
     @abstractmethod
     def negated(self, query: Query) -> Query: ...
 
+    def within(self, key: str, intervals: tuple[Interval, ...]) -> Query:
+        """Matches the documents with a value of this key in one of the intervals."""
+        return self.holding(
+            [term for each in intervals for term in _covering(scale_name(key, each), each.low, each.high)]
+        )
+
     def translate(self, condition: Condition) -> Query:
         if type(condition) is AnyOf:
             return self.holding(condition.terms)
+        if type(condition) is Range:
+            return self.within(condition.key, condition.intervals)
+        if type(condition) is Exists:
+            return self.holding(["e" + _field(condition.key)])
+        if type(condition) is Under:
+            itself = [term_of(condition.key, condition.path)] if condition.path else []
+            return self.holding([f"u{_field(condition.key)}{condition.path}", *itself])
+        if type(condition) is Ids:
+            return self.among(condition.keys)
+        if type(condition) is And and len(condition.conditions) == 1:
+            return self.translate(condition.conditions[0])
         if type(condition) is And:
             return self.all_of(list(map(self.translate, condition.conditions)))
         if type(condition) is Or and condition.conditions:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import ConfigDict, Field, create_model
 
-from ragward.model.access import alternatives, check_caller, check_where
+from ragward.model.access import check_caller
 from ragward.model.checks import (
     check_choice,
     check_integer,
@@ -22,6 +22,7 @@ from ragward.model.errors import InvalidInputError, MissingContextError
 from ragward.model.options import Options
 from ragward.model.packing import AnySpan, pack, passage_numbers, with_doubt
 from ragward.model.results import Hit
+from ragward.model.where import check_where, is_collection
 from ragward.tools.base import Tool
 from ragward.tools.chat import Message, check_messages
 from ragward.tools.errors import ToolError
@@ -162,7 +163,7 @@ class ToolScope:
             principals if callable(principals) else check_caller(principals, options.max_principals)
         )
         self.conditions = check_where(where, self._limit)
-        self._where = {key: list(alternatives(value)) for key, value in (where or {}).items()}
+        self._where = _copied(where or {})
 
     def principals(self) -> Collection[str]:
         if not callable(self._principals):
@@ -174,19 +175,20 @@ class ToolScope:
         return self._principals(invocation)
 
     def narrowed(self, wanted: dict[str, Any]) -> "Where":
-        """Combines the host's filter with the model's. A key in both keeps the values that both allow."""
+        """Combines the host's filter with the model's, so that a document must pass both."""
+        where: Where = {"$and": [self._where, wanted]} if wanted else self._where
         try:
-            check_where(wanted, self._limit)
+            check_where(where, self._limit)
         except InvalidInputError as error:
             raise ToolError(str(error)) from error
-        where = wanted | self._where
-        for key, allowed in zip(self._where, self.conditions, strict=True):
-            if key in wanted:
-                values = alternatives(wanted[key])
-                where[key] = [
-                    v for v in values if check_where({key: v}, self._limit)[0].terms <= allowed.terms
-                ]
         return where
+
+
+def _copied(value: Any) -> Any:
+    """Copies a checked filter, so that the host cannot change it by accident."""
+    if isinstance(value, Mapping):
+        return {key: _copied(each) for key, each in value.items()}
+    return list(map(_copied, value)) if is_collection(value) else value
 
 
 class _Numbers:

@@ -5,14 +5,26 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from ragward.kernels.filtering import AND, HOLDING, NOT, OR, PAGE_BITMAP_INTS, Program, RowSet, mark_readable
+from ragward.kernels.filtering import (
+    AMONG,
+    AND,
+    HOLDING,
+    NOT,
+    OR,
+    PAGE_BITMAP_INTS,
+    WITHIN,
+    Program,
+    RowSet,
+    mark_readable,
+)
 from ragward.kernels.records import read_only
 from ragward.kernels.segments import Segments
 from ragward.model.access import Filter
-from ragward.model.conditions import Condition
+from ragward.model.values import Interval
 from ragward.stores.embedded.manifest import SegmentInfo
-from ragward.stores.embedded.segment.filters import NO_RULES, Key, principal_keys, term_keys
-from ragward.stores.terms import Translator, passing_rules
+from ragward.stores.embedded.segment.filters import NO_RULES, Key, principal_keys, term_key, term_keys
+from ragward.stores.embedded.segment.keys import key_directory, key_table
+from ragward.stores.terms import Translator, passing_rules, scale_name
 
 if TYPE_CHECKING:
     from ragward.stores.embedded.snapshot import LiveSegment
@@ -82,7 +94,7 @@ class Masks:
         return mask.readable
 
     def _mark(self, filter: Filter, earlier: _Mask | None) -> _Mask:
-        firsts, compiler = self._first_blocks, _Compiler()
+        firsts, compiler = self._first_blocks, _Compiler(self._segments)
         program = compiler.compile(filter, self._required_lists)
         bitmap = np.zeros(firsts[-1] + -firsts[-1] % 64, np.int64)  # the vector leg tests 64 blocks at once
         totals = np.full((len(self._infos), 2), -1)
@@ -105,7 +117,8 @@ class Masks:
 class _Compiler(Translator[None]):
     """Appends the steps of a program as it translates. `size` estimates the memory that the filter takes."""
 
-    def __init__(self) -> None:
+    def __init__(self, segments: list["LiveSegment"]) -> None:
+        self._segments = segments
         self._steps: list[tuple[int, int, int]] = []
         self._keys: list[Key] = []
         self.size = 0
@@ -113,7 +126,7 @@ class _Compiler(Translator[None]):
     def compile(self, filter: Filter, required_lists: int) -> Program:
         self.size += sum(map(len, filter.principals))
         self._push(HOLDING, principal_keys(filter.principals))
-        conditions: list[Condition] = list(filter.conditions)
+        conditions = list(filter.conditions)
         if required_lists != NO_RULES:
             conditions.append(passing_rules(filter.principals, required_lists))
         if conditions:
@@ -125,6 +138,22 @@ class _Compiler(Translator[None]):
     def holding(self, terms: Collection[str]) -> None:
         self.size += sum(map(len, terms))
         self._push(HOLDING, term_keys(terms))
+
+    def within(self, key: str, intervals: tuple[Interval, ...]) -> None:
+        self.size += len(key)
+        self.holding(())  # for a range without intervals
+        for each in intervals:
+            high, _ = term_key(scale_name(key, each))
+            self._push(WITHIN, [(high, each.low), (high, each.high)])
+        self.any_of([None] * (1 + len(intervals)))
+
+    def among(self, keys: Collection[bytes]) -> None:
+        self.size += _KEY_BYTES * len(keys)
+        wanted, documents = key_directory(key_table(list(keys))), []
+        for number, live in enumerate(self._segments):
+            found = live.segment.keys.find_documents(wanted)
+            documents += [(number, document) for document in found[found >= 0].tolist()]
+        self._push(AMONG, documents)
 
     def all_of(self, queries: list[None]) -> None:
         if queries:

@@ -1,5 +1,6 @@
 """A tenant index as one commit left it. Snapshots never change, and share what a commit did not touch."""
 
+from collections import Counter
 from collections.abc import Iterator
 from functools import cache, partial
 from itertools import chain
@@ -12,7 +13,7 @@ from ragward.kernels.buffers import BUFFER, buffer_of
 from ragward.kernels.filtering import PAGE_DOCUMENTS
 from ragward.kernels.records import dtype_of
 from ragward.kernels.segments import FilterSections, Segments, SegmentView
-from ragward.model.access import Access
+from ragward.model.access import Access, Filter
 from ragward.stores.embedded.catalog import Records
 from ragward.stores.embedded.format import SEGMENT_SUFFIX, damaged
 from ragward.stores.embedded.manifest import Manifest, SegmentInfo, read_checksums
@@ -108,6 +109,14 @@ class Snapshot:
             for document, access in enumerate(chain.from_iterable(map(Page.accesses, live.pages))):
                 if access:
                     yield live.segment, document, access
+
+    def count_metadata(self, filter: Filter) -> Iterator[tuple[str, int]]:
+        """Tests each distinct access of a page once, and reads no segment."""
+        for live in self.segments:
+            for page in live.pages:
+                for access, count in Counter(page.accesses()).items():
+                    if access and filter.admits(access):
+                        yield access.metadata, count
 
 
 def _views(segments: list[LiveSegment]) -> Segments:

@@ -140,7 +140,7 @@ class EmbeddedStore:
     @_typed_errors
     def get(self, request: protocol.GetRequest) -> tuple[Entry, str] | None:
         (location,) = self._index(request.scope).snapshot().locate([request.key])
-        if location is None or not request.filter.admits(location.entry.access):
+        if location is None or not request.filter.admits(location.entry.access, request.key):
             return None
         return location.entry, location.live.segment.text.content(location.document)
 
@@ -178,6 +178,10 @@ class EmbeddedStore:
             return {}
         text, document = location.live.segment.text, location.document
         return spans_at(text.chunks(*text.first_rows[document : document + 2]), request.chunk_indexes)
+
+    @_typed_errors
+    def count_metadata(self, request: protocol.CountRequest) -> Iterator[tuple[str, int]]:
+        return self._index(request.scope).snapshot().count_metadata(request.filter)
 
     @_typed_errors
     def compact(self, request: protocol.Request) -> None:

@@ -209,6 +209,12 @@ class PostgresStore:
             )
             return {chunk: Span(*span) for chunk, *span in rows}
 
+    def count_metadata(self, request: protocol.CountRequest) -> list[tuple[str, int]]:
+        with self._reading(request.scope) as index:
+            admits, values = index.admits(request.filter.principals, request.filter.conditions)
+            statement = f"SELECT metadata, count(*) FROM documents WHERE {admits} GROUP BY metadata"
+            return index.run(statement, **values).fetchall()
+
     def dump(self, request: protocol.Request) -> Iterator[Batch | list[Tombstone]]:
         with self._reading(request.scope) as index:
             yield from index.dump()

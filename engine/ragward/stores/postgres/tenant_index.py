@@ -1,6 +1,6 @@
 """A tenant index inside a transaction, and what can be read from it by key."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,14 +11,15 @@ from psycopg import sql
 
 from ragward.kernels.arrays import Matrix
 from ragward.kernels.chunking import CHUNK_COLUMNS
-from ragward.model.access import ANYONE, Access, metadata_terms, required_terms
-from ragward.model.conditions import AnyOf
+from ragward.model.access import ANYONE, Access
+from ragward.model.conditions import Condition
 from ragward.model.identity import KEY_BYTES, key_of
 from ragward.stores.ordering import Stored
 from ragward.stores.postgres.pool import Connection
 from ragward.stores.postgres.schema import scope_key, vectors_table_name
 from ragward.stores.protocol import Scope, VectorsRequest
 from ragward.stores.records import Batch, Entry, Record, Tombstone
+from ragward.stores.terms import Translator, index_terms
 from ragward.text.column import from_strings
 
 ENTRY_COLUMNS = (
@@ -28,6 +29,7 @@ ENTRY_COLUMNS = (
 TOMBSTONE_COLUMNS = "key, sequence, access_sequence, history"
 PIECE_BYTES, PIECE_DOCUMENTS = 2**25, 4096
 
+_FEW_TERMS = 64  # `&&` has an index but compares every pair, while `= ANY` looks each up in a hash table
 _PASSES_RULES = """CASE WHEN rules = '' THEN true ELSE
     NOT coalesce(rules::jsonb -> 'deny' ?| (%(caller)s::text[] || %(anyone)s::text), false) AND NOT EXISTS (
         SELECT FROM jsonb_array_elements(rules::jsonb -> 'require') AS names
@@ -52,23 +54,20 @@ class TenantIndex:
         return self.connection.execute(self.compose(statement), {"scope": self.key, **values}, binary=True)
 
     def access_keys(self, access: Access) -> list[bytes]:
-        return self._hashes("principal", access.principals) + self._hashes(
-            "metadata", metadata_terms(access.metadata)
+        return self.hashes("principal", access.principals) + self.hashes(
+            "metadata", index_terms(access.metadata)
         )
 
     def admits(
-        self, principals: frozenset[str] | None, conditions: tuple[AnyOf, ...]
+        self, principals: frozenset[str] | None, conditions: tuple[Condition, ...]
     ) -> tuple[str, dict[str, object]]:
         """Returns a condition on a row of `documents`, and the values to bind to it."""
-        lists = [self._hashes("metadata", terms) for terms in required_terms(conditions)]
+        translator = _Translator(self)
+        tests = ["scope = %(scope)s", *map(translator.translate, conditions)]
         if principals is not None:
-            lists.append(self._hashes("principal", principals))
-        values: dict[str, object] = {f"any_{number}": hashes for number, hashes in enumerate(lists)}
-        tests = ["scope = %(scope)s", *(f"access && %({name})s::bytea[]" for name in values)]
-        if principals is not None:
-            tests.append(_PASSES_RULES)
-            values |= {"caller": list(principals), "anyone": ANYONE}
-        return " AND ".join(tests), values
+            tests += [f"access && {translator.bound(self.hashes('principal', principals))}", _PASSES_RULES]
+            translator.values |= {"caller": list(principals), "anyone": ANYONE}
+        return " AND ".join(tests), translator.values
 
     def entries(self, condition: str, **values: object) -> list[Entry]:
         rows = self.run(f"SELECT {ENTRY_COLUMNS} FROM documents WHERE {condition}", **values)
@@ -156,9 +155,39 @@ class TenantIndex:
             from_strings([row[-1] for row in chunks]),
         )
 
-    def _hashes(self, kind: str, names: Iterable[str]) -> list[bytes]:
+    def hashes(self, kind: str, names: Iterable[str]) -> list[bytes]:
         prefix = self.key.hex() + kind
         return [key_of(prefix + name) for name in names]
+
+
+class _Translator(Translator[str]):
+    """Makes SQL in which no test is ever null, and gathers the values to bind to it."""
+
+    def __init__(self, index: TenantIndex) -> None:
+        self._index = index
+        self.values: dict[str, object] = {}
+
+    def bound(self, keys: list[bytes]) -> str:
+        self.values[name := f"any_{len(self.values)}"] = keys
+        return f"%({name})s::bytea[]"
+
+    def holding(self, terms: Collection[str]) -> str:
+        keys = self.bound(self._index.hashes("metadata", terms))
+        if len(terms) <= _FEW_TERMS:
+            return f"access && {keys}"
+        return f"EXISTS (SELECT FROM unnest(access) AS term WHERE term = ANY({keys}))"
+
+    def among(self, keys: Collection[bytes]) -> str:
+        return f"key = ANY({self.bound(list(keys))})"
+
+    def all_of(self, queries: list[str]) -> str:
+        return f"({' AND '.join(queries or ['true'])})"
+
+    def any_of(self, queries: list[str]) -> str:
+        return f"({' OR '.join(queries)})"
+
+    def negated(self, query: str) -> str:
+        return f"(NOT {query})"
 
 
 def _entry(key: bytes, *columns: Any) -> Entry:

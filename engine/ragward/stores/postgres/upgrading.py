@@ -1,8 +1,8 @@
 """Upgrades a schema of version 1, in steps that are a transaction each.
 
 The first step converts the tables, and lists every document in `stale_terms`. Each later one rebuilds the
-terms of some of those from their stored text, and the last sets the version. So the work can stop anywhere
-and be taken up again, by any number of processes at once. Each of them finishes it before using the schema.
+terms of some of those from their text and metadata, and the last sets the version. So the work can stop
+anywhere and be taken up again, by any number of processes at once. Each finishes it before using the schema.
 """
 
 from collections.abc import Callable
@@ -29,6 +29,12 @@ CREATE TABLE stale_terms (scope bytea, key bytea, collection text NOT NULL, PRIM
 """
 # A scope is a hash, so only the table that holds its vectors tells its collection.
 _LIST_DOCUMENTS = "INSERT INTO stale_terms SELECT scope, key, %s FROM {} WHERE chunk = 0"
+# A document without chunks has only its metadata to rebuild, for which any collection will do.
+_LIST_BLANK_DOCUMENTS = """
+INSERT INTO stale_terms SELECT scope, key, coalesce(known.collection, (SELECT min(name) FROM collections))
+FROM documents LEFT JOIN (SELECT DISTINCT scope, collection FROM stale_terms) AS known USING (scope)
+WHERE chunks = 0
+"""
 _TAKE_DOCUMENTS = """
 WITH next AS (
     SELECT key, (SELECT bytes FROM documents WHERE scope = stale.scope AND key = stale.key) AS bytes
@@ -86,6 +92,7 @@ def _convert_tables(connection: Connection) -> None:
     for table, collection in vectors.items():
         tables.stop_sampling_vectors(connection, table)
         connection.execute(sql.SQL(_LIST_DOCUMENTS).format(sql.Identifier(table)), [collection])
+    connection.execute(_LIST_BLANK_DOCUMENTS)
     tables.stop_sampling_text(connection)
     connection.execute("ANALYZE stale_terms")
     connection.execute("UPDATE schema_version SET version = %s", [tables.UPGRADING])

@@ -53,15 +53,18 @@ def delete(index: TenantIndex, deletions: list[Tombstone]) -> int:
 
 
 def rebuild_terms(index: TenantIndex, batch: Batch, analyzer: Analyzer) -> None:
-    """Gives stored documents the terms that the analyzer finds in them now. Nothing else changes."""
+    """Gives stored documents the terms that their text and their metadata have now. Nothing else changes."""
     keys, postings = [entry.key for entry in batch.entries], batch.postings(analyzer)
     index.run(f"DELETE FROM chunks {_CHOSEN}", keys=keys)
     _copy_encoded(index, "chunks", copying.chunk_rows(index.key, index.salt, batch, postings))
     index.run(
         f"""UPDATE documents SET tokens = (
-            SELECT sum(length) FROM chunks WHERE scope = documents.scope AND key = documents.key
+            SELECT coalesce(sum(length), 0) FROM chunks WHERE scope = documents.scope AND key = documents.key
         ) {_CHOSEN}""",
         keys=keys,
+    )
+    _restate(
+        index, [Outcome(entry, new_access=True) for entry in batch.entries if entry.access.metadata != "{}"]
     )
 
 

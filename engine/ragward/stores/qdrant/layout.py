@@ -7,7 +7,7 @@ readers only while its *permit* exists, so that a deletion can close a document 
 
 import json
 import secrets
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple, cast
 from uuid import UUID
 
@@ -19,15 +19,13 @@ from ragward.model.access import (
     Filter,
     Rules,
     decode_rules,
-    metadata_terms,
-    required_terms,
     to_json,
 )
-from ragward.model.conditions import AnyOf
+from ragward.model.conditions import Condition
 from ragward.model.identity import framed, key_of
 from ragward.stores.ordering import Stored
 from ragward.stores.records import Entry, Record, Tombstone
-from ragward.stores.terms import RULED, denying_terms, rule_terms
+from ragward.stores.terms import RULED, Translator, denying_terms, index_terms, rule_terms
 
 FORMAT = 2
 PAGE = 256  # points in one request or reply
@@ -161,7 +159,7 @@ def permit_payload(key: bytes) -> Payload:
 def access_fields(access: Access) -> Payload:
     """Returns what filters test. An empty field is there too, so that it replaces an older one."""
     require, deny = decode_rules(access.rules)
-    terms = {*metadata_terms(access.metadata), *rule_terms(Rules(deny=deny)), *[RULED] * bool(require)}
+    terms = {*index_terms(access.metadata), *rule_terms(Rules(deny=deny)), *[RULED] * bool(require)}
     return {
         "readers": _hashed(access.principals),
         "terms": _hashed(terms),
@@ -190,8 +188,25 @@ def outside(condition: models.Condition) -> models.Condition:
     return models.Filter(must_not=[condition])
 
 
-def meeting(conditions: tuple[AnyOf, ...]) -> list[models.Condition]:
-    return [among("terms", _hashed(terms)) for terms in required_terms(conditions)]
+class _Translator(Translator[models.Condition]):
+    def holding(self, terms: Collection[str]) -> models.Condition:
+        return among("terms", _hashed(terms))
+
+    def among(self, keys: Collection[bytes]) -> models.Condition:
+        return among("document", (key.hex() for key in keys))
+
+    def all_of(self, queries: list[models.Condition]) -> models.Condition:
+        return models.Filter(must=queries) if queries else outside(self.holding([]))
+
+    def any_of(self, queries: list[models.Condition]) -> models.Condition:
+        return models.Filter(should=queries)
+
+    def negated(self, query: models.Condition) -> models.Condition:
+        return outside(query)
+
+
+def meeting(conditions: tuple[Condition, ...]) -> list[models.Condition]:
+    return list(map(_Translator().translate, conditions))
 
 
 def admitted_by(filter: Filter) -> list[models.Condition]:

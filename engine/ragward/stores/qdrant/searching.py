@@ -166,7 +166,7 @@ class Search:
         served = {
             head.write.name: head.served
             for head in heads.values()
-            if head.write and head.served and admits(head.served.access)
+            if head.write and head.served and admits(head.served.access, head.key)
         }
         passages, raced = {}, bool(overtaken)
         for id, payload in payloads.items():

@@ -137,7 +137,9 @@ class QdrantStore:
         [head] = index.heads([request.key], *admitted)
         found = read_content(index, head, *admitted)
         entry = found and found[0].served
-        return (entry, found[1]) if found and entry and request.filter.admits(entry.access) else None
+        return (
+            (entry, found[1]) if found and entry and request.filter.admits(entry.access, entry.key) else None
+        )
 
     def scan(self, request: protocol.ScanRequest) -> Iterator[Entry]:
         groups_of_heads = _heads(

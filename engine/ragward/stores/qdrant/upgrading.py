@@ -35,6 +35,7 @@ from ragward.stores.qdrant.layout import (
     UNSCOPED,
     Head,
     Payload,
+    access_fields,
     among,
     dense_vector,
     equals,
@@ -85,12 +86,15 @@ class _Upgrade:
         self._call, self._name, self._settings = call, name, settings
 
     def convert_chunks(self, analyzer: Analyzer) -> None:
-        """Writes each chunk again, with its own dense vector and the terms that its text has now."""
+        """Writes each chunk again, with its dense vector and the terms that its text and metadata give."""
         for page in self._pages([UNSCOPED, equals("kind", CHUNK)], True, with_vectors=[DENSE]):
-            postings = self._as_documents(page).postings(analyzer)
+            batch = self._as_documents(page)
             by_revision = defaultdict(list)
-            for record, terms in zip(page, chunk_vectors(postings), strict=True):
-                payload, vectors = _payload(record), {DENSE: dense_vector(record), SPARSE: terms}
+            for record, entry, terms in zip(
+                page, batch.entries, chunk_vectors(batch.postings(analyzer)), strict=True
+            ):
+                payload = _payload(record) | {"terms": access_fields(entry.access)["terms"]}
+                vectors = {DENSE: dense_vector(record), SPARSE: terms}
                 by_revision[payload["revision"]].append(
                     _point(payload["tenant"], _id(record), payload, vectors)
                 )

@@ -11,12 +11,11 @@ import tantivy
 from tantivy import Occur, Query
 
 from ragward.kernels.arrays import Int64s
-from ragward.model.access import MAX_REQUIRED_LISTS, Filter, decode_rules, metadata_terms
-from ragward.model.conditions import Condition
+from ragward.model.access import MAX_REQUIRED_LISTS, Filter, decode_rules
 from ragward.model.identity import key_of
 from ragward.stores.records import postings_of
 from ragward.stores.tantivy.rows import Indexed, Row, fingerprint_of
-from ragward.stores.terms import RULED, Translator, list_term, passing_rules, rule_terms
+from ragward.stores.terms import RULED, Translator, index_terms, list_term, passing_rules, rule_terms
 from ragward.text.analyzer import Analyzer
 from ragward.text.cleaning import normalise
 from ragward.text.column import buffers, from_strings, offsets_of
@@ -64,7 +63,7 @@ def to_documents(documents: list[Indexed], analyzer: Analyzer) -> Iterator[tanti
     terms = _terms(documents, analyzer)
     for (key, record, access), rows in documents:
         principals = _hashes(access.principals)
-        metadata = _hashes([*metadata_terms(access.metadata), *rule_terms(decode_rules(access.rules))])
+        metadata = _hashes([*index_terms(access.metadata), *rule_terms(decode_rules(access.rules))])
         heading = _folded(record.heading)
         for row in rows:
             document = tantivy.Document(key=key.hex(), place=row_address(*row[:3]), terms=next(terms))
@@ -105,7 +104,7 @@ def filter_queries(filter: Filter, searcher: tantivy.Searcher) -> list[Query]:
     def is_indexed(term: str) -> bool:
         return searcher.doc_freq("metadata", *_hashes([term])) > 0
 
-    conditions: list[Condition] = list(filter.conditions)
+    conditions = list(filter.conditions)
     if is_indexed(RULED):
         lists = sum(is_indexed(list_term(position)) for position in range(MAX_REQUIRED_LISTS))
         conditions.append(passing_rules(filter.principals, lists))
@@ -115,6 +114,9 @@ def filter_queries(filter: Filter, searcher: tantivy.Searcher) -> list[Query]:
 class _Translator(Translator[Query]):
     def holding(self, terms: Collection[str]) -> Query:
         return any_of("metadata", _hashes(terms))
+
+    def among(self, keys: Collection[bytes]) -> Query:
+        return any_of("key", [key.hex() for key in keys])
 
     def all_of(self, queries: list[Query]) -> Query:
         return Query.boolean_query([(Occur.Must, query) for query in queries or [Query.all_query()]])

@@ -100,7 +100,7 @@ class Search:
         readable = {
             (entry.key, fingerprint_of(entry.record)): entry
             for entry in self._inner.lookup(LookupRequest(self._request.scope, keys))
-            if isinstance(entry, Entry) and self._request.filter.admits(entry.access)
+            if isinstance(entry, Entry) and self._request.filter.admits(entry.access, entry.key)
         }
         confirmed = [
             (score, row, row.to_passage(entry)) for score, row in page if (entry := readable.get(row[:2]))

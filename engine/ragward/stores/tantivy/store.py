@@ -27,6 +27,7 @@ OPEN_INDEXES = 128  # each has a thread of tantivy's, which watches its folder
 _FORWARDED = {
     protocol.ReusesVectors: ("stored_vectors",),
     protocol.ReadsSpans: ("spans",),
+    protocol.CountsMetadata: ("count_metadata",),
     protocol.Dumps: ("dump",),
     protocol.KeepsNotes: ("set_notes",),
     protocol.Verifies: ("verify",),

@@ -85,6 +85,9 @@ class Base:
     KEEPS_STRUCTURE: ClassVar[bool] = False
     """Set it if the store hands back each chunk's `structure`, so that hits have their section."""
 
+    ALL_CONDITIONS: ClassVar[bool] = False
+    """Set it if the store applies every kind of condition. Otherwise it may refuse any but the plain ones."""
+
     @pytest.fixture
     def subject(self, store: KnowledgeStore) -> Iterator[Subject]:
         with context(self.TENANTS[0]):

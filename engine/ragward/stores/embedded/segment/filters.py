@@ -8,6 +8,7 @@ A page holds, in this order:
 
 1. The header that `kernels/filtering.py` describes.
 2. The sorted keys of the principals and of the terms of rules and metadata, and a 256-bit bitmap for each.
+   A number or a time also has a key whose low half is its ordinal, so a range of values is a run of keys.
 3. Each document's attributes, as a span of the text: its metadata, access sequence, rules and principals,
    NUL-separated. An empty span is a deleted document.
 4. The text.
@@ -16,15 +17,15 @@ A page holds, in this order:
 
 import struct
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from functools import cache
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, partial
 
 import numpy as np
 
 from ragward.kernels.filtering import PAGE_DOCUMENTS
-from ragward.model.access import MAX_REQUIRED_LISTS, Access, decode_rules, metadata_terms
+from ragward.model.access import MAX_REQUIRED_LISTS, Access, decode_rules
 from ragward.model.identity import key_of
-from ragward.stores.terms import rule_terms
+from ragward.stores.terms import rule_terms, terms_and_ordinals
 
 NO_RULES = -1  # in place of the number of required lists
 
@@ -42,7 +43,19 @@ def principal_keys(principals: Iterable[str]) -> list[Key]:
 
 
 def term_keys(terms: Iterable[str]) -> list[Key]:
-    return [_KEY.unpack(key_of("m" + term)) for term in terms]
+    return list(map(term_key, terms))
+
+
+def term_key(term: str) -> Key:
+    return _KEY.unpack(key_of("m" + term))
+
+
+def _metadata_keys(key_of_term: Callable[[str], Key], metadata: str) -> list[Key]:
+    terms, ordinals = terms_and_ordinals(metadata)
+    keys = list(map(key_of_term, terms))
+    for name, ordinal in ordinals:
+        keys.append((key_of_term(name)[0], ordinal))
+    return keys
 
 
 class PageEncoder:
@@ -50,7 +63,7 @@ class PageEncoder:
 
     def __init__(self) -> None:
         self._principal_keys = cache(principal_keys)
-        self._metadata_keys = cache(lambda metadata: term_keys(metadata_terms(metadata)))
+        self._metadata_keys = cache(partial(_metadata_keys, cache(term_key)))
         self._rule_keys = cache(lambda rules: term_keys(rule_terms(decode_rules(rules))))
 
     def encode(self, accesses: Sequence[Access | None]) -> bytes:
