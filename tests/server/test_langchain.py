@@ -68,6 +68,8 @@ def test_documents_are_the_hits(rag):
 def test_the_principals_and_the_filter_are_bound(rag):
     assert ids(retriever(rag, principals=["role:manager"]).invoke("claim")) == ["pay"]
     assert ids(retriever(rag, where={"v": True}).invoke("claim")) == ["true"]
+    assert ids(retriever(rag, where={"v": {"$ne": 1}}, ids=["true"]).invoke("claim")) == ["true"]
+    assert ids(retriever(rag, ids=[]).invoke("claim")) == []
     for stated in {"principals": ["role:manager"]}, {"where": {}}, {"tenant": "borealis"}:
         with pytest.raises(TypeError):
             retriever(rag).invoke("claim", **stated)

@@ -13,6 +13,7 @@ import ragward as rw
 from ragward.credentials import MemoryCredentials
 from ragward.testing import FakeEmbedder
 from ragward.tools import ChatOptions, Message, OpenAIChat, ToolError, ToolLoop, passages, search_tool
+from ragward.tools.reading import read_tool, ref_of
 from tests.tools.conftest import WAYS, arespond, fill, respond
 from tests.tools.server import call, calls, say
 
@@ -88,6 +89,24 @@ def test_the_models_filter_narrows_and_never_widens(rag, host, wanted, expected)
     keys = ["kind", "year", "dc:title"]
     search = search_tool(rag, "handbook", principals=[rw.TENANT], where=host, filter_keys=keys)
     assert found(search, where=wanted) == expected
+
+
+def test_a_hosts_operators_bind_the_model_and_the_reading_tool(rag):
+    years = [
+        rw.Document(str(year), "claim", principals=[rw.TENANT], metadata={"n": year}) for year in (1, 2, 3)
+    ]
+    rag.index("handbook", years)
+    scope = {"principals": [rw.TENANT], "where": {"$or": [{"n": {"$gte": 2}}]}}
+    search = search_tool(rag, "handbook", **scope, filter_keys=["n", "$or"])
+    assert (found(search), found(search, where={"n": [1, 2]})) == ({"2", "3"}, {"2"})
+    assert found(search, where={"$or": "x"}) == set()
+    read = read_tool(rag, "handbook", **scope)
+    first, second = (
+        ref_of(rag.search("handbook", "claim", principals=[rw.TENANT], ids=[id]).hits[0]) for id in "12"
+    )
+    assert "claim" in read.invoke({"ref": second})
+    with pytest.raises(ToolError, match="no such passage"):
+        read.invoke({"ref": first})
 
 
 def test_a_filter_that_is_not_offered_changes_nothing_and_neither_do_later_edits(rag):

@@ -7,7 +7,7 @@ key holds. An ordinal is an int64 on one of three scales, which keeps the order 
 import math
 import re
 import struct
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from json.encoder import encode_basestring
 from typing import Any, NamedTuple
 
@@ -17,6 +17,7 @@ INTEGER, FLOAT, TIME = "i", "f", "t"  # the scales. FLOAT has the numbers that a
 
 _ISO_8601 = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d([.,]\d+)?)?(Z|[+-]\d\d(:?\d\d)?)?)?", re.ASCII)
 _EPOCH, _MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
+_NAIVE_EPOCH = _EPOCH.replace(tzinfo=None)
 _DOUBLE, _INT64 = struct.Struct("d"), struct.Struct("q")
 
 
@@ -46,8 +47,8 @@ def term_of(key: str, value: Any) -> str:
 def ordinal_of(value: Any) -> tuple[str, int] | None:
     """Returns the scale and the ordinal of a stored number or time. Any other value has no order."""
     if type(value) is str:
-        time = time_of(value) if value[4:5] == "-" else None
-        return None if time is None else (TIME, time)
+        ordinal = time_of(value) if value[4:5] == "-" else None
+        return None if ordinal is None else (TIME, ordinal)
     if type(value) is int:
         return INTEGER, value
     if type(value) is not float:
@@ -65,12 +66,8 @@ def time_of(value: object) -> int | None:
             return None
     if not isinstance(value, date) or value != value:  # a data frame's missing time is unequal to itself
         return None
-    moment = (
-        value if isinstance(value, datetime) else datetime(value.year, value.month, value.day, tzinfo=UTC)
-    )
-    return (
-        moment.replace(tzinfo=UTC) - _EPOCH if moment.utcoffset() is None else moment - _EPOCH
-    ) // _MICROSECOND
+    moment = value if isinstance(value, datetime) else datetime.combine(value, time())
+    return (moment - (_NAIVE_EPOCH if moment.utcoffset() is None else _EPOCH)) // _MICROSECOND
 
 
 def numbers_beyond(bound: float, is_lower: bool, is_strict: bool) -> list[Interval]:

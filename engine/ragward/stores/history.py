@@ -115,14 +115,14 @@ class History(NamedTuple):
         if not access.history:
             history = History(by_index(access.principals, sequence), by_index(access.metadata, sequence))
             return history.stating(rules, by_index, sequence) if access.rules else history
-        history = _decoded(access.history)
-        values = access.principals, access.metadata, rules.require or (), rules.deny or ()
-        return history.having(
-            {
-                name: getattr(history, name)._replace(value=value)
-                for name, value in zip(_FIELDS, values, strict=True)
-            }
+        principals, metadata, deletions, deleted_at, require, deny = _decoded(access.history)
+        principals, metadata = (
+            principals._replace(value=access.principals),
+            metadata._replace(value=access.metadata),
         )
+        if not require is deny is NO_RULE:
+            require, deny = require._replace(value=rules.require or ()), deny._replace(value=rules.deny or ())
+        return History(principals, metadata, deletions, deleted_at, require, deny)
 
     @staticmethod
     def of_tombstone(tombstone: Tombstone) -> "History":
@@ -139,6 +139,8 @@ class History(NamedTuple):
 
     @property
     def stated_rules(self) -> dict[str, Assignment]:
+        if self.require is self.deny is NO_RULE:
+            return {}
         rules = ("require", self.require), ("deny", self.deny)
         return {name: rule for name, rule in rules if rule.revision != _UNKNOWN}
 
@@ -151,10 +153,9 @@ class History(NamedTuple):
         of_rules = highest(self.require.sequence, self.deny.sequence)
         return highest(highest(self.principals.sequence, self.metadata.sequence), of_rules)
 
-    def having(self, assignments: Mapping[Any, Assignment]) -> "History":
-        """Returns this with other assignments for some fields, which are given by name."""
-        changes: dict[str, Any] = dict(assignments)
-        return self._replace(**changes)
+    def having(self, fields: Mapping[Any, Any]) -> "History":
+        """Returns this with other values for some fields, which are given by name."""
+        return History._make(map(fields.get, self._fields, self))
 
     def stating(
         self, rules: Rules, assign: Callable[[Any, int | None], Assignment], sequence: int | None
@@ -164,9 +165,8 @@ class History(NamedTuple):
         return self.having({name: assign(rule, sequence) for name, rule in stated if rule is not None})
 
     def to_access(self, origin: str = "") -> Access:
-        access = Access(
-            self.principals.value, self.metadata.value, self.sequence, "", origin, self.rules.encode()
-        )
+        rules = self.rules.encode() if self.stated_rules else ""
+        access = Access(self.principals.value, self.metadata.value, self.sequence, "", origin, rules)
         if History.of(access) == self:
             return access
         bare = self.having({name: each._replace(value=None) for name, each in self.assignments.items()})
@@ -220,11 +220,11 @@ def merge(key: bytes, stored: History, stated: History, content: Content) -> tup
         merged[name], stale = _merge_repeats(key, getattr(stored, name), assignment, shown, _FIELDS[name])
         refused_principals |= stale and name == "principals"
         is_stale |= stale
-    deletions, deleted_at = (
-        max(stored.deletions, stated.deletions),
-        highest(stored.deleted_at, stated.deleted_at),
-    )
-    return stored._replace(deletions=deletions, deleted_at=deleted_at).having(merged), is_stale
+    deletions = {
+        "deletions": max(stored.deletions, stated.deletions),
+        "deleted_at": highest(stored.deleted_at, stated.deleted_at),
+    }
+    return stored.having(merged | deletions), is_stale
 
 
 def _merge_repeats(
@@ -332,6 +332,8 @@ def _reassign(
 
 def _applied(assignment: Assignment) -> Assignment:
     revision = assignment.revision
+    if revision is not None and assignment.overrides == Setter.UPDATE:
+        return assignment
     if revision is None:
         revision = 2 if assignment.setter == Setter.UPDATE else 0
     return assignment._replace(revision=revision, overrides=Setter.UPDATE)

@@ -120,8 +120,9 @@ def _changed(stored: Entry, change: AccessChange) -> tuple[Access, bool]:
         content = Content(
             record.digest, is_stale, is_retried, not is_stale and record.digest != content.digest
         )
-    if record is None or record.sequence in (None, stored.record.sequence):
-        content = content._replace(sequence=stored.record.sequence)
+    sequence = stored.record.sequence
+    if sequence is not None and (record is None or record.sequence in (None, sequence)):
+        content = content._replace(sequence=sequence)
     after, stale = merge(stored.key, before, change.stated, content)
     origin = change.origin if change.origin and not content.is_stale else stored.access.origin
     return stored.access._replace(origin=origin) if after == before else after.to_access(origin), stale

@@ -28,6 +28,7 @@ Query = TypeVar("Query")
 RULED = "x"  # a document has it if any rule shuts someone out
 
 
+_parse_json = json.JSONDecoder().raw_decode  # canonical JSON has no white space to skip
 _PREFIX_BITS = 6  # so an ordinal has 11 terms, and an interval at most 1,276
 _SHIFTS = range(0, 64, _PREFIX_BITS)
 
@@ -42,7 +43,7 @@ def index_terms(metadata: str) -> list[str]:
 def terms_and_ordinals(metadata: str) -> tuple[list[str], list[tuple[str, int]]]:
     """Returns the ordinals apart, each with its `scale_name`, for a store that can find them by range."""
     terms, ordinals = [], []
-    for key, value in json.loads(metadata).items():
+    for key, value in _parse_json(metadata)[0].items():
         field = _field(key)
         terms.append("e" + field)
         for item in items_of(value):

@@ -75,6 +75,7 @@ class Masks:
         self._infos = tuple(live.info for live in segments)
         self._folder = str(segments[0].segment.file.path.parent) if segments else ""
         self._required_lists = max((live.required_lists for live in segments), default=NO_RULES)
+        self._unknown_totals = np.full((len(segments), 2), -1)
         self._first_blocks = [0]
         for live in segments:
             self._first_blocks.append(self._first_blocks[-1] + live.segment.blocks)
@@ -97,7 +98,7 @@ class Masks:
         firsts, compiler = self._first_blocks, _Compiler(self._segments)
         program = compiler.compile(filter, self._required_lists)
         bitmap = np.zeros(firsts[-1] + -firsts[-1] % 64, np.int64)  # the vector leg tests 64 blocks at once
-        totals = np.full((len(self._infos), 2), -1)
+        totals = self._unknown_totals.copy()
         if earlier:
             numbers = {info: number for number, info in enumerate(earlier.infos)}
             for number, info in enumerate(self._infos):
@@ -119,7 +120,7 @@ class _Compiler(Translator[None]):
 
     def __init__(self, segments: list["LiveSegment"]) -> None:
         self._segments = segments
-        self._steps: list[tuple[int, int, int]] = []
+        self._steps: list[int] = []  # three for each step
         self._keys: list[Key] = []
         self.size = 0
 
@@ -131,9 +132,10 @@ class _Compiler(Translator[None]):
             conditions.append(passing_rules(filter.principals, required_lists))
         if conditions:
             self.all_of([None, *map(self.translate, conditions)])
-        self.size += _KEY_BYTES * len(self._keys) + _STEP_BYTES * len(self._steps)
-        highs, lows = read_only(np.array(self._keys, np.int64).reshape(-1, 2).T.copy())
-        return Program(read_only(np.array(self._steps)), highs, lows)
+        self.size += _KEY_BYTES * len(self._keys) + _STEP_BYTES * len(self._steps) // 3
+        highs, lows = zip(*self._keys, strict=True) if self._keys else ((), ())
+        numbers, count = read_only(np.array([*highs, *lows, *self._steps], np.int64)), len(highs)
+        return Program(numbers[2 * count :].reshape(-1, 3), numbers[:count], numbers[count : 2 * count])
 
     def holding(self, terms: Collection[str]) -> None:
         self.size += sum(map(len, terms))
@@ -157,17 +159,17 @@ class _Compiler(Translator[None]):
 
     def all_of(self, queries: list[None]) -> None:
         if queries:
-            self._steps.append((AND, 0, len(queries)))
+            self._steps += AND, 0, len(queries)
         else:
             self.holding(())
             self.negated(None)
 
     def any_of(self, queries: list[None]) -> None:
-        self._steps.append((OR, 0, len(queries)))
+        self._steps += OR, 0, len(queries)
 
     def negated(self, query: None) -> None:
-        self._steps.append((NOT, 0, 0))
+        self._steps += NOT, 0, 0
 
     def _push(self, operation: int, keys: list[Key]) -> None:
-        self._steps.append((operation, len(self._keys), len(self._keys) + len(keys)))
+        self._steps += operation, len(self._keys), len(self._keys) + len(keys)
         self._keys += sorted(keys)

@@ -88,6 +88,9 @@ class Base:
     ALL_CONDITIONS: ClassVar[bool] = False
     """Set it if the store applies every kind of condition. Otherwise it may refuse any but the plain ones."""
 
+    RANDOM_FILTERS: ClassVar[int] = 24
+    """How many filters are drawn."""
+
     @pytest.fixture
     def subject(self, store: KnowledgeStore) -> Iterator[Subject]:
         with context(self.TENANTS[0]):

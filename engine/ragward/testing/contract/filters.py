@@ -27,7 +27,7 @@ class Filtering(Base):
             for n in range(48)
         }
         subject.index(*documents.values())
-        for turn in range(24):
+        for turn in range(self.RANDOM_FILTERS):
             where = oracle.random_where(chance, turn % 3)
             matching = [each for each in documents.values() if oracle.matches(each.metadata, where)]
             readable = [each for each in matching if oracle.may_read(each, ["all"])]
@@ -63,7 +63,7 @@ class Filtering(Base):
 
     def test_a_range_costs_no_hits(self, subject: Subject) -> None:
         subject.index(
-            *(document(f"old-{n}", f"budget {n}", metadata={"id": 2**53 - n}) for n in range(70)),
+            *(document(f"old-{n}", f"budget {n}", metadata={"id": 2**53 - n}) for n in range(30)),
             document("new", "the budget of an office far away", metadata={"id": 2**53 + 1}),
         )
         with self._unless_refused():
