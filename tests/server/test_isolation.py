@@ -18,6 +18,7 @@ CALL = {"jsonrpc": "2.0", "id": 1, "method": "tools/call"}
 READS = [
     ("search", JSON, json.dumps({"query": "travel claim"})),
     ("get", JSON, json.dumps({"id": "travel"})),
+    ("facets", JSON, json.dumps({"keys": ["needs"]})),
     ("mcp", JSON, json.dumps(CALL | {"params": {"name": "search", "arguments": {"query": "travel claim"}}})),
     ("/inspector/kb", JSON, json.dumps({"query": "travel claim"})),
 ]
@@ -43,6 +44,7 @@ def test_these_tests_cover_every_route(rag):
 
 
 def test_no_route_shows_another_tenants_data(api):
+    api.call("update", ids=["travel"], metadata={"needs": "receipt"})
     for route, kind, body in READS:
         assert "receipt" in api.send(route, body, kind).text
         for other in OTHERS:

@@ -104,7 +104,7 @@ def test_only_the_named_collections_are_served(serve, rag):
         ("search", '{"query": "x", "top_k": "5"}', "top_k"),
         ("search", '{"query": "x", "top_k": 51}', "top_k"),
         ("search", '{"query": "x", "min_similarity": NaN}', "min_similarity"),
-        ("search", '{"query": "x", "where": {"k": {"$ne": 1}}}', "where"),
+        ("search", '{"query": "x", "where": {"k": {"$like": 1}}}', "where"),
         ("search", '{"query": "x", "rerank": true}', "no reranker"),
         ("search?top_k=1", '{"query": "x"}', "query parameter"),
         ("index?on_error=ignore", '{"documents": []}', "on_error"),

@@ -114,7 +114,7 @@ BAD_SEARCHES = [
     ({"fusion": None}, "fusion"),
     ({"where": "k = 1"}, "where must be a mapping"),
     ({"where": {"k": None}}, "where 'k'"),
-    ({"where": {"k": {"$gt": 1}}}, "where 'k'"),
+    ({"where": {"k": {"$like": 1}}}, "where 'k'"),
     ({"collection": None}, "collection"),
 ]
 

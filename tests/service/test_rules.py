@@ -1,16 +1,22 @@
 """`require` and `deny`: how they are stated, and how they are ordered."""
 
+import math
 from itertools import permutations
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import ragward as rw
 from ragward.stores.embedded.store import EmbeddedStore
 from ragward.stores.memory import MemoryStore
 from ragward.stores.tantivy import TantivyStore
-from tests.service.support import doc, found
+from ragward.testing import FakeEmbedder
+from tests.service.support import EFFORT, doc, found
+
+denials = st.sampled_from([None, [], ["eve"], ["bob"], ["bob", "eve"]])
 
 
 def rules(rag):
@@ -84,6 +90,41 @@ def test_a_plain_deletion_takes_along_the_rules_of_a_plain_index(rag):
     rag.index("kb", [doc("a", deny=["eve"])])
     rag.delete("kb", ["a"])
     assert (rag.index("kb", [doc("a")]).stale, rules(rag)) == (0, (None, None))
+
+
+def test_a_copy_from_before_a_rule_restores_a_deleted_document_closed(rag, tmp_path):
+    rag.index("kb", [doc("a")])
+    rag.export_parquet("kb", path := tmp_path / "export.parquet")
+    rag.index("kb", [doc("a", deny=["eve"])])
+    rag.delete("kb", ["a"])
+    assert (rag.import_parquet("kb", path).stale, rules(rag)) == (1, (None, ["ragward:anyone"]))
+
+
+@settings(max_examples=math.ceil(60 * EFFORT))
+@given(
+    st.lists(
+        st.tuples(st.sampled_from(["index", "index", "update", "delete"]), denials), min_size=2, max_size=6
+    ),
+    st.data(),
+)
+def test_a_shuffled_feed_with_deletions_denies_whomever_the_last_rule_denies(events, data):
+    feed = list(enumerate(events))
+    with rw.connect(":memory:", embedder=FakeEmbedder(4)) as rag, rw.context("acme"):
+        rag.index("kb", [])
+        for number, (kind, deny) in data.draw(
+            st.permutations(feed + data.draw(st.lists(st.sampled_from(feed), max_size=3)))
+        ):
+            if kind == "index":
+                rag.index(
+                    "kb", [doc("a", f"text {number}", deny=deny, sequence=number, access_sequence=number)]
+                )
+            elif kind == "update":
+                rag.update("kb", ["a"], principals=[rw.TENANT], deny=deny, access_sequence=number)
+            else:
+                rag.delete("kb", ["a"], sequence=number)
+        stated = [deny for kind, deny in events if kind != "delete" and deny is not None]
+        for name in stated[-1] if stated else ():
+            assert rag.get("kb", "a", principals=[rw.TENANT, name]) is None
 
 
 def test_a_deleted_documents_rules_are_wiped(tmp_path, embedder):

@@ -142,9 +142,14 @@ def _revive(tombstone: Tombstone, stated: Entry) -> Outcome:
     content = Content(record.digest, sequence=record.sequence)
     # A rule goes with its document if a plain `index` set it and another leaves it out. Any other rule may be
     # newer than this write, so it keeps the document closed until it is stated again.
-    for name, rule in before.stated_rules.items():
-        is_plain = all(each.setter == Setter.INDEX and each.sequence is None for each in (rule, principals))
-        if rule.digest and is_plain and record.sequence is None and name not in new.stated_rules:
+    is_plain = principals.setter == Setter.INDEX and principals.revision is None and record.sequence is None
+    for name, rule in before.stated_rules.items() if is_plain else ():
+        if (
+            rule.digest
+            and rule.setter == Setter.INDEX
+            and rule.sequence is None
+            and name not in new.stated_rules
+        ):
             before = before.having({name: NO_RULE})
     after, stale = merge(stated.key, before, new._replace(principals=principals, metadata=metadata), content)
     stale |= any(rule.digest for rule in after.stated_rules.values())
