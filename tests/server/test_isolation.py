@@ -157,6 +157,7 @@ def test_no_route_shows_the_path_in_a_rows_version(api):
 
 
 def every_read(api, held):
+    api.call("update", ids=["travel"], metadata={"needs": "receipt"})  # for facets
     """Returns the text of each way to read the document `travel`."""
     texts = [api.send(route, body, kind, held).text for route, kind, body in READS]
     found = api.tool("search", held, query="travel claim").content[0].text
