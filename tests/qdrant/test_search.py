@@ -119,7 +119,7 @@ def test_scope_and_exactness_reach_the_server(front, filled, exact):
     assert dense["filter"] == sparse["filter"] == sparse["params"]["idf"]["corpus"]
     *fields, rules, metadata = dense["filter"]["must"]
     assert [each["key"] for each in (*fields, metadata)] == ["scope", "kind", "readers", "terms"]
-    assert len(rules["must_not"]) == 2
+    assert rules["must_not"][0]["must"][0]["key"] == "rules"
 
 
 def test_past_the_limit_on_ties_k_hits_still_come(site, monkeypatch):

@@ -36,8 +36,16 @@ _SHIFTS = range(0, 64, _PREFIX_BITS)
 def index_terms(metadata: str) -> list[str]:
     """Returns the terms by which a `Translator`'s queries test a document's metadata."""
     terms, ordinals = terms_and_ordinals(metadata)
-    terms += [f"{name} {shift} {ordinal >> shift}" for name, ordinal in ordinals for shift in _SHIFTS]
-    return list(dict.fromkeys(terms))
+    return list({*terms, *prefix_terms(ordinals)})
+
+
+def prefix_terms(ordinals: list[tuple[str, int]]) -> set[str]:
+    return {f"{name} {shift} {ordinal >> shift}" for name, ordinal in ordinals for shift in _SHIFTS}
+
+
+def covering_terms(key: str, intervals: tuple[Interval, ...]) -> list[str]:
+    """Returns the `prefix_terms` of which a document has one if a value of this key lies in the intervals."""
+    return [term for each in intervals for term in _covering(scale_name(key, each), each.low, each.high)]
 
 
 def terms_and_ordinals(metadata: str) -> tuple[list[str], list[tuple[str, int]]]:
@@ -137,9 +145,7 @@ class Translator(ABC, Generic[Query]):
 
     def within(self, key: str, intervals: tuple[Interval, ...]) -> Query:
         """Matches the documents with a value of this key in one of the intervals."""
-        return self.holding(
-            [term for each in intervals for term in _covering(scale_name(key, each), each.low, each.high)]
-        )
+        return self.holding(covering_terms(key, intervals))
 
     def translate(self, condition: Condition) -> Query:
         if type(condition) is AnyOf:

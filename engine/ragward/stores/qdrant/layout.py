@@ -23,9 +23,18 @@ from ragward.model.access import (
 )
 from ragward.model.conditions import Condition
 from ragward.model.identity import framed, key_of
+from ragward.model.values import Interval
 from ragward.stores.ordering import Stored
 from ragward.stores.records import Entry, Record, Tombstone
-from ragward.stores.terms import RULED, Translator, denying_terms, index_terms, rule_terms
+from ragward.stores.terms import (
+    RULED,
+    Translator,
+    covering_terms,
+    denying_terms,
+    prefix_terms,
+    rule_terms,
+    terms_and_ordinals,
+)
 
 FORMAT = 2
 PAGE = 256  # points in one request or reply
@@ -43,7 +52,7 @@ _ORDERED = models.IntegerIndexParams(
 INDEXES: dict[str, models.KeywordIndexParams | models.IntegerIndexParams] = {
     "scope": models.KeywordIndexParams(type=models.KeywordIndexType.KEYWORD, is_tenant=True),
     **dict.fromkeys(("kind", "document", "write", "commit", "readers", "terms", "text_key"), _KEYWORD),
-    "require[].names": _KEYWORD,
+    **dict.fromkeys(("prefixes", "rules", "require[].names"), _KEYWORD),
     **dict.fromkeys(("stamp", "revision"), _ORDERED),  # "stamp" holds the generation
 }
 
@@ -159,10 +168,13 @@ def permit_payload(key: bytes) -> Payload:
 def access_fields(access: Access) -> Payload:
     """Returns what filters test. An empty field is there too, so that it replaces an older one."""
     require, deny = decode_rules(access.rules)
-    terms = {*index_terms(access.metadata), *rule_terms(Rules(deny=deny)), *[RULED] * bool(require)}
+    terms, ordinals = terms_and_ordinals(access.metadata)
+    # Qdrant tests a condition against each of a point's values, so every kind has a field of its own.
     return {
         "readers": _hashed(access.principals),
-        "terms": _hashed(terms),
+        "terms": _hashed(set(terms)),
+        "prefixes": _hashed(prefix_terms(ordinals)),
+        "rules": _hashed({RULED, *rule_terms(Rules(deny=deny))}) if access.has_rules else [],
         "require": [{"names": _hashed(names)} for names in require or ()],
     }
 
@@ -192,6 +204,9 @@ class _Translator(Translator[models.Condition]):
     def holding(self, terms: Collection[str]) -> models.Condition:
         return among("terms", _hashed(terms))
 
+    def within(self, key: str, intervals: tuple[Interval, ...]) -> models.Condition:
+        return among("prefixes", _hashed(covering_terms(key, intervals)))
+
     def among(self, keys: Collection[bytes]) -> models.Condition:
         return among("document", (key.hex() for key in keys))
 
@@ -212,10 +227,11 @@ def meeting(conditions: tuple[Condition, ...]) -> list[models.Condition]:
 def admitted_by(filter: Filter) -> list[models.Condition]:
     held = _hashed(filter.principals)
     lacking = models.Nested(key="require", filter=models.Filter(must_not=[among("names", held)]))
+    denied = among("rules", _hashed(denying_terms(filter.principals)))
+    broken = models.Filter(should=[denied, models.NestedCondition(nested=lacking)])
     # The first condition spares Qdrant the payload of each point that has no rule.
-    unmet = models.Filter(must=[among("terms", _hashed([RULED])), models.NestedCondition(nested=lacking)])
-    denied = among("terms", _hashed(denying_terms(filter.principals)))
-    return [among("readers", held), models.Filter(must_not=[denied, unmet]), *meeting(filter.conditions)]
+    shut = models.Filter(must=[equals("rules", *_hashed([RULED])), broken])
+    return [among("readers", held), outside(shut), *meeting(filter.conditions)]
 
 
 def _hashed(terms: Iterable[str]) -> list[str]:

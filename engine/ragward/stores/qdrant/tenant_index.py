@@ -31,7 +31,9 @@ from ragward.stores.qdrant.layout import (
 
 Item = TypeVar("Item")
 
-WITHOUT_ACCESS = models.PayloadSelectorExclude(exclude=["scope", "tenant", "readers", "terms", "require"])
+WITHOUT_ACCESS = models.PayloadSelectorExclude(
+    exclude=["scope", "tenant", "readers", "terms", "prefixes", "rules", "require"]
+)
 
 _MAX_DISAGREEMENTS = 6
 _ENVELOPE_BYTES = 8192  # of an operation around its points; it may name the tenant

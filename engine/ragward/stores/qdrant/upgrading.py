@@ -93,7 +93,8 @@ class _Upgrade:
             for record, entry, terms in zip(
                 page, batch.entries, chunk_vectors(batch.postings(analyzer)), strict=True
             ):
-                payload = _payload(record) | {"terms": access_fields(entry.access)["terms"]}
+                payload = _payload(record)
+                payload = payload | access_fields(entry.access) | {"readers": payload["readers"]}
                 vectors = {DENSE: dense_vector(record), SPARSE: terms}
                 by_revision[payload["revision"]].append(
                     _point(payload["tenant"], _id(record), payload, vectors)
