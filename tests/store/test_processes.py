@@ -61,6 +61,22 @@ def test_two_writers_and_three_readers_lose_and_leak_nothing(folder):
     assert share_store(folder, seconds=2).keys() >= {"writes", "searches"}
 
 
+def test_a_reader_that_has_cached_its_answer_sees_every_later_commit(folder):
+    def change(principal):
+        with open_rag(folder) as writer:
+            writer.update("kb", ["a"], principals=[principal])
+            if principal.endswith("0"):
+                writer.compact("kb")  # which empties the log, so its length repeats
+
+    with open_rag(folder) as reader:
+        reader.index("kb", [document("a")])
+        for number in range(22):
+            in_child(lambda number=number: change(f"user:{number}"))
+            for _ in range(2):
+                assert found(reader, principals=[f"user:{number}"]) == {"a"}
+                assert found(reader, principals=[f"user:{number - 1}"]) == set()
+
+
 def test_an_open_reader_sees_another_process_revoke(folder):
     def revoke():
         with open_rag(folder) as other:

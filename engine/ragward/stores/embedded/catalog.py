@@ -91,12 +91,9 @@ class Catalog:
             return False
 
     def checksum(self, key: str) -> int | None:
-        """Returns a record's checksum, unchecked. Each query asks for one to learn of newer commits."""
-        rows = self._database.read(
-            lambda connection: connection.execute(
-                "SELECT checksum FROM entries WHERE key = ?", (key,)
-            ).fetchall()
-        )
+        """Returns a record's checksum, unchecked. Each search asks for one to learn of newer commits."""
+        query = "SELECT checksum FROM entries WHERE key = ?"
+        rows = self._database.read(lambda connection: connection.fetch_cached(query, key))
         return rows[0][0] if rows else None
 
     def read(self, work: Callable[[Records], Result], *, without_writers: bool = False) -> Result:

@@ -1,7 +1,6 @@
 """A few SQLite connections, shared by all threads, and never carried across a fork."""
 
 import os
-import sqlite3
 import threading
 import weakref
 from collections.abc import Callable
@@ -12,7 +11,7 @@ from typing import TypeVar
 # A thread may load a kernel while it holds a connection, so a fork must wait for the connections before it
 # takes the compiler's lock. Hooks run in the reverse order of their registration.
 import ragward.kernels.cache  # noqa: F401
-from ragward.stores.embedded.guarded_connection import Connection
+from ragward.stores.embedded.guarded_connection import Connection, Sql
 
 Result = TypeVar("Result")
 
@@ -35,9 +34,7 @@ class ConnectionPool:
         with _forking:
             _slots.update(self._slots)
 
-    def use(
-        self, path: Path, open: Callable[[Connection], None], work: Callable[[sqlite3.Connection], Result]
-    ) -> Result:
+    def use(self, path: Path, open: Callable[[Connection], None], work: Callable[[Sql], Result]) -> Result:
         """Lends a connection to `work`, which must not ask for another. A new one is first passed to `open`.
 
         It takes a callback because a context manager written in Python could be interrupted on its way out,

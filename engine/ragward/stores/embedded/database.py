@@ -18,12 +18,12 @@ from ragward.model.errors import StoreError
 from ragward.stores.embedded.connection_pool import ConnectionPool
 from ragward.stores.embedded.disk import Disk
 from ragward.stores.embedded.format import RESERVE_FILE, damaged
-from ragward.stores.embedded.guarded_connection import Connection, FilesReplacedError, Mode
+from ragward.stores.embedded.guarded_connection import Connection, FilesReplacedError, Mode, Sql
 from ragward.stores.embedded.locking import FolderGoneError, while_existing_locked
 from ragward.stores.embedded.permissions import Permissions
 
 Result = TypeVar("Result")
-Work = Callable[[sqlite3.Connection], Result]
+Work = Callable[[Sql], Result]
 
 BUSY_SECONDS = 60.0
 FAILURES = (sqlite3.Error, UnicodeDecodeError)  # SQLite's messages quote a damaged schema

@@ -4,11 +4,13 @@ SQLite says so with two POSIX read locks. One on the database keeps a process th
 log, and one on the -shm file keeps a process that opens from emptying that file. But a process loses its
 POSIX locks on a file whenever it closes any descriptor of it, as a backup or a hash of the folder does. A
 guard holds the same bytes with open file description locks, which only its own descriptors can release. The
-bytes are part of SQLite's file format: see https://www.sqlite.org/walformat.html.
+bytes are part of SQLite's file format, as is the header of the -shm file: see
+https://www.sqlite.org/walformat.html.
 """
 
 import fcntl
 import io
+import os
 import struct
 import sys
 from collections.abc import Callable
@@ -24,6 +26,7 @@ class _Bytes(NamedTuple):
 
 _DATABASE_IN_USE = _Bytes(2**30 + 2, 510)
 _SHARED_MEMORY_IN_USE = _Bytes(128, 1)
+_SHARED_HEADER_BYTES = 96  # two copies of the count of transactions, the length of the log and its checksum
 _FLOCK = struct.Struct("hhqqi0q")  # Linux's `struct flock`: kind, whence, start, length and process
 _SUPPORTED = sys.platform == "linux"
 
@@ -62,6 +65,12 @@ class Guard:
         """Tells whether a lone read-only connection has been joined by a writer, and must be opened again."""
         file = self._shared_memory
         return file is not None and not self._holds_shared_memory and _is_locked(file)
+
+    def shared_header(self) -> bytes | None:
+        """Returns bytes that every commit changes before it returns, or None if it has no access to them."""
+        if self._shared_memory is None or not self._holds_shared_memory:
+            return None
+        return os.pread(self._shared_memory.fileno(), _SHARED_HEADER_BYTES, 0)
 
     def close(self, disconnect: Callable[[], None]) -> None:
         """Calls `disconnect`, and releases the locks. It never waits, so a finaliser may call it."""

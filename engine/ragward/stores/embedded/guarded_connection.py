@@ -5,7 +5,7 @@ import sqlite3
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from ragward.stores.embedded.guard import Guard
 
@@ -18,16 +18,36 @@ _SETTINGS = """
     PRAGMA temp_store = MEMORY;
 """
 _PARAMETERS = {"write": "mode=rw", "read": "mode=ro", "frozen": "immutable=1"}
+_CACHED_ANSWERS = 1024
 
 
 class FilesReplacedError(Exception):
     """The database or its log was removed or replaced under an open connection."""
 
 
+class Sql(sqlite3.Connection):
+    """A SQLite connection that can remember answers until the next commit by any process."""
+
+    def follow(self, guard: Guard) -> None:
+        self._guard = guard
+        self._header: bytes | None = None
+        self._answers: dict[tuple[str, str], list[Any]] = {}
+
+    def fetch_cached(self, query: str, parameter: str) -> list[Any]:
+        """Returns a query's rows. Call it outside a transaction."""
+        header = self._guard.shared_header()  # first, so that no answer is older than its header
+        if header is None or header != self._header or len(self._answers) >= _CACHED_ANSWERS:
+            self._answers.clear()
+            self._header = header
+        if (rows := self._answers.get((query, parameter))) is None:
+            rows = self._answers[query, parameter] = self.execute(query, (parameter,)).fetchall()
+        return rows
+
+
 class Connection:
     """Use `sql` between `open` and `close`, on one thread at a time."""
 
-    sql: sqlite3.Connection
+    sql: Sql
 
     def __init__(self, path: Path) -> None:
         self._path, self._guard = path, Guard(path)
@@ -66,7 +86,8 @@ class Connection:
         if mode == "frozen" or (mode == "read" and _status(self._log) is None):
             mode, self._frozen_at = "frozen", (status.st_mtime_ns, status.st_size)
         uri = f"{self._path.as_uri()}?{_PARAMETERS[mode]}"
-        self.sql = sqlite3.connect(uri, busy_seconds, isolation_level=None, check_same_thread=False, uri=True)
+        self.sql = Sql(uri, busy_seconds, isolation_level=None, check_same_thread=False, uri=True)
+        self.sql.follow(self._guard)
         self.sql.executescript(_SETTINGS)  # which reads the schema, and so opens the log
         log = _status(self._log)
         self._log_identity = _identity(log)
