@@ -9,10 +9,12 @@ from contextlib import closing, suppress
 from functools import cache
 from itertools import count
 from typing import NamedTuple
+from unittest.mock import patch
 
 import pytest
 
 import ragward as rw
+from ragward.stores.embedded.merge_policy import FAN_INS
 from ragward.stores.embedded.store import EmbeddedStore
 from ragward.stores.memory import MemoryStore
 from ragward.testing import FakeEmbedder
@@ -121,6 +123,13 @@ class Bench:
                 self.check_durable(disk, stage.after, wiped=name in WIPING)
                 for image in images:
                     assert self.recovered(image) in (stage.before, stage.after), name
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _merge_early():
+    """The scenario then needs fewer steps to set off a merge."""
+    with patch.dict(FAN_INS, {min(FAN_INS): 4}):
+        yield
 
 
 @pytest.fixture(scope="module")

@@ -35,8 +35,8 @@ def test_single_writes_leave_few_segments_and_rewrite_each_byte_few_times(folder
             rag.index("kb", [document(f"{number}")])
             most = max(most, len(segment_files(folder)))
         assert len(found(rag)) == 300
-        assert most <= 10
-        assert disk.counts["bytes"] <= 12 * size_of(folder / "segments")
+        assert most <= 7 + 7 + 1  # those that wait in the two smallest tiers, and one above
+        assert disk.counts["bytes"] <= 6 * size_of(folder / "segments")
         rag.compact("kb")
         assert (len(segment_files(folder)), len(found(rag))) == (1, 300)
 

@@ -88,9 +88,9 @@ def test_a_revocation_does_not_wait_for_the_merge_that_follows_a_write(folder):
 
     revoked = []
     with open_rag(folder, Meddler()) as rag:
-        for id in "abcd":
+        for id in "abcdefgh":
             rag.index("kb", [document(id)])
-        assert (revoked, len(segment_files(folder)), found(rag)) == ([1], 1, set("bcd"))
+        assert (revoked, len(segment_files(folder)), found(rag)) == ([1], 1, set("bcdefgh"))
 
 
 WIPES = {

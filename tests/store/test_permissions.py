@@ -40,7 +40,7 @@ def modes(folder):
 
 
 def use(rag):
-    for number in range(5):  # enough to merge
+    for number in range(9):  # enough to merge
         rag.index("kb", [document(f"{number}")])
     with rw.context(tenant="mourner"):
         rag.delete("kb", ["a"], sequence=1)

@@ -6,13 +6,14 @@ from collections.abc import Iterable, Sequence
 from ragward.kernels.tokens import MAX_ROWS
 from ragward.stores.embedded.manifest import SegmentInfo
 
-# Tiers grow by their fan-in. A search spends little on each large segment, and merging those takes long.
-SMALL_FAN_IN, LARGE_FAN_IN = 4, 16
 LARGE_BYTES = 2**24
 MAX_BYTES = 2**32  # of a merged segment, since wiping one document rewrites all of its segment
 
-_SMALLEST_TIER = 2**14
-_MAX_SMALL_SEGMENTS = 8 * SMALL_FAN_IN
+# Where each tier ends, and how many of its segments are merged. A tiny merge is nearly all overhead, so it
+# takes more. A search spends little on each large segment, and merging those takes long.
+FAN_INS = {2**15: 8, 2**18: 8, 2**20: 4, 2**22: 4, LARGE_BYTES: 4, 2**28: 16, MAX_BYTES: 16}
+
+_MAX_SMALL_SEGMENTS = 32  # the small tiers hold at most 23 while merges keep up
 
 
 def next_merge(segments: Sequence[SegmentInfo], *, large: bool = False) -> list[SegmentInfo]:
@@ -27,7 +28,7 @@ def next_merge(segments: Sequence[SegmentInfo], *, large: bool = False) -> list[
         if not is_large(info) or (large and _live_bytes(info) <= MAX_BYTES // 2):
             tiers[_tier_limit(_live_bytes(info))].append(info)
     for limit, tier in sorted(tiers.items()):
-        fan_in = SMALL_FAN_IN if limit <= LARGE_BYTES else LARGE_FAN_IN
+        fan_in = FAN_INS[limit]
         if len(tier) >= fan_in and len(chosen := _fitting(tier[:fan_in])) > 1:
             return chosen
     return []
@@ -68,10 +69,7 @@ def _fitting(segments: Iterable[SegmentInfo]) -> list[SegmentInfo]:
 
 def _tier_limit(estimated_bytes: int) -> int:
     """Returns the size at which the next tier starts."""
-    limit = _SMALLEST_TIER
-    while limit <= estimated_bytes:
-        limit *= SMALL_FAN_IN if limit < LARGE_BYTES else LARGE_FAN_IN
-    return limit
+    return next(limit for limit in FAN_INS if estimated_bytes < limit)
 
 
 def _live_bytes(info: SegmentInfo) -> int:
