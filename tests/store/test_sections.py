@@ -21,9 +21,9 @@ from tests.store.format_1 import FOLDER
 from tests.store.support import OPTIONS, document, segment_files
 
 
-def id_lengths(version=1):
+def id_lengths(version=1, optional=False):
     """A toy structure: the length of each document's id."""
-    section = Section("id_lengths", "<u2", version)
+    section = Section("id_lengths", "<u2", version, optional)
 
     class Writer(StructureWriter):
         def add(self, batch, before):
@@ -61,6 +61,15 @@ def test_a_new_structure_is_written_read_and_checked(folder):
     assert segment.reader(toy).read() == [1, 3, 2]
     assert segment.text.content(2) == "common text of cc"
     segment.check_all()
+
+
+def test_an_optional_section_reads_as_empty_in_a_segment_from_before_it(folder):
+    toy = id_lengths(optional=True)
+    older = Segment(*write(folder / "older", [batch_of([document("bbb")])]), (*STRUCTURES, toy))
+    assert (older.reader(toy).read(), older.text.content(0)) == ([], "common text of bbb")
+    access = batch_of([document("bbb")]).entries[0].access
+    rewritten = write(folder / "merged", older.batches(lambda start, stop: [access]), toy)
+    assert Segment(*rewritten, (*STRUCTURES, toy)).reader(toy).read() == [3]
 
 
 def test_checking_a_segment_checks_a_new_structure(folder):

@@ -30,6 +30,7 @@ class Section(NamedTuple):
     name: str  # of at most 32 bytes, and distinct within a segment
     element: str  # a NumPy type
     version: int = 1
+    optional: bool = False  # older segments lack it, and it then reads as empty
 
 
 def write_sections(
@@ -58,7 +59,7 @@ def write_sections(
 
 
 class SectionFile(CheckedFile):
-    """A segment's mapped file. Raises StoreError unless it has just these sections, in these versions."""
+    """A segment's mapped file. Raises StoreError if its sections or their versions are not these."""
 
     def __init__(self, path: Path, seal: Seal, sections: Collection[Section]) -> None:
         super().__init__(path, seal)
@@ -119,7 +120,7 @@ def _spans(
     path: Path, end: int, entries: Iterable[tuple[bytes, int, int, int]], known: Mapping[str, Section]
 ) -> dict[Section, tuple[int, int]]:
     """Returns where each section starts and stops, having compared the directory with what is known."""
-    spans = {}
+    spans = {section: (0, 0) for section in known.values() if section.optional}
     for padded_name, version, start, stop in entries:
         name = padded_name.rstrip(b"\0").decode(errors="replace")
         if (section := known.get(name)) is None:
