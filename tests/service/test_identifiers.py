@@ -36,6 +36,11 @@ def test_prose_has_none(query):
     assert find_identifiers(query, "english") == []
 
 
+@pytest.mark.parametrize("word", ["--no-verify", "node.js", "getUser", "ENOSPC"])
+def test_an_identifier_of_letters_alone_is_found_in_a_plain_sentence(word):
+    assert [each.word for each in find_identifiers(f"Well, I can't re-run {word}. Why?", "english")] == [word]
+
+
 def test_codes_in_a_list_are_identifiers_each():
     assert [each.word for each in find_identifiers("E-4410,E-4411", "english")] == ["E-4410", "E-4411"]
 

@@ -142,6 +142,11 @@ def test_words_of_any_length_and_position_are_told_apart():
     check_analysis([" " * length + "a" * length + " " + "a" * length + "1_b" for length in range(140)])
 
 
+def test_plain_words_are_found_like_any_others_at_every_offset():
+    sentence = "Plain words (and more), end. Then aHump, 1.5 a.b C++ x# e-mail naïve. (f(x)) 中 a,b ends."
+    check_analysis(["a" * length + " " + sentence for length in range(130)])
+
+
 def test_a_vocabulary_larger_than_the_first_hash_table_is_indexed():
     words = [str(number) for number in range(40_000)]
     data, offsets = buffers(from_strings(words))
@@ -162,8 +167,7 @@ def test_threads_get_the_same_terms_while_the_cache_overflows():
     shared = Analyzer()
     with ThreadPoolExecutor(8) as pool:
         found = list(pool.map(lambda query: shared.query(query)[0].tolist(), queries))
-    alone = Analyzer()
-    assert found[::2] == found[1::2] == [alone.query(query)[0].tolist() for query in queries[::2]]
+    assert found[::2] == found[1::2] == [shared.query(query)[0].tolist() for query in queries[::2]]
     assert found[::50] == [sorted(reference.terms(query)) for query in queries[::50]]
 
 

@@ -3,12 +3,12 @@
 from ragward.kernels.arrays import (
     Bytes,
     BytesOut,
-    Int32s,
     Int32sOut,
     Int64s,
     Int64sOut,
     TableOut,
     UInt16s,
+    UInt32s,
     UInt32sOut,
 )
 from ragward.kernels.characters import NEWLINE
@@ -59,20 +59,22 @@ def tokenize(
     bounds: Int64sOut,
     slots: TableOut,
     spellings: BytesOut,
-    tokens: Int32sOut,
+    word_spans: TableOut,
+    tokens: UInt32sOut,
     token_offsets: Int64sOut,
-) -> tuple[int, int]:
-    """Numbers the distinct words, writes each to a line of `spellings`, and each token's to `tokens`.
+) -> int:
+    """Numbers the distinct words, copies each to `spellings`, and writes each token's number to `tokens`.
 
-    `bounds` is scratch for `find_tokens`, and `slots` is a zeroed hash table, a power of two long. Returns
-    the number of words and the bytes spelled, or -1 if `slots`, `spellings` or `tokens` is too small.
+    `word_spans` gets where each word lies in `spellings`. `bounds` is scratch for `find_tokens`. `slots` is a
+    zeroed hash table, a power of two long, and twice as long as `word_spans`. Returns the number of words, or
+    -1 if `slots`, `spellings` or `tokens` is too small.
     """
     count = words = spelled = 0
     token_offsets[0] = 0
     for span in range(len(starts)):
         found = find_tokens(table, text, starts[span], stops[span], bounds)
         if count + found // 2 > len(tokens):
-            return -1, 0
+            return -1
         for index in range(0, found, 2):
             first, end = bounds[index], bounds[index + 1]
             key = _word_key(text, first, end, seed)
@@ -80,17 +82,16 @@ def tokenize(
             while slots[slot, 0] != key and slots[slot, 0] != 0:
                 slot = (slot + 1) & (len(slots) - 1)
             if slots[slot, 0] == 0:
-                if 2 * words >= len(slots) or spelled + end - first >= len(spellings):
-                    return -1, 0
+                if words == len(word_spans) or spelled + end - first > len(spellings):
+                    return -1
                 slots[slot, 0], slots[slot, 1] = key, words
-                words += 1
                 copy_bytes(spellings, spelled, text, first, end - first)
-                spelled += end - first + 1
-                spellings[spelled - 1] = NEWLINE
+                word_spans[words, 0], word_spans[words, 1] = spelled, spelled + end - first
+                words, spelled = words + 1, spelled + end - first
             tokens[count] = slots[slot, 1]
             count += 1
         token_offsets[span + 1] = count
-    return words, spelled
+    return words
 
 
 @brief_kernel
@@ -107,12 +108,12 @@ def hash_lines(lines: Bytes, seed: int, hashes: Int64sOut) -> None:
 
 @kernel
 def invert(
-    tokens: Int32s,
+    tokens: UInt32s,
     token_offsets: Int64s,
-    heading_tokens: Int32s,
+    heading_tokens: UInt32s,
     heading_offsets: Int64s,
     heading_of_row: Int64s,
-    terms_of_word: Int32s,
+    terms_of_word: UInt32s,
     last_row: Int32sOut,
     cursors: Int64sOut,
     postings: UInt32sOut,
@@ -120,7 +121,8 @@ def invert(
     """Appends each row to its terms' postings, advancing `cursors`. With no `postings`, it only counts.
 
     Word i has the terms at 2i and 2i + 1 of `terms_of_word`, which are nearly always the same one.
-    `last_row` is scratch for each term, and starts at -1.
+    `last_row` is scratch for each term, and starts at -1. Numbers are unsigned, which spares the test for a
+    negative index.
     """
     for row in range(len(heading_of_row)):
         heading = heading_of_row[row]
@@ -129,7 +131,8 @@ def invert(
             tokens[token_offsets[row] : token_offsets[row + 1]],
         ):
             for index in range(len(words)):
-                term, second = terms_of_word[2 * words[index]], terms_of_word[2 * words[index] + 1]
+                at = 2 * wide(words[index])
+                term, second = terms_of_word[at], terms_of_word[at + 1]
                 while True:
                     if last_row[term] != row:
                         last_row[term] = row

@@ -20,7 +20,7 @@ from ragward.kernels.characters import (
     find_bytes,
     read,
 )
-from ragward.kernels.intrinsics import trailing_zeros, wide
+from ragward.kernels.intrinsics import shift_left, shift_right, trailing_zeros, wide, without_lowest_bit
 from ragward.kernels.jit import brief_kernel, helper
 
 BOUNDS_PER_BYTE = 8  # all kinds of token together give at most four for each byte
@@ -37,6 +37,7 @@ _COMPOUNDS = (
 )
 _ZERO, _NINE, _UPPER_A, _UPPER_F, _UPPER_Z, _LOWER_A, _LOWER_F, _LOWER_Z = b"09AFZafz"
 _FULL_STOP, _HYPHEN, _UNDERSCORE, _PLUS_SIGN, _AT_SIGN, _COLON_SIGN, _NUMBER_SIGN, _EXCLAMATION = b".-_+@:#!"
+_OPENING_BRACKET, _CLOSING_BRACKET, _COMMA = b"(),"
 # UTF-8, read as a number.
 _WIDE_EXCLAMATION, _WIDE_UNDERSCORE, _UNICODE_HYPHEN, _UNBREAKABLE_HYPHEN, _MUSIC_SHARP = (
     int.from_bytes(character.encode()) for character in "！＿\u2010\u2011♯"
@@ -214,6 +215,32 @@ def _add_numbers(text: Bytes, start: int, stop: int, bounds: Int64sOut, count: i
     return count
 
 
+@helper
+def _find_breaks(text: Bytes, at: int, stop: int) -> int:
+    """Works like `find_bytes`, for the usual ends of a word: blanks, commas, brackets and full stops."""
+    blanks = find_bytes(text, at, stop, 0, SPACE)
+    full_stops = find_bytes(text, at, stop, _FULL_STOP, _FULL_STOP) & shift_right(blanks, 1)
+    brackets = find_bytes(text, at, stop, _OPENING_BRACKET, _CLOSING_BRACKET)
+    return blanks | full_stops | brackets | find_bytes(text, at, stop, _COMMA, _COMMA)
+
+
+@helper
+def _add_plain_words(
+    at: int, alphanumerics: int, capitals: int, breaks: int, bounds: Int64sOut, count: int
+) -> int:
+    """Adds the words from `at` on, for as long as each is ASCII, has no hump, and is followed by a break.
+
+    Most words are. The three bitmaps describe the 64 bytes from `at`, where a word starts.
+    """
+    follows_alphanumeric = shift_left(alphanumerics, 1)
+    starts, stops = alphanumerics & ~follows_alphanumeric, breaks & follows_alphanumeric
+    limit = trailing_zeros(~(alphanumerics | breaks) | (capitals & ~starts))
+    while trailing_zeros(stops) < limit:
+        count = _add(bounds, count, at + trailing_zeros(starts), at + trailing_zeros(stops))
+        starts, stops = without_lowest_bit(starts), without_lowest_bit(stops)
+    return count
+
+
 @brief_kernel
 def find_tokens(table: UInt16s, text: Bytes, at: int, stop: int, bounds: Int64sOut) -> int:
     """Writes the bounds of each token of a span, and returns how many numbers that took.
@@ -237,6 +264,12 @@ def find_tokens(table: UInt16s, text: Bytes, at: int, stop: int, bounds: Int64sO
             pair, at = at, end
         else:
             alphanumerics, capitals = _find_alphanumerics(text, at, stop)
+            if not links:
+                breaks, before = _find_breaks(text, at, stop), count
+                count = _add_plain_words(at, alphanumerics, capitals, breaks, bounds, count)
+                if count > before:
+                    pair, at = -1, bounds[count - 1]
+                    continue
             size = trailing_zeros(~alphanumerics)
             end, seen = _run_end(table, text, at + size, stop, LETTER)
             if seen & UPPER or trailing_zeros(capitals & ~1) < size:

@@ -5,9 +5,7 @@ the result. A word whose stem depends on its accents has a second term, for the 
 Terms are stored, so any change to them must raise `ANALYZER_VERSION`, and migrate PostgreSQL and Qdrant.
 """
 
-import re
 import secrets
-from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
@@ -15,7 +13,8 @@ import numpy as np
 import pyarrow as pa
 
 from ragward.kernels.arrays import Bytes, Float64s, Int32s, Int64s, Table, UInt32s
-from ragward.kernels.characters import NEWLINE, character_table
+from ragward.kernels.characters import character_table
+from ragward.kernels.terms import CACHE_COLUMNS, cache_terms, read_cached_terms, weigh_terms
 from ragward.kernels.tokens import FREQUENCY_BITS, MAX_FREQUENCY, MAX_ROWS, hash_lines, invert, tokenize
 from ragward.kernels.words import BOUNDS_PER_BYTE, find_tokens
 from ragward.model.checks import check_integer
@@ -27,9 +26,8 @@ ANALYZER_VERSION = 2
 
 _SEED = secrets.randbits(63)  # so that no text can be written to collide in the table of words
 _WORDS_AT_A_TIME = 4096  # stemming holds the GIL
-_REMEMBERED_STEMS = 2**19
-_CACHED_WORDS, _CACHED_WORD_BYTES = 2**16, 64
-_HYPHEN, _CODE = ord("-"), re.compile(rb"[0-9._@]")
+_WORDS_IN_ANY_ORDER = 128
+_DOCUMENT_CACHE_SLOTS, _QUERY_CACHE_SLOTS = 2**19, 2**17
 
 
 class ForwardIndex(NamedTuple):
@@ -60,8 +58,9 @@ class Postings(NamedTuple):
 
 
 class _Words(NamedTuple):
-    spellings: Bytes  # each distinct word, followed by a newline
-    tokens: Int32s  # for each token, the number of its word
+    spellings: Bytes  # each distinct word once
+    spans: Table  # where each word starts and stops in `spellings`
+    tokens: UInt32s  # for each token, the number of its word
     offsets: Int64s  # where each span's tokens start
 
 
@@ -74,8 +73,9 @@ class Analyzer:
         check_language(language)
         self.language = language
         self._stemmer = WordStemmer(language)
-        self._known: dict[bytes, tuple[int, int]] = {}
-        self._stems = _stem_table(language)
+        # They are apart, so that the time a query takes says nothing of the words in others' documents.
+        self._document_cache = _term_cache(language, _DOCUMENT_CACHE_SLOTS)
+        self._query_cache = _term_cache(language, _QUERY_CACHE_SLOTS)
 
     def query(self, text: str) -> tuple[Int64s, Float64s]:
         """Returns the distinct terms of any text, sorted, and what each weighs: 1 for each occurrence.
@@ -83,30 +83,19 @@ class Analyzer:
         A word that has two terms shares its weight between them. Hyphenated words count one by one, so their
         whole weighs only a half, unless a digit or other punctuation makes it a code.
         """
-        encoded = normalise("NFC", text).encode(errors="replace")
-        tokens = [encoded[start:stop] for start, stop in token_spans(encoded)]
-        weights: dict[int, float] = {}
-        for token, (term, second) in zip(tokens, self.terms_of(tokens), strict=True):
-            weight = 0.5 if _HYPHEN in token and not _CODE.search(token) else 1.0
-            if term != second:
-                weight /= 2
-                weights[second] = weights.get(second, 0.0) + weight
-            weights[term] = weights.get(term, 0.0) + weight
-        terms = sorted(weights)
-        return np.array(terms, np.int64), np.array([weights[term] for term in terms], np.float64)
+        data = np.frombuffer(normalise("NFC", text).encode(errors="replace"), np.uint8)
+        spans = token_spans(data)
+        terms = self._cached_terms(self._query_cache, data, spans).ravel()
+        distinct, weights = np.empty(len(terms), np.int64), np.empty(len(terms))
+        count = weigh_terms(data, spans, terms, terms.argsort(), distinct, weights)
+        return distinct[:count], weights[:count]
 
-    def terms_of(self, tokens: list[bytes]) -> list[tuple[int, int]]:
-        """Returns the two terms of each token, which are the same unless its stem depends on its accents."""
-        known = self._known
-        try:
-            return [known[token] for token in tokens]
-        except KeyError:
-            distinct = list(set(tokens))
-        found = dict(zip(distinct, map(tuple, self._terms(b"\n".join(distinct)).tolist()), strict=True))
-        if len(known) >= _CACHED_WORDS:
-            known.clear()
-        known.update(pair for pair in found.items() if len(pair[0]) <= _CACHED_WORD_BYTES)
-        return [found[token] for token in tokens]
+    def terms_of(self, text: Bytes, spans: Table) -> Table:
+        """Returns the two terms of each of a document's tokens.
+
+        They are the same unless the token's stem depends on its accents.
+        """
+        return self._cached_terms(self._document_cache, text, spans)
 
     def postings(
         self, data: Bytes, starts: Int64s, stops: Int64s, headings: pa.Array, heading_of_row: Int64s
@@ -120,7 +109,7 @@ class Analyzer:
         heading_data, bounds = buffers(headings)
         head = _tokenize(heading_data, bounds[:-1], bounds[1:])
 
-        body_terms, head_terms = self._all_terms(body.spellings), self._all_terms(head.spellings)
+        body_terms, head_terms = (self.terms_of(words.spellings, words.spans) for words in (body, head))
         terms, numbers = _numbered(np.concatenate([body_terms, head_terms]))
         rows = (body.tokens, body.offsets, head.tokens + len(body_terms), head.offsets, heading_of_row)
 
@@ -134,24 +123,16 @@ class Analyzer:
         used = sizes > 0  # a heading may have no rows
         return Postings(terms[used], offsets_of(sizes[used]), postings, lengths.astype(np.int32))
 
-    def _all_terms(self, spellings: Bytes) -> Table:
-        """Returns the two terms of each line. Stemming dominates a small batch, so they are cached."""
-        ends = np.flatnonzero(spellings == NEWLINE) + 1
-        keys = np.empty(len(ends), np.int64)
-        hash_lines(spellings, _SEED, keys)
-        slots = keys & (len(self._stems) - 1)
-        remembered = self._stems.take(slots, axis=0)
-        terms: Table = remembered[:, 1:]
-        # A slot that another thread is writing fails the check too.
-        unknown = np.flatnonzero(remembered[:, 0] != _checksums(keys, terms))
-        starts = np.concatenate([[0], ends])
-        if len(unknown) > _WORDS_AT_A_TIME:  # grouped by script, most groups skip most of the folding
-            unknown = unknown[np.maximum.reduceat(spellings, starts[:-1])[unknown].argsort(kind="stable")]
-        for first in range(0, len(unknown), _WORDS_AT_A_TIME):
-            words = unknown[first : first + _WORDS_AT_A_TIME]
-            lines = buffers(slices(spellings, starts[words], ends[words]))[0][:-1].tobytes()
-            terms[words] = found = self._terms(lines)
-            self._stems[slots[words]] = np.column_stack([_checksums(keys[words], found), found])
+    def _cached_terms(self, cache: Table, text: Bytes, spans: Table) -> Table:
+        terms, missing = np.empty((len(spans), 2), np.int64), np.empty(len(spans), np.int64)
+        if not (count := read_cached_terms(cache, _SEED, text, spans, terms, missing)):
+            return terms
+        view = text.data
+        for tokens in _by_script(text, spans, missing[:count]):
+            some = spans.take(tokens, axis=0)
+            bounds = zip(*some.T.tolist(), strict=True)
+            terms[tokens] = found = self._terms(b"\n".join([view[start:stop] for start, stop in bounds]))
+            cache_terms(cache, _SEED, text, some, found)
         return terms
 
     def _terms(self, lines: bytes) -> Table:
@@ -159,35 +140,37 @@ class Analyzer:
         terms = np.empty((2, lines.count(b"\n") + 1), np.int64)
         for stems, hashes in zip(self._stemmer.stems(lines), terms, strict=True):
             hash_lines(np.frombuffer(stems, np.uint8), 0, hashes)
-        return terms.T
+        return terms.T.copy()
 
 
-def token_spans(text: bytes) -> Iterator[tuple[int, int]]:
+def token_spans(text: Bytes) -> Table:
     """Returns where each token of UTF-8 text starts and stops. Tokens overlap, and are in no order."""
     bounds = np.empty(BOUNDS_PER_BYTE * len(text), np.int64)
-    count = find_tokens(character_table(), np.frombuffer(text, np.uint8), 0, len(text), bounds)
-    numbers = iter(bounds[:count].tolist())
-    return zip(numbers, numbers, strict=True)
+    return bounds[: find_tokens(character_table(), text, 0, len(text), bounds)].reshape(-1, 2)
+
+
+def _by_script(text: Bytes, spans: Table, tokens: Int64s) -> list[Int64s]:
+    """Cuts tokens into batches for the stemmer. Those of one script go together, and skip most folding."""
+    if len(tokens) <= _WORDS_IN_ANY_ORDER:
+        return [tokens]
+    data, offsets = buffers(slices(text, *spans[tokens].T))
+    highest = np.maximum.reduceat(data, offsets[:-1])
+    ascii_words = int(np.count_nonzero(highest < 0x80))
+    cuts = [*range(0, ascii_words, _WORDS_AT_A_TIME), *range(ascii_words, len(tokens), _WORDS_AT_A_TIME)]
+    return np.split(tokens[highest.argsort(kind="stable")], cuts[1:])
 
 
 @cache
-def _stem_table(language: str) -> Table:
-    """Returns a language's cache of terms.
-
-    A slot holds a checksum, then a word's two terms. Slots that were never written take no memory.
-    """
-    return np.zeros((_REMEMBERED_STEMS, 3), np.int64)
+def _term_cache(language: str, slots: int) -> Table:
+    """Returns a language's cache of this size. Slots that were never written take no memory."""
+    return np.zeros((slots, CACHE_COLUMNS), np.int64)
 
 
-def _checksums(keys: Int64s, terms: Table) -> Int64s:
-    return (keys ^ terms[:, 0]) + 3 * terms[:, 1]
-
-
-def _numbered(pairs: Table) -> tuple[Int64s, Int32s]:
+def _numbered(pairs: Table) -> tuple[Int64s, UInt32s]:
     """Returns the distinct terms of these pairs, sorted, and each pair as two positions among them."""
     differing = np.flatnonzero(pairs[:, 0] != pairs[:, 1])  # the rest are sorted only once
     terms, positions = np.unique(np.concatenate([pairs[:, 0], pairs[differing, 1]]), return_inverse=True)
-    numbers = positions[: len(pairs)].astype(np.int32).repeat(2)
+    numbers = positions[: len(pairs)].astype(np.uint32).repeat(2)
     numbers[2 * differing + 1] = positions[len(pairs) :]
     return terms, numbers
 
@@ -201,10 +184,11 @@ def _tokenize(data: Bytes, starts: Int64s, stops: Int64s) -> _Words:
     room = size
     while True:
         slots = np.zeros((1 << bits, 2), np.int64)
-        spellings, tokens = np.empty(4 * room, np.uint8), np.empty(room, np.int32)
-        words, spelled = tokenize(
-            character_table(), data, starts, stops, _SEED, bounds, slots, spellings, tokens, offsets
+        spellings, tokens = np.empty(4 * room, np.uint8), np.empty(room, np.uint32)
+        spans = np.empty((len(slots) // 2, 2), np.int64)
+        words = tokenize(
+            character_table(), data, starts, stops, _SEED, bounds, slots, spellings, spans, tokens, offsets
         )
         if words >= 0:
-            return _Words(spellings[:spelled], tokens[: offsets[-1]], offsets)
+            return _Words(spellings, spans[:words], tokens[: offsets[-1]], offsets)
         bits, room = bits + 2, min(2 * room, 4 * size)  # that is enough for any text

@@ -10,17 +10,14 @@ class Highlighter:
     """Marks what the lexical index would match, by asking its analyzer."""
 
     def __init__(self, analyzer: Analyzer, query: str) -> None:
-        self._analyzer, self._wanted = analyzer, frozenset(analyzer.query(query)[0].tolist())
+        self._analyzer, self._wanted = analyzer, analyzer.query(query)[0]
 
     def spans(self, text: str) -> list[tuple[int, int]]:
         """Returns, in order, the character ranges of the matching tokens that lie inside no other."""
-        encoded = text.encode()
-        tokens = list(token_spans(encoded))
-        terms = self._analyzer.terms_of([encoded[start:stop] for start, stop in tokens])
-        matching = [
-            span for span, pair in zip(tokens, terms, strict=True) if not self._wanted.isdisjoint(pair)
-        ]
-        first_bytes = np.flatnonzero(np.frombuffer(encoded, np.uint8) & 0xC0 != 0x80)
+        data = np.frombuffer(text.encode(), np.uint8)
+        tokens = token_spans(data)
+        matching = tokens[np.isin(self._analyzer.terms_of(data, tokens), self._wanted).any(axis=1)]
+        first_bytes = np.flatnonzero(data & 0xC0 != 0x80)
         spans: list[tuple[int, int]] = []
         for start, stop in sorted(
             first_bytes.searchsorted(matching).tolist(), key=lambda at: (at[0], -at[1])

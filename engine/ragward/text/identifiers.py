@@ -32,7 +32,8 @@ _FRACTION = re.compile(r"\d/\d+")
 _QUANTITY = re.compile(r"(\d{1,2}|19\d\d|20\d\d|[1-9]\d?00+|\d{1,3}(,\d{1,3})+)[a-z]{0,2}")
 _SHORT_NUMBER = re.compile(r"\d{3}|1\d{3}|\d{1,3}[.:/]\d{1,2}")
 _LONG_WORD_LETTERS = 5  # in most languages, shorter ones are mainly articles, prepositions and the like
-_ONLY_PROSE = re.compile(r"[A-Z]?[a-z ]*\??")  # most queries, which are not worth taking apart
+# Most queries are words in this form, and are not worth taking apart.
+_ONLY_PROSE = re.compile(r"(?:[A-Z]?[a-z]*(?:[ ,'?!]|-(?=[A-Za-z])|\. ))*[A-Z]?[a-z]*\.?")
 _LIST_COMMA = re.compile(r"(?<!\d),|,(?!\d)")
 _FLAG = re.compile(r"--\w+-\w")  # only one of several words has a term for the whole
 

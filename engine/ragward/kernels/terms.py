@@ -1,0 +1,75 @@
+"""Caches the terms of tokens, so that few are stemmed twice, and weighs the terms of a query.
+
+A row of `spans` says where a token starts in `text`, and where it stops. Each token has two terms, which are
+nearly always the same one. A slot of a cache holds a checksum and then a token's terms.
+"""
+
+from ragward.kernels.arrays import Bytes, Float64sOut, Int64s, Int64sOut, Table, TableOut
+from ragward.kernels.hashing import xxh64
+from ragward.kernels.intrinsics import multiply_add, wide
+from ragward.kernels.jit import brief_kernel, helper
+
+CACHE_COLUMNS = 3
+
+_HYPHEN, _ZERO, _NINE, _FULL_STOP, _UNDERSCORE, _AT_SIGN = b"-09._@"
+
+
+@helper
+def _checksum(key: int, term: int, second: int) -> int:
+    return multiply_add(second, 3, key ^ term)
+
+
+@brief_kernel
+def read_cached_terms(
+    cache: Table, seed: int, text: Bytes, spans: Table, terms: TableOut, missing: Int64sOut
+) -> int:
+    """Writes the terms of each token that the cache has. Lists the others in `missing`, and counts them.
+
+    The length of `cache` is a power of two.
+    """
+    count = 0
+    for index in range(len(spans)):
+        key = xxh64(text, spans[index, 0], spans[index, 1], seed)
+        slot = cache[key & (len(cache) - 1)]
+        terms[index, 0], terms[index, 1] = slot[1], slot[2]
+        if slot[0] != _checksum(key, terms[index, 0], terms[index, 1]):
+            missing[count] = index
+            count += 1
+    return count
+
+
+@brief_kernel
+def cache_terms(cache: TableOut, seed: int, text: Bytes, spans: Table, terms: Table) -> None:
+    """Stores the terms of each token, in place of whatever its slot held."""
+    for index in range(len(spans)):
+        key = xxh64(text, spans[index, 0], spans[index, 1], seed)
+        slot, term, second = cache[key & (len(cache) - 1)], terms[index, 0], terms[index, 1]
+        slot[0], slot[1], slot[2] = _checksum(key, term, second), term, second
+
+
+@helper
+def _token_weight(token: Bytes) -> float:
+    """Hyphenated words also count one by one, so their whole weighs a half, unless it is a code."""
+    is_hyphenated = False
+    for byte in token:
+        if _ZERO <= byte <= _NINE or wide(byte) in (_FULL_STOP, _UNDERSCORE, _AT_SIGN):
+            return 1.0
+        is_hyphenated |= byte == _HYPHEN
+    return 0.5 if is_hyphenated else 1.0
+
+
+@brief_kernel
+def weigh_terms(
+    text: Bytes, spans: Table, terms: Int64s, order: Int64s, distinct: Int64sOut, weights: Float64sOut
+) -> int:
+    """Writes the distinct terms in ascending order, with their weights, and returns how many there are.
+
+    Token i has the terms at 2i and 2i + 1, which share its weight. `order` sorts `terms`.
+    """
+    count = 0
+    for position in order:
+        if count == 0 or distinct[count - 1] != terms[position]:
+            distinct[count], weights[count] = terms[position], 0
+            count += 1
+        weights[count - 1] += _token_weight(text[spans[position // 2, 0] : spans[position // 2, 1]]) / 2
+    return count
