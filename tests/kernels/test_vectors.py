@@ -33,7 +33,7 @@ def unit(vectors):
 @numba.njit
 def bound(rotation, query, encoded, centred, scan_query, bounds):
     residual, tables = np.empty_like(query), np.empty(4 * len(query), np.uint8)
-    rotate(rotation, query, residual)
+    rotate(rotation, 1, query, residual)
     residual -= encoded.centroids[1]
     centred[0].norm = np.sqrt(np.sum(residual**2))
     scan_query[0].slope, scan_query[0].intercept = fill_tables(residual, centred[0].norm, tables)

@@ -105,7 +105,7 @@ def _scan_segments(
     if padded:
         for index in range(padded):
             scratch.padded[index] = query[index] if index < len(query) else 0
-        rotate(rotation, scratch.padded[:padded], scratch.rotated[:padded])
+        rotate(rotation, 1, scratch.padded[:padded], scratch.rotated[:padded])
     for number in range(len(segments)):
         segment = segments[number]
         first, blocks = segment.first_block, segment.blocks

@@ -18,7 +18,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ragward.kernels.arrays import Bytes, BytesOut, Float32s, Float32sOut, Float64s, Matrix, MatrixOut, Table
-from ragward.kernels.jit import brief_kernel, helper, kernel, summing_helper
+from ragward.kernels.jit import brief_kernel, helper, inlined_helper, kernel, summing_helper
 from ragward.kernels.records import read_only
 from ragward.kernels.segments import BLOCK_ROWS
 
@@ -50,6 +50,8 @@ class EncodeScratch(NamedTuple):
     rotated: Float32sOut
     squares: Float32sOut  # for each vector, the sum of its squares
     magnitudes: Float32sOut  # for each vector, the sum of its absolute values
+    per_step: Float32sOut  # for each vector, the steps of its fine code in one unit
+    fine_codes: BytesOut
 
 
 def padded_dimensions(dimensions: int) -> int:
@@ -103,14 +105,14 @@ def normalise(vectors: Matrix, unit: MatrixOut) -> int:
     return unusable
 
 
-@helper
-def rotate(rotation: Table, source: Float32sOut, target: Float32sOut) -> None:
-    """Rotates vectors that lie side by side, dimension by dimension. `source` is overwritten.
+@inlined_helper
+def rotate(rotation: Table, width: int, source: Float32sOut, target: Float32sOut) -> None:
+    """Rotates `width` vectors that lie side by side, dimension by dimension. `source` is overwritten.
 
-    Each round shuffles the dimensions, flips signs, and applies Hadamard transforms of size 64.
+    Each round shuffles the dimensions, flips signs, and applies Hadamard transforms of size 64. It is inlined
+    so that the compiler knows the width.
     """
     padded = rotation.shape[1]
-    width = len(source) // padded
     for turn in range(_ROUNDS):
         for dimension in range(padded):
             origin = rotation[turn, dimension]
@@ -129,8 +131,15 @@ def rotate(rotation: Table, source: Float32sOut, target: Float32sOut) -> None:
 
 
 @helper
-def _level(steps: float) -> int:
-    return int(min(max(steps + 8, 0.0), 15.0))
+def _fill_fine_codes(rotated: Float32s, per_step: Float32s, codes: BytesOut) -> None:
+    """Rounds a block's rotated residuals to 16 levels. Its vectors lie side by side in both arrays."""
+    lowest, middle, highest = np.float32(0), np.float32(8), np.float32(15)
+    for first in range(0, len(codes), BLOCK_ROWS):
+        low, high, code = rotated[first:], rotated[len(codes) + first :], codes[first:]
+        for at in range(BLOCK_ROWS):
+            low_level = np.int32(min(max(low[at] * per_step[at] + middle, lowest), highest))
+            high_level = np.int32(min(max(high[at] * per_step[at] + middle, lowest), highest))
+            code[at] = low_level | high_level << 4
 
 
 @summing_helper
@@ -159,9 +168,17 @@ def encode(vectors: Matrix, centroid: Float64s) -> Codes:
         rotated=np.empty(BLOCK_ROWS * padded, np.float32),
         squares=np.empty(BLOCK_ROWS, np.float32),
         magnitudes=np.empty(BLOCK_ROWS, np.float32),
+        per_step=np.empty(BLOCK_ROWS, np.float32),
+        fine_codes=np.empty(BLOCK_ROWS * padded // 2, np.uint8),
     )
     _encode(vectors, rotation, encoded, scratch)
     return encoded
+
+
+@helper
+def _position(lane: int) -> int:
+    """Returns where a block's row lies among its 64, in the order of native/scan.h."""
+    return lane % 32 * 2 + lane // 32
 
 
 @kernel
@@ -173,7 +190,7 @@ def _encode(vectors: Matrix, rotation: Table, encoded: Codes, scratch: EncodeScr
     squares, magnitudes = scratch.squares, scratch.magnitudes
     for dimension in range(padded):
         residuals[dimension] = centroid[dimension]
-    rotate(rotation, residuals[:padded], encoded.centroids[1])
+    rotate(rotation, 1, residuals[:padded], encoded.centroids[1])
     centroid_square = dot(centroid, centroid)
 
     for block in range(-(-rows // BLOCK_ROWS)):
@@ -184,10 +201,10 @@ def _encode(vectors: Matrix, rotation: Table, encoded: Codes, scratch: EncodeScr
         for lane in range(count):
             vector = vectors[block * BLOCK_ROWS + lane]
             offsets[lane] = dot(vector, centroid) - centroid_square
-            column = residuals[lane % 32 * 2 + lane // 32 :]
+            column = residuals[_position(lane) :]
             for dimension in range(dimensions):
                 column[dimension * BLOCK_ROWS] = vector[dimension] - centroid[dimension]
-        rotate(rotation, residuals, rotated)
+        rotate(rotation, BLOCK_ROWS, residuals, rotated)
 
         for at in range(BLOCK_ROWS):
             squares[at] = magnitudes[at] = 0
@@ -200,15 +217,15 @@ def _encode(vectors: Matrix, rotation: Table, encoded: Codes, scratch: EncodeScr
                 magnitudes[at] += abs(values[at])
             for at in range(BLOCK_ROWS):
                 code[at] |= bit if values[at] > 0 else np.uint8(0)
-        for lane in range(count):
-            at = lane % 32 * 2 + lane // 32
-            if magnitudes[at] > 0:
+        for lane in range(BLOCK_ROWS):
+            at = _position(lane)
+            scratch.per_step[at] = 0
+            if lane < count and magnitudes[at] > 0:
                 scales[lane] = squares[at] * math.sqrt(padded) / magnitudes[at]
-                per_step = np.float32(math.sqrt(padded) / (FINE_STEP * scales[lane]))
-                fine = fine_codes[(block * BLOCK_ROWS + lane) * padded // 2 :]
-                low, high = rotated[at:], rotated[len(rotated) // 2 + at :]
-                for byte in range(padded // 2):
-                    fine[byte] = (
-                        _level(low[byte * BLOCK_ROWS] * per_step)
-                        | _level(high[byte * BLOCK_ROWS] * per_step) << 4
-                    )
+                scratch.per_step[at] = math.sqrt(padded) / (FINE_STEP * scales[lane])
+        _fill_fine_codes(rotated, scratch.per_step, scratch.fine_codes)
+        for lane in range(count):
+            fine = fine_codes[(block * BLOCK_ROWS + lane) * padded // 2 :]
+            column_bytes = scratch.fine_codes[_position(lane) :]
+            for byte in range(padded // 2):
+                fine[byte] = column_bytes[byte * BLOCK_ROWS]
