@@ -167,9 +167,9 @@ def _look_up(snapshot):
     for location in filter(None, snapshot.locate([key_of("0"), key_of("3"), key_of("absent")])):
         live.segment.text.content(location.document)
         live.estimated_bytes(location.document)
-    rows = live.segment.keys.find_texts(key_directory(_BATCH.text_keys[-3:]))
-    if (rows >= 0).any():
-        live.segment.vectors.take(rows[rows >= 0])
+    rows = live.segment.keys.find_texts(key_directory(_BATCH.text_keys[-3:]))[:, 1]
+    if len(rows):
+        live.segment.vectors.take(rows)
 
 
 def _merge(snapshot):

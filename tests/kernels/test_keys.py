@@ -12,7 +12,9 @@ keys = st.lists(st.tuples(halves, st.integers(0, 2)), max_size=80)
 @given(keys, keys, st.integers(0, 80))
 def test_joining_directories_finds_what_a_set_finds(stored, others, shared):
     wanted = others + stored[:shared]
-    found = np.full(len(wanted), -1)
+    matches = np.empty((len(wanted), 2), np.int64)
     directories = (key_directory(np.array(each, np.int64).reshape(-1, 2)) for each in (stored, wanted))
-    assert find_keys(*directories, found) == sum(key in stored for key in wanted)
-    assert [stored[at] if at >= 0 else None for at in found] == [k if k in stored else None for k in wanted]
+    found = matches[: find_keys(*directories, matches)].tolist()
+    assert sorted((position, stored[at]) for position, at in found) == [
+        (position, key) for position, key in enumerate(wanted) if key in stored
+    ]

@@ -1,6 +1,6 @@
 """Computes XXH64, for terms and for checksums, and searches sorted hashes."""
 
-from ragward.kernels.arrays import Bytes, Int64s, Int64sOut, Table
+from ragward.kernels.arrays import Bytes, Int64s, Int64sOut, Table, TableOut
 from ragward.kernels.intrinsics import load32, load64, multiply_add, rotate_left, shift_right, wide
 from ragward.kernels.jit import helper, kernel
 
@@ -92,10 +92,11 @@ def find_key(highs: Int64s, lows: Int64s, high: int, low: int) -> int:
 
 
 @kernel
-def find_keys(directory: Table, wanted: Table, found: Int64sOut) -> int:
+def find_keys(directory: Table, wanted: Table, matches: TableOut) -> int:
     """Joins two key directories: rows of sorted high halves, low halves and values.
 
-    For each wanted key that is there, `found[its value]` gets its value in `directory`. Returns how many.
+    Each wanted key that is there gets a row of `matches`: its value in `wanted`, then in `directory`. Returns
+    how many did.
     """
     highs, lows = directory[0], directory[1]
     walk = 16 * wanted.shape[1] > len(highs)  # cheaper than a search for each of so many
@@ -110,7 +111,7 @@ def find_keys(directory: Table, wanted: Table, found: Int64sOut) -> int:
         match = at
         while match < len(highs) and highs[match] == high:
             if lows[match] == wanted[1, index]:
-                found[wanted[2, index]] = directory[2, match]
+                matches[count, 0], matches[count, 1] = wanted[2, index], directory[2, match]
                 count += 1
                 break
             match += 1

@@ -1,41 +1,17 @@
 """Copies the stored fields of some rows into one buffer, so that Python can decode them all at once."""
 
-from typing import Annotated, Any, NamedTuple
-
 import numpy as np
-from numpy.typing import NDArray
 
-from ragward.kernels.arrays import Bytes, BytesOut, Int64s
+from ragward.kernels.arrays import Bytes, BytesOut, Int64s, TableOut
 from ragward.kernels.buffers import BUFFER, is_damaged, verify
-from ragward.kernels.chunking import (
-    BYTE_END,
-    BYTE_START,
-    CHUNK_COLUMNS,
-    END,
-    FIRST_LINE,
-    LAST_LINE,
-    OWNER,
-    START,
-)
+from ragward.kernels.chunking import BYTE_END, BYTE_START, CHUNK_COLUMNS, OWNER
 from ragward.kernels.filtering import PAGE_DOCUMENTS, PAGE_HEADER_INTS, PAGE_KEY_INTS
 from ragward.kernels.intrinsics import as_array, copy_bytes, load32
 from ragward.kernels.jit import brief_kernel, helper
-from ragward.kernels.records import array_of, record
 from ragward.kernels.segments import Segments, split_address
 
-
-@record
-class ChunkPosition(NamedTuple):
-    """Where a chunk lies in its document."""
-
-    chunk_index: int
-    start: int  # in characters
-    end: int
-    first_line: int
-    last_line: int
-
-
-ChunkPositions = Annotated[NDArray[Any], array_of(ChunkPosition, writable=True)]
+# A passage has the columns of its chunk, and then this one.
+CHUNK_INDEX, PASSAGE_COLUMNS = CHUNK_COLUMNS, CHUNK_COLUMNS + 1
 
 
 @helper
@@ -50,19 +26,20 @@ def _metadata_range(page: Bytes, slot: int) -> tuple[int, int]:
 
 
 @helper
-def _append(text: BytesOut, size: int, field: Bytes) -> int:
+def _append(buffer: BytesOut, size: int, field: Bytes) -> int:
     """Writes a field and a NUL at `size` if they fit, and returns where they end."""
-    if size + len(field) < len(text):
-        copy_bytes(text, size, field, 0, len(field))
-        text[size + len(field)] = 0
+    if size + len(field) < len(buffer):
+        copy_bytes(buffer, size, field, 0, len(field))
+        buffer[size + len(field)] = 0
     return size + len(field) + 1
 
 
 @brief_kernel
-def read_passages(segments: Segments, addresses: Int64s, positions: ChunkPositions, text: BytesOut) -> int:
-    """For each row, writes its record, metadata, chunk and structure to `text`, each with a NUL.
+def read_passages(segments: Segments, addresses: Int64s, passages: TableOut, buffer: BytesOut) -> int:
+    """Writes each row's stored fields, metadata and structure to `buffer`, each with a NUL, then all texts.
 
-    Returns the number of bytes needed, even if they did not fit, or `~number` of a damaged segment.
+    A passage's BYTE_START and BYTE_END say where its text is in `buffer`. Returns the number of bytes needed,
+    even if they did not fit, or `~number` of a damaged segment.
     """
     size = 0
     for index in range(len(addresses)):
@@ -80,13 +57,9 @@ def read_passages(segments: Segments, addresses: Int64s, positions: ChunkPositio
             return ~int(number)
         if not 0 <= start < stop <= content_offsets[document + 1] - content_offsets[document]:
             return ~int(number)
-        position = positions[index]
-        position.chunk_index, position.start, position.end = (
-            row - first_rows[document],
-            chunk[START],
-            chunk[END],
-        )
-        position.first_line, position.last_line = chunk[FIRST_LINE], chunk[LAST_LINE]
+        for column in range(CHUNK_COLUMNS):
+            passages[index, column] = chunk[column]
+        passages[index, CHUNK_INDEX] = row - first_rows[document]
 
         records = as_array(segment.text.records, np.uint8)
         stored_record = records[record_offsets[document] : record_offsets[document + 1]]
@@ -104,8 +77,14 @@ def read_passages(segments: Segments, addresses: Int64s, positions: ChunkPositio
             return ~int(number)
         page = as_array(as_array(segment.filters.pages, BUFFER)[document // PAGE_DOCUMENTS], np.uint8)
         metadata_start, metadata_stop = _metadata_range(page, document % PAGE_DOCUMENTS)
-        size = _append(text, size, stored_record)
-        size = _append(text, size, page[metadata_start:metadata_stop])
-        size = _append(text, size, content)
-        size = _append(text, size, structure)
+        size = _append(buffer, size, stored_record)
+        size = _append(buffer, size, page[metadata_start:metadata_stop])
+        size = _append(buffer, size, structure)
+
+    # The texts are apart, so that Python need not search them for NULs.
+    for index in range(len(addresses)):
+        text, passage = segments[split_address(addresses[index])[0]].text, passages[index]
+        content = as_array(text.content, np.uint8)[as_array(text.content_offsets, np.int64)[passage[OWNER]] :]
+        start, size = size, _append(buffer, size, content[passage[BYTE_START] : passage[BYTE_END]])
+        passage[BYTE_START], passage[BYTE_END] = start, size - 1
     return size

@@ -139,6 +139,8 @@ def _unseen_text(hit: Span, earlier: list[Span]) -> str:
 
 
 def _escape(text: str) -> str:
+    if "&" not in text and "<" not in text and ">" not in text:  # several times faster than replacing nothing
+        return text
     return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 
 

@@ -12,16 +12,14 @@ from ragward.model.results import Hit, SearchResult
 from ragward.service.embedding import Embedders
 from ragward.service.neighbours import widened
 from ragward.service.query import Query
-from ragward.service.ranking import (
-    in_stages,
-    plan_stages,
-)
+from ragward.service.ranking import in_stages, plan_stages
 from ragward.service.refining import ScoredPassage, best_first, followed_by, rescore
 from ragward.service.retrieving import retrieve
 from ragward.stores.protocol import KnowledgeStore, Scope
 from ragward.text.structure import Structure
 
 _parse_json = json.JSONDecoder().raw_decode
+_NO_STRUCTURE = Structure()
 
 
 def search(
@@ -87,7 +85,7 @@ def _hits(
         passage = scored.passage
         record, chunk_index, start, end = passage.record, passage.chunk_index, passage.start, passage.end
         id, version, source = record.id, record.version, record.source
-        structure = Structure.decode(passage.structure)
+        structure = Structure.decode(passage.structure) if passage.structure else _NO_STRUCTURE
         fields = {
             "id": chunk_id(id_prefix, id, version, chunk_index),
             "document_id": id,

@@ -16,7 +16,7 @@ from ragward.model.document import Document
 from ragward.model.results import DocumentInfo
 from ragward.text.analyzer import Analyzer, Postings
 from ragward.text.cleaning import clean_column
-from ragward.text.column import blanks, buffers, from_strings, slices, take
+from ragward.text.column import blanks, buffers, byte_count, from_strings, slices, take
 from ragward.text.names import with_name
 from ragward.text.structure import Structure, leads_of
 
@@ -264,7 +264,7 @@ def postings_of(
     titles = from_strings(headings)
     if any(sources):
         titles = clean_column(from_strings(map(with_name, headings, sources)))
-    if np.ptp(buffers(structures)[1]):
+    if byte_count(structures):
         titles, owners = leads_of(titles, owners, structures), np.arange(len(owners))
     return analyzer.postings(data, starts, stops, titles, owners)
 

@@ -28,6 +28,12 @@ def buffers(column: pa.Array) -> tuple[Bytes, Int64s]:
     )
 
 
+def byte_count(column: pa.Array) -> int:
+    """Returns the total size of a column's texts."""
+    offsets = buffers(column)[1]
+    return int(offsets[-1] - offsets[0])
+
+
 def from_buffers(data: Bytes, offsets: Int64s) -> pa.Array:
     """Makes a column of the arrays that `buffers` returns."""
     parts = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
@@ -48,7 +54,7 @@ def blanks(count: int) -> pa.Array:
 def offsets_of(sizes: Int64s) -> Int64s:
     """Returns where things of these sizes start when laid end to end, and where the last one ends."""
     offsets = np.zeros(len(sizes) + 1, np.int64)
-    np.cumsum(sizes, out=offsets[1:])
+    np.add.accumulate(sizes, dtype=np.int64, out=offsets[1:])
     return offsets
 
 
@@ -68,7 +74,7 @@ def slices(data: Bytes, starts: Int64s, stops: Int64s) -> pa.Array:
 def take(column: pa.Array, rows: Int64s) -> pa.Array:
     """Copies these rows into a new column."""
     data, offsets = buffers(column)
-    return slices(data, offsets[rows], offsets[rows + 1])
+    return slices(data, offsets[rows], offsets[rows + 1]) if len(data) else blanks(len(rows))
 
 
 def joined_lines(firsts: pa.Array, data: Bytes, starts: Int64s, stops: Int64s) -> pa.Array:

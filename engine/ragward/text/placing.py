@@ -62,6 +62,8 @@ class Outline:
         return np.where((headings < 0) & (tables < 0), -1, owners), headings, tables
 
     def _labels(self, blocks: Table) -> list[str]:
+        if not len(blocks):
+            return []
         labels = slices(buffers(self.content)[0], blocks[:, LABEL_FROM], blocks[:, LABEL_TO])
         return [label.strip() for label in labels.to_pylist()]
 

@@ -49,6 +49,8 @@ def leads_of(titles: pa.Array, owners: Int64s, structures: pa.Array) -> pa.Array
     """Returns what goes in front of each chunk: its owner's title, then the prefix in its structure."""
     data, offsets = buffers(structures)
     first, last = offsets[0], offsets[-1]
+    if first == last:
+        return take(titles, owners)
     separators = np.append(np.flatnonzero(data[first:last] == ord(_SEPARATOR)) + first, last)
     ends = np.minimum(separators[np.searchsorted(separators, offsets[:-1])], offsets[1:])
     return joined_lines(take(titles, owners), data, offsets[:-1], ends)

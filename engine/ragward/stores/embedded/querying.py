@@ -8,11 +8,12 @@ import numpy as np
 
 from ragward.kernels.arrays import Int64s
 from ragward.kernels.candidates import score_candidates
+from ragward.kernels.chunking import BYTE_END, BYTE_START, END, FIRST_LINE, LAST_LINE, START
 from ragward.kernels.identifiers import find_held
 from ragward.kernels.lexical import LexicalScratch, allocate_plan, top_by_terms
 from ragward.kernels.nearest import NO_ROTATION, VectorQuery, VectorScratch, top_by_vector
-from ragward.kernels.passages import ChunkPosition, read_passages
-from ragward.kernels.records import dtype_of, read_only
+from ragward.kernels.passages import CHUNK_INDEX, PASSAGE_COLUMNS, read_passages
+from ragward.kernels.records import read_only
 from ragward.kernels.scan import chosen_scan
 from ragward.kernels.segments import BLOCK_ROWS, ROW_BITS
 from ragward.kernels.top_k import allocate_top
@@ -144,25 +145,29 @@ def _with_phrases(snapshot: Snapshot, readable: Int64s, request: SearchRequest) 
 
 def _passages(snapshot: Snapshot, addresses: Int64s, chosen: list[int]) -> list[Passage]:
     """Reads the candidates at the positions `chosen`."""
-    addresses, positions = addresses.take(chosen), np.empty(len(chosen), dtype_of(ChunkPosition))
-    text = _text_buffer.array
-    while (size := read_passages(snapshot.views(), addresses, positions, text)) > len(text):
-        text = np.empty(size, np.uint8)
+    if not chosen:
+        return []
+    addresses, table = addresses.take(chosen), np.empty((len(chosen), PASSAGE_COLUMNS), np.int64)
+    buffer = _text_buffer.array
+    while (size := read_passages(snapshot.views(), addresses, table, buffer)) > len(buffer):
+        buffer = np.empty(size, np.uint8)
     if size < 0:
         raise damaged(snapshot.segments[~size].segment.file.path, "a chunk fails its checks")
+    data, column = buffer[:size].tobytes(), table.T.tolist()
     try:
-        # Each passage is the fields of its record, then its metadata, its text and its structure.
-        fields, stride = str(text.data[:size], "utf-8").split("\0"), RECORD_FIELDS + 3
+        # Each passage has the fields of its record, then its metadata and its structure.
+        fields, stride = data[: column[BYTE_START][0] - 1].decode().split("\0"), RECORD_FIELDS + 2
+        text_spans = zip(column[BYTE_START], column[BYTE_END], strict=True)
         columns = zip(
-            [parse_record(fields[at : at + RECORD_FIELDS]) for at in range(0, len(fields) - 1, stride)],
+            [parse_record(fields[at : at + RECORD_FIELDS]) for at in range(0, len(fields), stride)],
             fields[RECORD_FIELDS::stride],
-            positions["chunk_index"].tolist(),
+            column[CHUNK_INDEX],
+            [data[start:stop].decode() for start, stop in text_spans],
+            column[START],
+            column[END],
+            column[FIRST_LINE],
+            column[LAST_LINE],
             fields[RECORD_FIELDS + 1 :: stride],
-            positions["start"].tolist(),
-            positions["end"].tolist(),
-            positions["first_line"].tolist(),
-            positions["last_line"].tolist(),
-            fields[RECORD_FIELDS + 2 :: stride],
             strict=True,
         )
         return list(map(Passage._make, columns))

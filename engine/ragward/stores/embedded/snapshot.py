@@ -103,9 +103,7 @@ class Snapshot:
         locations: list[Location | None] = [None] * len(keys)
         wanted = key_directory(key_table(keys))
         for live in self.segments:
-            found = live.segment.keys.find_documents(wanted)
-            for position in np.flatnonzero(found >= 0).tolist():
-                document = int(found[position])
+            for position, document in live.segment.keys.find_documents(wanted).tolist():
                 if access := live.access(document):
                     entry = Entry(keys[position], live.segment.text.record(document), access)
                     locations[position] = Location(live, document, entry)

@@ -114,7 +114,10 @@ class EmbeddedStore:
     @_typed_errors
     def lookup(self, request: protocol.LookupRequest) -> list[Stored]:
         snapshot, tombstones = self._index(request.scope).snapshot_and_tombstones(request.keys)
-        located = zip(request.keys, snapshot.locate(request.keys), strict=True)
+        locations = snapshot.locate(request.keys)
+        if not tombstones.buckets:
+            return [location and location.entry for location in locations]
+        located = zip(request.keys, locations, strict=True)
         return [location.entry if location else tombstones.get(key) for key, location in located]
 
     @_typed_errors
@@ -166,9 +169,11 @@ class EmbeddedStore:
         wanted = key_directory(request.text_keys)
         filled = np.zeros(len(request.text_keys), bool)
         for live in self._index(request.scope).snapshot().segments:
-            rows = live.segment.keys.find_texts(wanted)
-            if len(new := np.flatnonzero((rows >= 0) & ~filled)):
-                request.vectors[new], filled[new] = live.segment.vectors.take(rows[new]), True
+            if len(matches := live.segment.keys.find_texts(wanted)):
+                matches = matches[~filled[matches[:, 0]]]
+                positions, rows = matches[matches[:, 1].argsort()].T  # so that runs of rows are read at once
+                if len(rows):
+                    request.vectors[positions], filled[positions] = live.segment.vectors.take(rows), True
         return filled
 
     @_typed_errors

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ragward.kernels.arrays import Int64s, Table
+from ragward.kernels.arrays import Table
 from ragward.kernels.hashing import find_keys
 from ragward.stores.embedded.segment.file import Section, SectionFile
 from ragward.stores.embedded.segment.sorting import Run, RunMerger
@@ -24,8 +24,10 @@ def key_table(keys: list[bytes]) -> Table:
 
 def key_directory(keys: Table) -> Table:
     """Sorts a `key_table` for searching. Returns three rows: high halves, low halves and former positions."""
-    order = np.argsort(keys[:, 0])
-    return np.stack([keys[order, 0], keys[order, 1], order])
+    directory = np.empty((3, len(keys)), np.int64)
+    directory[2] = order = keys[:, 0].argsort()
+    directory[:2] = keys.take(order, axis=0).T
+    return directory
 
 
 def keys_at(directory: Table, start: int, stop: int) -> Table:
@@ -73,12 +75,12 @@ class Keys(Structure):
         super().__init__(file, shape)
         self._directories: dict[Section, Table] = {}
 
-    def find_documents(self, wanted: Table) -> Int64s:
-        """Looks up a `key_directory` of ids. Returns each key's document, or -1, in the original order."""
+    def find_documents(self, wanted: Table) -> Table:
+        """Looks up a `key_directory` of ids. Returns pairs: a found key's position, and its document."""
         return self._find(DOCUMENT_KEYS, wanted)
 
-    def find_texts(self, wanted: Table) -> Int64s:
-        """Looks up a `key_directory` of texts. Returns a row for each key, or -1, in the original order."""
+    def find_texts(self, wanted: Table) -> Table:
+        """Looks up a `key_directory` of texts. Returns pairs: a found key's position, and its row."""
         return self._find(TEXT_KEYS, wanted)
 
     def text_keys(self, start: int, stop: int) -> Table:
@@ -89,10 +91,9 @@ class Keys(Structure):
         for section in self.sections:
             self._directory(section)
 
-    def _find(self, section: Section, wanted: Table) -> Int64s:
-        found = np.full(wanted.shape[1], -1)
-        find_keys(self._directory(section), wanted, found)
-        return found
+    def _find(self, section: Section, wanted: Table) -> Table:
+        matches = np.empty((wanted.shape[1], 2), np.int64)
+        return matches[: find_keys(self._directory(section), wanted, matches)]
 
     def _directory(self, section: Section) -> Table:
         if section not in self._directories:
