@@ -283,6 +283,15 @@ def test_an_old_export_does_not_put_rows_back_under_their_old_grant(ragward, wha
     assert access(ragward)["1"] == HR
 
 
+def test_reindexing_again_from_the_old_collection_does_not_bring_a_moved_file_back(ragward):
+    ragward("reindex new")
+    move("docs/travel.md", "docs/hr/travel.md")
+    ragward.json(f"{NIGHTLY} --collection new")
+    ragward("reindex new")
+    assert ragward.found("receipts", "--principal staff --collection new") == []
+    assert ragward.found("receipts", "--principal hr --collection new") == ["travel.md"]
+
+
 def test_a_newer_export_brings_the_file_that_took_a_moved_one_s_name(ragward):
     move("docs/travel.md", "docs/hr/travel.md")
     for text in ("first", "second"):
