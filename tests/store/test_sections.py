@@ -10,9 +10,9 @@ import ragward as rw
 from ragward.model.context import CancellationToken, Context
 from ragward.stores.embedded.disk import Disk
 from ragward.stores.embedded.segment.checked_file import Seal
+from ragward.stores.embedded.segment.component import Component, ComponentWriter
 from ragward.stores.embedded.segment.file import Section
-from ragward.stores.embedded.segment.segment import STRUCTURES, Segment, write_segment
-from ragward.stores.embedded.segment.structure import Structure, StructureWriter
+from ragward.stores.embedded.segment.segment import COMPONENTS, Segment, write_segment
 from ragward.stores.memory import MemoryStore
 from ragward.stores.protocol import Request, Scope
 from ragward.testing import FakeEmbedder
@@ -22,14 +22,14 @@ from tests.store.support import OPTIONS, document, segment_files
 
 
 def id_lengths(version=1, optional=False):
-    """A toy structure: the length of each document's id."""
+    """A toy component: the length of each document's id."""
     section = Section("id_lengths", "<u2", version, optional)
 
-    class Writer(StructureWriter):
+    class Writer(ComponentWriter):
         def add(self, batch, before):
             self.spools[section].append(np.array([len(entry.record.id) for entry in batch.entries]))
 
-    class IdLengths(Structure):
+    class IdLengths(Component):
         sections, writer = (section,), Writer
 
         def read(self):
@@ -51,13 +51,13 @@ def batch_of(documents):
 def write(folder, batches, *extra):
     folder.mkdir(exist_ok=True)
     path = folder / f"{'0' * 32}.seg"
-    return path, write_segment(Disk(), path, batches, Analyzer(), structures=(*STRUCTURES, *extra)).seal
+    return path, write_segment(Disk(), path, batches, Analyzer(), components=(*COMPONENTS, *extra)).seal
 
 
-def test_a_new_structure_is_written_read_and_checked(folder):
+def test_a_new_component_is_written_read_and_checked(folder):
     toy = id_lengths()
     path, seal = write(folder, [batch_of([document("a"), document("bbb")]), batch_of([document("cc")])], toy)
-    segment = Segment(path, seal, (*STRUCTURES, toy))
+    segment = Segment(path, seal, (*COMPONENTS, toy))
     assert segment.reader(toy).read() == [1, 3, 2]
     assert segment.text.content(2) == "common text of cc"
     segment.check_all()
@@ -65,21 +65,21 @@ def test_a_new_structure_is_written_read_and_checked(folder):
 
 def test_an_optional_section_reads_as_empty_in_a_segment_from_before_it(folder):
     toy = id_lengths(optional=True)
-    older = Segment(*write(folder / "older", [batch_of([document("bbb")])]), (*STRUCTURES, toy))
+    older = Segment(*write(folder / "older", [batch_of([document("bbb")])]), (*COMPONENTS, toy))
     assert (older.reader(toy).read(), older.text.content(0)) == ([], "common text of bbb")
     access = batch_of([document("bbb")]).entries[0].access
     rewritten = write(folder / "merged", older.batches(lambda start, stop: [access]), toy)
-    assert Segment(*rewritten, (*STRUCTURES, toy)).reader(toy).read() == [3]
+    assert Segment(*rewritten, (*COMPONENTS, toy)).reader(toy).read() == [3]
 
 
-def test_checking_a_segment_checks_a_new_structure(folder):
-    class Forgetful(StructureWriter):
+def test_checking_a_segment_checks_a_new_component(folder):
+    class Forgetful(ComponentWriter):
         def add(self, batch, before):
             pass
 
     toy = id_lengths()
     toy.writer = Forgetful
-    segment = Segment(*write(folder, [batch_of([document("a")])], toy), (*STRUCTURES, toy))
+    segment = Segment(*write(folder, [batch_of([document("a")])], toy), (*COMPONENTS, toy))
     with pytest.raises(rw.CorruptStoreError, match="id_lengths"):
         segment.check_all()
 
@@ -96,7 +96,7 @@ def test_checking_a_segment_checks_a_new_structure(folder):
 def test_a_section_of_another_release_is_not_damage(folder, written, known, message):
     path, seal = write(folder, [batch_of([document("a")])], *map(id_lengths, written))
     with pytest.raises(rw.StoreError, match=message) as caught:
-        Segment(path, seal, (*STRUCTURES, *map(id_lengths, known)))
+        Segment(path, seal, (*COMPONENTS, *map(id_lengths, known)))
     assert (caught.type, caught.value.retryable) == (rw.StoreError, False)
 
 
@@ -108,7 +108,7 @@ def test_a_segment_of_an_older_format_is_not_damage():
 
 
 def test_section_names_are_distinct_and_fit_the_directory():
-    names = [section.name for structure in STRUCTURES for section in structure.sections]
+    names = [section.name for component in COMPONENTS for section in component.sections]
     assert len({name.encode()[:32].decode() for name in names} & set(names)) == len(names)
 
 

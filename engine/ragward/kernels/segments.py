@@ -1,6 +1,6 @@
 """How kernels see a snapshot: an array with one `SegmentView` for each segment.
 
-Each structure in `stores/embedded/segment` declares its own sections. The records here are what kernels
+Each component in `stores/embedded/segment` declares its own sections. The records here are what kernels
 take as arguments, so they list only the sections that a kernel reads.
 """
 

@@ -1,5 +1,5 @@
-"""A segment: its file, and a module for each structure with that structure's layout, writer and reader.
+"""A segment: its file, and a module for each component with that component's layout, writer and reader.
 
-`text`, `keys`, `vectors` and `postings` are structures in the file. `filters` is the one that changes, so the
-catalog holds it. `structure` says what a structure must provide, and `segment` puts them together.
+`text`, `keys`, `vectors` and `postings` are components in the file. `filters` is the one that changes, so the
+catalog holds it. `component` says what a component must provide, and `segment` puts them together.
 """

@@ -1,4 +1,4 @@
-"""What each structure of a segment provides: its sections, their writer, and their reader."""
+"""What each component of a segment provides: its sections, their writer, and their reader."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -27,8 +27,8 @@ class Build(NamedTuple):
     languages: tuple[str, ...]  # those for which `analyzer` gives the right terms of this segment's text
 
 
-class StructureWriter(ABC):
-    """Builds a structure from batches of documents. Writes, merges and upgrades all go through it.
+class ComponentWriter(ABC):
+    """Builds a component from batches of documents. Writes, merges and upgrades all go through it.
 
     Memory must not grow with the number of batches, so whatever lasts goes to a spool or to the spill area.
     """
@@ -40,15 +40,15 @@ class StructureWriter(ABC):
     def add(self, batch: Batch, before: Shape) -> None:
         """Takes the next documents. `before` counts those of the earlier batches."""
 
-    def finish(self, shape: Shape) -> None:  # noqa: B027 (most structures need it, but not all)
+    def finish(self, shape: Shape) -> None:  # noqa: B027 (most components need it, but not all)
         """Writes what depends on all the documents. At least one batch has been added."""
 
 
-class Structure(ABC):
-    """Reads a structure. Checksums catch damage; its checks keep a forged file from misleading a kernel."""
+class Component(ABC):
+    """Reads a component. Checksums catch damage; its checks keep a forged file from misleading a kernel."""
 
     sections: ClassVar[tuple[Section, ...]]
-    writer: ClassVar[type[StructureWriter]]
+    writer: ClassVar[type[ComponentWriter]]
 
     def __init__(self, file: SectionFile, shape: Shape) -> None:
         self.file, self.shape = file, shape

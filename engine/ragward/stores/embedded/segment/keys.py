@@ -4,10 +4,10 @@ import numpy as np
 
 from ragward.kernels.arrays import Table
 from ragward.kernels.hashing import find_keys
+from ragward.stores.embedded.segment.component import Build, Component, ComponentWriter, Shape
 from ragward.stores.embedded.segment.file import Section, SectionFile
 from ragward.stores.embedded.segment.sorting import Run, RunMerger
 from ragward.stores.embedded.segment.spooling import Spool
-from ragward.stores.embedded.segment.structure import Build, Shape, Structure, StructureWriter
 from ragward.stores.records import Batch, Entries
 
 # Each is a `key_directory`. Its positions are documents in the first, and rows in the second.
@@ -40,7 +40,7 @@ def keys_at(directory: Table, start: int, stop: int) -> Table:
     return keys
 
 
-class KeysWriter(StructureWriter):
+class KeysWriter(ComponentWriter):
     def __init__(self, build: Build) -> None:
         super().__init__(build)
         self._mergers = {section: RunMerger(build.spill_area) for section in Keys.sections}
@@ -67,7 +67,7 @@ class KeysWriter(StructureWriter):
         self._mergers[section].add(Run(highs, np.arange(len(keys) + 1), values))
 
 
-class Keys(Structure):
+class Keys(Component):
     sections = (DOCUMENT_KEYS, TEXT_KEYS)
     writer = KeysWriter
 

@@ -6,10 +6,10 @@ from ragward.kernels.segments import BLOCK_ROWS, PostingSections
 from ragward.kernels.tokens import FREQUENCY_BITS, MAX_FREQUENCY, MAX_ROWS
 from ragward.model.checks import check_integer
 from ragward.model.errors import StoreError
+from ragward.stores.embedded.segment.component import Build, Component, ComponentWriter, Shape
 from ragward.stores.embedded.segment.file import Section
 from ragward.stores.embedded.segment.sorting import Run, RunMerger
 from ragward.stores.embedded.segment.spooling import OffsetSpool
-from ragward.stores.embedded.segment.structure import Build, Shape, Structure, StructureWriter
 from ragward.stores.records import Batch
 from ragward.text.analyzer import Analyzer
 from ragward.text.column import offsets_of
@@ -27,7 +27,7 @@ FREQUENT_FREQUENCIES = Section("frequent_frequencies", "u1")  # likewise, a byte
 _FREQUENT_SHARE, _MIN_FREQUENT_ROWS = 32, 64  # a frequent term is in one row of 32, and in at least 64
 
 
-class PostingsWriter(StructureWriter):
+class PostingsWriter(ComponentWriter):
     def __init__(self, build: Build) -> None:
         super().__init__(build)
         self._token_offsets, self._merger = (
@@ -64,7 +64,7 @@ class PostingsWriter(StructureWriter):
             spools[FREQUENT_FREQUENCIES].append(frequencies)
 
 
-class Postings(Structure):
+class Postings(Component):
     sections = (
         *(ANALYZER, LENGTHS, TOKEN_OFFSETS, RARE_TERMS, POSTING_OFFSETS, POSTINGS),
         *(FREQUENT_TERMS, FREQUENT_BITMAPS, FREQUENT_FREQUENCIES),

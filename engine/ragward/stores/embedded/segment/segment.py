@@ -1,4 +1,4 @@
-"""Writes and opens a whole segment, by way of its structures."""
+"""Writes and opens a whole segment, by way of its components."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
@@ -22,20 +22,20 @@ from ragward.model.identity import key_of
 from ragward.model.threads import ThreadPool
 from ragward.stores.embedded.disk import Disk
 from ragward.stores.embedded.segment.checked_file import Seal
+from ragward.stores.embedded.segment.component import Build, Component, ComponentWriter, Shape
 from ragward.stores.embedded.segment.file import Section, SectionFile, write_sections
 from ragward.stores.embedded.segment.keys import Keys
 from ragward.stores.embedded.segment.postings import Postings
 from ragward.stores.embedded.segment.spooling import SpillArea, Spool
-from ragward.stores.embedded.segment.structure import Build, Shape, Structure, StructureWriter
 from ragward.stores.embedded.segment.text import CONTENT, RECORDS, Text, batch_ranges, estimate_bytes
 from ragward.stores.embedded.segment.vectors import Vectors
 from ragward.stores.records import Batch, Entries, Entry
 from ragward.text.analyzer import Analyzer
 
-Reader = TypeVar("Reader", bound=Structure)
-Structures = Sequence[type[Structure]]
+Reader = TypeVar("Reader", bound=Component)
+Components = Sequence[type[Component]]
 
-STRUCTURES: Structures = (Postings, Text, Keys, Vectors)  # the slowest to write is first
+COMPONENTS: Components = (Postings, Text, Keys, Vectors)  # the slowest to write is first
 SHAPE = Section("shape", "<i8")  # a `Shape`
 
 _MIN_ROWS_FOR_TWO_THREADS = 512
@@ -54,7 +54,7 @@ def write_segment(
     analyzer: Analyzer,
     *,
     languages: Sequence[str] = (),
-    structures: Structures = STRUCTURES,
+    components: Components = COMPONENTS,
 ) -> Written:
     """Writes the documents of one or more batches as a segment. It does not sync the file.
 
@@ -66,9 +66,9 @@ def write_segment(
     following = next(batches, None)
     with ExitStack() as stack:
         spill_area = SpillArea(stack.enter_context(disk.temporary_file(path.parent)) if following else None)
-        spools = {section: Spool(spill_area) for section in _sections_of(structures)}
+        spools = {section: Spool(spill_area) for section in _sections_of(components)}
         build = Build(spools, spill_area, analyzer, tuple(languages) or (analyzer.language,))
-        writers = [structure.writer(build) for structure in structures]
+        writers = [component.writer(build) for component in components]
         shape = Shape(0, 0, 0)
         while batch:
             rows, dimensions = batch.vectors.shape
@@ -88,7 +88,7 @@ def write_segment(
     return Written(seal, shape, estimate_bytes(text_bytes, shape.rows, shape.dimensions))
 
 
-def _feed(batch: Batch, before: Shape, final: Shape | None, writers: list[StructureWriter]) -> None:
+def _feed(batch: Batch, before: Shape, final: Shape | None, writers: list[ComponentWriter]) -> None:
     """Adds a batch to some writers. The last batch comes with the `final` shape, and finishes them."""
     for writer in writers:
         writer.add(batch, before)
@@ -96,27 +96,27 @@ def _feed(batch: Batch, before: Shape, final: Shape | None, writers: list[Struct
             writer.finish(final)
 
 
-def _sections_of(structures: Structures) -> list[Section]:
-    return [SHAPE, *(section for structure in structures for section in structure.sections)]
+def _sections_of(components: Components) -> list[Section]:
+    return [SHAPE, *(section for component in components for section in component.sections)]
 
 
 class Segment:
-    """An immutable group of documents, with a reader for each of its structures."""
+    """An immutable group of documents, with a reader for each of its components."""
 
-    def __init__(self, path: Path, seal: Seal, structures: Structures = STRUCTURES) -> None:
-        self.file = SectionFile(path, seal, _sections_of(structures))
+    def __init__(self, path: Path, seal: Seal, components: Components = COMPONENTS) -> None:
+        self.file = SectionFile(path, seal, _sections_of(components))
         shape = self.file.array(SHAPE).tolist()
         self.file.require(len(shape) == 3 and min(shape) >= 0 and 0 < shape[2] <= MAX_DIMENSIONS, SHAPE)
         self.shape = Shape._make(shape)
         self.blocks = -(-self.shape.rows // BLOCK_ROWS)
-        self._readers = {structure: structure(self.file, self.shape) for structure in structures}
+        self._readers = {component: component(self.file, self.shape) for component in components}
         self.text, self.keys = self.reader(Text), self.reader(Keys)
         self.vectors, self.postings = self.reader(Vectors), self.reader(Postings)
         # Not `cached_property`: before Python 3.12 it takes a lock, which a fork could leave held.
         self._views: tuple[TextSections, VectorSections, PostingSections] | None = None
 
-    def reader(self, structure: type[Reader]) -> Reader:
-        return cast(Reader, self._readers[structure])
+    def reader(self, component: type[Reader]) -> Reader:
+        return cast(Reader, self._readers[component])
 
     def entry(self, document: int, access: Access) -> Entry:
         record = self.text.record(document)

@@ -1,4 +1,4 @@
-"""An external merge sort by hash, for the structures whose order is not that of the rows."""
+"""An external merge sort by hash, for the components whose order is not that of the rows."""
 
 from collections.abc import Iterator
 from itertools import pairwise

@@ -10,9 +10,9 @@ from ragward.kernels.arrays import Bytes, Int64s, Table
 from ragward.kernels.chunking import BYTE_END, BYTE_START, CHUNK_COLUMNS, OWNER
 from ragward.kernels.segments import TextSections
 from ragward.stores.embedded.format import damaged
+from ragward.stores.embedded.segment.component import Build, Component, ComponentWriter, Shape
 from ragward.stores.embedded.segment.file import Section, SectionFile
 from ragward.stores.embedded.segment.spooling import OffsetSpool
-from ragward.stores.embedded.segment.structure import Build, Shape, Structure, StructureWriter
 from ragward.stores.records import Batch, Entries, Record
 from ragward.text.column import buffers, from_buffers, offsets_of
 
@@ -37,7 +37,7 @@ def estimate_bytes(text_bytes: int, rows: int, dimensions: int) -> int:
     return text_bytes + rows * (4 * dimensions + 8 * CHUNK_COLUMNS)
 
 
-class TextWriter(StructureWriter):
+class TextWriter(ComponentWriter):
     def __init__(self, build: Build) -> None:
         super().__init__(build)
         self._first_rows, self._record_offsets, self._content_offsets = (
@@ -63,7 +63,7 @@ class TextWriter(StructureWriter):
         self.spools[STRUCTURES].append(data[offsets[0] : offsets[-1]])
 
 
-class Text(Structure):
+class Text(Component):
     sections = (
         FIRST_ROWS,
         RECORD_OFFSETS,

@@ -5,9 +5,9 @@ import numpy as np
 from ragward.kernels.arrays import Int64s, Matrix
 from ragward.kernels.segments import BLOCK_ROWS, VectorSections
 from ragward.kernels.vectors import encode, padded_dimensions
+from ragward.stores.embedded.segment.component import Build, Component, ComponentWriter, Shape
 from ragward.stores.embedded.segment.file import Section, SectionFile
 from ragward.stores.embedded.segment.spooling import in_multiples
-from ragward.stores.embedded.segment.structure import Build, Shape, Structure, StructureWriter
 from ragward.stores.records import Batch
 
 VECTORS = Section("vectors", "<f4")  # of unit length
@@ -21,7 +21,7 @@ _MIN_CODED_ROWS = 64  # fewer rows are scored exactly in less time than a query'
 _MAX_COORDINATE = 2.0  # of a mean of unit vectors, with ample room for rounding
 
 
-class VectorsWriter(StructureWriter):
+class VectorsWriter(ComponentWriter):
     def __init__(self, build: Build) -> None:
         super().__init__(build)
         self._sum = np.zeros(1)
@@ -41,7 +41,7 @@ class VectorsWriter(StructureWriter):
         self.spools[CENTROIDS].append(encoded.centroids)
 
 
-class Vectors(Structure):
+class Vectors(Component):
     sections = (CENTROIDS, CODES, FACTORS, VECTORS, FINE_CODES)
     writer = VectorsWriter
 
