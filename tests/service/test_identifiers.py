@@ -38,7 +38,9 @@ def test_prose_has_none(query):
 
 @pytest.mark.parametrize("word", ["--no-verify", "node.js", "getUser", "ENOSPC"])
 def test_an_identifier_of_letters_alone_is_found_in_a_plain_sentence(word):
-    assert [each.word for each in find_identifiers(f"Well, I can't re-run {word}. Why?", "english")] == [word]
+    assert [
+        each.word for each in find_identifiers(f"Well, I can't re-run it. Is {word} gone?", "english")
+    ] == [word]
 
 
 def test_codes_in_a_list_are_identifiers_each():

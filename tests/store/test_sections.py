@@ -49,7 +49,7 @@ def batch_of(documents):
 
 
 def write(folder, batches, *extra):
-    folder.mkdir(exist_ok=True)
+    folder.mkdir(parents=True, exist_ok=True)
     path = folder / f"{'0' * 32}.seg"
     return path, write_segment(Disk(), path, batches, Analyzer(), components=(*COMPONENTS, *extra)).seal
 
