@@ -7,6 +7,7 @@ from statistics import fmean
 import pytest
 
 import ragward as rw
+from ragward.embedders.choosing import DEFAULT_MODEL
 from ragward.stores.memory import MemoryStore
 from ragward.testing import FakeEmbedder
 from tests.service.support import counts, doc, found, hits
@@ -51,8 +52,8 @@ def rrf(*rankings):
     return {id: sum(1 / (61 + ranking.index(id)) for ranking in rankings if id in ranking) for id in ids}
 
 
-def auto(query, near, matches, ids):
-    mean, weight = fmean(near[id] for id in ids), 3.5 * math.sqrt(len(query)) * 1.02
+def auto(query, near, matches, ids, scale=3.5):
+    mean, weight = fmean(near[id] for id in ids), scale * math.sqrt(len(query)) * 1.02
     return {id: matches[id] + weight * (near[id] - mean) / (1 - mean) for id in ids}
 
 
@@ -83,6 +84,15 @@ def test_each_mode_and_fusion_follows_its_formula(connect, query):
     for hit in fused:
         expected = near[hit.document_id], matches[hit.document_id]
         assert (hit.similarity, hit.lexical_score) == pytest.approx(expected, abs=1e-6)
+
+
+def test_the_default_model_has_a_fusion_weight_of_its_own(connect):
+    embedder = FakeEmbedder()
+    embedder.identity = f"{DEFAULT_MODEL.partition('/')[2]} float32"
+    rag, query = fill(connect(embedder, max_candidates=DEPTH)), "red law law"
+    near, matches = cosines(query), bm25(TEXTS, query)
+    ids = {*best(near, DEPTH), *best(matches, DEPTH, above=0)}
+    assert_ranked(hits(rag, query, top_k=10), auto(query, near, matches, ids, scale=5))
 
 
 class VectorsOnly:

@@ -59,10 +59,10 @@ def closes_sentence(text, start, low, at):
 
 def plain_rank(text, start, low, at):
     """How good a place `at` is for a cut, in a window that begins at `low`, whatever lies around it."""
-    if text.startswith("\n\n", at):
-        return PARAGRAPH
     if text[at] == "\n" and text[at - 1] != "\n":
-        return SENTENCE_LINE if regex.match(r"\p{STerm}|\+", text[at - 1]) else LINE
+        if text.startswith("\n\n", at):
+            return PARAGRAPH
+        return SENTENCE_LINE if regex.search(r"(\p{STerm} ?|\+)\Z", text[max(at - 2, 0) : at]) else LINE
     if closes_sentence(text, start, low - 1, at):
         return SENTENCE
     is_pause = regex.search(rf"[，、；：\u0f0b]{CLOSERS}*\Z", text[low - 1 : at])
@@ -105,9 +105,32 @@ def rank_of(text, blocks, start, low, at):
     return min(rank, PARTING) if text[at] == "\n" and leads_in(text[start:at], text[at:]) else rank
 
 
+def opens_with_term(rest):
+    line, _, below = rest.lstrip("\n").partition("\n")
+    if not below or len(line.encode()) >= 100 or line[0] in SPACES:
+        return False
+    head = f"{line}\n{below}".encode()
+    if line[0] == "-":
+        return head[1] > ord(" ") and head[2] != ord("-")
+    if below[0] not in SPACES or line[0] in "#$*.>[|~" or head[0:3:2] == b"``":
+        return False
+    if line.endswith("::"):
+        return below[0] != "\n"
+    return not (line[-1] in ":,;" or ends_sentence(line))
+
+
+def paragraph_merit(text, start, window, at):
+    """What decides between the ends of paragraphs. Lengths are in bytes."""
+    length, longest, whole = (len(text[start:end].encode()) for end in (at, window[-1], None))
+    is_entry, leaves_enough = opens_with_term(text[at:]), whole - length >= longest // 4
+    if is_entry and leaves_enough:
+        return True, True, at
+    return leaves_enough, is_entry, lot(text[start:at])
+
+
 def best_in(text, blocks, start, window):
     cuts = [
-        (rank, lot(text[start:at]), at)
+        (rank, paragraph_merit(text, start, window, at) if rank == PARAGRAPH else lot(text[start:at]), at)
         for at in window
         if (rank := rank_of(text, blocks, start, window.start, at)) and is_boundary(text, start, at)
     ]
@@ -127,6 +150,11 @@ def best_cut(text, blocks, start, fresh, size, overlap):
     if rank in (0, PARTING) or (rank == WORD and in_table):
         earlier = best_in(text, blocks, start, range(fresh + 1, middle))
         cut, rank = earlier if earlier[1] > rank else (cut, rank)
+    if rank < PARAGRAPH:
+        quarter = len(text[start:limit].encode()) // 4
+        ends = [at for at in range(fresh + 1, middle) if len(text[start:at].encode()) >= quarter]
+        early = best_in(text, blocks, start, range(ends[0], middle)) if ends else (None, 0)
+        cut, rank = early if early[1] > max(rank, LINE) else (cut, rank)
     if rank <= PARTING and start < fresh and (is_joined or in_table):
         return None, 0
     if not rank and is_joined:
@@ -141,7 +169,7 @@ def overlap_start(text, blocks, start, end, overlap, rank):
     low, block = end - overlap, block_before(blocks, end)
     if block.kind != FENCE or block.end <= end:
         low = max(low, block.end)
-    if not start < low < end:
+    if rank == PARAGRAPH or not start < low < end:
         return None
     reach = max(low - 2, start)
     for at in range(reach, end):
@@ -155,7 +183,7 @@ def overlap_start(text, blocks, start, end, overlap, rank):
         and (rank == 0 or text[at - 1].isspace() or regex.match(UNSPACED, text[at]))
         and is_boundary(text, start, at)
     )
-    return None if rank in (SENTENCE, SENTENCE_LINE, PARAGRAPH) else next(openings, None)
+    return None if rank in (SENTENCE, SENTENCE_LINE) else next(openings, None)
 
 
 def split_section(text, blocks, start, size, overlap):

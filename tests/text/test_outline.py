@@ -60,7 +60,9 @@ def sections(text, name=""):
         ),
         ('A\n***\n\n.. _b:\n\nB\n"""\n\nx', ["A > B"]),
         ("= A\n\nx\n\n[[b]]\n== B\n\nx", ["", "B"]),
-        ("## A\n\nx\n\n### Note\n\nx\n\n### B\n\nx", ["A", "A", "A > B"]),
+        ("## A\n\nx\n\n### Note\n\nx\n\n### B\n\nx", ["A", "A > B"]),
+        ("## A\n\nx\n\n### Notes\n\nx\n\n## Tip\n\nx", ["A", "A > Notes", "Tip"]),
+        ("## A\n\nx\n\n### Note\n\n#### B\n\nx", ["A", "A > Note > B"]),
     ],
 )
 def test_each_chunk_has_the_headings_above_it(text, expected):
@@ -82,6 +84,7 @@ def test_each_chunk_has_the_headings_above_it(text, expected):
         "# One comment\n# And another\nrun",
         "stop\n# Move the data\nmove",
         "# apt-get install tea",
+        "# ------ >8 ------",
         "name    value\n-------------\na       1",
         "| a |\n|---|\n| 1 |",
     ],
@@ -143,6 +146,15 @@ def test_no_chunk_ends_in_a_heading(headings, body):
     assert second.startswith(f"{headings}\n\n{body[:500]}")
 
 
+@pytest.mark.parametrize("caption", ["Caution", "Important", "Note", "Tip", "Warning"])
+def test_a_box_stays_with_the_text_around_it_and_its_caption_with_the_box(caption):
+    text = f"## A\n\nBefore.\n\n### {caption}\n\nInside.\n\nAfter."
+    assert texts_of(text) == [text]
+    first, second, *_ = texts_of(f"{PROSE * 10}\n\n### {caption}\n\n{'word ' * 400}")
+    assert first == (PROSE * 10).strip()
+    assert second.startswith(f"### {caption}\n\nword")
+
+
 @pytest.mark.parametrize(("mark", "indent"), [("```", ""), ("~~~", ""), ("```", "   "), ("------", "")])
 @pytest.mark.parametrize("lines", [3, 25, 48])
 def test_a_fenced_block_that_fits_is_not_cut(mark, indent, lines):
@@ -161,6 +173,33 @@ def test_no_chunk_ends_in_a_term(term):
     for length in range(5, 18):
         for chunk in texts_of(f"{term}{PROSE * length}\n\n" * 6):
             assert chunk.endswith("start.")
+
+
+@pytest.mark.parametrize(
+    "term",
+    ["--keep\n\n", "-k\n--keep\n\n", "keep::\n\t", "``keep``\n    ", "keep_size (integer)\n\n", "<keep>\n\n"],
+)
+def test_an_entry_that_fits_is_not_cut_between_its_paragraphs(term):
+    for paragraphs in range(2, 7):
+        entry = term + "\n\n".join([PROSE.strip()] * paragraphs)
+        chunks = texts_of("\n\n".join([entry] * 20))
+        assert len(chunks) > 1
+        assert all(chunk == "\n\n".join([entry] * chunk.count(term)) for chunk in chunks)
+
+
+@pytest.mark.parametrize("between", ["\n\n", "\n", " \n"])
+def test_a_chunk_ends_early_sooner_than_inside_a_paragraph(between):
+    short, long = (PROSE * 6).strip(), (PROSE * 13).strip()
+    assert texts_of(f"{short}{between}{long}")[0] == short
+
+
+def test_a_cut_between_paragraphs_has_no_overlap_and_leaves_no_short_tail():
+    paragraphs = [f"Step {number}. {PROSE * 2}Go on." for number in range(8)]
+    for count in range(1, 9):
+        text = "\n\n".join([*paragraphs, *paragraphs[:count]])
+        chunks = texts_of(text)
+        assert "\n\n".join(chunks) == text
+        assert min(map(len, chunks)) > 300
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,9 @@ A cut is the strongest boundary in the second half of a chunk's new text. Among 
 whose preceding bytes hash highest, not the last: the choice then hardly depends on where the chunk
 began, so after an edit the cuts fall back into step and later chunks keep their vectors.
 
+A paragraph is about one thing, and so is an *entry*, which is a term with its definition. So a chunk ends
+early sooner than inside a paragraph, and the next one repeats nothing of a paragraph that was whole.
+
 The blocks of `kernels/outline.py` rule some cuts out. No chunk holds text of two sections.
 """
 
@@ -29,15 +32,26 @@ from ragward.kernels.intrinsics import (
     LANES,
     bytes_between,
     copy_bytes,
+    leading_zeros,
     load64,
     multiply_add,
     popcount,
+    shift_left,
     shift_right,
     trailing_zeros,
+    wide,
     without_lowest_bit,
 )
 from ragward.kernels.jit import helper, inlined_helper, kernel
-from ragward.kernels.lines import TAB, follows_blank_line, line_start, skip_indent, skip_space, trim_space
+from ragward.kernels.lines import (
+    TAB,
+    follows_blank_line,
+    line_end,
+    line_start,
+    skip_indent,
+    skip_space,
+    trim_space,
+)
 from ragward.kernels.outline import FENCE, FROM, HEADING, JOINED_TO, KIND, TABLE, TO, block_before
 
 # Columns of a span to split, and of a chunk. OWNER is the text that the bytes belong to.
@@ -51,6 +65,8 @@ START, END, FIRST_LINE, LAST_LINE, CHUNK_COLUMNS = range(3, 8)
 _WORD, _PARTING, _SENTENCE, _LINE, _SENTENCE_LINE, _PARAGRAPH = range(1, 7)
 _LEVEL_SHIFT = 32
 _MAX_TERM_BYTES = 100
+_NEVER_OPEN_TERMS, _NEVER_END_TERMS = tuple(b"#$*.>[|~"), tuple(b":,;")
+_TICK = ord("`")
 _DOT, _EXCLAMATION, _QUESTION, _COLON, _DASH, _PLUS, _LOWER_A, _LOWER_Z = b".!?:-+az"
 _MIXER = 0x2545F4914F6CDD1D
 
@@ -77,13 +93,14 @@ def _find_in_line(text: Bytes, at: int, stop: int, level: int) -> int:
 @inlined_helper
 def _line_level(table: UInt16s, text: Bytes, at: int) -> int:
     """Returns the level of the newline at `at`."""
-    if text[at + 1] == NEWLINE:
-        return _PARAGRAPH
     if text[at - 1] == NEWLINE:
         return 0  # the one before it stands for both
+    if text[at + 1] == NEWLINE:
+        return _PARAGRAPH
     if text[at - 1] == _PLUS:
         return _SENTENCE_LINE  # the rows of a grid table end at its borders
-    return _SENTENCE_LINE if read(table, text, previous(text, at))[0] & FULL_STOP else _LINE
+    last = previous(text, at - (text[at - 1] == SPACE))
+    return _SENTENCE_LINE if read(table, text, last)[0] & FULL_STOP else _LINE
 
 
 @inlined_helper
@@ -114,6 +131,25 @@ def _leads_in(table: UInt16s, text: Bytes, start: int, at: int, stop: int) -> bo
     if below - line_start(text, at, below) > term - line or (text[below - 1] == TAB and text[line] != TAB):
         return True
     return follows_blank_line(text, start, line) or _ends_sentence(table, text, start, line - 1)
+
+
+@inlined_helper
+def _is_term(table: UInt16s, text: Bytes, line: int, stop: int) -> bool:
+    """Returns whether a paragraph's first line is an option, or a short phrase that is set off."""
+    end = line_end(text, line, min(line + _MAX_TERM_BYTES, stop))
+    if end == stop or text[end] != NEWLINE or text[line - 1] != NEWLINE:
+        return False
+    if text[line] == _DASH:
+        return bool(text[line + 1] > SPACE and text[line + 2] != _DASH)
+    if (
+        text[end + 1] > SPACE
+        or wide(text[line]) in _NEVER_OPEN_TERMS
+        or text[line] == text[line + 2] == _TICK
+    ):
+        return False
+    if text[end - 1] == text[end - 2] == _COLON:
+        return bool(text[end + 1] != NEWLINE)  # AsciiDoc's term, and not reStructuredText's lead-in to code
+    return not (wide(text[end - 1]) in _NEVER_END_TERMS or _ends_sentence(table, text, line, end))
 
 
 @inlined_helper
@@ -153,21 +189,56 @@ def _boundary_in_line(table: UInt16s, text: Bytes, start: int, at: int, high: in
     return -1
 
 
+@inlined_helper
+def _paragraph_cut(
+    table: UInt16s, text: Bytes, blocks: Table, start: int, low: int, high: int, stop: int
+) -> int:
+    """Returns the best end of a paragraph from `low` to `high` inclusive, or 0 if there is none.
+
+    One that leaves no short tail is best, and among those the last that comes before an entry.
+    """
+    tail = stop - (high - start) // 4
+    best, cut = 0, 0
+    while high >= low:
+        window = max(high + 1 - LANES, low)
+        candidates = find_bytes(text, window, high + 1, NEWLINE, NEWLINE)
+        candidates &= find_bytes(text, window + 1, stop, NEWLINE, NEWLINE)
+        while candidates:
+            bit = LANES - 1 - leading_zeros(candidates)
+            at, candidates = window + bit, candidates ^ shift_left(1, bit)
+            if text[at - 1] == NEWLINE:
+                continue
+            is_entry = _is_term(table, text, skip_space(text, at, stop), stop)
+            strength = _strength(text, start, at, 1 + is_entry + 2 * (at <= tail))
+            if (
+                strength > best
+                and _level_in_place(table, text, blocks, start, at, stop, _PARAGRAPH) == _PARAGRAPH
+            ):
+                if is_entry and at <= tail:
+                    return at
+                best, cut = strength, at
+        high = window - 1
+    return cut
+
+
 @helper
 def _best_cut(
-    table: UInt16s, text: Bytes, blocks: Table, start: int, low: int, high: int, stop: int
+    table: UInt16s, text: Bytes, blocks: Table, start: int, low: int, high: int, stop: int, weakest: int
 ) -> tuple[int, int]:
-    """Returns the strongest boundary from `low` to `high` inclusive, and its level, which is 0 if none."""
-    best, cut = 0, 0
-    for sought in (_PARAGRAPH, _LINE, _SENTENCE, _WORD):
+    """Returns the strongest boundary from `low` to `high` inclusive, and its level, which is 0 if none.
+
+    It does not look for boundaries that are weaker than `weakest`.
+    """
+    best, cut = 0, _paragraph_cut(table, text, blocks, start, low, high, stop)
+    if cut:
+        return cut, _PARAGRAPH
+    for sought in (_LINE, _SENTENCE, _WORD):
         window = low if sought >= _LINE else previous(text, low)
         while window <= high:
             if sought >= _LINE:
                 candidates = find_bytes(text, window, high + 1, NEWLINE, NEWLINE)
             else:
                 candidates = _find_in_line(text, window, high + 1, sought)
-            if sought == _PARAGRAPH:
-                candidates &= find_bytes(text, window + 1, stop, NEWLINE, NEWLINE)
             while candidates:
                 at, level = window + trailing_zeros(candidates), sought
                 candidates = without_lowest_bit(candidates)
@@ -183,7 +254,7 @@ def _best_cut(
                         if level and strength >= best:
                             best, cut = strength, at
             window += LANES
-        if best >> _LEVEL_SHIFT >= (sought if sought > _SENTENCE else _PARTING):
+        if sought == weakest or best >> _LEVEL_SHIFT >= (sought if sought > _SENTENCE else _PARTING):
             break
     return cut, best >> _LEVEL_SHIFT
 
@@ -237,8 +308,11 @@ def _overlap_start(
     """Returns where the next chunk starts: after `start` and within `overlap` characters of `end`.
 
     That is at a sentence. If none starts there, a cut inside a sentence overlaps from a word, and any other
-    not at all. An overlap holds no piece of a heading, a table or a fenced block that is whole.
+    not at all. A cut between paragraphs has no overlap, and an overlap holds no piece of a heading, a table
+    or a fenced block that is whole.
     """
+    if level == _PARAGRAPH:
+        return end
     at = end
     while overlap > 0 and at > start:
         reach = max(at - overlap, start)
@@ -250,7 +324,7 @@ def _overlap_start(
     if at <= start or at >= end:
         return end
     sentence = _sentence_start(table, text, start, at, end)
-    if sentence < end or level == _SENTENCE or level >= _SENTENCE_LINE:
+    if sentence < end or level in (_SENTENCE, _SENTENCE_LINE):
         return sentence
     before = read(table, text, previous(text, at))[0]
     while at < end:
@@ -280,16 +354,24 @@ def _cut_between(
     limit: int,
     stop: int,
 ) -> tuple[int, int]:
-    """Returns the best cut up to `limit`, and its level. One before `middle` is the last resort."""
+    """Returns the best cut up to `limit`, and its level.
+
+    One before `middle` is the last resort, unless it ends a paragraph or a line of whole sentences.
+    """
     earliest = read(table, text, fresh)[1]
     middle, latest = max(middle, earliest), min(limit, stop - span[SHORT_TAIL])
     cut, level = limit, 0
     # A short chunk is better than a broken word, or than a parting.
     for low, high in ((middle, latest), (max(middle, latest + 1), limit), (earliest, middle - 1)):
         if low <= high and (level in (0, _PARTING) or (level == _WORD and _in_table(blocks, limit))):
-            other, other_level = _best_cut(table, text, blocks, start, low, high, stop)
+            other, other_level = _best_cut(table, text, blocks, start, low, high, stop, _WORD)
             if other_level > level:
                 cut, level = other, other_level
+    early = max(start + (limit - start) // 4, earliest)
+    if level < _PARAGRAPH and early < middle:
+        other, other_level = _best_cut(table, text, blocks, start, early, middle - 1, stop, _LINE)
+        if other_level > max(level, _LINE):
+            return other, other_level
     return cut, level
 
 
@@ -346,6 +428,7 @@ def _split_section(
                         max(middle, read(table, text, fresh)[1]),
                         limit,
                         stop,
+                        _WORD,
                     )
             if level == 0:
                 cut = limit

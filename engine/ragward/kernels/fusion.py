@@ -8,19 +8,22 @@ from ragward.kernels.jit import brief_kernel, helper
 VECTOR, LEXICAL = 0, 1  # the columns of candidates' scores and ranks
 RRF_K = 60
 
-_VECTOR_SCALE = 3.5  # the middle of the range in which no set was hurt: see docs/quality.md
+# docs/quality.md shows how these were fitted. A model of unknown quality gets the lower one.
+_VECTOR_SCALE = 3.5
+_VECTOR_SCALES = {"granite-embedding-107m-multilingual": 5.0}  # by the first word of an embedder's identity
 _MIN_TRUST = 0.02  # so that a model with no coverage of the query still breaks ties in BM25
 _MIN_DISTANCE = 0.05  # so that slight differences between near copies of the query are not magnified
 
 
-def vector_weight(query: str, model_coverage: float) -> float:
-    """Returns how many BM25 points a perfect cosine is worth.
+def vector_weight(query: str, embedder: str, model_coverage: float) -> float:
+    """Returns how many BM25 points a perfect cosine is worth, for the embedder with this identity.
 
     The weight grows with the square root of the query's length, as the BM25 scores of chance matches do.
     `model_coverage` is the share of the query in scripts that the model knows. It is squared, because the
     model covers about the same share of the passages that answer the query.
     """
-    return _VECTOR_SCALE * math.sqrt(len(query.encode())) * (model_coverage * model_coverage + _MIN_TRUST)
+    scale = _VECTOR_SCALES.get(embedder.partition(" ")[0], _VECTOR_SCALE)
+    return scale * math.sqrt(len(query.encode())) * (model_coverage * model_coverage + _MIN_TRUST)
 
 
 @helper

@@ -33,7 +33,8 @@ from ragward.kernels.lines import (
 # Columns of a block. Blocks are in order and do not overlap. No cut belongs between FROM and JOINED_TO.
 # The label is a heading's words or a table's header row.
 KIND, FROM, TO, JOINED_TO, LABEL_FROM, LABEL_TO, LEVEL, BLOCK_COLUMNS = range(8)
-HEADING, FENCE, TABLE = range(1, 4)
+# A CAPTION is the heading of a box such as a note. It opens no section, as nothing marks where the box ends.
+HEADING, FENCE, TABLE, CAPTION = range(1, 5)
 # The markup of a text, where its name tells. HTML stands for a page's text. CODE has no blocks.
 UNKNOWN, MARKDOWN, HTML, CODE = range(4)
 
@@ -47,9 +48,16 @@ _RULE_MARKS = tuple(b"=-~^\"'*+#._`")
 _NEVER_END_TITLES = tuple(b":;,")
 _DELIMITER_MARKS = tuple(b"|+-=: ")
 _BULLETS, _NUMBER_ENDS = tuple(b"-*+:"), tuple(b".)")
+_QUOTE, _CARET, _UNDERSCORE = b'"^_'
 _ZERO, _NINE, _LOWER_A, _LOWER_Z, _BRACKET, _ANGLE = b"09az]>"
 _ANCHORS = tuple(int.from_bytes(opening, "little") for opening in (b".. _", b"<a i", b"<a n"))
 _ASCIIDOC_ANCHOR = int.from_bytes(b"[[", "little")
+# DocBook's HTML titles its boxes with these words. They are padded with zeros.
+_CAPTION_BYTES = 10
+_CAPTIONS = tuple(
+    tuple(word.ljust(_CAPTION_BYTES, b"\0"))
+    for word in (b"Caution", b"Important", b"Note", b"Tip", b"Warning")
+)
 
 # What the blocks so far have shown of a document's habits.
 _HAS_HASHES, _HAS_EQUALS, _HAS_SUBHEADINGS, _HAS_UNSPACED, _HAS_LOWER_CASE, _HAS_LISTINGS = 1, 2, 4, 8, 16, 32
@@ -74,25 +82,36 @@ def _triples(found: int) -> int:
     return found & shift_right(found, 1) & shift_right(found, 2)
 
 
+@helper
+def _may_be_mark(text: Bytes, at: int) -> bool:
+    """Returns whether a byte is printable ASCII other than a letter."""
+    return bool(SPACE < text[at] <= _TILDE and not _LOWER_A <= text[at] | SPACE <= _LOWER_Z)
+
+
+@inlined_helper
+def _find_pairs(text: Bytes, at: int, low: int, high: int) -> int:
+    """Works like `bytes_between`, for the bytes whose next but one is in the range too."""
+    return bytes_between(text, at, low, high) & bytes_between(text, at + 2, low, high)
+
+
 @inlined_helper
 def _next_mark(text: Bytes, at: int, stop: int) -> int:
-    """Returns the first bar, fence, or start of a line that may be a heading or a rule; or else `stop`."""
-    while at < stop and at + LANES <= len(text):
-        starts = shift_left(bytes_between(text, at, NEWLINE, NEWLINE), 1)
-        low = bytes_between(text, at, _HASH - 1, _DOT)
-        equals = bytes_between(text, at, _EQUALS, _EQUALS)
-        ticks = bytes_between(text, at, _TICK - 2, _TICK)
-        high = bytes_between(text, at, _BAR, _TILDE)
-        if starts & (low | equals) | ticks & shift_right(ticks, 2) | high:
-            hashes, bars = bytes_between(text, at, _HASH, _HASH), bytes_between(text, at, _BAR, _BAR)
-            marks = starts & (hashes | equals | _triples(low)) | _triples(ticks) | _triples(high) | bars
-            marks &= ~shift_left(-1, _STRIDE + 1)
-            if marks:
-                return min(at + trailing_zeros(marks), stop)
-        at += _STRIDE
-    return (
-        min(at + 1, stop) if at < stop and text[at] == NEWLINE else at
-    )  # the last few lines are all examined
+    """Returns the next bar, fence, or start of a line that may be a heading or a rule; or else `stop`.
+
+    Neighbouring bytes are loaded again, as shifted bitmaps would have to leave the vector registers.
+    """
+    while at < stop and at + LANES + 3 <= len(text):
+        first = at + 1
+        openers = bytes_between(text, first, _HASH, _HASH) | bytes_between(text, first, _EQUALS, _EQUALS)
+        openers |= _find_pairs(text, first, _QUOTE, _DOT) | bytes_between(text, first, _CARET, _UNDERSCORE)
+        marks = bytes_between(text, at, NEWLINE, NEWLINE) & openers | bytes_between(text, first, _BAR, _BAR)
+        ticks = _find_pairs(text, first, _TICK, _TICK) & bytes_between(text, first + 1, _TICK, _TICK)
+        marks |= ticks | _find_pairs(text, first, _TILDE, _TILDE)
+        if marks:
+            return min(first + trailing_zeros(marks), stop)
+        at += LANES
+    # The last few lines are all examined.
+    return min(at + 1, stop) if at < stop and text[at] == NEWLINE else at
 
 
 @inlined_helper
@@ -122,6 +141,21 @@ def _marked_heading(text: Bytes, line: int, end: int) -> Found:
 
 
 @inlined_helper
+def _is_caption(text: Bytes, label: int, end: int, stop: int) -> bool:
+    """Returns whether a heading's words are those of a box, and the box's text follows."""
+    length = trim_space(text, label, end) - label
+    if length < _CAPTION_BYTES:
+        for caption in _CAPTIONS:
+            at = 0
+            while at < length and text[label + at] == caption[at]:
+                at += 1
+            if at == length and not caption[at]:
+                below = skip_space(text, end, stop)
+                return bool(below < stop and text[below] != _HASH)
+    return False
+
+
+@inlined_helper
 def _habits_of(text: Bytes, start: int, line: int, end: int, label: int, stop: int) -> int:
     """Returns what a marked heading shows of its document's habits."""
     is_spaced = follows_blank_line(text, start, line) and precedes_blank_line(text, end, stop)
@@ -142,6 +176,8 @@ def _is_comment(
     """
     if shown & _HAS_SUBHEADINGS or markup == MARKDOWN:
         return False
+    if skip_run(text, line + 2, end, _DASH) >= line + 5:
+        return True  # a banner, such as `# --- Setup ---`
     above = line_start(text, start, max(line - 1, start))
     for other in (above, end + 1):
         if other != line and other + 1 < stop and text[other] == _HASH and text[other + 1] <= SPACE:
@@ -367,10 +403,11 @@ def _with_anchors(text: Bytes, start: int, line: int) -> int:
 def _joined_to(text: Bytes, found: Found, stop: int, size: int) -> int:
     """Keeps a heading with its text, a header with the first row, and a fenced block whole if it fits."""
     kind, first, to, _, label_end = found
-    if kind == HEADING:
+    if kind in (HEADING, CAPTION):
         return skip_space(text, to, stop)
     if kind == FENCE:
-        return to if advance(text, skip_indent(text, first, to), to, size) == to else first
+        fits = to - first <= size or advance(text, skip_indent(text, first, to), to, size) == to
+        return to if fits else first
     below_end = line_end(text, label_end + 1, to)
     return skip_space(text, below_end if _is_delimiter_row(text, label_end + 1, below_end) else label_end, to)
 
@@ -394,11 +431,12 @@ def outline(text: Bytes, offsets: Int64s, markups: Int64s, size: int, blocks: Ta
             continue
         at, free, habits, styles = start, start, 0, 0  # no block holds the lines from `free` on
         while at < stop:
-            if at > start or not (_HASH - 1 <= text[at] <= _DOT or text[at] == _EQUALS):
+            if at > start or not _may_be_mark(text, at):  # the scan starts after `at`
                 at = _next_mark(text, at, stop)
             if at >= stop:
                 break
-            line, end = line_start(text, start, at), line_end(text, at, stop)
+            line = at if at == start or text[at - 1] == NEWLINE else line_start(text, start, at)
+            end = line_end(text, at, stop)
             at, level = end, 0
             if line == end:
                 continue
@@ -409,6 +447,8 @@ def outline(text: Bytes, offsets: Int64s, markups: Int64s, size: int, blocks: Ta
                 if _is_comment(text, start, line, end, stop, shown, habits, markup):
                     continue
                 level, habits = skip_run(text, line, end, wide(text[line])) - line, habits | shown
+                if level >= 3 and _is_caption(text, found.label_start, end, stop):
+                    found = Found(CAPTION, line, end, line, line)
             elif length:
                 found = _underlined_heading(text, free, line, length, end, stop)
                 if not found.kind:

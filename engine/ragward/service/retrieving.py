@@ -95,7 +95,7 @@ def retrieve(
                     search, request, candidates, identifiers, stages[0].depth
                 )
         if is_hybrid:
-            weight = vector_weight(query.text, coverage)
+            weight = vector_weight(query.text, scope.collection.embedder, coverage)
             ranking = ranked_by_fusion(candidates, priorities, stages, by_rank, weight, count)
         else:
             ranking = ranked_by_leg(candidates, VECTOR if by_vector else LEXICAL, count)

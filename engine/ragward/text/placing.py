@@ -14,8 +14,6 @@ from ragward.text.structure import Structure, leads_of, plain_heading
 from ragward.text.tokens import Count, count_all, cut_to_tokens
 
 _NOMINAL_CHARACTERS = 1200  # stands in for the limit of a model that states none
-# DocBook's HTML titles its boxes with headings, and nothing marks where such a box ends.
-_ADMONITIONS = frozenset(["Caution", "Important", "Note", "Tip", "Warning"])
 _CLOSING_MARKS = re.compile(r"\s(?:#+|=+|\{#[^{}\s]*\})$|¶$")
 
 Place = tuple[int, int, int]
@@ -73,10 +71,8 @@ class Outline:
         levels, sections, last_owner = self._headings[:, LEVEL].tolist(), [], -1
         above: list[tuple[int, str]] = []
         for owner, level, label in zip(owners, levels, self._labels(self._headings), strict=True):
-            above = above if owner == last_owner else []
-            if level < 3 or label not in _ADMONITIONS:
-                above = [each for each in above if each[0] < level]
-                above.append((level, plain_heading(_CLOSING_MARKS.sub("", label))))
+            above = [each for each in above if each[0] < level] if owner == last_owner else []
+            above.append((level, plain_heading(_CLOSING_MARKS.sub("", label))))
             sections.append(tuple(name for _, name in above if name))
             last_owner = owner
         return sections
