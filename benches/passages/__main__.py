@@ -8,6 +8,7 @@ from benches.passages.questions import HALVES, read_questions
 from benches.passages.release import record_release, recorded_release
 from benches.passages.scoring import score
 from benches.passages.searching import Run, run_ragward
+from benches.vector_cache import CachedEmbedder
 from ragward.embedders.choosing import local_embedder
 
 
@@ -29,6 +30,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benches.passages", description=__doc__)
     parser.add_argument("doc", type=Path, help=f"/usr/share/doc, with {PACKAGES}")
     parser.add_argument("--embedder", help="as for `ragward eval`; the release keeps its own default")
+    parser.add_argument("--cache", type=Path, metavar="DIR", help="keeps vectors for the next run")
     parser.add_argument("--release", type=Path, metavar="PYTHON", help="measure a80b234 again with this")
     parser.add_argument("--no-langchain", action="store_true", help="leave out LangChain's splitters")
     parser.add_argument("--misses", action="store_true", help="list Ragward's in the development half")
@@ -42,6 +44,8 @@ def main() -> None:
     if not (release := recorded_release(arguments.doc)):
         parser.error("a80b234 was measured on other manuals or questions; pass --release")
     embedder = local_embedder({"model": arguments.embedder} if arguments.embedder else {}, None)
+    if arguments.cache:
+        embedder = CachedEmbedder(embedder, arguments.cache)
 
     print(f"Ragward and LangChain use {embedder.identity}\n")
     print("| System | Chunks | Half | Answer first | In the top five | MRR | Characters in a hit |")
