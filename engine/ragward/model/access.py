@@ -2,9 +2,9 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ragward.model.checks import INT64_MAX, INT64_MIN, check_list, check_name, check_string, show, unboxed
 from ragward.model.conditions import And, AnyOf, Condition, holds, unknown
@@ -19,6 +19,7 @@ ANYONE = "ragward:anyone"  # only in `deny`, where it shuts out every caller
 MAX_REQUIRED_LISTS = 32
 
 _REMEMBERED_PRINCIPALS = 64
+_PRINCIPAL_BYTES = 32  # between a pointer to a shared string and a string of its own
 
 to_json = json.JSONEncoder(ensure_ascii=False, sort_keys=True, separators=(",", ":"), default=unboxed).encode
 
@@ -81,6 +82,16 @@ class Filter(NamedTuple):
         )
 
 
+def bytes_of(accesses: Iterable[Access]) -> int:
+    """Estimates the memory that these take. What they share counts once."""
+    lists: dict[int, int] = {}
+    texts = set()
+    for access in {id(each): each for each in accesses}.values():
+        lists[id(access.principals)] = len(access.principals)
+        texts |= {access.metadata, access.rules, access.history}
+    return _PRINCIPAL_BYTES * sum(lists.values()) + sum(map(len, texts))
+
+
 def readers_of(access: Access) -> frozenset[str]:
     """Returns principals with which the engine itself can read a document, if any can."""
     require, deny = decode_rules(access.rules)
@@ -101,17 +112,12 @@ def meets(access: Access, conditions: tuple[Condition, ...], key: bytes | None =
     """Whether a document meets every condition. One on ids raises unless the document's `key` is given."""
     if not conditions:
         return True
-    metadata = json.loads(access.metadata)
-    return holds(And(conditions), metadata, _terms(metadata), key)
+    return holds(And(conditions), json.loads(access.metadata), key)
 
 
 def metadata_terms(metadata: str) -> set[str]:
     """The terms of a document's canonical metadata."""
-    return _terms(json.loads(metadata))
-
-
-def _terms(metadata: dict[str, Any]) -> set[str]:
-    return {term_of(key, item) for key, value in metadata.items() for item in items_of(value)}
+    return {term_of(key, item) for key, value in json.loads(metadata).items() for item in items_of(value)}
 
 
 def check_principals(principals: object, limit: int) -> tuple[str, ...]:

@@ -4,11 +4,12 @@ Filters are cache keys, so every kind of condition is a frozen dataclass. Named 
 equal whenever their fields are.
 """
 
-from dataclasses import dataclass
+import json
+from dataclasses import dataclass, field
 from typing import Any
 
 from ragward.model.errors import StoreError
-from ragward.model.values import Interval, items_of, ordinal_of
+from ragward.model.values import Interval, items_of, ordinal_of, term_end, term_start
 
 MAX_PATH_SEPARATORS = 32  # only so many of a path's folders are indexed
 
@@ -18,6 +19,17 @@ class AnyOf:
     """The document has at least one of these terms."""
 
     terms: frozenset[str]
+    _ends: dict[str, set[str]] = field(default_factory=dict, init=False, repr=False, compare=False)
+
+    def ends_by_key(self) -> dict[str, set[str]]:
+        """Returns the `term_end` of each term, by its key, so that no long key has to be repeated."""
+        if not self._ends:
+            ends: dict[str, set[str]] = {}
+            for term in self.terms:
+                key = json.loads(term)[0]
+                ends.setdefault(key, set()).add(term.removeprefix(term_start(key)))
+            self._ends.update(ends)  # at once, for another thread's sake
+        return self._ends
 
 
 @dataclass(frozen=True)
@@ -66,13 +78,17 @@ class Not:
 Condition = AnyOf | Range | Exists | Under | Ids | And | Or | Not
 
 
-def holds(condition: Condition, metadata: dict[str, Any], terms: set[str], key: bytes | None) -> bool:
-    """Evaluates a condition on a document's metadata, the terms of that, and its key if that is known.
+def holds(condition: Condition, metadata: dict[str, Any], key: bytes | None) -> bool:
+    """Evaluates a condition on a document's metadata, and on its key if that is known.
 
     It takes no shortcut, so a condition that cannot be applied raises whatever the document.
     """
     if type(condition) is AnyOf:
-        return not terms.isdisjoint(condition.terms)
+        return any(
+            term_end(item) in ends
+            for name, ends in condition.ends_by_key().items()
+            for item in items_of(metadata.get(name, []))
+        )
     if type(condition) is Range:
         ordinals = filter(None, map(ordinal_of, items_of(metadata.get(condition.key))))
         return any(
@@ -88,10 +104,10 @@ def holds(condition: Condition, metadata: dict[str, Any], terms: set[str], key: 
     if type(condition) is Ids and key is not None:
         return key in condition.keys
     if type(condition) is And or type(condition) is Or:
-        results = [holds(each, metadata, terms, key) for each in condition.conditions]
+        results = [holds(each, metadata, key) for each in condition.conditions]
         return all(results) if type(condition) is And else any(results)
     if type(condition) is Not:
-        return not holds(condition.condition, metadata, terms, key)
+        return not holds(condition.condition, metadata, key)
     raise unknown(condition)
 
 

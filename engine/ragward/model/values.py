@@ -35,13 +35,21 @@ def items_of(value: Any) -> list[Any]:
 
 def term_of(key: str, value: Any) -> str:
     """Returns the term of a checked value. Equal numbers have the same one."""
+    return term_start(key) + term_end(value)
+
+
+def term_start(key: str) -> str:
+    return f"[{encode_basestring(key)},"
+
+
+def term_end(value: Any) -> str:
     if isinstance(value, str):
         text = encode_basestring(value)
     elif isinstance(value, bool):
         text = "true" if value else "false"
     else:
         text = str(int(value)) if isinstance(value, int) or value.is_integer() else repr(float(value))
-    return f"[{encode_basestring(key)},{text}]"
+    return f"{text}]"
 
 
 def ordinal_of(value: Any) -> tuple[str, int] | None:

@@ -45,7 +45,7 @@ class Gatherer:
     """
 
     def __init__(self, options: Options, consume: Callable[[Group], None], *, stop_at_failure: bool) -> None:
-        self._check, self._consume, self._stop_at_failure = Checker(options).check, consume, stop_at_failure
+        self._checker, self._consume, self._stop_at_failure = Checker(options), consume, stop_at_failure
         self._lock = threading.Lock()  # free only while the calling thread waits for the stream
         self._error: BaseException | None = None
         self._max_size = _FIRST_GROUP_BYTES
@@ -73,7 +73,7 @@ class Gatherer:
     def _add(self, values: Any, position: int) -> bool:
         """Returns whether to read on."""
         try:
-            draft, content, access = self._check(values)
+            draft, content, access = self._checker.check(values)
         except InvalidInputError as error:
             self._group.failures.append(failure_of(values, position, error))
             if not self._stop_at_failure and time.monotonic() > self._deadline:
@@ -81,7 +81,8 @@ class Gatherer:
             return not self._stop_at_failure
         id, _, title, source, _, _ = draft
         ids = self._ids
-        is_full = self._size + len(content) > self._max_size or len(ids) == MAX_GROUP_DOCUMENTS
+        size = self._size + len(content) + self._checker.principal_bytes
+        is_full = size > self._max_size or len(ids) == MAX_GROUP_DOCUMENTS
         if ids and (is_full or id in ids or time.monotonic() > self._deadline):
             self._flush()
         group = self._group
@@ -97,7 +98,8 @@ class Gatherer:
         return True
 
     def _begin_group(self) -> None:
-        self._group, self._ids, self._size = Group(), set[str](), 0
+        self._group, self._ids = Group(), set[str]()
+        self._size = -self._checker.principal_bytes  # so that those of earlier groups do not count
         self._deadline = time.monotonic() + GATHERING_SECONDS
 
     def _flush(self) -> None:

@@ -1,7 +1,6 @@
 """Validates documents, from objects or from Arrow."""
 
 import json
-import sys
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -30,6 +29,8 @@ from ragward.text.cleaning import cleaned_offsets
 MAX_PAGES = 100_000
 
 _REMEMBERED_ACCESSES = 4096
+_REMEMBERED_PRINCIPAL_BYTES = 2**23
+_STRING_BYTES = 64  # what Python needs for a string and a pointer to it, beside its characters
 
 _values_of = attrgetter(*FIELDS)
 
@@ -90,11 +91,16 @@ def failure_of(values: Any, position: int, error: InvalidInputError) -> IndexFai
 
 
 class Checker:
-    """Validates the documents of one call."""
+    """Validates the documents of one call. Those that state the same principals share one copy of them.
+
+    `principal_bytes` estimates the memory of all the copies that it has made.
+    """
 
     def __init__(self, options: Options) -> None:
         self._options = options
         self._accesses: dict[tuple[object, ...], Access] = {}
+        self._principals: dict[tuple[object, ...], tuple[str, ...]] = {}
+        self.principal_bytes = self._forgotten_bytes = 0
 
     def check(self, values: Any) -> tuple[Draft, bytes | memoryview, Access]:
         """Takes a document's fields in order, a document, or the error that stands in its place."""
@@ -118,7 +124,7 @@ class Checker:
             access = Access(access.principals, access.metadata, check_sequence("access_sequence", number))
         if require is not None or deny is not None:
             rules = check_rules(require, deny, self._options.max_principals).encode()
-            access = access._replace(rules=sys.intern(rules))  # many documents have the same
+            access = access._replace(rules=rules)
         if version is not None:
             version = check_name("version", version)
         if pages is not None:
@@ -167,13 +173,28 @@ class Checker:
         if isinstance(metadata, InvalidInputError):
             raise metadata
         access = Access(
-            check_principals(principals, self._options.max_principals),
+            self._shared_principals(principals),
             check_metadata(metadata, self._options.max_metadata_characters),
             None,
         )
-        if statement and len(access.metadata) + sum(map(len, access.principals)) < 1024:
+        if statement and len(access.metadata) + len("".join(access.principals)) < 1024:
             self._accesses[statement] = access
         return access
+
+    def _shared_principals(self, stated: Any) -> tuple[str, ...]:
+        statement = tuple(stated) if type(stated) is list else None
+        try:
+            if statement and (principals := self._principals.get(statement)):
+                return principals
+        except TypeError:  # something unhashable, which the check will name
+            statement = None
+        principals = check_principals(stated, self._options.max_principals)
+        if self.principal_bytes - self._forgotten_bytes > _REMEMBERED_PRINCIPAL_BYTES:
+            self._principals, self._forgotten_bytes = {}, self.principal_bytes
+        self.principal_bytes += _STRING_BYTES * len(statement or principals) + len("".join(principals))
+        if statement:
+            self._principals[statement] = principals
+        return principals
 
 
 def _pages(pages: object, content: str) -> tuple[int, ...] | None:

@@ -2,7 +2,7 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Generic, TypeVar
 
 from ragward.model.access import ANYONE, Rules
@@ -20,9 +20,10 @@ from ragward.model.conditions import (
     unknown,
 )
 from ragward.model.identity import key_of
-from ragward.model.values import Interval, items_of, ordinal_of, term_of
+from ragward.model.values import Interval, items_of, ordinal_of, term_end, term_of, term_start
 
 Query = TypeVar("Query")
+TermGroup = tuple[str, Sequence[str]]  # the start that some terms share, and the end of each
 
 # A term's first character tells its kind. Those of `metadata_terms` start with a bracket.
 RULED = "x"  # a document has it if any rule shuts someone out
@@ -50,12 +51,20 @@ def covering_terms(key: str, intervals: tuple[Interval, ...]) -> list[str]:
 
 def terms_and_ordinals(metadata: str) -> tuple[list[str], list[tuple[str, int]]]:
     """Returns the ordinals apart, each with its `scale_name`, for a store that can find them by range."""
-    terms, ordinals = [], []
+    groups, ordinals = metadata_term_groups(metadata)
+    return [start + end for start, ends in groups for end in ends], ordinals
+
+
+def metadata_term_groups(metadata: str) -> tuple[list[TermGroup], list[tuple[str, int]]]:
+    """Does as `terms_and_ordinals` does, without repeating a long key for each item of its list."""
+    terms: list[str] = []
+    groups: list[TermGroup] = [("", terms)]
+    ordinals = []
     for key, value in _parse_json(metadata)[0].items():
-        field = _field(key)
+        field, items = _field(key), items_of(value)
         terms.append("e" + field)
-        for item in items_of(value):
-            terms.append(term_of(key, item))
+        groups.append((term_start(key), list(map(term_end, items))))
+        for item in items:
             if type(item) is str and "/" in item:
                 path = ""
                 for name in item.split("/", MAX_PATH_SEPARATORS)[:-1]:
@@ -63,7 +72,7 @@ def terms_and_ordinals(metadata: str) -> tuple[list[str], list[tuple[str, int]]]
                     path += f"{name}/"
             elif found := ordinal_of(item):
                 ordinals.append((found[0] + field, found[1]))
-    return terms, ordinals
+    return groups, ordinals
 
 
 def scale_name(key: str, interval: Interval) -> str:
@@ -92,10 +101,18 @@ def _covering(name: str, low: int, high: int) -> Iterator[str]:
 
 def rule_terms(rules: Rules) -> list[str]:
     """Returns the terms by which `passing_rules` tests a document's rules."""
-    terms = [RULED] * any(rules) + [f"d{name}" for name in rules.deny or ()]
-    for position, names in enumerate(rules.require or ()):
-        terms += [list_term(position), *(f"r{position} {name}" for name in names)]
-    return terms
+    return rule_markers(rules) + [start + name for start, names in rule_term_groups(rules) for name in names]
+
+
+def rule_markers(rules: Rules) -> list[str]:
+    """Returns the `rule_terms` that name no principal."""
+    return [RULED] * any(rules) + list(map(list_term, range(len(rules.require or ()))))
+
+
+def rule_term_groups(rules: Rules) -> list[TermGroup]:
+    """Returns the other `rule_terms`: a group for `deny`, and then one for each list of `require`."""
+    required = [(f"r{position} ", names) for position, names in enumerate(rules.require or ())]
+    return [("d", rules.deny or ()), *required]
 
 
 def list_term(position: int) -> str:

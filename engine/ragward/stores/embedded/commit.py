@@ -11,10 +11,11 @@ from ragward.stores.embedded.catalog import checksum_of
 from ragward.stores.embedded.disk import Disk
 from ragward.stores.embedded.draft import Draft
 from ragward.stores.embedded.format import MARKER_FILE
-from ragward.stores.embedded.manifest import Manifest, SegmentInfo, Tombstones, encode_checksums
+from ragward.stores.embedded.manifest import Manifest, SegmentInfo, encode_checksums
 from ragward.stores.embedded.segment.filters import PageEncoder
 from ragward.stores.embedded.snapshot import LiveSegment, Location, Snapshot
 from ragward.stores.embedded.tenant_index import TenantIndex, files_in
+from ragward.stores.embedded.tombstones import Tombstones
 from ragward.stores.records import Tombstone
 
 
@@ -26,7 +27,7 @@ class Commit:
         self._manifest = snapshot.manifest
         self._segments = {info.name: info for info in snapshot.manifest.segments}
         self._write_segment: Callable[[], Draft] | None = None
-        self._edited_pages: dict[LiveSegment, dict[int, list[Access | None]]] = {}
+        self._edited_pages: dict[LiveSegment, dict[int, dict[int, Access | None]]] = {}
         self._records: dict[str, bytes | None] = {}
 
     def add(self, write_segment: Callable[[], Draft]) -> None:
@@ -41,10 +42,7 @@ class Commit:
         """Changes a document's access. None deletes the document."""
         live = location.live
         number, slot = divmod(location.document, PAGE_DOCUMENTS)
-        pages = self._edited_pages.setdefault(live, {})
-        if number not in pages:
-            pages[number] = live.pages[number].accesses()
-        pages[number][slot] = access
+        self._edited_pages.setdefault(live, {}).setdefault(number, {})[slot] = access
         if access is None:
             info = self._segments[live.info.name]
             self._segments[info.name] = info._replace(
@@ -53,14 +51,9 @@ class Commit:
             )
 
     def add_tombstones(self, stored: Tombstones, new: list[Tombstone]) -> None:
-        """Writes the new tombstones. `stored` must hold their buckets."""
-        for tombstone in new:
-            stored.buckets.setdefault(tombstone.key[0], {})[tombstone.key] = tombstone
-        for number in {tombstone.key[0] for tombstone in new}:
-            stored.checksums[number] = self._put(f"tombstones/{number}", stored.encode(number))
+        """Writes the new tombstones. `stored` must have been read for their keys."""
         if new:
-            checksum = self._put("tombstones", encode_checksums(stored.checksums))
-            self._manifest = self._manifest._replace(tombstones=checksum)
+            self._manifest = self._manifest._replace(tombstones=stored.write(self._put, new))
 
     def set_notes(self, notes: dict[str, str]) -> None:
         self._manifest = self._manifest._replace(notes=self._put("notes", json.dumps(notes).encode()))
@@ -96,7 +89,8 @@ class Commit:
                 continue
             checksums = list(live.page_checksums)
             for number, accesses in pages.items():
-                checksums[number] = self._put(f"{info.name}/{number}", encoder.encode(accesses))
+                page = encoder.edit(live.pages[number], accesses)
+                checksums[number] = self._put(f"{info.name}/{number}", page)
             checksum = self._put(f"{info.name}/pages", encode_checksums(checksums))
             self._segments[info.name] = info._replace(pages_checksum=checksum)
 

@@ -34,18 +34,16 @@ class Draft:
 
     def set_accesses(self, accesses: Mapping[int, Access | None], dead_bytes: int) -> None:
         """Changes the access of live documents. None deletes one, and those take `dead_bytes`."""
-        edited: dict[int, list[Access | None]] = {}
+        edited: dict[int, dict[int, Access | None]] = {}
         for document, access in accesses.items():
             number, slot = divmod(document, PAGE_DOCUMENTS)
-            if number not in edited:
-                documents = min(self._written.shape.documents - number * PAGE_DOCUMENTS, PAGE_DOCUMENTS)
-                edited[number] = Page(self.pages[number], documents).accesses()
-            edited[number][slot] = access
+            edited.setdefault(number, {})[slot] = access
             self.live_documents -= access is None
         self._dead_bytes += dead_bytes
         encoder = PageEncoder()
-        for number, page in edited.items():
-            self.pages[number] = encoder.encode(page)
+        for number, slots in edited.items():
+            documents = min(self._written.shape.documents - number * PAGE_DOCUMENTS, PAGE_DOCUMENTS)
+            self.pages[number] = encoder.edit(Page(self.pages[number], documents), slots)
 
     def info(self, pages_checksum: int) -> SegmentInfo:
         """Returns the segment's entry for the manifest, given the checksum of its list of pages."""

@@ -1,6 +1,6 @@
 """Finds the rows of a snapshot that pass a filter, and remembers them for each segment."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -22,8 +22,9 @@ from ragward.kernels.segments import Segments
 from ragward.model.access import Filter
 from ragward.model.values import Interval
 from ragward.stores.embedded.manifest import SegmentInfo
-from ragward.stores.embedded.segment.filters import NO_RULES, Key, principal_keys, term_key, term_keys
+from ragward.stores.embedded.segment.filters import NO_RULES
 from ragward.stores.embedded.segment.keys import key_directory, key_table
+from ragward.stores.embedded.segment.term_table import Key, principal_keys, term_key, term_keys
 from ragward.stores.terms import Translator, passing_rules, scale_name
 
 if TYPE_CHECKING:
@@ -70,7 +71,7 @@ _cache = MaskCache()  # for all tenants and stores of the process
 class Masks:
     """The readable rows of one snapshot's segments."""
 
-    def __init__(self, segments: list["LiveSegment"], views: Callable[[], Segments]) -> None:
+    def __init__(self, segments: list["LiveSegment"], views: Segments) -> None:
         self._segments, self._views = segments, views
         self._infos = tuple(live.info for live in segments)
         self._folder = str(segments[0].segment.file.path.parent) if segments else ""
@@ -107,7 +108,7 @@ class Masks:
                     bitmap[firsts[number] : firsts[number + 1]] = earlier.readable.bitmap[start:stop]
                     totals[number] = earlier.totals[was]
         stack = np.empty(len(program.steps) * PAGE_BITMAP_INTS, np.int64)
-        mark_readable(self._views(), program, stack, bitmap, totals)
+        mark_readable(self._views, program, stack, bitmap, totals)
         counts, rows, tokens = totals.tolist(), 0, 0
         for new_rows, new_tokens in counts:
             rows, tokens = rows + new_rows, tokens + new_tokens
@@ -154,7 +155,7 @@ class _Compiler(Translator[None]):
         wanted, documents = key_directory(key_table(list(keys))), []
         for number, live in enumerate(self._segments):
             found = live.segment.keys.find_documents(wanted)
-            documents += [(number, document) for document in found[found >= 0].tolist()]
+            documents += [(number, document) for document in found[:, 1].tolist()]
         self._push(AMONG, documents)
 
     def all_of(self, queries: list[None]) -> None:

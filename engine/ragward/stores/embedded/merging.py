@@ -11,7 +11,7 @@ from contextlib import suppress
 from functools import partial
 
 from ragward.kernels.filtering import PAGE_DOCUMENTS
-from ragward.model.access import Access
+from ragward.model.access import Access, bytes_of
 from ragward.model.context import CancellationToken
 from ragward.model.errors import OperationCancelledError
 from ragward.stores.embedded.commit import Commit, sweep
@@ -28,7 +28,7 @@ from ragward.stores.embedded.merge_policy import is_backlogged, is_large, next_c
 from ragward.stores.embedded.segment.text import BATCH_BYTES, BATCH_DOCUMENTS
 from ragward.stores.embedded.snapshot import LiveSegment, Snapshot
 from ragward.stores.embedded.tenant_index import TenantIndex
-from ragward.stores.records import Batch
+from ragward.stores.records import Batch, Entries
 from ragward.text.analyzer import Analyzer
 
 Policy = Callable[[Snapshot], list[SegmentInfo]]
@@ -168,6 +168,7 @@ def _joined(batches: Iterable[Batch]) -> Iterator[Batch]:
     estimated_bytes = documents = 0
     for batch in batches:
         size = batch.content.nbytes + batch.chunks.nbytes + batch.vectors.nbytes
+        size += bytes_of(Entries.of(batch.entries).accesses)
         if held and (
             estimated_bytes + size > BATCH_BYTES or documents + len(batch.entries) > BATCH_DOCUMENTS
         ):

@@ -56,7 +56,6 @@ from ragward.stores.embedded.manifest import (
     Manifest,
     SegmentInfo,
     encode_checksums,
-    encode_tombstones,
 )
 from ragward.stores.embedded.permissions import Permissions
 from ragward.stores.embedded.protecting import protect
@@ -66,6 +65,7 @@ from ragward.stores.embedded.segment.filters import PageEncoder
 from ragward.stores.embedded.segment.keys import keys_at
 from ragward.stores.embedded.segment.segment import Segment, write_segment
 from ragward.stores.embedded.segment.text import batch_ranges, checked_text, estimate_bytes
+from ragward.stores.embedded.tombstones import DIGITS, write_branch, write_node
 from ragward.stores.records import Batch, Collection, Entry, Record, Tombstone
 from ragward.text.analyzer import Analyzer
 
@@ -211,11 +211,24 @@ class _Conversion:
         segments, tombstones, notes = json.loads(body)
         return Manifest(
             segments=tuple(self._segment(index, *fields) for fields in segments),
-            tombstones=self._record(
-                f"{index}/tombstones", tombstones, partial(self._children, f"{index}/tombstones", _bucket)
-            ),
+            tombstones=self._tombstones(index, tombstones),
             notes=self._record(f"{index}/notes", notes, bytes),
         )
+
+    def _tombstones(self, index: str, checksum: int) -> int:
+        """Turns the 256 buckets into the third level of a trie, and returns the checksum of its root."""
+
+        def put(name: str, body: bytes) -> int:
+            return self._put(f"{index}/{name}", body)
+
+        def bucket(number: int, checksum: int) -> int:
+            body = self._sound(f"{index}/tombstones/{number}", checksum)
+            return checksum if body is None else write_node(put, f"{number:02x}", _bucket(body))
+
+        if (body := self._sound(f"{index}/tombstones", checksum)) is None:
+            return checksum
+        buckets = np.array([bucket(*each) for each in _numbered(body)]).reshape(len(DIGITS), -1).tolist()
+        return write_branch(put, "", [write_branch(put, *each) for each in zip(DIGITS, buckets, strict=True)])
 
     def _segment(
         self, index: str, name: str, size: int, first_checksum: int, pages: int, *counts: int
@@ -229,7 +242,7 @@ class _Conversion:
             logger.warning("A segment could not be upgraded, so its tenant index stays damaged: %s", error)
             seal, rows = Seal(size, ~first_checksum), 0  # which the file does not match
         live_documents, estimated_bytes, dead_bytes = counts
-        pages = self._record(f"{prefix}/pages", pages, partial(self._children, prefix, _page))
+        pages = self._record(f"{prefix}/pages", pages, partial(self._pages, prefix))
         return SegmentInfo(name, *seal, pages, live_documents, estimated_bytes, dead_bytes, rows)
 
     def _convert_file(self, path: Path, seal: Seal) -> None:
@@ -272,17 +285,25 @@ class _Conversion:
         best = digests[max(languages, key=agreement.__getitem__)].digest()
         return [language for language in languages if digests[language].digest() == best]
 
-    def _children(self, prefix: str, convert: Callable[[bytes], bytes], body: bytes) -> bytes:
-        """Converts the numbered records whose checksums `body` lists, and lists their new ones."""
-        checksums = enumerate(checksum for (checksum,) in struct.iter_unpack("<q", body))
-        return encode_checksums([self._record(f"{prefix}/{n}", each, convert) for n, each in checksums])
+    def _pages(self, prefix: str, body: bytes) -> bytes:
+        """Converts the access pages whose checksums `body` lists, and lists their new ones."""
+        return encode_checksums([self._record(f"{prefix}/{n}", each, _page) for n, each in _numbered(body)])
 
     def _record(self, key: str, checksum: int, convert: Callable[[bytes], bytes]) -> int:
         """Converts a record, and returns the checksum by which its parent names it."""
-        if checksum == ABSENT or key not in self._old or checksum_of(key, self._old[key]) != checksum:
-            return checksum
-        self._new[key] = convert(self._old[key])
-        return checksum_of(key, self._new[key])
+        body = self._sound(key, checksum)
+        return checksum if body is None else self._put(key, convert(body))
+
+    def _sound(self, key: str, checksum: int) -> bytes | None:
+        """Returns a record of format 1, unless it is absent, lost or outdated."""
+        body = self._old.get(key)
+        return (
+            body if checksum != ABSENT and body is not None and checksum_of(key, body) == checksum else None
+        )
+
+    def _put(self, key: str, body: bytes) -> int:
+        self._new[key] = body
+        return checksum_of(key, body)
 
 
 class _OldSegment:
@@ -362,8 +383,12 @@ def _page(body: bytes) -> bytes:
     return PageEncoder().encode(list(map(accesses.get, spans)))
 
 
-def _bucket(body: bytes) -> bytes:
-    return encode_tombstones(
+def _numbered(checksums: bytes) -> Iterator[tuple[int, int]]:
+    return enumerate(checksum for (checksum,) in struct.iter_unpack("<q", checksums))
+
+
+def _bucket(body: bytes) -> list[Tombstone]:
+    return [
         Tombstone(key=key, sequence=sequence, access_sequence=access_sequence if is_set else None)
         for key, sequence, is_set, access_sequence in _TOMBSTONE.iter_unpack(body)
-    )
+    ]

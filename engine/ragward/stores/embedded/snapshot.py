@@ -1,8 +1,7 @@
 """A tenant index as one commit left it. Snapshots never change, and share what a commit did not touch."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
-from functools import cache, partial
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
@@ -10,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ragward.kernels.buffers import BUFFER, buffer_of
-from ragward.kernels.filtering import PAGE_DOCUMENTS
+from ragward.kernels.filtering import PAGE_DOCUMENTS, RowSet
 from ragward.kernels.records import dtype_of
 from ragward.kernels.segments import FilterSections, Segments, SegmentView
-from ragward.model.access import Access, Filter
+from ragward.model.access import Access, Filter, bytes_of
 from ragward.stores.embedded.catalog import Records
 from ragward.stores.embedded.format import SEGMENT_SUFFIX, damaged
 from ragward.stores.embedded.manifest import Manifest, SegmentInfo, read_checksums
@@ -22,6 +21,7 @@ from ragward.stores.embedded.segment.checked_file import Seal
 from ragward.stores.embedded.segment.filters import NO_RULES, Page
 from ragward.stores.embedded.segment.keys import key_directory, key_table
 from ragward.stores.embedded.segment.segment import Segment
+from ragward.stores.embedded.segment.text import BATCH_BYTES
 from ragward.stores.records import Batch, Entry
 from ragward.text.analyzer import Analyzer
 
@@ -53,14 +53,19 @@ class LiveSegment:
         self._page_buffers = np.array([page.extent for page in self.pages], BUFFER)
         self.filters = FilterSections(pages=buffer_of(self._page_buffers))
 
-    def access(self, document: int) -> Access | None:
-        return self.pages[document // PAGE_DOCUMENTS].access(document % PAGE_DOCUMENTS)
-
     def accesses(self, start: int, stop: int) -> list[Access | None]:
-        """Returns the accesses of a range of documents, with None for each deleted one."""
-        first, skipped = divmod(start, PAGE_DOCUMENTS)
-        pages = self.pages[first : -(-stop // PAGE_DOCUMENTS)]
-        return [access for page in pages for access in page.accesses()][skipped : skipped + stop - start]
+        """Returns the accesses of a range of documents, with None for each deleted one.
+
+        It stops early, after a page, once they take as much memory as a batch should.
+        """
+        accesses: list[Access | None] = []
+        size = 0
+        while start < stop and size < BATCH_BYTES:
+            number, slot = divmod(start, PAGE_DOCUMENTS)
+            more = self.pages[number].accesses(range(slot, min(slot + stop - start, PAGE_DOCUMENTS)))
+            accesses += more
+            start, size = start + len(more), size + bytes_of(filter(None, more))
+        return accesses
 
     def estimated_bytes(self, document: int) -> int:
         return self.segment.text.estimated_bytes(document, document + 1)
@@ -77,29 +82,48 @@ class Location(NamedTuple):
 
 
 class Snapshot:
-    """The segments of one commit. `checksum` is that of its manifest, or None before the first commit.
-
-    `views()` returns them as kernels see them. `readable(filter)` returns the rows that pass a filter, and
-    remembers the answers for the filters last used. `outdated(analyzer)` returns the segments whose terms
-    another analyzer made.
-    """
+    """The segments of one commit. `checksum` is that of its manifest, or None before the first commit."""
 
     def __init__(self, checksum: int | None, manifest: Manifest, segments: list[LiveSegment]) -> None:
         self.checksum, self.manifest, self.segments = checksum, manifest, segments
-        # The caches hold no reference to `self`, so a snapshot's files are unmapped as soon as it is dropped.
-        self.views = cache(partial(_views, segments))
-        self.outdated = cache(partial(_outdated, segments))
-        self.readable = Masks(segments, self.views).readable
+        # Only searches need these. Not `cached_property`, whose lock a fork could leave held.
+        self._views: Segments | None = None
+        self._masks: Masks | None = None
+        self._outdated: dict[Analyzer, list[SegmentInfo]] = {}
+
+    def views(self) -> Segments:
+        """Returns the segments as kernels see them."""
+        if self._views is None:
+            self._views = _views(self.segments)
+        return self._views
+
+    def readable(self, filter: Filter) -> RowSet:
+        """Returns the rows that pass a filter. The answers for the filters last used are remembered."""
+        if self._masks is None:
+            self._masks = Masks(self.segments, self.views())
+        return self._masks.readable(filter)
+
+    def outdated(self, analyzer: Analyzer) -> list[SegmentInfo]:
+        """Returns the segments whose terms another analyzer made."""
+        if analyzer not in self._outdated:
+            unsuited = [live.info for live in self.segments if not live.segment.postings.suit(analyzer)]
+            self._outdated[analyzer] = unsuited
+        return self._outdated[analyzer]
 
     def locate(self, keys: list[bytes]) -> list[Location | None]:
         """Returns where the document with each key is, or None if it is absent or deleted."""
         locations: list[Location | None] = [None] * len(keys)
         wanted = key_directory(key_table(keys))
         for live in self.segments:
+            by_page: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)
             for position, document in live.segment.keys.find_documents(wanted).tolist():
-                if access := live.access(document):
-                    entry = Entry(keys[position], live.segment.text.record(document), access)
-                    locations[position] = Location(live, document, entry)
+                by_page[document // PAGE_DOCUMENTS].append((position, document))
+            for number, found in by_page.items():
+                accesses = live.pages[number].accesses([document % PAGE_DOCUMENTS for _, document in found])
+                for (position, document), access in zip(found, accesses, strict=True):
+                    if access:
+                        entry = Entry(keys[position], live.segment.text.record(document), access)
+                        locations[position] = Location(live, document, entry)
         return locations
 
     def accesses(self) -> Iterator[tuple[Segment, int, Access]]:
@@ -123,7 +147,3 @@ def _views(segments: list[LiveSegment]) -> Segments:
         views.append(live.segment.view(live.filters, first_block))
         first_block += live.segment.blocks
     return np.array(views, dtype_of(SegmentView))
-
-
-def _outdated(segments: list[LiveSegment], analyzer: Analyzer) -> list[SegmentInfo]:
-    return [live.info for live in segments if not live.segment.postings.suit(analyzer)]

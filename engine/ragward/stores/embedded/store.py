@@ -115,10 +115,10 @@ class EmbeddedStore:
     def lookup(self, request: protocol.LookupRequest) -> list[Stored]:
         snapshot, tombstones = self._index(request.scope).snapshot_and_tombstones(request.keys)
         locations = snapshot.locate(request.keys)
-        if not tombstones.buckets:
+        if not tombstones.found:
             return [location and location.entry for location in locations]
         located = zip(request.keys, locations, strict=True)
-        return [location.entry if location else tombstones.get(key) for key, location in located]
+        return [location.entry if location else tombstones.found.get(key) for key, location in located]
 
     @_typed_errors
     def replace(self, request: protocol.ReplaceRequest) -> Sequence[Outcome]:
@@ -196,7 +196,7 @@ class EmbeddedStore:
     @_typed_errors
     def dump(self, request: protocol.Request) -> Iterator[Batch | list[Tombstone]]:
         snapshot, tombstones = self._index(request.scope).snapshot_and_tombstones(None)
-        stored = tombstones.all()
+        stored = list(tombstones.found.values())
         revived = snapshot.locate([tombstone.key for tombstone in stored])
         gone = [tombstone for tombstone, location in zip(stored, revived, strict=True) if not location]
         return chain(

@@ -7,8 +7,9 @@ from typing import TypeVar
 
 from ragward.stores.embedded.catalog import Catalog, Records
 from ragward.stores.embedded.format import MARKER_FILE, MERGE_SUFFIX, SEGMENT_SUFFIX, damaged
-from ragward.stores.embedded.manifest import Manifest, Tombstones, read_notes
+from ragward.stores.embedded.manifest import Manifest, read_notes
 from ragward.stores.embedded.snapshot import LiveSegment, Snapshot
+from ragward.stores.embedded.tombstones import Tombstones
 
 Extra = TypeVar("Extra")
 
@@ -48,7 +49,7 @@ class TenantIndex:
         return self._read(lambda *_: None)[0]
 
     def snapshot_and_tombstones(self, keys: list[bytes] | None) -> tuple[Snapshot, Tombstones]:
-        return self._read(lambda records, manifest: Tombstones(records, self.name, manifest, keys))
+        return self._read(lambda records, manifest: Tombstones(records, self.name, manifest.tombstones, keys))
 
     def notes(self) -> dict[str, str]:
         return self._read(lambda records, manifest: read_notes(records, self.name, manifest))[1]

@@ -11,11 +11,12 @@ from ragward.model.errors import CorruptStoreError
 from ragward.model.results import VerifyReport
 from ragward.stores.embedded.catalog import Catalog, Records
 from ragward.stores.embedded.format import SEGMENT_SUFFIX, damaged
-from ragward.stores.embedded.manifest import Manifest, Tombstones, read_notes
+from ragward.stores.embedded.manifest import Manifest, read_notes
 from ragward.stores.embedded.segment.checked_file import Seal
 from ragward.stores.embedded.segment.segment import Segment
 from ragward.stores.embedded.snapshot import LiveSegment
 from ragward.stores.embedded.tenant_index import files_in
+from ragward.stores.embedded.tombstones import Tombstones
 
 Result = TypeVar("Result")
 
@@ -74,7 +75,7 @@ def _open_afresh(folder: Path, records: Records) -> tuple[tuple[Manifest, list[S
             segments.append(Segment(folder / f"{info.name}{SEGMENT_SUFFIX}", seal))
             LiveSegment(records, folder, info, None)
     with _noting(problems):
-        Tombstones(records, folder.name, manifest, None)
+        Tombstones(records, folder.name, manifest.tombstones, None)
     with _noting(problems):
         read_notes(records, folder.name, manifest)
     return (manifest, segments), problems

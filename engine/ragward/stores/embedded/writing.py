@@ -14,10 +14,11 @@ from ragward.stores.embedded.commit import Commit, sweep, unlisted_files
 from ragward.stores.embedded.disk import Disk
 from ragward.stores.embedded.draft import Draft
 from ragward.stores.embedded.locking import FolderGoneError, while_existing_locked, while_locked
-from ragward.stores.embedded.manifest import Manifest, Tombstones
+from ragward.stores.embedded.manifest import Manifest
 from ragward.stores.embedded.merging import Merger
 from ragward.stores.embedded.snapshot import Location, Snapshot
 from ragward.stores.embedded.tenant_index import TenantIndex
+from ragward.stores.embedded.tombstones import Tombstones
 from ragward.stores.ordering import (
     AccessChange,
     AllNew,
@@ -48,12 +49,14 @@ class Writer:
         keys = Entries.of(batch.entries).keys
 
         def decide(commit: Commit, locations: Locations, tombstones: Tombstones) -> Sequence[Outcome]:
-            if keys and not any(locations) and not (tombstones.buckets and any(map(tombstones.get, keys))):
+            if keys and not any(locations) and not tombstones.found:
                 self._add(commit, batch)
                 return AllNew(batch.entries)
             outcomes, written, entries = [], [], []
             for position, (entry, location) in enumerate(zip(batch.entries, locations, strict=True)):
-                outcome = resolve_write(location.entry if location else tombstones.get(entry.key), entry)
+                outcome = resolve_write(
+                    location.entry if location else tombstones.found.get(entry.key), entry
+                )
                 outcomes.append(outcome)
                 if outcome.entry is None:
                     continue
@@ -83,7 +86,7 @@ class Writer:
         def decide(commit: Commit, locations: Locations, tombstones: Tombstones) -> int:
             count, new_tombstones = 0, []
             for deletion, location in zip(deletions, locations, strict=True):
-                stored = location.entry if location else tombstones.get(deletion.key)
+                stored = location.entry if location else tombstones.found.get(deletion.key)
                 removed, tombstone = resolve_deletion(stored, deletion)
                 if location and removed:
                     commit.set_access(location, None)

@@ -125,20 +125,24 @@ class Segment:
     def batches(self, accesses_of: Callable[[int, int], list[Access | None]]) -> Iterator[Batch]:
         """Yields the live documents in bounded batches, which may share this segment's memory.
 
-        `accesses_of` returns the accesses of a range of documents, with None for each deleted one.
+        `accesses_of` returns the accesses of a range of documents, with None for each deleted one. It may
+        return only the first few, and is then asked for the rest.
         """
         for start, stop in batch_ranges(self.shape.documents, self.text.estimated_bytes):
-            accesses = accesses_of(start, stop)
-            if live := [position for position, access in enumerate(accesses) if access]:
-                records = list(map(self.text.record, range(start, stop)))
-                # The entries of deleted documents have no access, but `select` drops them.
-                entries = Entries(
-                    [key_of(each.id) for each in records], records, cast(list[Access], accesses)
-                )
-                rows = self.text.first_rows[start], self.text.first_rows[stop]
-                content, chunks = self.text.read(start, stop)
-                by_row = self.keys.text_keys(*rows), self.vectors.read(*rows), self.text.structures(*rows)
-                yield Batch(entries, content, chunks, *by_row).select(live)
+            while start < stop:
+                accesses = accesses_of(start, stop)
+                if live := [position for position, access in enumerate(accesses) if access]:
+                    # The entries of deleted documents have no access, but `select` drops them.
+                    yield self._batch(start, cast(list[Access], accesses)).select(live)
+                start += len(accesses)
+
+    def _batch(self, start: int, accesses: list[Access]) -> Batch:
+        stop = start + len(accesses)
+        records = list(map(self.text.record, range(start, stop)))
+        entries = Entries([key_of(each.id) for each in records], records, accesses)
+        rows = self.text.first_rows[start], self.text.first_rows[stop]
+        by_row = self.keys.text_keys(*rows), self.vectors.read(*rows), self.text.structures(*rows)
+        return Batch(entries, *self.text.read(start, stop), *by_row)
 
     def view(self, filters: FilterSections, first_block: int) -> SegmentView:
         """Returns this segment as kernels see it, having checked everything that they take on trust."""
