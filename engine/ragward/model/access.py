@@ -6,7 +6,16 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
-from ragward.model.checks import INT64_MAX, INT64_MIN, check_list, check_name, check_string, show, unboxed
+from ragward.model.checks import (
+    INT64_MAX,
+    INT64_MIN,
+    MAX_NAME_CHARACTERS,
+    check_list,
+    check_name,
+    check_string,
+    show,
+    unboxed,
+)
 from ragward.model.conditions import And, AnyOf, Condition, holds, unknown
 from ragward.model.errors import InvalidInputError
 from ragward.model.values import items_of, term_of
@@ -122,7 +131,7 @@ def metadata_terms(metadata: str) -> set[str]:
 
 def check_principals(principals: object, limit: int) -> tuple[str, ...]:
     """A document's principals, sorted and distinct."""
-    names = [check_name("a principal", name) for name in check_list("principals", principals, limit)]
+    names = _check_names("principals", principals, limit)
     if not names:
         raise InvalidInputError(
             "principals is empty; name at least one, such as ragward.TENANT for everyone in the tenant"
@@ -131,6 +140,19 @@ def check_principals(principals: object, limit: int) -> tuple[str, ...]:
         if name.startswith("ragward:") and name not in (TENANT, PUBLIC, NOBODY):
             raise InvalidInputError(f"principal {show(name)} uses the reserved prefix 'ragward:'")
     return tuple(sorted(set(names)))
+
+
+def _check_names(what: str, values: object, limit: int) -> list[str]:
+    names = check_list(what, values, limit)
+    # Short printable names pass every check, and testing them together is much cheaper.
+    if (
+        set(map(type, names)) == {str}
+        and max(map(len, names)) <= MAX_NAME_CHARACTERS
+        and "".join(names).isprintable()
+        and all(map(str.strip, names))
+    ):
+        return names
+    return [check_name("a principal", name) for name in names]
 
 
 def check_rules(require: object, deny: object, limit: int) -> Rules:
@@ -147,7 +169,7 @@ def check_rules(require: object, deny: object, limit: int) -> Rules:
             raise InvalidInputError(f"require names more than {limit:,} principals")
         rules = Rules(tuple(sorted({check_principals(names, limit) for names in lists})))
     if deny is not None:
-        names = {check_name("a principal", name) for name in check_list("deny", deny, limit)}
+        names = set(_check_names("deny", deny, limit))
         if others := names - {ANYONE}:
             check_principals(others, limit)
         if NOBODY in names:

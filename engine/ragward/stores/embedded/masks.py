@@ -1,5 +1,6 @@
 """Finds the rows of a snapshot that pass a filter, and remembers them for each segment."""
 
+import sys
 from collections.abc import Collection
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -33,7 +34,7 @@ if TYPE_CHECKING:
 CACHE_BYTES = 2**26
 
 # Estimates of what Python's objects take.
-_ENTRY_BYTES, _SEGMENT_BYTES, _KEY_BYTES, _STEP_BYTES = 1024, 512, 160, 400
+_ENTRY_BYTES, _SEGMENT_BYTES, _KEY_BYTES, _STEP_BYTES = 1024, 512, 112, 400
 
 
 class _Mask(NamedTuple):
@@ -126,7 +127,7 @@ class _Compiler(Translator[None]):
         self.size = 0
 
     def compile(self, filter: Filter, required_lists: int) -> Program:
-        self.size += sum(map(len, filter.principals))
+        self.size += sum(map(sys.getsizeof, filter.principals))
         self._push(HOLDING, principal_keys(filter.principals))
         conditions = list(filter.conditions)
         if required_lists != NO_RULES:
@@ -139,11 +140,11 @@ class _Compiler(Translator[None]):
         return Program(numbers[2 * count :].reshape(-1, 3), numbers[:count], numbers[count : 2 * count])
 
     def holding(self, terms: Collection[str]) -> None:
-        self.size += sum(map(len, terms))
+        self.size += sum(map(sys.getsizeof, terms))
         self._push(HOLDING, term_keys(terms))
 
     def within(self, key: str, intervals: tuple[Interval, ...]) -> None:
-        self.size += len(key)
+        self.size += sys.getsizeof(key)
         self.holding(())  # for a range without intervals
         for each in intervals:
             high, _ = term_key(scale_name(key, each))

@@ -15,15 +15,17 @@ A page holds, in this order:
 3. Each document's attributes, as a span of the text: its metadata, access sequence, fingerprint, rules and
    principals, NUL-separated. An empty span is a deleted document. Only a long ACL has a fingerprint; it has
    no principals there, and its rules have only empty lists.
-4. The text.
+4. The text, and in a large page some padding.
 5. Each document's provenance, likewise.
 6. The labels of the `TermTable`, which are the names in long ACLs, and then their size.
 """
 
 import struct
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -36,6 +38,7 @@ from ragward.stores.terms import RULED, list_term, metadata_term_groups, rule_ma
 NO_RULES = -1  # in place of the number of required lists
 
 _SHORT_ACL_CHARACTERS = 512
+_PADDED_TO = 4096
 _HEADER = struct.Struct(f"<qqq{BITMAP_BYTES}s")
 _SPAN = struct.Struct("<II")
 _FOOTER = struct.Struct("<I")
@@ -48,36 +51,56 @@ class _Contents(NamedTuple):
     table: TermTable
     live: int  # a bit for each slot
     required_lists: int
-    attributes: list[bytes]  # by slot
-    provenances: list[bytes]
+    owners: list[Hashable]  # by slot; it is equal for slots that are known to have the same texts
+    texts: dict[Hashable, tuple[bytes, bytes]]  # each owner's attributes and provenance
 
     def encode(self) -> bytes:
         """Returns the page. Equal texts are stored once."""
-        spans, size = dict.fromkeys(self.attributes + self.provenances, b""), 0
+        spans, size = dict.fromkeys(chain.from_iterable(self.texts.values()), b""), 0
         for text in spans:
             spans[text] = _SPAN.pack(size, size := size + len(text))
+        pairs = {owner: spans[first] + spans[second] for owner, (first, second) in self.texts.items()}
+        by_slot = memoryview(b"".join(map(pairs.__getitem__, self.owners))).cast("Q")
         keys, bitmaps, labels = self.table
         live = self.live.to_bytes(BITMAP_BYTES, "little")
-        return b"".join(
-            [
-                _HEADER.pack(len(keys), len(self.attributes), self.required_lists, live),
-                keys.T.tobytes(),
-                bitmaps.data,
-                *map(spans.__getitem__, self.attributes),
-                *spans,
-                *map(spans.__getitem__, self.provenances),
-                labels,
-                _FOOTER.pack(len(labels)),
-            ]
-        )
+        header = _HEADER.pack(len(keys), len(self.owners), self.required_lists, live)
+        front = [header, keys.T.tobytes(), bitmaps.tobytes(), by_slot[::2].tobytes(), *spans]
+        back = [by_slot[1::2].tobytes(), labels, _FOOTER.pack(len(labels))]
+        size = sum(map(len, front + back))
+        # If a record keeps its size, SQLite writes only the parts of it that changed.
+        padding = bytes(-size % _PADDED_TO if size > 16 * _PADDED_TO else 0)
+        return b"".join([*front, padding, *back])
+
+
+@dataclass(eq=False, slots=True)
+class _Field:
+    """An ACL or some metadata, as pages hold it."""
+
+    text: str
+    keys: list[bytes]
+    required_lists: int = NO_RULES
+    is_long: bool = False
+
+
+class _Encoded(NamedTuple):
+    acl: _Field
+    metadata: _Field
+    texts: tuple[bytes, bytes]
+    access: Access  # kept so that no other object takes its id
 
 
 class PageEncoder:
-    """Remembers the keys that it has worked out, so keep one for a commit and no longer."""
+    """Remembers what it has worked out, so keep one for a commit and no longer."""
 
     def __init__(self) -> None:
+        self._encoded: dict[
+            int, _Encoded
+        ] = {}  # by id: documents share their `Access`, which is slow to hash
+        self._acls: dict[_Acl, _Field] = {}
+        self._metadata: dict[str, _Field] = {}
         self._keys: dict[str, KeysAfter] = {}
-        self._metadata_keys: dict[str, list[bytes]] = {}
+        self._term_keys = self._keys_after(TERM)
+        self._labels: dict[bytes, str] = {}  # of the keys of names
 
     def encode(self, accesses: Sequence[Access | None]) -> bytes:
         """Returns the page of these documents."""
@@ -87,87 +110,76 @@ class PageEncoder:
         """Returns the page with other accesses in some slots. It decodes none of the rest."""
         old, new = page.contents(), self._contents(list(map(accesses.get, range(page.documents))))
         slots = sum(_BITS[slot] for slot in accesses)
-        for slot in accesses:
-            old.attributes[slot], old.provenances[slot] = new.attributes[slot], new.provenances[slot]
         table = old.table.replacing(slots, new.table)
         markers = [RULED, *map(list_term, range(max(old.required_lists, new.required_lists)))]
-        required_lists = NO_RULES + sum(table.has(self._keys_after(TERM)[marker]) for marker in markers)
-        return old._replace(
-            table=table, live=old.live & ~slots | new.live, required_lists=required_lists
-        ).encode()
+        required_lists = NO_RULES + sum(table.has(self._term_keys[marker]) for marker in markers)
+        owners = [new.owners[slot] if slot in accesses else owner for slot, owner in enumerate(old.owners)]
+        known = old.texts | new.texts
+        texts = {owner: known[owner] for owner in owners}
+        return _Contents(table, old.live & ~slots | new.live, required_lists, owners, texts).encode()
 
     def _contents(self, accesses: Sequence[Access | None]) -> _Contents:
-        # Documents share their `Access` objects, and an id is cheaper to hash than what it stands for.
-        ids = list(map(id, accesses))
-        slots_by_id = dict.fromkeys(ids, 0)
-        for each, bit in zip(ids, _BITS, strict=False):
-            slots_by_id[each] |= bit
-        slots_by_acl: defaultdict[_Acl, int] = defaultdict(int)
-        slots_by_metadata: defaultdict[str, int] = defaultdict(int)
-        acl_texts: dict[_Acl, str] = {}
-        attributes, provenances = {id(None): b""}, {id(None): b""}
-        for each, slots in slots_by_id.items():
-            if access := accesses[slots.bit_length() - 1]:
-                slots_by_acl[acl := (access.principals, access.rules)] |= slots
-                slots_by_metadata[access.metadata] |= slots
-                text = acl_texts.get(acl) or acl_texts.setdefault(acl, _acl_text(*acl))
-                sequence = "" if access.sequence is None else access.sequence
-                attributes[each] = f"{access.metadata}\0{sequence}\0{text}".encode()
-                provenances[each] = f"{access.history}\0{access.origin}".encode()
-
+        owners: list[Any] = list(map(id, accesses))
+        slots_by_owner: defaultdict[int, int] = defaultdict(int)
+        for owner, bit in zip(owners, _BITS, strict=False):
+            slots_by_owner[owner] |= bit
+        deleted = slots_by_owner.pop(id(None), 0)
+        texts: dict[Hashable, tuple[bytes, bytes]] = {id(None): (b"", b"")}
+        slots_by_field: defaultdict[_Field, int] = defaultdict(int)
+        for owner, slots in slots_by_owner.items():
+            encoded = self._encoded.get(owner) or self._encode(cast(Access, accesses[slots.bit_length() - 1]))
+            acl, metadata, texts[owner], _ = encoded
+            slots_by_field[acl] |= slots
+            slots_by_field[metadata] |= slots
         slots_by_key: defaultdict[bytes, int] = defaultdict(int)
-        for metadata, slots in slots_by_metadata.items():
-            for key in self._keys_of_metadata(metadata):
+        for field, slots in slots_by_field.items():
+            for key in field.keys:
                 slots_by_key[key] |= slots
-        required_lists, labels = self._add_acls(slots_by_acl, acl_texts, slots_by_key)
-        return _Contents(
-            TermTable.of(slots_by_key, labels),
-            sum(slots_by_metadata.values()),
-            required_lists,
-            list(map(attributes.__getitem__, ids)),
-            list(map(provenances.__getitem__, ids)),
+        long = sum([slots for field, slots in slots_by_field.items() if field.is_long])
+        labelled = slots_by_key.items() if long else ()
+        labels = [self._labels.get(key, "") if long & slots else "" for key, slots in labelled]
+        required_lists = max([field.required_lists for field in slots_by_field], default=NO_RULES)
+        live = (1 << len(owners)) - 1 - deleted
+        return _Contents(TermTable.of(slots_by_key, labels), live, required_lists, owners, texts)
+
+    def _encode(self, access: Access) -> _Encoded:
+        acl = self._acls.get((access.principals, access.rules)) or self._index_acl(
+            access.principals, access.rules
         )
+        metadata = self._metadata.get(access.metadata) or self._index_metadata(access.metadata)
+        sequence = "" if access.sequence is None else access.sequence
+        attributes, provenance = (
+            f"{metadata.text}\0{sequence}\0{acl.text}",
+            f"{access.history}\0{access.origin}",
+        )
+        encoded = _Encoded(acl, metadata, (attributes.encode(), provenance.encode()), access)
+        return self._encoded.setdefault(id(access), encoded)
 
-    def _add_acls(
-        self, acls: dict[_Acl, int], texts: dict[_Acl, str], slots_by_key: defaultdict[bytes, int]
-    ) -> tuple[int, dict[bytes, str]]:
-        """Adds the keys of ACLs. Returns the most lists that one requires, and the labels of long ones."""
-        required_lists = NO_RULES
-        groups: dict[tuple[str, bool], defaultdict[str, int]] = {}
-        for acl, slots in acls.items():
-            if acl[1] and any(rules := decode_rules(acl[1])):
-                required_lists = max(required_lists, len(rules.require or ()))
-                for marker in rule_markers(rules):
-                    slots_by_key[self._keys_after(TERM)[marker]] |= slots
-            is_long = not texts[acl].startswith("\0")
-            for start, names in _name_lists(*acl):
-                slots_by_name = groups.get((start, is_long)) or groups.setdefault(
-                    (start, is_long), defaultdict(int)
-                )
-                for name in names:
-                    slots_by_name[name] |= slots
-        labels = {}
-        for (start, is_long), slots_by_name in groups.items():
-            keys = self._keys_after(start)
-            for name, slots in slots_by_name.items():
-                slots_by_key[key := keys[name]] |= slots
-                if is_long:
-                    labels[key] = start + name
-        return required_lists, labels
+    def _index_acl(self, principals: tuple[str, ...], rules: str) -> _Field:
+        field = self._acls[principals, rules] = _Field("\0".join(("", rules, *principals)), [])
+        for start, names in _name_lists(principals, rules):
+            field.keys += map(self._keys_after(start, self._labels).__getitem__, names)
+        require, deny = decoded = decode_rules(rules)
+        if require or deny:
+            field.keys += map(self._term_keys.__getitem__, rule_markers(decoded))
+            field.required_lists = len(require or ())
+        if len(field.text) > _SHORT_ACL_CHARACTERS:
+            empty_rules = Rules(require and ((),) * len(require), deny and ()).encode()
+            field.text, field.is_long = f"{key_of(field.text).hex()}\0{empty_rules}", True
+        return field
 
-    def _keys_of_metadata(self, metadata: str) -> list[bytes]:
-        if (keys := self._metadata_keys.get(metadata)) is None:
-            keys = self._metadata_keys[metadata] = []
-            groups, ordinals = metadata_term_groups(metadata)
-            for start, ends in groups:
-                keys += map(self._keys_after(TERM + start).__getitem__, ends)
-            for name, ordinal in ordinals:
-                keys.append(self._keys_after(TERM)[name][:8] + ordinal.to_bytes(8, "little", signed=True))
-        return keys
+    def _index_metadata(self, metadata: str) -> _Field:
+        field = self._metadata[metadata] = _Field(metadata, [])
+        groups, ordinals = metadata_term_groups(metadata)
+        for start, ends in groups:
+            field.keys += map(self._keys_after(TERM + start).__getitem__, ends)
+        for name, ordinal in ordinals:
+            field.keys.append(self._term_keys[name][:8] + ordinal.to_bytes(8, "little", signed=True))
+        return field
 
-    def _keys_after(self, start: str) -> KeysAfter:
+    def _keys_after(self, start: str, labels: dict[bytes, str] | None = None) -> KeysAfter:
         if start not in self._keys:
-            self._keys[start] = KeysAfter(start)
+            self._keys[start] = KeysAfter(start, labels)
         return self._keys[start]
 
 
@@ -175,14 +187,6 @@ def _name_lists(principals: tuple[str, ...], rules: str) -> list[tuple[str, Sequ
     """Returns the principals, then `deny` and each list of `require`, each with the start of its labels."""
     groups = rule_term_groups(decode_rules(rules)) if rules else []
     return [(PRINCIPAL, principals), *[(TERM + start, names) for start, names in groups]]
-
-
-def _acl_text(principals: tuple[str, ...], rules: str) -> str:
-    text = "\0".join(("", rules, *principals))
-    if len(text) <= _SHORT_ACL_CHARACTERS:
-        return text
-    require, deny = decode_rules(rules)
-    return f"{key_of(text).hex()}\0{Rules(require and ((),) * len(require), deny and ()).encode()}"
 
 
 def _long_acl(empty_rules: str, lists: list[tuple[str, ...]]) -> _Acl:
@@ -239,13 +243,11 @@ class Page:
         return self._live().bit_count()
 
     def contents(self) -> _Contents:
-        return _Contents(
-            self._table(),
-            self._live(),
-            self.required_lists,
-            self._all_texts(self._body[self._spans : self._texts]),
-            self._all_texts(self._body[self._provenance_spans : self._labels]),
-        )
+        attributes = _SPAN.iter_unpack(self._body[self._spans : self._texts])
+        provenances = _SPAN.iter_unpack(self._body[self._provenance_spans : self._labels])
+        owners: list[Any] = list(zip(attributes, provenances, strict=True))
+        texts = {owner: (self._text(owner[0]), self._text(owner[1])) for owner in set(owners)}
+        return _Contents(self._table(), self._live(), self.required_lists, owners, texts)
 
     def _long_acls(self, wanted: dict[str, tuple[int, str]]) -> dict[str, _Acl]:
         """Returns each fingerprint's ACL, given a slot that has it and its rules with empty lists."""
@@ -269,8 +271,3 @@ class Page:
 
     def _text(self, span: tuple[int, int]) -> bytes:
         return self._body[self._texts + span[0] : self._texts + span[1]]
-
-    def _all_texts(self, table: bytes) -> list[bytes]:
-        spans = list(_SPAN.iter_unpack(table))
-        texts = {span: self._text(span) for span in set(spans)}
-        return list(map(texts.__getitem__, spans))

@@ -39,15 +39,21 @@ def term_key(term: str) -> Key:
 
 
 class KeysAfter(dict[str, bytes]):
-    """Maps each `end` to `key_of(start + end)`. It hashes the start once, however long that is."""
+    """Maps each `end` to `key_of(start + end)`. It hashes the start once, however long that is.
 
-    def __init__(self, start: str) -> None:
-        self._start = sha256(start.encode())
+    If `labels` is given, it gets each key's `start + end`.
+    """
+
+    def __init__(self, start: str, labels: dict[bytes, str] | None) -> None:
+        self._start, self._labels = start, labels
+        self._digest = sha256(start.encode())
 
     def __missing__(self, end: str) -> bytes:
-        digest = self._start.copy()
+        digest = self._digest.copy()
         digest.update(end.encode())
         self[end] = key = digest.digest()[:KEY_BYTES]
+        if self._labels is not None:
+            self._labels[key] = self._start + end
         return key
 
 
@@ -59,12 +65,12 @@ class TermTable(NamedTuple):
     labels: bytes  # for each row a NUL, after the text that was hashed if that is kept; empty if none is
 
     @staticmethod
-    def of(slots: Mapping[bytes, int], labels: Mapping[bytes, str]) -> "TermTable":
-        """Makes a table of each key's slots, and the labels of some keys."""
+    def of(slots: Mapping[bytes, int], labels: list[str]) -> "TermTable":
+        """Makes a table of each key's slots. `labels` are in the same order, and may be empty."""
         keys = np.frombuffer(b"".join(slots), "<i8").reshape(-1, 2)
         bitmaps = _bitmaps(slots.values())
         order = np.lexsort(keys.T[::-1])
-        text = "".join([f"{labels.get(key, '')}\0" for key in slots]).encode() if labels else b""
+        text = "\0".join([*labels, ""]).encode() if any(labels) else b""
         return TermTable(keys.take(order, 0), bitmaps.take(order, 0), text and _take(text, order))
 
     def has(self, key: bytes) -> bool:
