@@ -2,11 +2,12 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, nullcontext
+from contextlib import closing
 from functools import cache
 from itertools import count
 
 import pytest
+from qdrant_client import QdrantClient
 
 import ragward as rw
 from ragward.stores.memory import MemoryStore
@@ -46,9 +47,15 @@ def expected(*changes):
 
 @pytest.fixture(scope="module")
 def direct_store(front):
+    """Its requests skip HTTP. Its timeout tells its clients from those of the other stores."""
+
+    def open_client(**settings):
+        return client if settings["timeout"] == 61 else QdrantClient(**settings)
+
     with closing(direct_client(front)) as client, pytest.MonkeyPatch.context() as patch:
-        store = QdrantStore(front.url, credentials=Everyone(), retries=0, prefix="direct")
-        patch.setattr(store._connection._clients, "lease", lambda context: nullcontext(client))
+        patch.setattr(client, "close", lambda: None)  # all tenants share it
+        patch.setattr("ragward.stores.qdrant.connection.QdrantClient", open_client)
+        store = QdrantStore(front.url, credentials=Everyone(), retries=0, prefix="direct", timeout=61)
         Site(store).index([])
         yield store
 
