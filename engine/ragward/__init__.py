@@ -17,6 +17,7 @@ from ragward.model.errors import (
     MissingContextError,
     OperationCancelledError,
     RagError,
+    SharedCollectionError,
     StoreError,
     VersionConflictError,
 )
@@ -33,6 +34,7 @@ from ragward.model.results import (
     VerifyReport,
     WipeReport,
 )
+from ragward.model.sharing import Share
 
 # These need NumPy, Arrow or numba, which take a while to import, so they load on first use.
 _LAZY_MODULES = {
@@ -113,6 +115,8 @@ __all__ = [
     "Reranker",
     "SearchResult",
     "SentenceTransformerEmbedder",
+    "Share",
+    "SharedCollectionError",
     "StaticEmbedder",
     "StoreError",
     "UpdateReport",

@@ -12,6 +12,7 @@ from ragward.embedders.protocol import Embedder
 from ragward.model.checks import check_folder, show
 from ragward.model.errors import InvalidInputError
 from ragward.model.options import Options
+from ragward.model.sharing import Shared, check_shared
 from ragward.service.rag import Rag, owning_embedder
 from ragward.stores.embedded.format import TANTIVY_FOLDER
 from ragward.stores.embedded.permissions import check_group
@@ -32,20 +33,23 @@ def connect(
     credentials: CredentialResolver | None = None,
     lexical: Literal["tantivy"] | Tantivy | None = None,
     group: str | int | None = None,
+    shared: Shared | None = None,
 ) -> Rag:
     """Opens a folder, which the first write creates; `":memory:"`; or a Qdrant or PostgreSQL address.
 
     With no embedder, a collection uses the local model that it records, and a new one the default.
     `credentials` serves a remote store, and a hosted embedder that has no resolver of its own.
     A folder is private to its owner, unless `group` names a group of the system to share it with.
+    `shared` maps a collection to the tenant whose documents in it all other tenants may search.
     """
     if embedder is not None and (isinstance(embedder, type) or not hasattr(embedder, "embed")):
         raise InvalidInputError(f"embedder must be an object such as OnnxEmbedder(...), not {show(embedder)}")
+    shared = check_shared(shared)
     store = open_store(target, credentials, lexical, group)
     bind = getattr(embedder, "with_default_credentials", None)
     if credentials is not None and bind and (bound := bind(credentials)) is not embedder:
-        return owning_embedder(Rag(store, bound, options))
-    return Rag(store, partial(local_embedder, {}) if embedder is None else embedder, options)
+        return owning_embedder(Rag(store, bound, options, shared=shared))
+    return Rag(store, partial(local_embedder, {}) if embedder is None else embedder, options, shared=shared)
 
 
 def open_store(

@@ -197,3 +197,17 @@ def test_the_official_client_searches_a_real_store_through_the_command(tmp_path)
     assert (block.count("<passage"), "secret" in block) == (3, False)
     assert (body(read), first("number", read)) == ("A travel claim needs a receipt.", "5")
     assert "Traceback" not in (tmp_path / "stderr").read_text()
+
+
+def test_a_ref_leads_to_the_collection_of_its_passage(rag, acme):
+    for name in ("north", "south"):
+        rag.index(name, [rw.Document("map", f"The zebra is {name}.", principals=[rw.TENANT], version="1")])
+    server = mcp_server(rag, ["north", "south"], Caller(**EMPLOYEE), mode="lexical")
+    assert use(server, "search", query="zebra").count("The zebra is") == 2
+    for name in ("north", "south"):
+        hit = use(server, "search", query=name)
+        read = use(server, "read", ref=first("ref", hit))
+        assert (first("collection", hit), first("collection", read), body(read)) == (name, name, body(hit))
+    assert use(mcp_server(rag, "north", Caller(**EMPLOYEE)), "read", ref=first("ref", hit)).startswith(
+        "Error"
+    )

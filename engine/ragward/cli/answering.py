@@ -52,7 +52,8 @@ def answer_question(chat: ChatClient, search: Tool, question: str, as_json: bool
         "usage": response.usage._asdict(),
         "finish_reason": response.finish_reason,
     }
-    lines = [f"[{number}] {hit.citation}" for number, hit in cited.items()]
+    several = len({hit.collection for hit in found.values()}) > 1
+    lines = [f"[{number}] {f'{hit.collection}: ' * several}{hit.citation}" for number, hit in cited.items()]
     answer(as_json, result, *(["", *lines] if lines else []))
 
 

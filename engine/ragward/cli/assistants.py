@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from ragward.cli import flags
-from ragward.cli.settings import Settings, load
+from ragward.cli.settings import Settings, load_for_search
 from ragward.model.access import TENANT, check_caller
 from ragward.model.errors import InvalidInputError
 
@@ -46,17 +46,16 @@ def ask(
     filter_key: FilterKeys = None,
     mode: Mode = "hybrid",
     store: flags.Store = None,
-    collection: flags.Collection = None,
+    collection: flags.Collections = None,
+    shared: flags.Shared = None,
     tenant: flags.Tenant = None,
     as_json: flags.Json = False,
 ) -> None:
     """Have a language model answer from the documents, and list the passages that it cites."""
     if not question.strip():
         raise InvalidInputError("the question is blank")
-    settings, arguments = (
-        load(store, collection, tenant),
-        _search_arguments(where, where_json, filter_key, mode),
-    )
+    settings, names = load_for_search(store, collection, tenant, shared=shared)
+    arguments = _search_arguments(where, where_json, filter_key, mode)
     from ragward.cli.answering import answer_question
     from ragward.cli.session import credentials_of
     from ragward.tools import OpenAIChat, search_tool
@@ -68,8 +67,8 @@ def ask(
         provider_id=provider_id,
         require_api_key=not no_api_key,
     )
-    with chat, _open_for_search(settings) as rag:
-        search = search_tool(rag, settings.collection, principals=principal or [TENANT], **arguments)
+    with chat, _open_for_search(settings, names) as rag:
+        search = search_tool(rag, names, principals=principal or [TENANT], **arguments)
         answer_question(chat, search, question, as_json)
 
 
@@ -80,23 +79,22 @@ def mcp(
     filter_key: FilterKeys = None,
     mode: Mode = "hybrid",
     store: flags.Store = None,
-    collection: flags.Collection = None,
+    collection: flags.Collections = None,
+    shared: flags.Shared = None,
     tenant: flags.Tenant = None,
 ) -> None:
     """Serve search and reading to an MCP client over stdio, as this tenant and these principals."""
-    settings, arguments = (
-        load(store, collection, tenant),
-        _search_arguments(where, where_json, filter_key, mode),
-    )
+    settings, names = load_for_search(store, collection, tenant, shared=shared)
+    arguments = _search_arguments(where, where_json, filter_key, mode)
     principals = check_caller(principal or [TENANT], settings.options.max_principals)
     import asyncio
 
     from ragward.integrations.mcp import Caller, mcp_server, serve_stdio
     from ragward.model.context import current_context
 
-    with _open_for_search(settings) as rag:
+    with _open_for_search(settings, names) as rag:
         caller = Caller(principals=principals, **vars(current_context()))
-        asyncio.run(serve_stdio(mcp_server(rag, settings.collection, caller, **arguments)))
+        asyncio.run(serve_stdio(mcp_server(rag, names, caller, **arguments)))
 
 
 def _search_arguments(
@@ -106,10 +104,12 @@ def _search_arguments(
 
 
 @contextmanager
-def _open_for_search(settings: Settings) -> Iterator["Rag"]:
-    """Opens the collection with the local model that it records, whatever model the settings name."""
-    from ragward.cli.session import open_collection
+def _open_for_search(settings: Settings, collections: list[str]) -> Iterator["Rag"]:
+    """Opens the collections with the local model that they record, whatever model the settings name."""
+    from ragward.cli.session import open_session
 
     device = {key: value for key, value in settings.model.items() if key == "device"}
-    with open_collection(replace(settings, model=device)) as rag:
-        yield rag
+    with open_session(replace(settings, model=device)) as session:
+        for name in collections:
+            session.language(name)  # raises if it is not there
+        yield session.rag

@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from ragward.cli import flags
 from ragward.cli.output import answer, counted, safe_text, tell, write
-from ragward.cli.settings import Settings, load
+from ragward.cli.settings import Settings, load, load_for_search
 from ragward.model.access import TENANT, to_json
 from ragward.model.checks import check_name, show
 from ragward.model.identity import key_of
@@ -190,12 +190,13 @@ def search(
     ] = None,
     context: Annotated[bool, Option("--context", help="Print the context for a language model.")] = False,
     store: flags.Store = None,
-    collection: flags.Collection = None,
+    collection: flags.Collections = None,
+    shared: flags.Shared = None,
     tenant: flags.Tenant = None,
     as_json: flags.Json = False,
 ) -> None:
     """Find the best passages that the caller may read."""
-    settings = load(store, collection, tenant, embedder=embedder)
+    settings, names = load_for_search(store, collection, tenant, embedder=embedder, shared=shared)
     device = {key: value for key, value in settings.model.items() if key == "device"}
     if embedder is None:  # a configured model is for new collections: this one is searched with its own
         settings = replace(settings, model=device)
@@ -210,11 +211,14 @@ def search(
     if reranker is not None:
         how["reranker"] = CrossEncoderReranker(reranker, **device)
     with open_session(settings) as session:
-        language = session.scope().collection.language
-        how["ids"] = _ids_meant(session, ids) if ids else None
-        result = session.rag.search(
-            settings.collection, query, principals=principals, where=conditions, top_k=top_k, **how
-        )
+        languages = {name: session.language(name) for name in names}
+        if ids and (len(names) > 1 or session.is_guest(names[0])):  # a guest can't look up which is meant
+            from ragward.files.listing import resolve
+
+            how["ids"] = [*ids, *(str(resolve(name)) for name in ids)]
+        elif ids:
+            how["ids"] = _ids_meant(session, ids)
+        result = session.rag.search(names, query, principals=principals, where=conditions, top_k=top_k, **how)
     if as_json:
         answer(as_json, result)
     elif context:
@@ -224,7 +228,7 @@ def search(
 
         if result.relevant is False:
             tell(NOTHING_RELEVANT)
-        show_hits(result.hits, query, language)
+        show_hits(result.hits, query, languages)
     else:
         hits = "hits with those phrases" if must_contain else "hits"
         tell(f"No {hits} in tenant {show(settings.tenant)} for --principal {', '.join(principals)}.")

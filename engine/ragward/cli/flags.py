@@ -15,6 +15,14 @@ Scalar = str | int | float | bool
 
 Store = Annotated[str | None, Option("--store", metavar="FOLDER_OR_URL", help="Default: ./.ragward")]
 Collection = Annotated[str | None, Option("--collection", metavar="NAME", help="Default: default")]
+Collections = Annotated[
+    list[str] | None,
+    Option("--collection", metavar="NAME", help="Repeat it to search several as one. Default: default"),
+]
+Shared = Annotated[
+    list[str] | None,
+    Option("--shared", metavar="COLLECTION=TENANT", help="Let all tenants search that tenant's collection."),
+]
 Tenant = Annotated[str | None, Option("--tenant", metavar="NAME", help="Default: default")]
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
 Where = Annotated[

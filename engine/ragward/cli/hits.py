@@ -14,9 +14,10 @@ from ragward.text.highlighting import Highlighter
 _INDENT = "   "
 
 
-def show_hits(hits: list[Hit], query: str, language: str) -> None:
+def show_hits(hits: list[Hit], query: str, languages: dict[str, str]) -> None:
+    """`languages` has that of each collection that was searched."""
     console = Console(soft_wrap=True, markup=False, highlight=False, emoji=False)
-    highlighter = Highlighter(Analyzer(language), query) if console.is_terminal else None
+    highlighter: Highlighter | None = None
 
     def marked(text: str, style: str = "") -> Text:
         shown = Text(text := encodable(sys.stdout, text), style)
@@ -25,7 +26,9 @@ def show_hits(hits: list[Hit], query: str, language: str) -> None:
         return shown
 
     for rank, hit in enumerate(hits, 1):
-        citation = encodable(sys.stdout, safe_line(hit.citation))
+        highlighter = Highlighter(Analyzer(languages[hit.collection]), query) if console.is_terminal else None
+        citation = f"{hit.collection}: {hit.citation}" if len(languages) > 1 else hit.citation
+        citation = encodable(sys.stdout, safe_line(citation))
         console.print(
             Text.assemble(f"{rank}. ", (citation, "bold cyan"), (f"  score {hit.score:.3f}", "dim"))
         )

@@ -59,13 +59,14 @@ def serve(
     ] = "principals",
     limit: Annotated[list[str] | None, _option("limit", "K=V", "Such as max_reads=128.")] = None,
     reranker: flags.Reranker = None,
+    shared: flags.Shared = None,
     store: flags.Store = None,
     tenant: Annotated[
         str | None, Option(metavar="NAME", help="Whose credentials check the store. Tokens name their own.")
     ] = None,
 ) -> None:
     """Serve search and indexing over HTTP. The variable RAGWARD_JWT_SECRET may hold the tokens' key."""
-    settings = load(store, None, tenant)
+    settings = load(store, None, tenant, shared=shared)
     keys = {
         "secret": [os.environ[name] for name in (SECRET, PREVIOUS_SECRET) if name in os.environ] or None,
         "public_key": [path.read_text("utf-8-sig", "replace") for path in public_key or []] or None,
@@ -149,7 +150,10 @@ def _app(
     with context(settings.tenant, settings.region, settings.environment):
         rag = rag_over(store_of(settings), replace(settings, collection=names[0]))
         for name in names if settings.language else []:
-            rag.index(name, [], language=settings.language)  # a request would create it for English
+            # A request would create it for English.
+            creator = settings.shared[name].owner if name in settings.shared else settings.tenant
+            with context(creator):
+                rag.index(name, [], language=settings.language)
     device = settings.model.get("device", "cpu")
     atexit.register(rag.close)
     return create_app(

@@ -15,6 +15,7 @@ from ragward.factory import folder_of, open_store
 from ragward.model.checks import show
 from ragward.model.context import CancellationToken, context, current_context
 from ragward.model.errors import CollectionNotFoundError, InvalidInputError
+from ragward.model.sharing import refuse_guest, share_for_guest
 from ragward.service.rag import Rag, following_collections
 from ragward.stores.embedded.format import CATALOG_FILE
 from ragward.stores.protocol import KnowledgeStore, Scope
@@ -39,10 +40,20 @@ class Session:
                 "or name another with --store"
             )
 
-    def scope(self, name: str | None = None) -> Scope:
-        """Of the collection in the settings, unless another is named. It must exist."""
+    def is_guest(self, collection: str) -> bool:
+        return share_for_guest(self.settings.shared, self.settings.tenant, collection) is not None
+
+    def language(self, collection: str) -> str:
+        """Of a collection that the tenant may search. It must exist."""
         self.require_store()
-        collection = self.store.collection(name := name or self.settings.collection)
+        is_guest = self.is_guest(collection)
+        return self.rag.language(collection) if is_guest else self.scope(collection).collection.language
+
+    def scope(self, name: str | None = None) -> Scope:
+        """Of the collection in the settings, unless another is named. It must exist, and not be another's."""
+        self.require_store()
+        refuse_guest(self.settings.shared, self.settings.tenant, name := name or self.settings.collection)
+        collection = self.store.collection(name)
         if collection is None:
             others = ", ".join(map(show, self.rag.collections())) or "none"
             raise CollectionNotFoundError(
@@ -89,7 +100,7 @@ def open_collection(settings: Settings) -> Iterator[Rag]:
 
 def rag_over(store: KnowledgeStore, settings: Settings) -> Rag:
     embedder = hosted_model(store, settings) or partial(local_embedder, settings.model)
-    rag = Rag(store, embedder, settings.options)
+    rag = Rag(store, embedder, settings.options, shared=settings.shared)
     return rag if settings.states_chunk_sizes else following_collections(rag)
 
 

@@ -8,9 +8,18 @@ from pathlib import Path
 from typing import Any
 
 from ragward.embedders.openai_profiles import PROFILES
-from ragward.model.checks import check_choice, check_integer, check_label, check_name, show
+from ragward.model.checks import (
+    check_choice,
+    check_collections,
+    check_integer,
+    check_label,
+    check_list,
+    check_name,
+    show,
+)
 from ragward.model.errors import InvalidInputError
 from ragward.model.options import Options
+from ragward.model.sharing import Share
 
 FILE = "ragward.toml"
 
@@ -32,6 +41,7 @@ _TYPES = {
     **dict.fromkeys(["region", "environment", "vault_url", "vault_mount", "vault_prefix"], str),
     **dict.fromkeys(["lexical", "tantivy_folder", "group"], str),
     "language": str,
+    **dict.fromkeys(["shared", "shared_principals"], list),
     "max_tokens": int,
     "embedder_dimensions": int,
     **_OPTIONS,
@@ -59,6 +69,7 @@ class Settings:
     language: str | None = None
     options: Options = field(default_factory=Options)
     states_chunk_sizes: bool = False
+    shared: dict[str, Share] = field(default_factory=dict)
 
 
 def load(store: str | None, collection: str | None, tenant: str | None, **others: object) -> Settings:
@@ -72,16 +83,38 @@ def load(store: str | None, collection: str | None, tenant: str | None, **others
             values[name] = _checked(name, flags[name], f"--{name.replace('_', '-')}")
         elif (text := os.environ.get(variable)) is not None:
             is_number = _TYPES[name] is int and text.strip().isdecimal() and len(text) < 20
-            values[name] = _checked(name, int(text) if is_number else text, variable)
+            value = text.split(",") if _TYPES[name] is list else int(text) if is_number else text
+            values[name] = _checked(name, value, variable)
         elif name in in_file:
             values[name] = _checked(name, in_file[name], f"{name} in {FILE}")
     if "://" in values.get("store", "") and "tenant" not in values:
         raise InvalidInputError("a remote store is shared, so it has no default tenant; give --tenant")
+    values["shared"] = _shares(values.get("shared", []), values.pop("shared_principals", []))
     model = {argument: values.pop(name) for name, argument in MODEL_SETTINGS.items() if name in values}
     is_hosted = model.get("model", "").startswith(tuple(f"{profile}:" for profile in PROFILES))
     values["states_chunk_sizes"] = "max_chunk_characters" in values or "chunk_overlap_characters" in values
     options = Options(**{name: values.pop(name) for name in _OPTIONS if name in values})
     return Settings(**values, model=model, hosted=model if is_hosted else {}, options=options)
+
+
+def load_for_search(
+    store: str | None, collections: list[str] | None, tenant: str | None, **others: object
+) -> tuple[Settings, list[str]]:
+    """Returns the settings, whose collection is the first, and all the collections to search."""
+    settings = load(store, collections[0] if collections else None, tenant, **others)
+    return settings, check_collections(collections or settings.collection)
+
+
+def _shares(pairs: list[str], principals: list[str]) -> dict[str, Share]:
+    shares: dict[str, Share] = {}
+    for pair in pairs:
+        collection, _, owner = (part.strip() for part in pair.partition("="))
+        if not (collection and owner):
+            raise InvalidInputError(f"shared takes COLLECTION=TENANT, not {show(pair)}")
+        share = Share(owner, [name.strip() for name in principals])
+        if shares.setdefault(collection, share) != share:
+            raise InvalidInputError(f"shared gives the collection {show(collection)} two owners")
+    return shares
 
 
 def _read_file() -> dict[str, Any]:
@@ -106,6 +139,8 @@ def _read_file() -> dict[str, Any]:
 def _checked(name: str, value: object, origin: str) -> object:
     if _TYPES[name] is int:
         return check_integer(origin, value, 0, 2**31 - 1)
+    if _TYPES[name] is list:
+        return [check_name(f"an item of {origin}", each) for each in check_list(origin, value)]
     if name in _CHOICES:
         check_choice(origin, value, _CHOICES[name])
     return check_label(origin, value) if name in _MAY_BE_BLANK else check_name(origin, value)

@@ -29,6 +29,7 @@ from ragward.model.access import check_metadata, check_principals
 from ragward.model.checks import check_name
 from ragward.model.document import Metadata
 from ragward.model.errors import InvalidInputError
+from ragward.model.sharing import refuse_guest
 from ragward.service.rag import destination
 
 _RESUMED = ("principals", "metadata", "include", "exclude", "columns")  # of a line in the list of failures
@@ -59,6 +60,7 @@ def index(session: Session, run: Run, as_json: bool) -> None:
     """Bad arguments are refused before any write."""
     settings, name = session.settings, session.settings.collection
     _check(run)
+    refuse_guest(settings.shared, settings.tenant, name)
     ours = [session.folder, settings.tantivy_folder, run.failures, run.retry]
     skipped = [resolve(path) for path in ours if path]
     lines = failures.read_list(resolve(run.retry)) if run.retry else []

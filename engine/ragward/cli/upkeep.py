@@ -34,7 +34,7 @@ def info(
         collections = [found for name in names if (found := session.store.collection(name))]
         advice = {each.name: reasons_to_reindex(each.embedder, each.recipe) for each in collections}
         for name, reasons in advice.items():
-            if has_older_chunks(session.store, session.scope(name)):
+            if not session.is_guest(name) and has_older_chunks(session.store, session.scope(name)):
                 reasons.append("Its chunks know no sections or tables; `ragward reindex` makes ones that do.")
         folder, exists = str(session.folder or settings.store), session.has_store
     runtimes = packages_distributions().get("onnxruntime", [])  # onnxruntime-gpu may stand in for it

@@ -3,6 +3,7 @@
 from typing import Any
 
 from ragward.model.access import check_caller
+from ragward.model.checks import check_collections
 from ragward.model.extras import needs_extra
 from ragward.model.results import SearchResult
 from ragward.service.async_rag import AsyncRag
@@ -19,7 +20,7 @@ __all__ = ["RagwardRetriever"]
 
 
 class RagwardRetriever(BaseRetriever):
-    """Searches one collection as these principals, for the tenant of the `context` or of the handle.
+    """Searches one or more collections as these principals, for the tenant of the `context` or the handle.
 
     A call may change `k`, and nothing else: no input of a chain widens what it can read.
     """
@@ -27,7 +28,7 @@ class RagwardRetriever(BaseRetriever):
     model_config = ConfigDict(extra="forbid")
 
     rag: Rag
-    collection: str = Field(frozen=True)
+    collection: str | tuple[str, ...] = Field(frozen=True)
     principals: frozenset[str] = Field(frozen=True)
     # The search checks these. Pydantic would turn True into 1, which selects other documents.
     k: SkipValidation[int | None] = None
@@ -39,6 +40,7 @@ class RagwardRetriever(BaseRetriever):
     must_contain: SkipValidation[list[str] | None] = None
 
     def model_post_init(self, context: Any, /) -> None:
+        check_collections(self.collection)
         check_caller(self.principals, self.rag.options.max_principals)
 
     def _get_relevant_documents(

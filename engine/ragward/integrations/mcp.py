@@ -8,7 +8,7 @@ from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
 from ragward.model.access import check_caller
-from ragward.model.checks import check_name
+from ragward.model.checks import check_collections, check_name
 from ragward.model.context import context
 from ragward.model.errors import InvalidInputError, RagError
 from ragward.model.extras import needs_extra
@@ -52,7 +52,7 @@ class Caller:
 
 def mcp_server(
     rag: "Rag",
-    collection: str,
+    collection: str | Collection[str],
     caller: Caller | Callable[[ServerRequestContext[Any, Any]], Caller | Awaitable[Caller]],
     *,
     where: "Where | None" = None,
@@ -70,6 +70,7 @@ def mcp_server(
         held: Collection[str] = invocation.options.properties["principals"]
         return held
 
+    collection = check_collections(collection)
     scope: dict[str, Any] = {"principals": principals, "where": where}
     search = search_tool(
         rag, collection, **scope, filter_keys=filter_keys, mode=mode, distinct=distinct, ref_of=ref_of

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from ragward.kernels.arrays import Float32s, Float64s, Int64s, Int64sOut
 from ragward.kernels.bm25 import average_length, term_score, term_weight
-from ragward.kernels.buffers import verify
+from ragward.kernels.buffers import is_damaged, verify
 from ragward.kernels.filtering import RowSet
 from ragward.kernels.hashing import lower_bound
 from ragward.kernels.intrinsics import (
@@ -217,6 +217,21 @@ def _collect_segment(
                     min_cosine <= -COSINE_UNIT or cosine(segment, row, vector) >= min_cosine
                 ):
                     collect(segments, top, score, row_address(number, row))
+
+
+@kernel
+def count_doc_freqs(
+    segments: Segments, readable: Int64s, terms: Int64s, plan: Plan, doc_freqs: Int64sOut
+) -> int:
+    """Writes how many readable rows hold each term. Returns 0, or `~number` for a damaged segment."""
+    for index in range(len(terms)):
+        doc_freqs[index] = 0
+        for number in range(len(segments)):
+            doc_freqs[index] += _look_up(segments[number], readable, terms[index], plan[number], index)
+    for number in range(len(segments)):
+        if is_damaged(segments[number].file):
+            return ~number
+    return 0
 
 
 @kernel

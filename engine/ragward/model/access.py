@@ -52,8 +52,10 @@ class Rules(NamedTuple):
         stated = {name: rule for name, rule in self._asdict().items() if rule is not None}
         return to_json(stated) if stated else ""
 
-    def allow(self, principals: frozenset[str]) -> bool:
+    def allow(self, principals: frozenset[str], denied_as: frozenset[str] = frozenset()) -> bool:
         if self.deny and (ANYONE in self.deny or not principals.isdisjoint(self.deny)):
+            return False
+        if denied_as and not denied_as.isdisjoint(self.deny or ()):
             return False
         return not any(map(principals.isdisjoint, self.require or ()))
 
@@ -72,11 +74,12 @@ class Filter(NamedTuple):
 
     principals: frozenset[str]
     conditions: tuple[Condition, ...] = ()
+    denied_as: frozenset[str] = frozenset()  # further principals, which only `deny` counts
 
     def admits(self, access: Access, key: bytes | None = None) -> bool:
         return (
             not self.principals.isdisjoint(access.principals)
-            and (not access.rules or decode_rules(access.rules).allow(self.principals))
+            and (not access.rules or decode_rules(access.rules).allow(self.principals, self.denied_as))
             and meets(access, self.conditions, key)
         )
 

@@ -13,6 +13,7 @@ from typing import Any
 
 from ragward.model.errors import InvalidInputError
 
+MAX_COLLECTIONS = 32  # in one search
 MAX_NAME_CHARACTERS = 4096
 MAX_PHRASES = 32
 INT64_MIN, INT64_MAX = -(2**63), 2**63 - 1
@@ -125,6 +126,16 @@ def check_list(what: str, values: object, limit: int | None = None) -> list[Any]
     if limit is not None and len(items) > limit:
         raise InvalidInputError(f"{what} has more than {limit:,} items")
     return items
+
+
+def check_collections(collections: object) -> list[str]:
+    """Returns the distinct names in a collection's name or a list of them, sorted."""
+    if isinstance(collections, str | bytes) or not isinstance(collections, Iterable):
+        return [check_name("collection", collections)]
+    names = check_list("the list of collections", collections, MAX_COLLECTIONS)
+    if not names:
+        raise InvalidInputError("the list of collections is empty; name at least one")
+    return sorted({check_name("a collection", name) for name in names})
 
 
 def check_phrases(must_contain: object, max_characters: int) -> list[str]:

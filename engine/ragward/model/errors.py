@@ -2,6 +2,7 @@
 
 RagError
 ├── InvalidInputError
+│   └── SharedCollectionError
 ├── MissingContextError
 ├── VersionConflictError
 ├── CollectionNotFoundError
@@ -31,6 +32,10 @@ class RagError(Exception):
 
 class InvalidInputError(RagError):
     """An argument, option or document breaks a rule or a limit."""
+
+
+class SharedCollectionError(InvalidInputError):
+    """The call is more than a search or a `get`, in a collection that another tenant shares."""
 
 
 class MissingContextError(RagError):

@@ -19,6 +19,8 @@ class Span(Protocol):
     """A cited piece of a document, such as a `Hit`."""
 
     @property
+    def collection(self) -> str: ...
+    @property
     def document_id(self) -> str: ...
     @property
     def text(self) -> str: ...
@@ -65,18 +67,20 @@ def pack(
     budget: int,
     first: int = 1,
     ref_of: Callable[[AnySpan], str] | None = None,
+    names_collections: bool = False,
 ) -> tuple[str, bool]:
     """Returns the context, of at most `budget` characters, and whether something was cut to fit.
 
     Passage n is `hits[n - first]`, less the text that earlier passages already hold. Rows of a table stand
-    under its header. `ref_of` gives each passage a `ref` attribute, which is never clipped.
+    under its header. `ref_of` gives each passage a `ref` attribute, and `names_collections` a `collection`.
+    Neither is ever clipped.
     """
     opening, closing = frame(notice)
     parts = [opening]
     room = budget - len(opening) - len(closing)
-    shown: dict[str, list[Span]] = {}
+    shown: dict[tuple[str, str], list[Span]] = {}
     for number, hit in enumerate(hits, first):
-        earlier = shown.setdefault(hit.document_id, [])
+        earlier = shown.setdefault((hit.collection, hit.document_id), [])
         text = _escape(_unseen_text(hit, earlier) if earlier else hit.text)
         earlier.append(hit)
         if not text:
@@ -84,6 +88,8 @@ def pack(
         header = f"{_escape(hit.table_header)}\n" if hit.table_header else ""
         header = "" if header and header in text else header
         keys = f'number="{number}" ref="{_escape_attribute(ref_of(hit))}"' if ref_of else f'number="{number}"'
+        if names_collections:
+            keys += f' collection="{_escape_attribute(hit.collection)}"'
         citation, title = _escape_attribute(hit.citation), _escape_attribute(hit.title)
         section = _escape_attribute(SECTION_SEPARATOR.join(hit.section)) if hit.section else ""
         passage = f"{_passage_start(keys, citation, title, section)}{header}{text}{_PASSAGE_END}"

@@ -31,6 +31,7 @@ class Hit:
     lexical_score: float | None
     section: tuple[str, ...] = ()  # the headings above the chunk, outermost first
     table_header: str = ""  # the header row of the table that the chunk continues
+    collection: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)

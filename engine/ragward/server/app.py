@@ -24,7 +24,7 @@ from ragward.server.errors import Refusal, refusal_of
 from ragward.server.gate import LocalOnly
 from ragward.server.limits import Limits
 from ragward.server.mcp import McpEndpoint
-from ragward.server.operations import API, INSPECT
+from ragward.server.operations import API, INSPECT, SEARCH_COLLECTIONS
 from ragward.server.service import Service
 from ragward.server.tokens import Tokens
 from ragward.service.rag import Rag
@@ -81,6 +81,7 @@ def create_app(
     endpoints: list[Endpoint] = [*(OperationEndpoint(service, each) for each in API), McpEndpoint(service)]
     app.router.routes += [
         *(Route(f"/v1/collections/{{collection}}/{each.name}", each, methods=["POST"]) for each in endpoints),
+        Route("/v1/search", OperationEndpoint(service, SEARCH_COLLECTIONS), methods=["POST"]),
         Route("/inspector/{collection}", OperationEndpoint(service, INSPECT), methods=["POST"]),
     ]
     _add_pages(app, service, dev)

@@ -12,11 +12,10 @@ from typing import Any
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from ragward.model.checks import show
 from ragward.server import bulk
 from ragward.server.bodies import Body
 from ragward.server.errors import Refusal, invalid, json_response, refusal_of
-from ragward.server.operations import INDEX, Call, Operation, index_stream
+from ragward.server.operations import INDEX, Call, Operation, check_served, index_stream
 from ragward.server.schemas import Parser
 from ragward.server.service import Service
 from ragward.server.tokens import Claims
@@ -36,7 +35,7 @@ def media_type(headers: Headers) -> str:
 
 
 class Endpoint:
-    """A route under a collection. It answers every error itself, since uvicorn would log the message."""
+    """A route to collections. It answers every error itself, since uvicorn would log the message."""
 
     def __init__(self, service: Service, name: str, permission: str, pool: str) -> None:
         self.service, self.name, self.permission, self.pool = service, name, permission, service.pools[pool]
@@ -45,8 +44,8 @@ class Endpoint:
         started, headers = perf_counter(), dict(request["headers"])
         try:
             claims = await self.service.gate.admit(headers.get(b"authorization"), self.permission)
-            if (collection := request["path_params"]["collection"]) not in self.service.collections:
-                raise Refusal(404, "collection_not_found", f"no collection {show(collection)} is served")
+            if (collection := request["path_params"].get("collection")) is not None:
+                check_served(collection, self.service.collections)
             with self.pool.slot(claims.tenant):
                 response = await self.answer(claims, request, headers, receive)
         except Exception as error:
@@ -80,8 +79,10 @@ class OperationEndpoint(Endpoint):
             message = f"send an uncompressed body with the Content-Type {' or '.join(self._kinds)}"
             raise Refusal(415, "unsupported_media_type", message)
 
-        collection, on_error = request["path_params"]["collection"], ON_ERROR[query]
-        call = Call(self.service.rag, self.service.reranker, collection, claims, on_error)
+        collection, on_error = request["path_params"].get("collection", ""), ON_ERROR[query]
+        call = Call(
+            self.service.rag, self.service.reranker, collection, claims, on_error, self.service.collections
+        )
         work: Callable[[], object]
         if kind == JSON:
             limit = limits.max_index_bytes if self._indexes else limits.max_body_bytes

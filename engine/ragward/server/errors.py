@@ -22,6 +22,7 @@ _HEADERS = {
 }
 _CALLERS_FAULTS: dict[type[Exception], tuple[int, str]] = {
     errors.InvalidInputError: (422, "invalid_input"),
+    errors.SharedCollectionError: (403, "shared_collection"),
     errors.VersionConflictError: (409, "version_conflict"),
     errors.CollectionNotFoundError: (404, "collection_not_found"),
 }

@@ -7,12 +7,12 @@ from pydantic import TypeAdapter
 
 from ragward.server import bulk, schemas
 from ragward.server.endpoints import JSON
-from ragward.server.operations import API, INDEX, Operation
+from ragward.server.operations import API, INDEX, SEARCH_COLLECTIONS, Operation
 
 _FAILURES = {
     "400": "The request is not valid HTTP.",
     "401": "The token is missing or refused.",
-    "403": "The token lacks the scope.",
+    "403": "The token lacks the scope, or another tenant shares the collection only for search and get.",
     "404": "The collection is not served or has never been indexed, or the document is not there.",
     "408": "The request arrived too slowly.",
     "409": "A document names its stored version, but has other content.",
@@ -34,7 +34,9 @@ _ON_ERROR = {
 def document() -> dict[str, Any]:
     """Returns the OpenAPI document. It names no collection, since it is served without a token."""
     shapes = {schemas.Failure, schemas.Collections, schemas.Status}
-    shapes |= {shape for operation in API for shape in (operation.body, operation.answer)}
+    shapes |= {
+        shape for operation in (*API, SEARCH_COLLECTIONS) for shape in (operation.body, operation.answer)
+    }
     references, definitions = TypeAdapter.json_schemas(
         [(shape, "validation", TypeAdapter(shape)) for shape in shapes],
         ref_template="#/components/schemas/{model}",
@@ -67,6 +69,7 @@ def document() -> dict[str, Any]:
 
     listing = route("collections", "The collections that are served.", schemas.Collections, "401", "503")
     paths = {f"/v1/collections/{{collection}}/{each.name}": {"post": posted(each)} for each in API} | {
+        "/v1/search": {"post": posted(SEARCH_COLLECTIONS) | {"parameters": []}},
         "/v1/collections": {"get": listing | {"security": [{"token": []}]}},
         "/healthz": {"get": route("health", "The process answers.", schemas.Status)},
         "/readyz": {"get": route("readiness", "It is warm, and its store answers.", schemas.Status, "503")},

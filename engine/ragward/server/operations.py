@@ -6,7 +6,7 @@ from dataclasses import asdict, replace
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from ragward.embedders.protocol import Reranker
-from ragward.model.checks import show
+from ragward.model.checks import check_collections, check_list, show
 from ragward.model.document import Document
 from ragward.model.results import Hit, IndexProgress, SearchResult, UpdateReport
 from ragward.server import schemas
@@ -29,9 +29,10 @@ class Call(NamedTuple):
 
     rag: Rag
     reranker: Reranker | None
-    collection: str
+    collection: str  # from the path, if the route has one
     claims: Claims
     on_error: Literal["raise", "collect"]
+    served: list[str]
 
 
 class Operation(NamedTuple):
@@ -50,11 +51,28 @@ class Operation(NamedTuple):
 
 def search(call: Call, body: dict[str, Any]) -> SearchResult:
     """Returns the best passages that the caller may read, and the same packed for a language model."""
+    return _search(call, call.collection, body)
+
+
+def search_collections(call: Call, body: dict[str, Any]) -> SearchResult:
+    """Searches several collections as if they were one. Each hit names its collection."""
+    names = check_collections(check_list("collections", body.pop("collections")))
+    for name in names:
+        check_served(name, call.served)
+    return _search(call, names, body)
+
+
+def check_served(collection: str, served: list[str]) -> None:
+    if collection not in served:
+        raise Refusal(404, "collection_not_found", f"no collection {show(collection)} is served")
+
+
+def _search(call: Call, collections: str | list[str], body: dict[str, Any]) -> SearchResult:
     rerank = body.pop("rerank", None)
     if rerank and call.reranker is None:
         raise invalid("this server has no reranker; leave out `rerank`, or start it with --reranker")
     reranker = None if rerank is False else call.reranker
-    result = call.rag.search(call.collection, principals=call.claims.principals, reranker=reranker, **body)
+    result = call.rag.search(collections, principals=call.claims.principals, reranker=reranker, **body)
     return replace(result, hits=[_without_path(hit) for hit in result.hits])
 
 
@@ -129,4 +147,5 @@ API = [
     Operation(update, WRITE, "changes", schemas.UpdateBody, UpdateReport),
     Operation(delete, WRITE, "changes", schemas.DeleteBody, schemas.DeleteReport),
 ]
+SEARCH_COLLECTIONS = Operation(search_collections, READ, "reads", schemas.SearchCollectionsBody, SearchResult)
 INSPECT = Operation(inspect, READ, "reads", schemas.SearchBody, None)

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Generic, Literal, Required, TypeVar
 from pydantic import ConfigDict, Field, SkipValidation, TypeAdapter, ValidationError, with_config
 from typing_extensions import TypedDict
 
-from ragward.model.checks import MAX_NAME_CHARACTERS, show
+from ragward.model.checks import MAX_COLLECTIONS, MAX_NAME_CHARACTERS, show
 from ragward.model.errors import InvalidInputError
 
 Shape = TypeVar("Shape")
@@ -58,6 +58,16 @@ class SearchBody(TypedDict, total=False):
     max_per_document: Count | None
     neighbours: Annotated[int, _described("Chunks on either side of a hit.", minimum=0, maximum=100)]
     rerank: Annotated[bool, _described("By default, whether the server has a reranker.")]
+
+
+@_closed
+class SearchCollectionsBody(SearchBody, total=False):
+    collections: Required[
+        Annotated[
+            SkipValidation[list[Name]],
+            _described("Served collections of one embedder.", minItems=1, maxItems=MAX_COLLECTIONS),
+        ]
+    ]
 
 
 @_closed

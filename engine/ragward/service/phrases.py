@@ -1,9 +1,11 @@
 """Makes `must_contain` a filter in any store, by checking what the store finds and searching deeper."""
 
+from typing import Protocol
+
 import numpy as np
 
 from ragward.kernels.fusion import LEXICAL, VECTOR
-from ragward.stores.protocol import KnowledgeStore, SearchRequest
+from ragward.stores.protocol import SearchRequest
 from ragward.stores.records import Candidates, Passage
 from ragward.text.phrases import phrase_test
 
@@ -11,7 +13,15 @@ _GROWTH = 4
 _PAGE = 4096  # passages are read so many at a time, and only those with the phrases are kept
 
 
-def search_with_phrases(store: KnowledgeStore, request: SearchRequest) -> Candidates:
+class Searches(Protocol):
+    """What retrieval needs of a store."""
+
+    @property
+    def lexical(self) -> bool: ...
+    def search(self, request: SearchRequest) -> Candidates: ...
+
+
+def search_with_phrases(store: Searches, request: SearchRequest) -> Candidates:
     """Returns each leg's best `request.depth` chunks among those that contain `request.phrases`.
 
     It goes as deep as that takes, so no chunk is missed. A store that heeds the phrases only saves it work.

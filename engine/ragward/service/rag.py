@@ -14,10 +14,18 @@ from ragward.model.access import (
     check_principals,
     check_rules,
 )
-from ragward.model.checks import check_choice, check_list, check_name, check_sequence, check_string, show
-from ragward.model.context import CancellationToken, Context, ambient_cancellation, current_context
+from ragward.model.checks import (
+    check_choice,
+    check_collections,
+    check_list,
+    check_name,
+    check_sequence,
+    check_string,
+    show,
+)
+from ragward.model.context import Context, current_context
 from ragward.model.document import Document, MetadataValue
-from ragward.model.errors import CollectionNotFoundError, InvalidInputError, RagError, StoreError
+from ragward.model.errors import InvalidInputError, RagError, StoreError
 from ragward.model.identity import key_of
 from ragward.model.options import Options
 from ragward.model.results import (
@@ -30,12 +38,14 @@ from ragward.model.results import (
     VerifyReport,
     WipeReport,
 )
+from ragward.model.sharing import Shared
 from ragward.model.where import check_where
 from ragward.service import copying, faceting, searching
 from ragward.service.changing import change_access
 from ragward.service.embedding import Embedders
 from ragward.service.indexing import Indexer
 from ragward.service.query import Fusion, Mode, check_query
+from ragward.service.scopes import Scopes, cancellation
 from ragward.service.telemetry import observed
 from ragward.stores import copies, protocol
 from ragward.stores.history import History, by_update
@@ -49,7 +59,6 @@ from ragward.text.stemming import check_language
 Where = Mapping[str, Any]  # a value, a list of values, a mapping of operators, or further filters
 
 _DEFAULT_LANGUAGE = "english"
-_NEVER_CANCELLED = CancellationToken()
 
 
 class ArrowStream(Protocol):
@@ -57,10 +66,18 @@ class ArrowStream(Protocol):
 
 
 class Rag:
-    """Indexes and searches one store, for the tenant of the ambient `context`. Thread-safe."""
+    """Indexes and searches one store, for the tenant of the ambient `context`. Thread-safe.
+
+    `shared` names collections whose owner's documents all other tenants may search and get.
+    """
 
     def __init__(
-        self, store: KnowledgeStore, embedder: Embedder | EmbedderLoader, options: Options | None = None
+        self,
+        store: KnowledgeStore,
+        embedder: Embedder | EmbedderLoader,
+        options: Options | None = None,
+        *,
+        shared: Shared | None = None,
     ) -> None:
         if not hasattr(store, "ensure_collection"):
             raise InvalidInputError("store must be a KnowledgeStore; `connect` opens a folder or an address")
@@ -68,7 +85,7 @@ class Rag:
             raise InvalidInputError(f"options must be an Options, not {type(options).__name__}")
         self.options = options or Options()
         self._states_chunk_sizes = options is not None
-        self._store = store
+        self._store, self._scopes = store, Scopes(store, shared)
         self._embedder, self._embedders = embedder, Embedders(embedder)
         self._closed = False
 
@@ -104,7 +121,7 @@ class Rag:
     @observed
     def search(
         self,
-        collection: str,
+        collection: str | Collection[str],
         query: str,
         *,
         principals: Collection[str],
@@ -123,6 +140,7 @@ class Rag:
     ) -> SearchResult:
         """Returns the best chunks among those that the caller may read and that match `where`.
 
+        A list of collections, which one embedder must have built, is ranked as if it were one collection.
         `ids` limits the search to those documents, so an empty list finds nothing.
         `must_contain` admits only chunks whose text has each of its phrases, folded in case and width.
         With `distinct`, copies of one embedded text take one place, and fill only the places left over.
@@ -148,9 +166,13 @@ class Rag:
             must_contain,
             ids,
         )
-        return searching.search(
-            self._store, self._scope(context, collection), self._embedders, self.options, checked
-        )
+        if type(collection) is str and collection not in self._scopes.shares:
+            scope = self._scopes.own(context, collection)
+            return searching.search(self._store, scope, self._embedders, self.options, checked)
+        sources = [
+            self._scopes.source(context, name, checked.filter) for name in check_collections(collection)
+        ]
+        return searching.search_sources(self._store, sources, self._embedders, self.options, checked)
 
     @observed
     def facets(
@@ -213,8 +235,7 @@ class Rag:
             key_of(check_name("id", id)),
             Filter(check_caller(principals, self.options.max_principals)),
         )
-        found = self._store.get(protocol.GetRequest(self._scope(context, collection), key, filter))
-        return found and found[0].to_document(found[1])
+        return self._scopes.document(context, collection, key, filter)
 
     @observed
     def delete(self, collection: str, ids: Iterable[str], *, sequence: int | None = None) -> int:
@@ -232,12 +253,12 @@ class Rag:
         return sorted((entry.to_info() for entry in entries), key=lambda info: info.id)
 
     def collections(self) -> list[str]:
-        """The collections in which the tenant has a document."""
+        """The collections in which the tenant has a document of its own."""
         return sorted(self._store.collections(self._context()))
 
     def language(self, collection: str) -> str:
         """Returns the collection's language, such as "english"."""
-        return self._scope(self._context(), collection).collection.language
+        return self._scopes.source(self._context(), collection, Filter(frozenset())).scope.collection.language
 
     def warm_up(self, collection: str) -> None:
         """Loads every kernel and the collection's model, and embeds one query, so that no later call waits.
@@ -292,10 +313,10 @@ class Rag:
 
         with _nothing_done():
             context = self._context()
-            collection = check_name("collection", collection)
+            collection = self._scopes.own_name(context, collection)
             from_tenant = context.tenant if from_tenant is None else check_name("from_tenant", from_tenant)
             identity = getattr(self._embedder, "identity", None)
-        importer = Importer(self._store, self.options, _cancellation())
+        importer = Importer(self._store, self.options, cancellation())
         return importer.run(context, collection, path, from_tenant, identity)
 
     @observed
@@ -354,10 +375,7 @@ class Rag:
         return current_context()
 
     def _scope(self, context: Context, collection: str) -> Scope:
-        settings = self._store.collection(check_name("collection", collection))
-        if settings is None:
-            raise CollectionNotFoundError(f"there is no collection {show(collection)}; `index` creates one")
-        return Scope(context, settings, _cancellation())
+        return self._scopes.own(context, collection)
 
     def _indexer(
         self,
@@ -374,7 +392,7 @@ class Rag:
             raise InvalidInputError(f"progress must be callable, not {type(progress).__name__}")
         if language is not None:
             check_language(language)
-        settings = self._store.collection(collection := check_name("collection", collection))
+        settings = self._store.collection(collection := self._scopes.own_name(context, collection))
         if settings is None:
             stemmer = language or (copied.language if copied else _DEFAULT_LANGUAGE)
             size, overlap = self._chunk_sizes(copied)
@@ -385,7 +403,7 @@ class Rag:
                 f"collection {show(collection)} stems {settings.language}, not {language}; "
                 "reindex it into a new collection with that language"
             )
-        scope, embedder = Scope(context, settings, _cancellation()), embedders.of(settings)
+        scope, embedder = Scope(context, settings, cancellation()), embedders.of(settings)
         cut = Chunking.current(*self._chunk_sizes(settings), embedder.max_tokens or 0)
         policy, collect = ChunkPolicy(cut, self._states_chunk_sizes), on_error == "collect"
         indexer = Indexer(
@@ -427,10 +445,6 @@ def _nothing_done() -> Iterator[None]:
     except RagError as error:
         error.report = IndexReport()
         raise
-
-
-def _cancellation() -> CancellationToken:
-    return ambient_cancellation.get() or _NEVER_CANCELLED
 
 
 def _keys(ids: object) -> list[bytes]:

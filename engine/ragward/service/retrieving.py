@@ -7,7 +7,7 @@ from ragward.kernels.arrays import Float32s
 from ragward.kernels.fusion import LEXICAL, VECTOR, vector_weight
 from ragward.model.options import Options
 from ragward.service.identifiers import prioritised
-from ragward.service.phrases import search_with_phrases
+from ragward.service.phrases import Searches, search_with_phrases
 from ragward.service.query import Query
 from ragward.service.ranking import (
     MAX_DEPTH,
@@ -20,7 +20,7 @@ from ragward.service.ranking import (
 )
 from ragward.service.refining import ScoredPassage, thinned
 from ragward.service.relevance import BACKGROUND_RANK, CALIBRATIONS, MIN_COVERAGE, is_relevant
-from ragward.stores.protocol import KnowledgeStore, Scope, SearchRequest
+from ragward.stores.protocol import Scope, SearchRequest
 from ragward.stores.records import Candidates
 from ragward.text.analyzer import Analyzer
 from ragward.text.identifiers import find_identifiers
@@ -36,7 +36,7 @@ class Retrieval:
 
 
 def retrieve(
-    store: KnowledgeStore,
+    store: Searches,
     scope: Scope,
     options: Options,
     query: Query,
@@ -45,7 +45,7 @@ def retrieve(
 ) -> Retrieval:
     """Finds a query's passages, given its vector and the model's `coverage` of it.
 
-    All passages come from the last search of the store, and so from one snapshot.
+    All passages come from the last search of the store, and so from one snapshot of each collection.
     """
     is_hybrid, by_vector, language = (
         query.mode == "hybrid",

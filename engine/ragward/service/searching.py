@@ -1,6 +1,7 @@
 """The search pipeline: embed, retrieve, rerank, widen, and make hits and their context."""
 
 import json
+from dataclasses import replace
 from time import perf_counter
 
 from ragward.embedders.protocol import Reranker
@@ -10,22 +11,40 @@ from ragward.model.options import Options
 from ragward.model.packing import cite, pack, with_doubt
 from ragward.model.results import Hit, SearchResult
 from ragward.service.embedding import Embedders
+from ragward.service.federating import Federation
 from ragward.service.neighbours import widened
 from ragward.service.query import Query
 from ragward.service.ranking import in_stages, plan_stages
 from ragward.service.refining import ScoredPassage, best_first, followed_by, rescore
 from ragward.service.retrieving import retrieve
-from ragward.stores.protocol import KnowledgeStore, Scope
+from ragward.service.scopes import Source
+from ragward.stores.protocol import KnowledgeStore, Scope, SearchRequest
 from ragward.text.structure import Structure
 
 _parse_json = json.JSONDecoder().raw_decode
 _NO_STRUCTURE = Structure()
 
 
-def search(
-    store: KnowledgeStore, scope: Scope, embedders: Embedders, options: Options, query: Query
+def search_sources(
+    store: KnowledgeStore, sources: list[Source], embedders: Embedders, options: Options, query: Query
 ) -> SearchResult:
-    """Answers a checked query. docs/architecture.md walks through the steps."""
+    """Answers a checked query from one or more collections, each under its own filter."""
+    first, federation = sources[0], Federation(store, sources) if len(sources) > 1 else None
+    return search(store, first.scope, embedders, options, replace(query, filter=first.filter), federation)
+
+
+def search(
+    store: KnowledgeStore,
+    scope: Scope,
+    embedders: Embedders,
+    options: Options,
+    query: Query,
+    federation: Federation | None = None,
+) -> SearchResult:
+    """Answers a checked query. docs/architecture.md walks through the steps.
+
+    With a `federation` it searches all of that one's collections, and `scope` is that of the first.
+    """
     started = perf_counter()
     if query.mode == "lexical" and not store.lexical:
         raise InvalidInputError('this store has no lexical index; use mode="hybrid" or mode="vector"')
@@ -40,7 +59,7 @@ def search(
     scope.cancellation.check()
     embedded = perf_counter()
 
-    found = retrieve(store, scope, options, query, vector, coverage)
+    found = retrieve(federation or store, scope, options, query, vector, coverage)
     ranking, relevant, ranked = found.ranking, found.relevant, perf_counter()
     timings = {
         "embed": embedded - started,
@@ -55,11 +74,18 @@ def search(
         ranked += timings["rerank"]
     if found.copies:
         ranking = followed_by(ranking, found.copies[: query.top_k - len(ranking)])
-    if query.neighbours:
-        ranking = widened(ranking, query.neighbours, store, found.request._replace(phrases=()))
-    hits = _hits(scope, ranking, has_similarity=vector is not None, has_lexical_score=query.mode != "vector")
+    if federation is None:
+        hits = _hits(store, found.request, ranking, query)
+    else:
+        hits = [
+            hit
+            for source, passages in federation.separated(ranking, query.text)
+            for hit in _hits(store, found.request._replace(**source._asdict()), passages, query)
+        ]
+        hits.sort(key=lambda hit: (-hit.score, hit.document_id, hit.collection, hit.chunk_index))
     notice, budget = options.context_notice, options.max_context_characters
-    context, truncated = pack(hits, with_doubt(notice, budget) if relevant is False else notice, budget)
+    notice = with_doubt(notice, budget) if relevant is False else notice
+    context, truncated = pack(hits, notice, budget, names_collections=federation is not None)
     finished = perf_counter()
     timings["pack"], timings["total"] = finished - ranked, finished - started
     return SearchResult(hits=hits, context=context, truncated=truncated, timings=timings, relevant=relevant)
@@ -75,9 +101,14 @@ def _reranked(
 
 
 def _hits(
-    scope: Scope, ranking: list[ScoredPassage], has_similarity: bool, has_lexical_score: bool
+    store: KnowledgeStore, request: SearchRequest, ranking: list[ScoredPassage], query: Query
 ) -> list[Hit]:
-    id_prefix = framed(scope.context.tenant, scope.collection.name)
+    """Widens the passages that `request` found in one collection, if the query asks, and makes them hits."""
+    if query.neighbours:
+        ranking = widened(ranking, query.neighbours, store, request._replace(phrases=()))
+    has_similarity, has_lexical_score = request.vector is not None, query.mode != "vector"
+    collection = request.scope.collection.name
+    id_prefix = framed(request.scope.context.tenant, collection)
     # One call of the parser is several times faster than one for each passage.
     all_metadata, _ = _parse_json(f"[{','.join([scored.passage.metadata for scored in ranking])}]")
     hits = []
@@ -103,6 +134,7 @@ def _hits(
             "lexical_score": scored.lexical_score if has_lexical_score else None,
             "section": structure.section,
             "table_header": structure.table_header,
+            "collection": collection,
         }
         # A frozen dataclass's constructor sets each field by a call, which adds a tenth to a small search.
         hit = object.__new__(Hit)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ragward.kernels.fusion import LEXICAL, VECTOR
 from ragward.kernels.vectors import COSINE_UNIT
-from ragward.model.access import Access, meets
+from ragward.model.access import Access, Filter, meets
 from ragward.model.context import Context
 from ragward.stores import protocol
 from ragward.stores.ordering import Outcome, Stored, resolve_change, resolve_deletion, resolve_write
@@ -24,7 +24,7 @@ from ragward.stores.records import (
     spans_at,
 )
 from ragward.text.analyzer import Analyzer
-from ragward.text.scoring import bm25
+from ragward.text.scoring import TermCounts, bm25, count_terms
 
 
 @dataclass
@@ -99,12 +99,7 @@ class MemoryStore:
 
     def search(self, request: protocol.SearchRequest) -> Candidates:
         meets(Access((), "{}", None), request.filter.conditions, b"")  # raises on an unknown condition
-        readable = [
-            document
-            for document in self._documents(request.scope)
-            if len(document.chunks)
-            and request.filter.admits(document.entries[0].access, document.entries[0].key)
-        ]
+        readable = self._readable(request.scope, request.filter)
         if not readable:
             return NO_CANDIDATES
         batch = Batch.concatenate(sorted(readable, key=lambda document: document.entries[0].record.id))
@@ -158,6 +153,13 @@ class MemoryStore:
             request.vectors[found] = vectors[rows[found]]
         return found
 
+    def count_terms(self, request: protocol.TermsRequest) -> TermCounts:
+        readable = self._readable(request.scope, request.filter)
+        if not readable:
+            return TermCounts(0, 0, {})
+        analyzer = Analyzer(request.scope.collection.language)
+        return count_terms(Batch.concatenate(readable).postings(analyzer), request.terms)
+
     def spans(self, request: protocol.SpansRequest) -> dict[int, Span]:
         with self._lock:
             document = self._index(request.scope).documents.get(request.key)
@@ -188,6 +190,13 @@ class MemoryStore:
 
     def _index_to_write(self, scope: protocol.Scope) -> _TenantIndex:
         return self._indexes.setdefault((scope.context.tenant, scope.collection.name), _TenantIndex())
+
+    def _readable(self, scope: protocol.Scope, filter: Filter) -> list[Batch]:
+        return [
+            document
+            for document in self._documents(scope)
+            if len(document.chunks) and filter.admits(document.entries[0].access, document.entries[0].key)
+        ]
 
     def _documents(self, scope: protocol.Scope) -> list[Batch]:
         with self._lock:

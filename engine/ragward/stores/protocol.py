@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol, runtime_checkable
 import numpy as np
 from numpy.typing import NDArray
 
-from ragward.kernels.arrays import Float32s, Matrix, Table
+from ragward.kernels.arrays import Float32s, Int64s, Matrix, Table
 from ragward.model.access import Filter, Rules
 from ragward.model.conditions import Condition
 from ragward.model.context import CancellationToken, Context
@@ -19,6 +19,7 @@ from ragward.model.errors import StoreError
 from ragward.model.results import VerifyReport
 from ragward.stores.ordering import AccessChange, Outcome, Stored
 from ragward.stores.records import Batch, Candidates, Collection, Entry, Record, Span, Tombstone
+from ragward.text.scoring import TermCounts
 
 
 class Scope(NamedTuple):
@@ -76,6 +77,12 @@ class ScanRequest(NamedTuple):
 class CountRequest(NamedTuple):
     scope: Scope
     filter: Filter  # with no condition on ids
+
+
+class TermsRequest(NamedTuple):
+    scope: Scope
+    filter: Filter
+    terms: Int64s  # sorted and distinct, as `Analyzer.query` gives them
 
 
 class SearchRequest(NamedTuple):
@@ -175,6 +182,12 @@ class CountsMetadata(Protocol):
 
         The same metadata may come more than once.
         """
+
+
+@runtime_checkable
+class CountsTerms(Protocol):
+    def count_terms(self, request: TermsRequest) -> TermCounts:
+        """Returns BM25's statistics of the chunks that the filter admits, and of no others."""
 
 
 @runtime_checkable

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator
 from typing import Generic, TypeVar
 
-from ragward.model.access import ANYONE, Rules
+from ragward.model.access import ANYONE, Filter, Rules
 from ragward.model.conditions import (
     MAX_PATH_SEPARATORS,
     And,
@@ -103,18 +103,18 @@ def list_term(position: int) -> str:
     return f"r{position}"
 
 
-def denying_terms(principals: Collection[str]) -> list[str]:
+def denying_terms(caller: Filter) -> list[str]:
     """Returns the terms of the documents whose `deny` shuts a caller out."""
-    return [f"d{name}" for name in (ANYONE, *principals)]
+    return [f"d{name}" for name in (ANYONE, *caller.principals, *caller.denied_as)]
 
 
-def passing_rules(principals: Collection[str], lists: int) -> Condition:
+def passing_rules(caller: Filter, lists: int) -> Condition:
     """Selects the documents whose rules allow a caller, if none of them requires more than `lists` lists."""
     required = (
-        Or((Not(_any_of([list_term(at)])), _any_of(f"r{at} {name}" for name in principals)))
+        Or((Not(_any_of([list_term(at)])), _any_of(f"r{at} {name}" for name in caller.principals)))
         for at in range(lists)
     )
-    return And((Not(_any_of(denying_terms(principals))), *required))
+    return And((Not(_any_of(denying_terms(caller))), *required))
 
 
 def _any_of(terms: Iterable[str]) -> AnyOf:

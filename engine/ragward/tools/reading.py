@@ -1,9 +1,11 @@
 """Reading around a hit, as a tool.
 
-A passage's `ref` is `start:end:version digest:document id`. It grants nothing: each read checks access anew.
+A passage's `ref` is `start:end:digest:document id`, with a digest of the collection and the document's
+version. It grants nothing: each read checks access anew.
 """
 
 import re
+from collections.abc import Collection
 from contextlib import suppress
 from hashlib import sha256
 from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
@@ -12,9 +14,10 @@ from urllib.parse import quote, unquote
 from pydantic import Field
 
 from ragward.model.access import Access, meets, to_json
-from ragward.model.checks import check_name
+from ragward.model.checks import check_collections, check_name
 from ragward.model.document import Document
 from ragward.model.errors import InvalidInputError
+from ragward.model.identity import framed
 from ragward.model.packing import cite
 from ragward.model.results import Hit
 from ragward.tools.base import Tool
@@ -30,6 +33,7 @@ _HARD_TO_COPY = re.compile(r"""[%&<>"'\s\x00-\x1f]""")
 
 
 class _Excerpt(NamedTuple):
+    collection: str
     document_id: str
     version: str
     text: str
@@ -43,12 +47,14 @@ class _Excerpt(NamedTuple):
 
 def ref_of(span: Hit | _Excerpt) -> str:
     id = _HARD_TO_COPY.sub(lambda match: quote(match[0]), span.document_id)
-    return f"{span.start}:{span.end}:{_digest(span.version)}:{id}"
+    return f"{span.start}:{span.end}:{_digest(span.collection, span.version)}:{id}"
 
 
-def read_tool(rag: "Rag", collection: str, *, principals: Principals, where: "Where | None" = None) -> Tool:
+def read_tool(
+    rag: "Rag", collection: str | Collection[str], *, principals: Principals, where: "Where | None" = None
+) -> Tool:
     """Returns a tool that reads the text near a passage that `ref_of` labelled."""
-    scope = ToolScope(rag.options, principals, where)
+    collections, scope = check_collections(collection), ToolScope(rag.options, principals, where)
     most = max(rag.options.max_context_characters // 4, 1)
     usual = min(2000, most)
 
@@ -66,16 +72,22 @@ def read_tool(rag: "Rag", collection: str, *, principals: Principals, where: "Wh
             characters: How much to read on each side.
         """
         start, end, digest, id = _parsed(ref)
-        document = rag.get(collection, id, principals=scope.principals())
-        if not (document and meets(Access((), to_json(document.metadata), None), scope.conditions)):
+        readable, principals = {}, scope.principals()
+        for name in collections:
+            found = rag.get(name, id, principals=principals)
+            if found and meets(Access((), to_json(found.metadata), None), scope.conditions):
+                readable[_digest(name, found.version or "")] = name, found
+        if not readable:
             raise ToolError("there is no such passage; search again")
-        if digest != _digest(document.version or "") or not start < end <= len(document.content):
+        name, document = readable.get(digest, ("", None))
+        if document is None or not start < end <= len(document.content):
             raise ToolError("the document has changed since that passage was found; search again")
         first = end if direction == "after" else max(start - characters, 0)
         last = start if direction == "before" else min(end + characters, len(document.content))
         if first == last:
             raise ToolError(f"the document has no text {direction} that passage")
-        return numbered([_excerpt(document, first, last)], rag.options, ref_of)[0]
+        excerpt = _excerpt(name, document, first, last)
+        return numbered([excerpt], rag.options, ref_of, names_collections=len(collections) > 1)[0]
 
     return read
 
@@ -87,14 +99,21 @@ def _parsed(ref: str) -> tuple[int, int, str, str]:
     raise ToolError("that is not the ref of a passage; copy one exactly")
 
 
-def _excerpt(document: Document, start: int, end: int) -> _Excerpt:
+def _excerpt(collection: str, document: Document, start: int, end: int) -> _Excerpt:
     content = document.content
     lines = content.count("\n", 0, start) + 1, content.count("\n", 0, end - 1) + 1
     citation = cite(document.source or document.id, document.pages, start, end, lines)
     return _Excerpt(
-        document.id, document.version or "", content[start:end], start, end, document.title, citation
+        collection,
+        document.id,
+        document.version or "",
+        content[start:end],
+        start,
+        end,
+        document.title,
+        citation,
     )
 
 
-def _digest(version: str) -> str:
-    return sha256(version.encode()).hexdigest()[:8]
+def _digest(collection: str, version: str) -> str:
+    return sha256(framed(collection, version)).hexdigest()[:8]

@@ -11,6 +11,7 @@ from pydantic import ConfigDict, Field, create_model
 from ragward.model.access import check_caller
 from ragward.model.checks import (
     check_choice,
+    check_collections,
     check_integer,
     check_list,
     check_name,
@@ -59,7 +60,7 @@ def passages(messages: Iterable[Message | Mapping[str, Any]]) -> dict[int, Hit]:
 
 def search_tool(
     rag: "Rag",
-    collection: str,
+    collection: str | Collection[str],
     *,
     principals: Principals,
     where: "Where | None" = None,
@@ -81,7 +82,7 @@ def search_tool(
         raise InvalidInputError(f"rag must be a Rag (an AsyncRag's is its `rag`), not {type(rag).__name__}")
     check_similarity(min_similarity)
     options, scope = rag.options, ToolScope(rag.options, principals, where)
-    check_name("collection", collection)
+    collections = check_collections(collection)
     check_choice("mode", mode, ("hybrid", "vector", "lexical"))
     most = check_integer(
         "max_top_k", options.max_top_k if max_top_k is None else max_top_k, 1, options.max_top_k
@@ -95,7 +96,7 @@ def search_tool(
         except InvalidInputError as error:
             raise ToolError(str(error)) from error
         found = rag.search(
-            collection,
+            collections,
             query,
             principals=scope.principals(),
             where=scope.narrowed(
@@ -108,7 +109,7 @@ def search_tool(
             must_contain=phrases,
         )
         hits = found.hits
-        block, truncated, first = numbered(hits, options, ref_of, found.relevant)
+        block, truncated, first = numbered(hits, options, ref_of, found.relevant, len(collections) > 1)
         result = Retrieved(block)
         result.hits, result.truncated, result.relevant = hits, truncated, found.relevant
         result.passages = {number: hits[number - first] for number in passage_numbers(block)}
@@ -211,6 +212,7 @@ def numbered(
     options: Options,
     ref_of: Callable[[AnySpan], str] | None,
     relevant: bool | None = None,
+    names_collections: bool = False,
 ) -> tuple[str, bool, int]:
     """Packs the spans under unused numbers. Returns the block, whether it was cut, and its first number."""
     first = 1
@@ -220,6 +222,5 @@ def numbered(
             len(spans)
         )
     notice, budget = options.context_notice, options.max_context_characters
-    return *pack(
-        spans, with_doubt(notice, budget) if relevant is False else notice, budget, first, ref_of
-    ), first
+    notice = with_doubt(notice, budget) if relevant is False else notice
+    return *pack(spans, notice, budget, first, ref_of, names_collections), first

@@ -125,11 +125,11 @@ class _Compiler(Translator[None]):
         self.size = 0
 
     def compile(self, filter: Filter, required_lists: int) -> Program:
-        self.size += sum(map(len, filter.principals))
+        self.size += sum(map(len, (*filter.principals, *filter.denied_as)))
         self._push(HOLDING, principal_keys(filter.principals))
         conditions = list(filter.conditions)
         if required_lists != NO_RULES:
-            conditions.append(passing_rules(filter.principals, required_lists))
+            conditions.append(passing_rules(filter, required_lists))
         if conditions:
             self.all_of([None, *map(self.translate, conditions)])
         self.size += _KEY_BYTES * len(self._keys) + _STEP_BYTES * len(self._steps) // 3

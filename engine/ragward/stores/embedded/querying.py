@@ -10,7 +10,7 @@ from ragward.kernels.arrays import Int64s
 from ragward.kernels.candidates import score_candidates
 from ragward.kernels.chunking import BYTE_END, BYTE_START, END, FIRST_LINE, LAST_LINE, START
 from ragward.kernels.identifiers import find_held
-from ragward.kernels.lexical import LexicalScratch, allocate_plan, top_by_terms
+from ragward.kernels.lexical import LexicalScratch, allocate_plan, count_doc_freqs, top_by_terms
 from ragward.kernels.nearest import NO_ROTATION, VectorQuery, VectorScratch, top_by_vector
 from ragward.kernels.passages import CHUNK_INDEX, PASSAGE_COLUMNS, read_passages
 from ragward.kernels.records import read_only
@@ -21,10 +21,11 @@ from ragward.kernels.vectors import COSINE_UNIT, rotation_for
 from ragward.stores.embedded.format import damaged
 from ragward.stores.embedded.segment.text import RECORD_FIELDS, parse_record
 from ragward.stores.embedded.snapshot import Snapshot
-from ragward.stores.protocol import SearchRequest
+from ragward.stores.protocol import SearchRequest, TermsRequest
 from ragward.stores.records import NO_CANDIDATES, Candidates, Passage
 from ragward.text.analyzer import Analyzer
 from ragward.text.phrases import phrase_test
+from ragward.text.scoring import TermCounts
 
 EXACT_ROWS = 256  # with no more readable rows than this, scoring them all is faster than using their codes
 
@@ -119,6 +120,19 @@ def search_snapshot(snapshot: Snapshot, analyzer: Analyzer, request: SearchReque
         raise damaged(snapshot.segments[~count].segment.file.path, "part of it fails its checksum")
     held = partial(_find_held, snapshot, readable.bitmap, addresses[:count])
     return Candidates(scores[:count], ranks[:count], partial(_passages, snapshot, addresses), False, held)
+
+
+def count_terms(snapshot: Snapshot, request: TermsRequest) -> TermCounts:
+    readable, terms = snapshot.readable(request.filter), request.terms
+    if not readable.rows:
+        return TermCounts(0, 0, {})
+    segments, doc_freqs = snapshot.views(), np.empty(len(terms), np.int64)
+    plan = allocate_plan(len(segments), len(terms))
+    if (status := count_doc_freqs(segments, readable.bitmap, terms, plan, doc_freqs)) < 0:
+        raise damaged(snapshot.segments[~status].segment.file.path, "part of it fails its checksum")
+    return TermCounts(
+        readable.rows, readable.tokens, dict(zip(terms.tolist(), doc_freqs.tolist(), strict=True))
+    )
 
 
 def _find_held(snapshot: Snapshot, *arguments: Int64s) -> int:

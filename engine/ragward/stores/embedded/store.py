@@ -26,7 +26,7 @@ from ragward.stores.embedded.manifest import index_name
 from ragward.stores.embedded.migration import migrate
 from ragward.stores.embedded.permissions import Permissions
 from ragward.stores.embedded.protecting import is_shared_with, protect
-from ragward.stores.embedded.querying import search_snapshot
+from ragward.stores.embedded.querying import count_terms, search_snapshot
 from ragward.stores.embedded.segment.keys import key_directory
 from ragward.stores.embedded.tenant_index import TenantIndex
 from ragward.stores.embedded.verifying import verify_store
@@ -34,6 +34,7 @@ from ragward.stores.embedded.writing import Writer
 from ragward.stores.ordering import Outcome, Stored
 from ragward.stores.records import Batch, Candidates, Collection, Entry, Span, Tombstone, spans_at
 from ragward.text.analyzer import Analyzer
+from ragward.text.scoring import TermCounts
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -187,6 +188,13 @@ class EmbeddedStore:
     @_typed_errors
     def count_metadata(self, request: protocol.CountRequest) -> Iterator[tuple[str, int]]:
         return self._index(request.scope).snapshot().count_metadata(request.filter)
+
+    @_typed_errors
+    def count_terms(self, request: protocol.TermsRequest) -> TermCounts:
+        snapshot = self._index(request.scope).snapshot()
+        if snapshot.outdated(self._analyzer(request.scope.collection.language)):
+            snapshot = self._writer(request.scope).rebuild_terms()
+        return count_terms(snapshot, request)
 
     @_typed_errors
     def compact(self, request: protocol.Request) -> None:

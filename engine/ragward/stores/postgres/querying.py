@@ -9,14 +9,16 @@ from typing import Any
 
 import numpy as np
 
+from ragward.kernels.arrays import Int64s
 from ragward.kernels.bm25 import BM25_UNIT, average_length, term_score_sql, term_weight_sql
 from ragward.kernels.fusion import LEXICAL, VECTOR
 from ragward.kernels.vectors import COSINE_UNIT
 from ragward.stores.postgres.schema import graph_type
 from ragward.stores.postgres.tenant_index import TenantIndex, to_matrix
-from ragward.stores.protocol import SearchRequest
+from ragward.stores.protocol import SearchRequest, TermsRequest
 from ragward.stores.records import NO_CANDIDATES, Candidates, Passage
 from ragward.text.analyzer import Analyzer
+from ragward.text.scoring import TermCounts
 
 RowAddress = tuple[bytes, int]  # a document's key, and a chunk's index
 
@@ -65,6 +67,7 @@ SELECT * FROM (
     FROM ({rows}) AS readable
 ) AS pairs WHERE term = ANY(%(terms)b::bigint[])
 """
+_DOC_FREQS = "SELECT term, count(at) FROM ({terms}) AS terms GROUP BY term"
 _NEAR_ENOUGH = """(SELECT * FROM scores ORDER BY score DESC, id, chunk OFFSET 0) AS scores WHERE (
     SELECT vector <#> (SELECT %(vector)s::vector) <= %(distance)s FROM {vectors}
     WHERE scope = %(scope)s AND key = scores.key AND chunk = scores.chunk
@@ -87,7 +90,7 @@ class Search:
     def __init__(self, index: TenantIndex, request: SearchRequest, graph_above: int, ef_search: int) -> None:
         self._index, self._request = index, request
         self._graph_above, self._ef_search = graph_above, ef_search
-        self._admits, self._values = index.admits(request.filter.principals, request.filter.conditions)
+        self._admits, self._values = index.admits(*request.filter)
         self._limit = request.depth + (0 if request.vector is None else _SPARE_ROWS)
         self._values |= {"limit": self._limit}
         if request.vector is not None:
@@ -136,6 +139,12 @@ class Search:
         rows = list(dict.fromkeys(found))
         return Candidates(scores[rows], ranks[rows], lambda chosen: [passages[rows[at]] for at in chosen])
 
+    def count_terms(self, terms: Int64s) -> TermCounts:
+        stored = (terms ^ self._index.salt).tolist()
+        counted = self._run(_DOC_FREQS.format(terms=self._postings(len(terms))), terms=stored)
+        doc_freqs = {term ^ self._index.salt: doc_freq for term, doc_freq in counted}
+        return TermCounts(int(self._chunks or 0), self._tokens or 0, doc_freqs)
+
     def _nearest(self) -> list[RowAddress]:
         is_large = not self._counted_all or self._chunks > self._graph_above
         if is_large and not self._request.exact and self._index.is_graphed():
@@ -160,11 +169,7 @@ class Search:
         terms, repeats = analyzer.query(text)
         if not len(terms):
             return []
-        if len(terms) <= FEW_TERMS:
-            pairs = _EACH_QUERY_TERM.format(rows=self._readable("chunks", "terms && %(terms)b::bigint[]"))
-        else:  # `&&` compares every pair of terms, while `= ANY` looks each up in a hash table
-            pairs = _EACH_CHUNK_TERM.format(rows=self._readable("chunks", "true"))
-        bound = self._request.min_similarity
+        pairs, bound = self._postings(len(terms)), self._request.min_similarity
         return self._run(
             _MATCHES.format(terms=pairs, eligible="scores" if bound is None else _NEAR_ENOUGH),
             terms=(terms ^ self._index.salt).tolist(),
@@ -175,6 +180,13 @@ class Search:
             keys=[key for key, _ in also],
             chunks=[chunk for _, chunk in also],
         )
+
+    def _postings(self, terms: int) -> str:
+        """Returns a query that pairs readable chunks with so many terms. `at` is null where one is absent."""
+        if terms <= FEW_TERMS:
+            return _EACH_QUERY_TERM.format(rows=self._readable("chunks", "terms && %(terms)b::bigint[]"))
+        # `&&` compares every pair of terms, while `= ANY` looks each up in a hash table.
+        return _EACH_CHUNK_TERM.format(rows=self._readable("chunks", "true"))
 
     def _readable(self, table: str, condition: str) -> str:
         """Returns a query for a table's readable chunks that meet a condition, with their documents' ids."""
@@ -197,3 +209,9 @@ class Search:
 
     def _run(self, statement: str, **values: object) -> list[Any]:
         return self._index.run(statement, **self._values, **values).fetchall()
+
+
+def count_terms(index: TenantIndex, request: TermsRequest) -> TermCounts:
+    """Counts with the plan that a lexical search would take."""
+    lexical = SearchRequest(request.scope, request.filter, 0, None, False, "", None, False)
+    return Search(index, lexical, 0, 0).count_terms(request.terms)

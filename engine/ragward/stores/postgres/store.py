@@ -23,10 +23,11 @@ from ragward.stores.postgres import schema as tables
 from ragward.stores.postgres import upgrading, wiping, writing
 from ragward.stores.postgres.address import parse_address, with_login
 from ragward.stores.postgres.pool import Connection, Pool
-from ragward.stores.postgres.querying import MAX_EF_SEARCH, Search
+from ragward.stores.postgres.querying import MAX_EF_SEARCH, Search, count_terms
 from ragward.stores.postgres.tenant_index import TenantIndex
 from ragward.stores.records import Batch, Candidates, Collection, Entry, Span, Tombstone
 from ragward.text.analyzer import Analyzer
+from ragward.text.scoring import TermCounts
 
 Result = TypeVar("Result")
 
@@ -166,7 +167,7 @@ class PostgresStore:
 
     def get(self, request: protocol.GetRequest) -> tuple[Entry, str] | None:
         with self._reading(request.scope) as index:
-            admits, values = index.admits(request.filter.principals, request.filter.conditions)
+            admits, values = index.admits(*request.filter)
             found = index.entries(f"{admits} AND key = %(key)s", key=request.key, **values)
             return (found[0], index.contents([request.key])[0].decode()) if found else None
 
@@ -211,9 +212,13 @@ class PostgresStore:
 
     def count_metadata(self, request: protocol.CountRequest) -> list[tuple[str, int]]:
         with self._reading(request.scope) as index:
-            admits, values = index.admits(request.filter.principals, request.filter.conditions)
+            admits, values = index.admits(*request.filter)
             statement = f"SELECT metadata, count(*) FROM documents WHERE {admits} GROUP BY metadata"
             return index.run(statement, **values).fetchall()
+
+    def count_terms(self, request: protocol.TermsRequest) -> TermCounts:
+        with self._reading(request.scope) as index:
+            return count_terms(index, request)
 
     def dump(self, request: protocol.Request) -> Iterator[Batch | list[Tombstone]]:
         with self._reading(request.scope) as index:

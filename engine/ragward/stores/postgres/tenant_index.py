@@ -31,7 +31,7 @@ PIECE_BYTES, PIECE_DOCUMENTS = 2**25, 4096
 
 _FEW_TERMS = 64  # `&&` has an index but compares every pair, while `= ANY` looks each up in a hash table
 _PASSES_RULES = """CASE WHEN rules = '' THEN true ELSE
-    NOT coalesce(rules::jsonb -> 'deny' ?| (%(caller)s::text[] || %(anyone)s::text), false) AND NOT EXISTS (
+    NOT coalesce(rules::jsonb -> 'deny' ?| %(deniable)s::text[], false) AND NOT EXISTS (
         SELECT FROM jsonb_array_elements(rules::jsonb -> 'require') AS names
         WHERE NOT names ?| %(caller)s::text[]
     ) END"""
@@ -59,14 +59,17 @@ class TenantIndex:
         )
 
     def admits(
-        self, principals: frozenset[str] | None, conditions: tuple[Condition, ...]
+        self,
+        principals: frozenset[str] | None,
+        conditions: tuple[Condition, ...],
+        denied_as: frozenset[str] = frozenset(),
     ) -> tuple[str, dict[str, object]]:
         """Returns a condition on a row of `documents`, and the values to bind to it."""
         translator = _Translator(self)
         tests = ["scope = %(scope)s", *map(translator.translate, conditions)]
         if principals is not None:
             tests += [f"access && {translator.bound(self.hashes('principal', principals))}", _PASSES_RULES]
-            translator.values |= {"caller": list(principals), "anyone": ANYONE}
+            translator.values |= {"caller": list(principals), "deniable": [ANYONE, *principals, *denied_as]}
         return " AND ".join(tests), translator.values
 
     def entries(self, condition: str, **values: object) -> list[Entry]:

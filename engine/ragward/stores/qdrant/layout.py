@@ -227,7 +227,7 @@ def meeting(conditions: tuple[Condition, ...]) -> list[models.Condition]:
 def admitted_by(filter: Filter) -> list[models.Condition]:
     held = _hashed(filter.principals)
     lacking = models.Nested(key="require", filter=models.Filter(must_not=[among("names", held)]))
-    denied = among("rules", _hashed(denying_terms(filter.principals)))
+    denied = among("rules", _hashed(denying_terms(filter)))
     broken = models.Filter(should=[denied, models.NestedCondition(nested=lacking)])
     # The first condition spares Qdrant the payload of each point that has no rule.
     shut = models.Filter(must=[equals("rules", *_hashed([RULED])), broken])

@@ -37,3 +37,7 @@ def query_vector(analyzer: Analyzer, text: str) -> models.SparseVector | None:
         return None
     indices, index_of = np.unique(terms & _INDEX_MASK, return_inverse=True)
     return models.SparseVector(indices=indices.tolist(), values=np.bincount(index_of, repeats).tolist())
+
+
+def term_vector(term: int) -> models.SparseVector:
+    return models.SparseVector(indices=[term & _INDEX_MASK], values=[1.0])

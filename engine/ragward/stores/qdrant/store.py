@@ -17,6 +17,7 @@ from ragward.stores.qdrant import writing
 from ragward.stores.qdrant.catalog import Catalog
 from ragward.stores.qdrant.connection import Connection
 from ragward.stores.qdrant.contents import read_batches, read_content, read_spans
+from ragward.stores.qdrant.counting import count_terms
 from ragward.stores.qdrant.failures import QuotaError
 from ragward.stores.qdrant.layout import (
     DENSE,
@@ -36,6 +37,7 @@ from ragward.stores.qdrant.settings import Address, Settings, split_options
 from ragward.stores.qdrant.tenant_index import TenantIndex, groups
 from ragward.stores.records import Batch, Candidates, Collection, Entry, Span, Tombstone
 from ragward.text.analyzer import Analyzer
+from ragward.text.scoring import TermCounts
 
 _DUMPED_CHUNKS = 4096  # in one piece of a dump, unless one document has more
 
@@ -131,6 +133,9 @@ class QdrantStore:
 
     def search(self, request: protocol.SearchRequest) -> Candidates:
         return Search(self._index(request.scope), request, _analyzer(request.scope.collection.language)).run()
+
+    def count_terms(self, request: protocol.TermsRequest) -> TermCounts:
+        return count_terms(self._index(request.scope), request)
 
     def get(self, request: protocol.GetRequest) -> tuple[Entry, str] | None:
         index, admitted = self._index(request.scope), admitted_by(request.filter)

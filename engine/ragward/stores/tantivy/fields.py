@@ -107,7 +107,7 @@ def filter_queries(filter: Filter, searcher: tantivy.Searcher) -> list[Query]:
     conditions = list(filter.conditions)
     if is_indexed(RULED):
         lists = sum(is_indexed(list_term(position)) for position in range(MAX_REQUIRED_LISTS))
-        conditions.append(passing_rules(filter.principals, lists))
+        conditions.append(passing_rules(filter, lists))
     return [any_of("principals", _hashes(filter.principals)), *map(_Translator().translate, conditions)]
 
 

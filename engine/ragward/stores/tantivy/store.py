@@ -28,6 +28,7 @@ _FORWARDED = {
     protocol.ReusesVectors: ("stored_vectors",),
     protocol.ReadsSpans: ("spans",),
     protocol.CountsMetadata: ("count_metadata",),
+    protocol.CountsTerms: ("count_terms",),
     protocol.Dumps: ("dump",),
     protocol.KeepsNotes: ("set_notes",),
     protocol.Verifies: ("verify",),
