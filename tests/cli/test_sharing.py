@@ -1,7 +1,5 @@
 """Several collections, and shared ones, on the command line."""
 
-from pathlib import Path
-
 import pytest
 
 import ragward as rw
@@ -28,7 +26,7 @@ def test_a_search_takes_several_collections_and_shares_by_flag_variable_or_file(
     write("ragward.toml", 'shared = ["help=vendor"]\nshared_principals = ["plan:pro"]')
     assert ragward.found("claim", f"{BOTH} --principal plan:pro") == ["open.md", "pro.md", "travel.md"]
     assert ragward.found("claim", f"--collection help {HELD} --id help/open.md") == ["open.md"]
-    assert f". help: {Path('help/open.md').resolve()}, line 1" in ragward(f"search claim {BOTH}").out
+    assert ". help: open.md, line 1" in ragward(f"search claim {BOTH}").out
     monkeypatch.setenv("RAGWARD_SHARED", "faq=vendor, help=other")
     assert ragward.found("claim", BOTH) == ["travel.md"]
 

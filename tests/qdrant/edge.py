@@ -109,7 +109,9 @@ class EdgeCollection:
             "next_page_offset": rest and str(rest),
         }
 
-    def query(self, query, using, filter, params, limit, with_payload, score_threshold=None):
+    def query(
+        self, query, using, filter, params, limit, with_payload, score_threshold=None, with_vector=False
+    ):
         params = {name: params[name] for name in ("exact", "hnsw_ef", "idf") if name in params}
         if "idf" in params:
             params["idf"] = edge.IdfParams(self._filter(params["idf"]["corpus"]))
@@ -120,10 +122,12 @@ class EdgeCollection:
             params=edge.SearchParams(**params),
             score_threshold=score_threshold,
             with_payload=_selector(with_payload),
+            with_vector=with_vector,
         )
         return {
             "points": [
                 {"id": str(each.id), "version": each.version, "score": each.score, "payload": each.payload}
+                | ({"vector": _sparse_vectors(each.vector)} if with_vector else {})
                 for each in self.shard.query(request)
             ]
         }
@@ -169,6 +173,10 @@ def _vector(vector):
             422, "Validation error: sparse indices must be distinct 32-bit numbers"
         )  # Edge won't check
     return edge.SparseVector(**vector)
+
+
+def _sparse_vectors(vectors):
+    return {name: {"indices": each.indices, "values": each.values} for name, each in vectors.items()}
 
 
 def _selector(with_payload):

@@ -8,6 +8,8 @@ from tests.service.several import check_guests, check_ranks_as_one_collection
 
 
 @pytest.mark.parametrize("check", [check_ranks_as_one_collection, check_guests])
-def test_several_collections_and_shared_ones(front, check):
-    with closing(QdrantStore(front.url, credentials=Everyone(), prefix="several_")) as store:
+@pytest.mark.parametrize("protocol", ["rest", "grpc"])
+def test_several_collections_and_shared_ones(front, grpc_url, protocol, check):
+    url = f"{grpc_url}&" if protocol == "grpc" else f"{front.url}?"
+    with closing(QdrantStore.from_url(f"{url}prefix={protocol}", Everyone())) as store:
         check(store)

@@ -171,3 +171,9 @@ def test_another_kind_of_condition_with_equal_fields_is_not_answered_from_the_fi
         assert len(search(AnyOf).scores) == 1
         with pytest.raises(rw.StoreError, match="NoneOf"):
             search(NoneOf)
+
+
+def test_ids_admit_only_the_named_documents_of_a_batch(rag):
+    rag.index("kb", [doc(f"d{n}", f"text {n}") for n in range(8)])
+    for ids in (["d5"], ["d3", "d6", "d7", "missing"]):
+        assert sorted(found(rag, "text", ids=ids)) == [id for id in ids if id != "missing"]

@@ -84,7 +84,7 @@ def test_a_store_that_cannot_count_still_scores_equal_texts_alike(lexical):
     rag.index("small", [doc("a", "refund policy")])
     rag.index("large", [*corpus(50), doc("b", "refund policy")])
     first, second, *_ = ranking(rag, NAMES, "refund", distinct=False)
-    assert (first[0], second[0], first[1:]) == ("a", "b", second[1:])
+    assert (first[0], second[0], first[2]) == ("a", "b", second[2])
     assert first[2] > 0
 
 

@@ -24,7 +24,13 @@ def count_terms(index: TenantIndex, request: TermsRequest) -> TermCounts:
     params = models.SearchParams(idf=models.IdfCorpusParams(corpus=corpus))
     queries = [
         models.QueryRequest(
-            query=vector, using=SPARSE, filter=corpus, params=params, limit=1, with_vector=[SPARSE]
+            query=vector,
+            using=SPARSE,
+            filter=corpus,
+            params=params,
+            limit=1,
+            with_payload=False,
+            with_vector=[SPARSE],
         )
         for vector in vectors.values()
     ]
