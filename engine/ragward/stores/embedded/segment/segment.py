@@ -142,7 +142,8 @@ class Segment:
         entries = Entries([key_of(each.id) for each in records], records, accesses)
         rows = self.text.first_rows[start], self.text.first_rows[stop]
         by_row = self.keys.text_keys(*rows), self.vectors.read(*rows), self.text.structures(*rows)
-        return Batch(entries, *self.text.read(start, stop), *by_row)
+        content, chunks = self.text.read(start, stop)
+        return Batch(entries, content, chunks, *by_row)
 
     def view(self, filters: FilterSections, first_block: int) -> SegmentView:
         """Returns this segment as kernels see it, having checked everything that they take on trust."""
