@@ -78,3 +78,8 @@ def test_the_cache_is_bounded_in_bytes_over_all_tenants(rag, monkeypatch):
     finally:
         tracemalloc.stop()
     assert held < 2**20
+
+
+def test_a_search_by_ids_finds_no_document_whose_number_is_a_position_among_them(rag):
+    rag.index("kb", [rw.Document(str(n), f"text {n}", principals=["all"]) for n in range(9)])
+    assert found(rag, ids=["7", "8"]).keys() == {"7", "8"}
