@@ -28,6 +28,9 @@ WRITES = [
     ("index", ARROW, arrow(pa.Table.from_pylist([PLANTED]))),
     ("update", JSON, json.dumps({"ids": ["travel", "pay"], "principals": [rw.PUBLIC]})),
     ("delete", JSON, json.dumps({"ids": ["travel", "pay"], "sequence": 99})),
+    ("patch", JSON, json.dumps({"ids": ["travel", "pay"], "set_metadata": {"planted": True}})),
+    ("rename_principal", JSON, json.dumps({"old": rw.PUBLIC, "new": rw.TENANT})),
+    ("delete_where", JSON, json.dumps({"where": {"needs": {"$ne": "nothing"}}})),
 ]
 WITHOUT_DATA = {"/", "/healthz", "/readyz", "/metrics", "/openapi.json", "/inspector", "/v1/collections"}
 

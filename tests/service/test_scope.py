@@ -11,6 +11,9 @@ from tests.service.support import ALL, MODES, ByCosine, content, doc, found, hit
 CALLS = {
     "index": lambda rag: rag.index("kb", [doc("a")]),
     "search": lambda rag: hits(rag, "text"),
+    "patch": lambda rag: rag.patch("kb", ids=["a"], add_principals=["x"]),
+    "rename_principal": lambda rag: rag.rename_principal("kb", "x", "y"),
+    "delete_where": lambda rag: rag.delete_where("kb", {"k": 1}),
     "update": lambda rag: rag.update("kb", ["a"], principals=["x"]),
     "get": lambda rag: content(rag, "a"),
     "delete": lambda rag: rag.delete("kb", ["a"]),

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 import ragward
-from ragward.cli import assistants, evaluating, everyday, serving, upgrading, upkeep
+from ragward.cli import assistants, bulk, evaluating, everyday, serving, upgrading, upkeep
 from ragward.cli.output import notices_on_stderr, tell
 from ragward.model.errors import CollectionNotFoundError, EmbedderMismatchError, InvalidInputError, RagError
 
@@ -33,6 +33,9 @@ app.command("serve")(serving.serve)
 app.command("token")(serving.token)
 app.command("update")(everyday.update)
 app.command("delete")(everyday.delete)
+app.command("patch")(bulk.patch)
+app.command("rename-principal")(bulk.rename_principal)
+app.command("delete-where")(bulk.delete_where)
 app.command("list")(everyday.list_)
 app.command("info")(upkeep.info)
 app.command("verify")(upkeep.verify)

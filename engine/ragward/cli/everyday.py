@@ -211,7 +211,7 @@ def search(
         how["reranker"] = CrossEncoderReranker(reranker, **device)
     with open_session(settings) as session:
         language = session.scope().collection.language
-        how["ids"] = _ids_meant(session, ids) if ids else None
+        how["ids"] = ids_meant(session, ids) if ids else None
         result = session.rag.search(
             settings.collection, query, principals=principals, where=conditions, top_k=top_k, **how
         )
@@ -281,7 +281,7 @@ def update(
     with open_session(settings) as session:
         report = session.rag.update(
             settings.collection,
-            _ids_meant(session, ids),
+            ids_meant(session, ids),
             principals=principal or None,
             require=lists if lists or clear_require else None,
             deny=deny or ([] if clear_deny else None),
@@ -305,11 +305,11 @@ def delete(
     from ragward.cli.session import open_session
 
     with open_session(settings) as session:
-        deleted = session.rag.delete(settings.collection, _ids_meant(session, ids), sequence=sequence)
+        deleted = session.rag.delete(settings.collection, ids_meant(session, ids), sequence=sequence)
     answer(as_json, {"deleted": deleted}, f"Deleted {counted(deleted, 'document')}.")
 
 
-def _ids_meant(session: "Session", names: list[str]) -> list[str]:
+def ids_meant(session: "Session", names: list[str]) -> list[str]:
     """Returns the id that each name stands for, and tells the user of any that is not stored."""
     from ragward.files.listing import resolve
     from ragward.stores.protocol import LookupRequest

@@ -81,7 +81,9 @@ class Applier:
                     name: each for name, each in now.assignments.items() if each != getattr(then, name)
                 }
                 if updates := {
-                    name: carried(each) for name, each in changed.items() if each.setter == Setter.UPDATE
+                    name: carried(each)
+                    for name, each in changed.items()
+                    if each.setter == Setter.UPDATE or each.is_patched
                 }:
                     late[new.key] = AccessChange(new.key, History().having(updates))
         _update(self._store, self._scope, late.values())

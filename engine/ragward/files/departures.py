@@ -172,7 +172,8 @@ class Departures:
         if entry.access.has_rules:  # which no grant gives
             return None
         principals = History.of(entry.access).principals
-        if not self._inheritance.follows(principals, path) and principals.value != self._grants.value(path):
+        is_own = principals.is_patched or not self._inheritance.follows(principals, path)
+        if is_own and principals.value != self._grants.value(path):
             return None
         grant = self._grants.find(path)
         return grant.path if grant else Path(path.anchor)

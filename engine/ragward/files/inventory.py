@@ -48,6 +48,8 @@ class Inventory:
         for entry in entries:
             if table := table_of(entry):
                 principals = History.of(entry.access).principals
+                if principals.is_patched:  # its digests would make each row distinct
+                    principals = principals._replace(replaced="", unpatched="", withdrawn=())
                 tables[table].add(_FROM_A_CELL if principals.setter == Setter.ROW else principals)
             elif file := origin_of(entry):
                 self.files[Path(file)] = entry

@@ -71,7 +71,8 @@ class Regranter:
         old, new = self.inheritance.before.value(origin, name), self.inheritance.after.value(path, name)
         is_inferred = held.setter <= Setter.FOLDER and held.setter != setter and held.sequence is None
         if is_inferred and new not in (old, UNDECIDED):
-            return Assignment(held.value, setter=setter, overrides=Setter.FOLDER)
+            mark = Assignment(held.value, setter=setter, overrides=Setter.FOLDER)
+            return mark._replace(unpatched=held.unpatched, withdrawn=held.withdrawn)
         return None
 
     def _change(
@@ -89,7 +90,8 @@ class Regranter:
             )
         if new == UNDECIDED:
             return None
-        if not follows:  # a row is cleared when it is read, since only then is its cell known
+        # A row is cleared when it is read, since only then is its cell known.
+        if not follows or (is_cleared and held.is_patched):
             return Assignment(new, setter=Setter.FOLDER) if is_cleared and not is_row else None
         # A document whose grant was withdrawn keeps its principals, and never falls open to the tenant.
         if held.value != new and (name == "metadata" or is_cleared or grants.find(path)):

@@ -113,6 +113,7 @@ class Sources:
         for name in set(FIELDS).difference(self.request.cleared):
             assignment, grant = getattr(held, name), grants.find(old, name)
             is_own = not self.inheritance.follows(assignment, old, name) or (grant and grant.path == old)
+            is_own = is_own or (assignment.is_patched and assignment.value != grants.value(old, name))
             if assignment.setter == Setter.UPDATE:
                 keeps = True
             elif getattr(stated, name).setter == Setter.FILE:  # this run names the new path

@@ -114,6 +114,12 @@ def check_choice(what: str, value: object, choices: tuple[str, ...]) -> None:
         raise InvalidInputError(f"{what} must be one of {', '.join(choices)}, not {show(value)}")
 
 
+def check_flag(what: str, value: object) -> bool:
+    if not isinstance(flag := unboxed(value), bool):
+        raise InvalidInputError(f"{what} must be True or False, not {show(value)}")
+    return flag
+
+
 def check_list(what: str, values: object, limit: int | None = None) -> list[Any]:
     """Any iterable as a list, except those whose items are never what the caller meant."""
     if type(values) is not list and (

@@ -13,20 +13,20 @@ RagError
     └── CorruptStoreError
 """
 
-from ragward.model.results import IndexReport
+from ragward.model.results import IndexReport, PatchReport
 
 
 class RagError(Exception):
     """Any failure that Ragward reports.
 
-    `retryable` says that the same call may succeed later. On an error from `index`, `report` tells
-    what was done before it.
+    `retryable` says that the same call may succeed later. On an error from `index` or `patch`, `report`
+    tells what was done before it.
     """
 
     def __init__(self, message: str = "", *, retryable: bool = False) -> None:
         super().__init__(message)
         self.retryable = retryable
-        self.report: IndexReport | None = None
+        self.report: IndexReport | PatchReport | None = None
 
 
 class InvalidInputError(RagError):

@@ -90,6 +90,32 @@ class UpdateReport:
 
 
 @dataclass(frozen=True, kw_only=True)
+class PatchFailure:
+    """A document, or the path of a grant, that a patch left as it was."""
+
+    id: str
+    reason: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class PatchReport:
+    """Counts the selected documents. `closed` are those of `changed` that nobody can read any more.
+
+    `ids` has up to 100 that changed, and `failures` up to 100 that failed. `grants` has the path of each
+    folder, table or pattern whose grant changed.
+    """
+
+    changed: int = 0
+    closed: int = 0
+    unchanged: int = 0
+    missing: int = 0
+    failed: int = 0
+    ids: list[str] = field(default_factory=list)
+    grants: list[str] = field(default_factory=list)
+    failures: list[PatchFailure] = field(default_factory=list)
+
+
+@dataclass(frozen=True, kw_only=True)
 class DocumentInfo:
     """A stored document without its text."""
 

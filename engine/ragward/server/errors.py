@@ -1,6 +1,7 @@
 """Turns every failure into an answer of one format, and logs the server's own."""
 
 import logging
+from dataclasses import asdict
 from pathlib import Path
 from traceback import walk_tb
 from typing import Any
@@ -9,7 +10,7 @@ from pydantic_core import to_json
 from starlette.responses import Response
 
 from ragward.model import errors
-from ragward.model.results import IndexReport
+from ragward.model.results import IndexReport, PatchReport
 
 _log = logging.getLogger("ragward.server")
 
@@ -39,7 +40,7 @@ _OUR_FAULTS: dict[type[Exception], tuple[str, str]] = {
 class Refusal(Exception):
     """An error with an HTTP status and a code. Its message goes to the caller, and is never logged."""
 
-    report: IndexReport | None = None
+    report: IndexReport | PatchReport | None = None
 
     def __init__(self, status: int, code: str, message: str) -> None:
         super().__init__(message)
@@ -67,11 +68,11 @@ def too_large(what: str, limit: int, advice: str) -> Refusal:
 
 
 def refusal_of(error: Exception) -> Refusal:
-    """Returns the answer to any error, with the report of an `index` that it interrupted."""
+    """Returns the answer to any error, with the report of an `index` or a patch that it interrupted."""
     if isinstance(error, Refusal):
         return error
     refusal = _translated(error)
-    if isinstance(report := getattr(error, "report", None), IndexReport):
+    if isinstance(report := getattr(error, "report", None), IndexReport | PatchReport):
         refusal.report = report
     return refusal
 
@@ -94,8 +95,10 @@ def log_failure(code: str, error: Exception) -> None:
     _log.error("%s: %s", code, _without_messages(error))
 
 
-def plain_report(report: IndexReport) -> dict[str, Any]:
+def plain_report(report: IndexReport | PatchReport) -> dict[str, Any]:
     """Returns the report as JSON data, with each failure in the format of an error."""
+    if isinstance(report, PatchReport):
+        return asdict(report)
     failures = [{"id": each.id, "error": _translated(each.error).described()} for each in report.failures]
     return vars(report) | {"failures": failures}
 

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 from ragward.embedders.protocol import Reranker
 from ragward.model.checks import show
 from ragward.model.document import Document
-from ragward.model.results import Hit, IndexProgress, SearchResult, UpdateReport
+from ragward.model.results import Hit, IndexProgress, PatchReport, SearchResult, UpdateReport
 from ragward.server import schemas
 from ragward.server.errors import Refusal, invalid, plain_report
 from ragward.server.tokens import READ, WRITE, Claims
@@ -100,6 +100,21 @@ def delete(call: Call, body: schemas.DeleteBody) -> schemas.DeleteReport:
     return {"deleted": call.rag.delete(call.collection, **body)}
 
 
+def patch(call: Call, body: schemas.PatchBody) -> PatchReport:
+    """Adds and removes principals and metadata keys, in the documents of `ids`, `where` or `holding`."""
+    return call.rag.patch(call.collection, **body)
+
+
+def rename_principal(call: Call, body: schemas.RenameBody) -> PatchReport:
+    """Renames a principal in the `principals`, `require` and `deny` of every document."""
+    return call.rag.rename_principal(call.collection, **body)
+
+
+def delete_where(call: Call, body: dict[str, Any]) -> schemas.DeleteReport:
+    """Removes the documents that match a filter, whoever may read them. An empty filter is refused."""
+    return {"deleted": call.rag.delete_where(call.collection, **body)}
+
+
 def inspect(call: Call, body: dict[str, Any]) -> object:
     """Searches, and adds to each hit the spans of its text that the lexical leg would match."""
     result = search(call, body)
@@ -128,5 +143,9 @@ API = [
     INDEX,
     Operation(update, WRITE, "changes", schemas.UpdateBody, UpdateReport),
     Operation(delete, WRITE, "changes", schemas.DeleteBody, schemas.DeleteReport),
+    # These may run long, so they stay out of the pool in which a revocation would wait behind them.
+    Operation(patch, WRITE, "index calls", schemas.PatchBody, PatchReport),
+    Operation(rename_principal, WRITE, "index calls", schemas.RenameBody, PatchReport),
+    Operation(delete_where, WRITE, "index calls", schemas.DeleteWhereBody, schemas.DeleteReport),
 ]
 INSPECT = Operation(inspect, READ, "reads", schemas.SearchBody, None)

@@ -11,6 +11,7 @@ from typing_extensions import TypedDict
 
 from ragward.model.checks import MAX_NAME_CHARACTERS, show
 from ragward.model.errors import InvalidInputError
+from ragward.model.results import PatchReport
 
 Shape = TypeVar("Shape")
 
@@ -30,6 +31,7 @@ Require = Annotated[
 Deny = Annotated[list[Name], _described("A reader holds none of these. Null keeps the stored rule.")]
 Count = Annotated[int, _described(minimum=1)]
 Sequence = Annotated[int, _described("A write with a lower one is skipped.", format="int64")]
+DryRun = Annotated[bool, _described("Gives the same answer, and writes nothing.")]
 Metadata = dict[str, Scalar | list[str]]
 Where = Annotated[
     SkipValidation[dict[str, Any] | None],
@@ -117,6 +119,32 @@ class DeleteBody(TypedDict, total=False):
     sequence: Sequence | None
 
 
+@_closed
+class PatchBody(TypedDict, total=False):
+    ids: SkipValidation[list[Name] | None]
+    where: Where
+    holding: Annotated[Name | None, _described("Selects the documents that name this principal.")]
+    add_principals: SkipValidation[list[Name] | None]
+    remove_principals: SkipValidation[list[Name] | None]
+    set_metadata: SkipValidation[Metadata | None]
+    unset_metadata: SkipValidation[list[str] | None]
+    dry_run: DryRun
+
+
+@_closed
+class RenameBody(TypedDict, total=False):
+    old: Required[Name]
+    new: Required[Name]
+    dry_run: DryRun
+
+
+@_closed
+class DeleteWhereBody(TypedDict, total=False):
+    where: Required[Where]
+    sequence: Sequence | None
+    dry_run: DryRun
+
+
 class DeleteReport(TypedDict):
     deleted: int
 
@@ -151,7 +179,9 @@ class IndexReport(TypedDict):
 
 
 class ErrorWithReport(Error, total=False):
-    report: Annotated[IndexReport, _described("From `index`: what was done before the error.")]
+    report: Annotated[
+        IndexReport | PatchReport, _described("From `index` or a patch: what was done before the error.")
+    ]
 
 
 class Failure(TypedDict):

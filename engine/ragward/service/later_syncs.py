@@ -58,7 +58,7 @@ class LaterSyncs:
         nearest = next((key for key in keys if any(self._values(key, "principals"))), b"")
         if not (self._has_newer_patterns or self._is_newer(nearest, "principals")):
             return entry
-        closed = history._replace(principals=history.principals._replace(value=(NOBODY,)))
+        closed = history._replace(principals=history.principals._replace(value=(NOBODY,), unpatched=""))
         return entry._replace(access=closed.to_access(entry.access.origin))
 
     def _is_newer(self, key: bytes, name: str) -> bool:

@@ -15,6 +15,7 @@ from ragward.stores.protocol import KeepsNotes, KnowledgeStore, Request, Scope
 Note = dict[str, list[Any]]
 
 MOVED = "moved"  # the field that changes whenever a sync finds that a path's content now lies elsewhere
+WITHDRAWN = "withdrawn"  # the field with the principals that patches took from a grant
 
 
 def read_notes(store: KnowledgeStore, scope: Scope) -> dict[bytes, Note]:

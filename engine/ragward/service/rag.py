@@ -14,24 +14,33 @@ from ragward.model.access import (
     check_principals,
     check_rules,
 )
-from ragward.model.checks import check_choice, check_list, check_name, check_sequence, check_string, show
+from ragward.model.checks import (
+    check_choice,
+    check_list,
+    check_name,
+    check_sequence,
+    check_string,
+    show,
+)
 from ragward.model.context import CancellationToken, Context, ambient_cancellation, current_context
 from ragward.model.document import Document, MetadataValue
 from ragward.model.errors import CollectionNotFoundError, InvalidInputError, RagError, StoreError
 from ragward.model.identity import key_of
 from ragward.model.options import Options
+from ragward.model.patch import check_patch, check_renaming, check_selection
 from ragward.model.results import (
     DocumentInfo,
     FacetValue,
     IndexProgress,
     IndexReport,
+    PatchReport,
     SearchResult,
     UpdateReport,
     VerifyReport,
     WipeReport,
 )
 from ragward.model.where import check_where
-from ragward.service import copying, faceting, searching
+from ragward.service import copying, faceting, patching, searching
 from ragward.service.changing import change_access
 from ragward.service.embedding import Embedders
 from ragward.service.indexing import Indexer
@@ -223,6 +232,45 @@ class Rag:
         sequence = check_sequence("sequence", sequence)
         deletions = [Tombstone(key, sequence) for key in _keys(ids)]
         return self._store.delete(protocol.DeleteRequest(self._scope(context, collection), deletions))
+
+    @observed
+    def patch(
+        self,
+        collection: str,
+        *,
+        ids: Iterable[str] | None = None,
+        where: Where | None = None,
+        holding: str | None = None,
+        add_principals: Collection[str] | None = None,
+        remove_principals: Collection[str] | None = None,
+        set_metadata: Mapping[str, MetadataValue] | None = None,
+        unset_metadata: Collection[str] | None = None,
+        dry_run: bool = False,
+    ) -> PatchReport:
+        """Edits the documents that one of `ids`, `where` and `holding` selects, without embedding.
+
+        It is atomic for each document, and applies to what is stored at that moment. A removed principal also
+        leaves `require`, and never `deny`. An error that is raised midway carries the `report` so far.
+        """
+        context, keys = self._context(), None if ids is None else _keys(ids)
+        edits = add_principals, remove_principals, set_metadata, unset_metadata
+        patch = check_patch(self.options, keys, where, holding, *edits)
+        return patching.patch_documents(self._store, self._scope(context, collection), patch, keys, dry_run)
+
+    @observed
+    def rename_principal(self, collection: str, old: str, new: str, *, dry_run: bool = False) -> PatchReport:
+        """Patches a principal's new name into all `principals`, `require`, `deny` and grants that name it."""
+        context, patch = self._context(), check_renaming(self.options, old, new)
+        return patching.patch_documents(self._store, self._scope(context, collection), patch, None, dry_run)
+
+    @observed
+    def delete_where(
+        self, collection: str, where: Where, *, sequence: int | None = None, dry_run: bool = False
+    ) -> int:
+        """Does as `delete` does to the documents that match. It refuses a filter that is empty in effect."""
+        context, conditions = self._context(), check_selection(where, self.options.max_metadata_characters)
+        scope, sequence = self._scope(context, collection), check_sequence("sequence", sequence)
+        return patching.delete_matching(self._store, scope, conditions, sequence, dry_run)
 
     def documents(self, collection: str, *, where: Where | None = None) -> list[DocumentInfo]:
         """The tenant's documents by id, without their text. For indexers: no principal is asked for."""

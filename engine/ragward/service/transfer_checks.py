@@ -46,7 +46,7 @@ from ragward.model.options import Options
 from ragward.service.intake import MAX_PAGES
 from ragward.service.notes import Note
 from ragward.service.transfer_format import SPAN_FIELDS
-from ragward.stores.history import NO_RULE, History, as_copy
+from ragward.stores.history import NO_RULE, REMEMBERED_NAMES, History, as_copy
 from ragward.stores.records import Batch, Entry, Record, Tombstone
 from ragward.text.chunking import Chunking, blobs_of, split_spans
 from ragward.text.cleaning import clean_column
@@ -196,7 +196,11 @@ def _checked_history(history: History, options: Options) -> History:
     for each in history.assignments.values():
         check_sequence("a sequence", each.sequence)
         check_sequence("a revision", each.revision)
-        check_label("a digest", each.digest + each.replaced + each.earlier)
+        check_label("a digest", each.digest + each.replaced + each.earlier + each.unpatched)
+        for digest, heir in check_list("the names that patches took", each.withdrawn, REMEMBERED_NAMES):
+            check_label("a digest", digest)
+            if heir is not None:
+                check_principals([heir], 1)
     return History(
         principals._replace(value=check_principals(principals.value, options.max_principals)),
         metadata._replace(value=check_metadata(json.loads(metadata.value), options.max_metadata_characters)),

@@ -6,18 +6,28 @@ alone has set.
 """
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from enum import IntEnum
 from functools import lru_cache
+from itertools import chain
 from typing import Any, NamedTuple
 
 from ragward.model.access import ANYONE, MAX_REQUIRED_LISTS, NOBODY, Access, Rules, decode_rules, to_json
 from ragward.model.identity import key_of
+from ragward.model.patch import (
+    Patch,
+    Replacements,
+    remove_keys,
+    replace_in_deny,
+    replace_in_principals,
+    replace_in_require,
+)
 from ragward.stores.records import Tombstone
 
 _CLOSED, _NO_METADATA = (NOBODY,), "{}"
 _UNKNOWN = -1  # the revision of a value that was never seen
 _REMEMBERED_VALUES = 128
+REMEMBERED_NAMES = 4096
 
 
 class Setter(IntEnum):
@@ -57,6 +67,14 @@ class Assignment(NamedTuple):
     digest: str = ""  # set once a deletion has wiped the value, which is then its field's blank
     replaced: str = ""  # of an update: the digest of the write that it overruled, whose retries must lose
     earlier: str = ""  # digests of the values that `index` stated before, each with its content's sequence
+    unpatched: str = ""  # the digest of the value that was last stated, if patches have changed it since
+    withdrawn: tuple[
+        tuple[str, str | None], ...
+    ] = ()  # digests of the names that they took, each with its heir
+
+    @property
+    def is_patched(self) -> bool:
+        return bool(self.unpatched or self.withdrawn)
 
     @property
     def position(self) -> tuple[bool, int, int]:
@@ -75,6 +93,8 @@ class _Field(NamedTuple):
 
     blank: Any  # stands for a value that was wiped, and admits nobody
     strictest: Callable[[Any, Any], Any] | None  # admits those whom both values admit; metadata has none
+    names: Callable[[Any], Iterable[str]]  # the principals in a value, or its keys
+    replace: Callable[[Any, Replacements], Any]
 
 
 def _common(first: tuple[str, ...], second: tuple[str, ...]) -> tuple[str, ...]:
@@ -90,12 +110,14 @@ def _all_required(first: tuple[Any, ...], second: tuple[Any, ...]) -> tuple[Any,
     return lists if len(lists) <= MAX_REQUIRED_LISTS else (_CLOSED,)
 
 
-_PRINCIPALS, _METADATA = _Field(_CLOSED, _common), _Field(_NO_METADATA, None)
+_PRINCIPALS = _Field(_CLOSED, _common, iter, replace_in_principals)
+_METADATA = _Field(_NO_METADATA, None, json.loads, remove_keys)
+_DENY = _Field((ANYONE,), _all_denied, iter, replace_in_deny)
 _FIELDS = {
     "principals": _PRINCIPALS,
     "metadata": _METADATA,
-    "require": _Field((_CLOSED,), _all_required),
-    "deny": _Field((ANYONE,), _all_denied),
+    "require": _Field((_CLOSED,), _all_required, chain.from_iterable, replace_in_require),
+    "deny": _DENY,
 }
 
 
@@ -217,7 +239,7 @@ def merge(key: bytes, stored: History, stated: History, content: Content) -> tup
         # A write may lift a rule only because it narrows the principals, so the one must not apply alone.
         is_held_back = name in Rules._fields and assignment.revision is None and refused_principals
         shown = content._replace(is_stale=True) if is_held_back else content
-        merged[name], stale = _merge_repeats(key, getattr(stored, name), assignment, shown, _FIELDS[name])
+        merged[name], stale = _merge_patched(key, getattr(stored, name), assignment, shown, _FIELDS[name])
         refused_principals |= stale and name == "principals"
         is_stale |= stale
     deletions = {
@@ -225,6 +247,103 @@ def merge(key: bytes, stored: History, stated: History, content: Content) -> tup
         "deleted_at": highest(stored.deleted_at, stated.deleted_at),
     }
     return stored.having(merged | deletions), is_stale
+
+
+def patched(key: bytes, stored: History, patch: Patch, content: Content) -> History:
+    """Applies a patch to stored access, or raises if a field would pass its limit.
+
+    A field that changes keeps its number and its setter, so whoever stated it can still change it.
+    """
+    changed = {}
+    for name, before in stored.assignments.items():
+        if (value := patch.apply(name, before.value)) != before.value:
+            changed[name] = _patched(key, before, value, patch.replacements(name), content, _FIELDS[name])
+    return stored.having(changed)
+
+
+def _patched(
+    key: bytes, before: Assignment, value: Any, going: Replacements, content: Content, field: _Field
+) -> Assignment:
+    withdrawn = {digest: heir and going.get(heir, heir) for digest, heir in before.withdrawn}
+    withdrawn |= {_digest(key, name): going[name] for name in field.names(before.value) if name in going}
+    for name in set(field.names(value)).difference(field.names(before.value)):
+        withdrawn.pop(_digest(key, name), None)
+    after = before._replace(
+        value=value,
+        revision=max(before.revision or 0, 1) + 1,
+        digest="",
+        unpatched=before.unpatched or before.digest or _digest(key, before.value),
+        withdrawn=tuple(withdrawn.items())[-REMEMBERED_NAMES:],
+    )
+    if before.setter != Setter.INDEX or before.unpatched:
+        return after
+    # These two still catch a retry once the source has caught up, and the patch is forgotten.
+    if content.sequence is not None:
+        earlier = [*before.earlier.split(), _digest(key, [after.unpatched, content.sequence])]
+        after = after._replace(earlier=" ".join(earlier[-_REMEMBERED_VALUES:]))
+    return after._replace(replaced=before.replaced or _digest(key, [before.value, content.digest]))
+
+
+def _merge_patched(
+    key: bytes, stored: Assignment, stated: Assignment, content: Content, field: _Field
+) -> tuple[Assignment, bool]:
+    """Does as `_merge_repeats` does, and keeps a write that knows nothing of a patch from undoing it."""
+    if not (stored.is_patched or stated.is_patched):
+        return _merge_repeats(key, stored, stated, content, field)
+    is_deliberate = (
+        stated.revision is None and stated.setter > Setter.INDEX and stated.overrides == Setter.UPDATE
+    )
+    is_ahead = stated.revision is not None and stated.position > stored.position
+    if not (is_deliberate or is_ahead or stated.is_patched or stated.digest or stated.revision == _UNKNOWN):
+        return _merge_unaware(key, stored, stated, content, field)
+    merged, is_stale = _merge_repeats(key, stored, stated, content, field)
+    is_update = stated.setter == Setter.UPDATE and stated.sequence is None and not stated.is_patched
+    if merged.value != stated.value or not (is_deliberate or merged.position != stored.position):
+        return merged._replace(unpatched=stored.unpatched, withdrawn=stored.withdrawn), is_stale
+    if is_update:  # the source still knows of neither
+        named = {_digest(key, name) for name in field.names(stated.value)}
+        withdrawn = tuple(each for each in stored.withdrawn if each[0] not in named)
+        return merged._replace(unpatched=stored.unpatched, withdrawn=withdrawn), is_stale
+    return merged._replace(unpatched=stated.unpatched, withdrawn=stated.withdrawn), is_stale
+
+
+def _merge_unaware(
+    key: bytes, stored: Assignment, stated: Assignment, content: Content, field: _Field
+) -> tuple[Assignment, bool]:
+    """Merges an assignment that may be older than the patches of the stored one.
+
+    If it repeats what they changed, it is skipped. Otherwise it first loses the names that they took. A name
+    is forgotten once a write without it applies, since its source has then caught up.
+    """
+    gives_way, digest = (
+        stated.revision is None and stored.setter > stated.overrides,
+        _digest(key, stated.value),
+    )
+    is_repeat = digest == stored.unpatched and not (stored.setter == Setter.UPDATE and content.is_new)
+    is_overruled = stated.setter == Setter.INDEX and not stored.digest
+    if is_repeat or (is_overruled and stored.replaced == _digest(key, [stated.value, content.digest])):
+        return stored, stated.value != stored.value and not gives_way
+
+    heirs, held = dict(stored.withdrawn), set(field.names(stored.value))
+    named = {each: name for name in field.names(stated.value) if (each := _digest(key, name)) in heirs}
+    # An heir that has been revoked since must not return.
+    going = {
+        name: heirs[each] if field is _DENY or heirs[each] in held else None for each, name in named.items()
+    }
+    value = field.replace(stated.value, going)
+    is_tied = stated.sequence is not None and stated.sequence == stored.sequence and stated.revision in (0, 1)
+    would_count = not stored.digest and (stated.setter == Setter.UPDATE or stored.setter != Setter.UPDATE)
+    if is_tied and would_count and field.strictest:
+        # A patch has no number, so it must not outrank a revocation that has the stored one.
+        common = field.strictest(stored.value, value)
+        return stored._replace(value=common), common != stated.value
+
+    merged, is_stale = _merge_repeats(key, stored, stated._replace(value=value), content, field)
+    memory = stored.unpatched, stored.withdrawn
+    if stated.revision is None and merged.value == value and not (is_stale or gives_way or content.is_stale):
+        memory = digest if named else "", tuple(each for each in stored.withdrawn if each[0] in named)
+    is_stale |= value != stated.value and not gives_way
+    return merged._replace(unpatched=memory[0], withdrawn=memory[1]), is_stale
 
 
 def _merge_repeats(
@@ -296,7 +415,7 @@ def _merge(
         is_for_others = field is _PRINCIPALS and content.is_new and set(stored.value).isdisjoint(stated.value)
         if is_for_others and stored.setter == Setter.INDEX and stored.sequence is not None:
             # Those whom it names may not be added, and those whom it omits must not read the new text.
-            return stored._replace(value=_CLOSED, revision=max(stored.revision or 0, 1) + 1), True
+            return stored._replace(value=_CLOSED, revision=max(stored.revision or 0, 1) + 1, digest=""), True
         is_replay = content.is_stale or (content.is_retried and stored.setter == Setter.UPDATE)
         return _reassign(stored, stated, is_replay, field)
     if stored.setter > stated.overrides or content.is_stale:
@@ -340,6 +459,9 @@ def _applied(assignment: Assignment) -> Assignment:
 
 
 def _wiped(key: bytes, assignment: Assignment, blank: object) -> Assignment:
+    if assignment.is_patched:
+        withdrawn = tuple((digest, None) for digest, _ in assignment.withdrawn)
+        assignment = assignment._replace(unpatched="", withdrawn=withdrawn)
     if assignment.digest or assignment.revision == _UNKNOWN or assignment.value == ():
         return assignment
     return assignment._replace(value=blank, digest=_digest(key, assignment.value))
@@ -360,7 +482,10 @@ def _decoded(text: str) -> History:
 def _assignment(fields: list[Any]) -> Assignment:
     read = Assignment(*fields)
     return read._replace(
-        value=_frozen(read.value), setter=Setter(read.setter), overrides=Setter(read.overrides)
+        value=_frozen(read.value),
+        setter=Setter(read.setter),
+        overrides=Setter(read.overrides),
+        withdrawn=tuple((digest, heir) for digest, heir in read.withdrawn),
     )
 
 

@@ -3,8 +3,11 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ragward.model.access import Access
-from ragward.stores.history import NO_RULE, Content, History, Setter, merge
+from ragward.model.access import NOBODY, Access, meets
+from ragward.model.conditions import Condition
+from ragward.model.errors import InvalidInputError
+from ragward.model.patch import Patch
+from ragward.stores.history import NO_RULE, Content, History, Setter, merge, patched
 from ragward.stores.records import Entry, Record, Tombstone
 
 Stored = Entry | Tombstone | None
@@ -18,6 +21,27 @@ class AccessChange(NamedTuple):
     origin: str = ""  # empty keeps the stored one
     record: Record | None = None  # the content that came with it, if any did
     only_for: Record | None = None  # access stated for this content must not land on another writer's
+    patch: Patch | None = None  # in place of `stated`: a change relative to what is stored
+
+
+class ConditionalDeletion(Tombstone):
+    """A deletion that does nothing unless the stored document meets the conditions."""
+
+    conditions: tuple[Condition, ...]
+
+    @classmethod
+    def of(cls, key: bytes, sequence: int | None, conditions: tuple[Condition, ...]) -> "ConditionalDeletion":
+        deletion = cls(key, sequence)
+        deletion.conditions = conditions
+        return deletion
+
+
+class Patched(NamedTuple):
+    """What a patch found in a document."""
+
+    is_selected: bool = True
+    closes: bool = False  # it took the last name of the principals, or of a required list
+    failure: str = ""  # why nothing was written
 
 
 class Outcome(NamedTuple):
@@ -26,6 +50,7 @@ class Outcome(NamedTuple):
     new_access: bool = False
     stale: bool = False  # the content, or some of the access, was skipped as out of date
     conflict: bool = False  # nothing was written: the stated version is stored with other content
+    patched: Patched | None = None  # set if the change was a patch
 
 
 class AllNew(Sequence[Outcome]):
@@ -70,6 +95,8 @@ def resolve_change(stored: Stored, change: AccessChange) -> Outcome:
     """Decides what a change does to a document's access. Without a document it does nothing."""
     if not isinstance(stored, Entry):
         return Outcome(None)
+    if change.patch:
+        return _resolve_patch(stored, change.patch)
     if change.only_for not in (None, stored.record):
         return Outcome(stored)
     access, stale = _changed(stored, change)
@@ -82,6 +109,10 @@ def resolve_deletion(stored: Stored, deletion: Tombstone) -> tuple[bool, Tombsto
     A `deletion` without a history is a call of `delete`. One with a history is a tombstone to merge: from
     another store, or made by `tombstone_of`. It removes a document only if it records a later deletion.
     """
+    if isinstance(deletion, ConditionalDeletion) and not (
+        isinstance(stored, Entry) and meets(stored.access, deletion.conditions)
+    ):
+        return False, None
     stated, is_plain = History.of_tombstone(deletion), deletion.sequence is None and not deletion.history
     if isinstance(stored, Entry):
         before = History.of(stored.access).applied().wiped(deletion.key)
@@ -110,6 +141,28 @@ def change_to(stated: Entry, only_for: Record | None = None) -> AccessChange:
 def tombstone_of(change: AccessChange) -> Tombstone:
     """Returns the tombstone that keeps a change until its document comes. It deletes nothing."""
     return History().having(change.stated.assignments).to_tombstone(change.key)
+
+
+def _resolve_patch(stored: Entry, patch: Patch) -> Outcome:
+    if not patch.selects(stored.access):
+        return Outcome(stored, patched=Patched(is_selected=False))
+    before = History.of(stored.access).applied()
+    try:
+        after = patched(
+            stored.key, before, patch, Content(stored.record.digest, sequence=stored.record.sequence)
+        )
+    except InvalidInputError as error:  # raising would undo the other documents of the transaction
+        return Outcome(stored, patched=Patched(failure=str(error)))
+    if after == before:
+        return Outcome(stored, patched=Patched())
+    entry = stored._replace(access=after.to_access(stored.access.origin))
+    return Outcome(
+        entry, new_access=True, patched=Patched(closes=_is_closed(after) and not _is_closed(before))
+    )
+
+
+def _is_closed(history: History) -> bool:
+    return (NOBODY,) in (history.principals.value, *history.require.value)
 
 
 def _changed(stored: Entry, change: AccessChange) -> tuple[Access, bool]:

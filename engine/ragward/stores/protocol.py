@@ -71,6 +71,9 @@ class SpansRequest(NamedTuple):
 class ScanRequest(NamedTuple):
     scope: Scope
     conditions: tuple[Condition, ...]
+    is_read_at_once: bool = (
+        False  # the caller makes no other call meanwhile, so a store may hold a connection
+    )
 
 
 class CountRequest(NamedTuple):

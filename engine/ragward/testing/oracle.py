@@ -3,6 +3,7 @@
 import operator
 import random
 from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 from datetime import UTC, date, datetime
 from typing import Any
 
@@ -64,6 +65,40 @@ def matches(metadata: Mapping[str, Any], where: Mapping[str, Any] | None) -> boo
     return all(passes(key, test) for key, test in (where or {}).items())
 
 
+def names(document: Document) -> set[str]:
+    """Returns every principal that the document names."""
+    return set(document.principals).union(document.deny or [], *document.require or [])
+
+
+def patched(document: Document, **patch: Any) -> Document:
+    """Returns a selected document as `patch` leaves it."""
+    removed, holding = set(patch.get("remove_principals", [])), patch.get("holding")
+    principals = set(document.principals) - removed - {"ragward:nobody"}
+    if holding is None or holding in document.principals:
+        principals |= set(patch.get("add_principals", []))
+    kept = {
+        key: value for key, value in document.metadata.items() if key not in patch.get("unset_metadata", [])
+    }
+    return replace(
+        document,
+        principals=sorted(principals) or ["ragward:nobody"],
+        require=document.require and _lists(set(each) - removed for each in document.require),
+        metadata=kept | patch.get("set_metadata", {}),
+    )
+
+
+def renamed(document: Document, old: str, new: str) -> Document:
+    def rename(some: Iterable[str]) -> list[str]:
+        return sorted({new if name == old else name for name in some})
+
+    return replace(
+        document,
+        principals=rename(document.principals),
+        require=document.require and _lists(map(rename, document.require)),
+        deny=document.deny and rename(document.deny),
+    )
+
+
 def count(documents: Iterable[Document], key: str) -> dict[tuple[bool, Any], int]:
     """Returns how many documents have each value, which is paired with whether it is a boolean."""
     held = [{_typed(value) for value in _listed(each.metadata.get(key, []))} for each in documents]
@@ -97,6 +132,10 @@ def random_where(chance: random.Random, depth: int = 2) -> dict[str, Any]:
             name: chance.choice(bounds) for name in chance.sample(sorted(_COMPARISONS), chance.randint(1, 2))
         }
     }
+
+
+def _lists(required: Iterable[Iterable[str]]) -> list[list[str]]:
+    return sorted(map(list, {tuple(sorted(each)) or ("ragward:nobody",) for each in required}))
 
 
 def _random_value(chance: random.Random, key: str) -> Any:

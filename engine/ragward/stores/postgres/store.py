@@ -171,6 +171,8 @@ class PostgresStore:
             return (found[0], index.contents([request.key])[0].decode()) if found else None
 
     def scan(self, request: protocol.ScanRequest) -> Iterator[Entry]:
+        if request.is_read_at_once:
+            return self._stream(request)
         with self._reading(request.scope) as index:
             admits, values = index.admits(None, request.conditions)
             return iter(index.entries(admits, **values))
@@ -232,6 +234,11 @@ class PostgresStore:
                 keys=list(notes),
                 notes=[text.encode(errors="surrogatepass") for text in notes.values()],
             )
+
+    def _stream(self, request: protocol.ScanRequest) -> Iterator[Entry]:
+        with self._reading(request.scope) as index:
+            admits, values = index.admits(None, request.conditions)
+            yield from index.stream_entries(admits, **values)
 
     def _read_collections(self, connection: Connection) -> dict[str, Collection]:
         found = {each.name: each for each in tables.read_collections(connection, self._schema)}

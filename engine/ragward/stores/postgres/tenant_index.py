@@ -73,6 +73,11 @@ class TenantIndex:
         rows = self.run(f"SELECT {ENTRY_COLUMNS} FROM documents WHERE {condition}", **values)
         return [_entry(*row) for row in rows]
 
+    def stream_entries(self, condition: str, **values: object) -> Iterator[Entry]:
+        """Yields what `entries` returns, a page at a time."""
+        for rows in self._pages(f"SELECT {ENTRY_COLUMNS} FROM documents WHERE {condition}", **values):
+            yield from (_entry(*row) for row in rows)
+
     def entries_of(self, keys: list[bytes]) -> dict[bytes, Entry]:
         found = self.entries("scope = %(scope)s AND key = ANY(%(keys)b::bytea[])", keys=keys)
         return {entry.key: entry for entry in found}
@@ -112,7 +117,9 @@ class TenantIndex:
     def dump(self) -> Iterator[Batch | list[Tombstone]]:
         keys: list[bytes] = []
         size, vector_bytes = 0, 4 * self.scope.collection.dimensions
-        for rows in self._pages("SELECT key, bytes, chunks FROM documents WHERE scope = %s ORDER BY key"):
+        for rows in self._pages(
+            "SELECT key, bytes, chunks FROM documents WHERE scope = %(scope)s ORDER BY key"
+        ):
             for key, content_bytes, chunks in rows:
                 keys.append(key)
                 size += content_bytes + chunks * vector_bytes
@@ -121,14 +128,14 @@ class TenantIndex:
                     keys, size = [], 0
         if keys:
             yield self.batch(keys)
-        for rows in self._pages(f"SELECT {TOMBSTONE_COLUMNS} FROM tombstones WHERE scope = %s"):
+        for rows in self._pages(f"SELECT {TOMBSTONE_COLUMNS} FROM tombstones WHERE scope = %(scope)s"):
             revived = self.entries_of([row[0] for row in rows])
             if gone := [_tombstone(*row) for row in rows if row[0] not in revived]:
                 yield gone
 
-    def _pages(self, statement: str) -> Iterator[list[tuple[Any, ...]]]:
+    def _pages(self, statement: str, **values: object) -> Iterator[list[tuple[Any, ...]]]:
         with self.connection.cursor("dump", binary=True) as cursor:
-            cursor.execute(self.compose(statement), [self.key])
+            cursor.execute(self.compose(statement), {"scope": self.key, **values})
             while rows := cursor.fetchmany(PIECE_DOCUMENTS):
                 yield rows
 

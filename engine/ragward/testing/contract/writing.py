@@ -12,6 +12,7 @@ from ragward.model.access import TENANT
 from ragward.model.context import CancellationToken, context, current_context
 from ragward.model.errors import RagError, VersionConflictError
 from ragward.model.identity import key_of
+from ragward.model.results import IndexReport
 from ragward.stores.protocol import Dumps, KeepsNotes, Request, ReusesVectors, Scope
 from ragward.stores.records import Batch
 from ragward.testing.contract.base import OPTIONS, Base, Subject, document, paragraphs
@@ -58,7 +59,7 @@ class Writing(Base):
             pytest.raises(VersionConflictError) as caught,
         ):
             subject.index(document("b", "budget other"), document("a", "budget late", "user:1", version="1"))
-        assert (report := caught.value.report)
+        assert isinstance(report := caught.value.report, IndexReport)
         assert (report.indexed, report.unchanged, report.chunks) == (1, 0, 1)
         assert subject.texts("budget") == ["budget first", "budget other"]
         assert subject.texts("budget", "user:1") == []

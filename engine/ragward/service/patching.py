@@ -1,0 +1,172 @@
+"""Patches and deletes many documents: it finds their keys, and then writes them in bounded batches.
+
+The store decides about each document again inside its transaction, so a scan that is out of date by then
+undoes nothing.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from ragward.model.access import NOBODY
+from ragward.model.checks import check_flag, show
+from ragward.model.conditions import Condition
+from ragward.model.errors import InvalidInputError, RagError, StoreError
+from ragward.model.patch import Patch
+from ragward.model.results import PatchFailure, PatchReport
+from ragward.service.notes import WITHDRAWN, merge_notes, next_time, read_notes
+from ragward.stores.history import History
+from ragward.stores.ordering import (
+    AccessChange,
+    ConditionalDeletion,
+    Outcome,
+    resolve_change,
+    resolve_deletion,
+)
+from ragward.stores.protocol import (
+    DeleteRequest,
+    KnowledgeStore,
+    LookupRequest,
+    ScanRequest,
+    Scope,
+    UpdateRequest,
+)
+from ragward.stores.records import Tombstone
+
+BATCH_DOCUMENTS = 2048
+_KEY_BYTES = 16
+_LISTED = 100  # ids and failures in a report
+
+
+def patch_documents(
+    store: KnowledgeStore, scope: Scope, patch: Patch, keys: list[bytes] | None, dry_run: bool
+) -> PatchReport:
+    """Patches the documents of these keys, or else those that the patch selects.
+
+    A document that would pass a limit stays as it is, and raises once all the others are done.
+    """
+    tally, dry_run = _Tally(counts_missing=keys is not None), check_flag("dry_run", dry_run)
+    try:
+        scope.cancellation.check()
+        if patch.holding is not None:  # first, so that a sync that starts meanwhile gives the new principals
+            _patch_grants(store, scope, patch, tally, dry_run)
+        found = _scan(store, scope, patch.conditions, patch) if keys is None else b"".join(keys)
+        for batch in _batches(scope, found):
+            changes = [AccessChange(key, History(), patch=patch) for key in batch]
+            if dry_run:
+                tally.add(map(resolve_change, store.lookup(LookupRequest(scope, batch)), changes))
+            else:
+                tally.add(store.update(UpdateRequest(scope, changes)))
+        if failures := tally.failures:
+            raise InvalidInputError(
+                f"{show(failures[0].id)} cannot be patched: {failures[0].reason}. "
+                f"In all, {tally.counts['failed']:,} failed, which does not stop the others"
+            )
+    except RagError as error:
+        error.report = tally.report()
+        raise
+    return tally.report()
+
+
+def delete_matching(
+    store: KnowledgeStore,
+    scope: Scope,
+    conditions: tuple[Condition, ...],
+    sequence: int | None,
+    dry_run: bool,
+) -> int:
+    """Deletes the documents that meet the conditions when their turn comes, and counts them."""
+    count, dry_run = 0, check_flag("dry_run", dry_run)
+    for batch in _batches(scope, _scan(store, scope, conditions)):
+        deletions: list[Tombstone] = [ConditionalDeletion.of(key, sequence, conditions) for key in batch]
+        if dry_run:
+            states = store.lookup(LookupRequest(scope, batch))
+            count += sum(is_removed for is_removed, _ in map(resolve_deletion, states, deletions))
+        else:
+            count += store.delete(DeleteRequest(scope, deletions))
+    return count
+
+
+class _Tally:
+    def __init__(self, counts_missing: bool) -> None:
+        self._counts_missing = counts_missing
+        self.counts = Counter[str]()
+        self.ids: list[str] = []
+        self.grants: list[str] = []
+        self.failures: list[PatchFailure] = []
+
+    def add(self, outcomes: Iterable[Outcome]) -> None:
+        for outcome in outcomes:
+            if outcome.entry is None:
+                self.counts["missing"] += self._counts_missing
+            elif outcome.patched is None:
+                raise StoreError(
+                    "this store cannot patch: its `update` must return the outcomes of `resolve_change`"
+                )
+            elif outcome.patched.failure:
+                self.fail(outcome.entry.record.id, outcome.patched.failure)
+            elif outcome.new_access:
+                self.counts.update(changed=1, closed=outcome.patched.closes)
+                if len(self.ids) < _LISTED:
+                    self.ids.append(outcome.entry.record.id)
+            else:
+                self.counts["unchanged"] += outcome.patched.is_selected
+
+    def fail(self, id: str, reason: str) -> None:
+        self.counts["failed"] += 1
+        if len(self.failures) < _LISTED:
+            self.failures.append(PatchFailure(id=id, reason=reason))
+
+    def report(self) -> PatchReport:
+        counts = {name: int(count) for name, count in self.counts.items()}
+        return PatchReport(**counts, ids=sorted(self.ids), grants=sorted(self.grants), failures=self.failures)
+
+
+def _scan(
+    store: KnowledgeStore, scope: Scope, conditions: tuple[Condition, ...], patch: Patch | None = None
+) -> bytearray:
+    """Returns the keys of the selected documents, joined. A store need not take writes during a scan."""
+    keys = bytearray()
+    for entry in store.scan(ScanRequest(scope, conditions, is_read_at_once=True)):
+        scope.cancellation.check()
+        if patch is None or patch.holding is None or patch.selects(entry.access):
+            keys += entry.key
+    return keys
+
+
+def _batches(scope: Scope, keys: bytes | bytearray) -> Iterator[list[bytes]]:
+    size = BATCH_DOCUMENTS * _KEY_BYTES
+    for start in range(0, len(keys), size):
+        scope.cancellation.check()
+        batch = bytes(keys[start : start + size])
+        yield [batch[at : at + _KEY_BYTES] for at in range(0, len(batch), _KEY_BYTES)]
+
+
+def _patch_grants(store: KnowledgeStore, scope: Scope, patch: Patch, tally: _Tally, dry_run: bool) -> None:
+    """Patches the grants of folders, tables and patterns, since new files take their principals from those.
+
+    Each grant notes the names that it lost, so that a sync can refuse to give them again.
+    """
+    notes = read_notes(store, scope)
+    time, changes = next_time(notes), {}
+    for key, note in notes.items():
+        values: dict[str, Any] = {name: value for name, (_, value) in note.items()}
+        pattern = values.get("pattern")
+        path, before = pattern or (
+            values.get("path") or "a path that is gone",
+            values.get("principals") or [],
+        )
+        if patch.holding not in before:
+            continue
+        try:
+            after = list(patch.apply("principals", tuple(before)))
+        except InvalidInputError as error:
+            tally.fail(path, str(error))
+            continue
+        if after != before:
+            withdrawn = sorted({*before, *(values.get(WITHDRAWN) or ())} - {*after, NOBODY})
+            grant = {"pattern": [time, [path, after]]} if pattern else {"principals": [time, after]}
+            changes[key] = grant | {WITHDRAWN: [time, withdrawn]}
+            tally.grants.append(path)
+    if not dry_run:
+        merge_notes(store, scope, changes)
