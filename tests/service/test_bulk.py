@@ -4,6 +4,7 @@ import asyncio
 import threading
 from dataclasses import replace
 
+import pyarrow.parquet as pq
 import pytest
 
 import ragward as rw
@@ -116,9 +117,7 @@ def test_a_patch_outlasts_a_deletion_whose_tombstone_has_no_name(rag, tmp_path):
     rag.rename_principal("kb", "eve", "heiress")
     rag.delete("kb", ["a", "b"])
     rag.export_parquet("kb", tmp_path / "gone.parquet")
-    assert "heiress" not in str(
-        pytest.importorskip("pyarrow.parquet").read_table(tmp_path / "gone.parquet").to_pylist()
-    )
+    assert "heiress" not in str(pq.read_table(tmp_path / "gone.parquet").to_pylist())
     assert rag.index("kb", documents).stale == 2
     assert (stored(rag)["a"], stored(rag, "deny")["b"]) == (["hr"], ["ragward:anyone"])
     rag.index("kb", [doc("a", "heiress"), doc("b", "hr", deny=["heiress"])])
@@ -213,6 +212,20 @@ def test_a_renaming_cannot_lift_a_denial(rag):
         with pytest.raises(rw.InvalidInputError):
             rag.rename_principal("kb", old, new)
     assert stored(rag, "deny") == {"a": ["eve"], "b": ["ragward:anyone"]}
+
+
+def test_a_guest_changes_nothing_in_a_shared_collection():
+    with rw.connect(":memory:", embedder=FakeEmbedder(), shared={"kb": "vendor"}) as rag:
+        vendor, guest = rag.tenant("vendor"), rag.tenant("acme")
+        vendor.index("kb", [doc("a", rw.PUBLIC, metadata={"k": 1})])
+        for call in (
+            lambda: guest.patch("kb", ids=["a"], add_principals=["x"], dry_run=True),
+            lambda: guest.rename_principal("kb", rw.PUBLIC, "x"),
+            lambda: guest.delete_where("kb", {"k": 1}),
+        ):
+            with pytest.raises(rw.RagError, match="shared"):
+                call()
+        assert vendor.delete_where("kb", {"k": 1}) == 1
 
 
 class Watched(MemoryStore):
