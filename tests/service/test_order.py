@@ -78,3 +78,13 @@ def test_copies_follow_what_a_reranker_and_neighbours_make_of_the_rest(rag):
     rag.index("kb", [doc("a", "tax"), doc("b", "tax"), doc("c", "tax law")])
     assert found(rag, "tax", reranker=ByChecksum())[2] == "b"
     assert found(rag, "tax", neighbours=1) == ["a", "c", "b"]
+
+
+def test_a_retry_does_not_open_new_text_of_a_document_that_returned_closed(rag):
+    first = rw.Document("a", "old text", principals=["eve"], sequence=1, access_sequence=1)
+    rag.index("kb", [first])
+    rag.delete("kb", ["a"])
+    for text, sequence in ("other text", 2), ("text for the board", 3):
+        rag.index("kb", [rw.Document("a", text, principals=["board"], sequence=sequence)])
+    rag.index("kb", [first])
+    assert rag.get("kb", "a", principals=["eve"]) is None

@@ -129,15 +129,24 @@ class DeleteBody(TypedDict, total=False):
     sequence: Sequence | None
 
 
-@_closed
+_PATCH_SHAPE: dict[str, Any] = {
+    "oneOf": [{"required": [name]} for name in ("ids", "where", "holding")],
+    "anyOf": [
+        {"required": [name]}
+        for name in ("add_principals", "remove_principals", "set_metadata", "unset_metadata")
+    ],
+}
+
+
+@with_config(ConfigDict(extra="forbid", strict=True, json_schema_extra=_PATCH_SHAPE))
 class PatchBody(TypedDict, total=False):
-    ids: SkipValidation[list[Name] | None]
+    ids: Ids
     where: Where
-    holding: Annotated[Name | None, _described("Selects the documents that name this principal.")]
-    add_principals: SkipValidation[list[Name] | None]
-    remove_principals: SkipValidation[list[Name] | None]
-    set_metadata: SkipValidation[Metadata | None]
-    unset_metadata: SkipValidation[list[str] | None]
+    holding: SkipValidation[Name]
+    add_principals: SkipValidation[Principals]
+    remove_principals: SkipValidation[Principals]
+    set_metadata: SkipValidation[Metadata]
+    unset_metadata: SkipValidation[list[str]]
     dry_run: DryRun
 
 
