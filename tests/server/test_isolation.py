@@ -17,6 +17,7 @@ CALL = {"jsonrpc": "2.0", "id": 1, "method": "tools/call"}
 
 READS = [
     ("search", JSON, json.dumps({"query": "travel claim"})),
+    ("/v1/search", JSON, json.dumps({"query": "travel claim", "collections": ["kb"]})),
     ("get", JSON, json.dumps({"id": "travel"})),
     ("facets", JSON, json.dumps({"keys": ["needs"]})),
     ("mcp", JSON, json.dumps(CALL | {"params": {"name": "search", "arguments": {"query": "travel claim"}}})),
