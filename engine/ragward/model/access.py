@@ -2,11 +2,20 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from ragward.model.checks import INT64_MAX, INT64_MIN, check_list, check_name, check_string, show, unboxed
+from ragward.model.checks import (
+    INT64_MAX,
+    INT64_MIN,
+    MAX_NAME_CHARACTERS,
+    check_list,
+    check_name,
+    check_string,
+    show,
+    unboxed,
+)
 from ragward.model.conditions import And, AnyOf, Condition, holds, unknown
 from ragward.model.errors import InvalidInputError
 from ragward.model.values import items_of, term_of
@@ -19,6 +28,7 @@ ANYONE = "ragward:anyone"  # only in `deny`, where it shuts out every caller
 MAX_REQUIRED_LISTS = 32
 
 _REMEMBERED_PRINCIPALS = 64
+_PRINCIPAL_BYTES = 32  # between a pointer to a shared string and a string of its own
 
 to_json = json.JSONEncoder(ensure_ascii=False, sort_keys=True, separators=(",", ":"), default=unboxed).encode
 
@@ -84,6 +94,16 @@ class Filter(NamedTuple):
         )
 
 
+def bytes_of(accesses: Iterable[Access]) -> int:
+    """Estimates the memory that these take. What they share counts once."""
+    lists: dict[int, int] = {}
+    texts = set()
+    for access in {id(each): each for each in accesses}.values():
+        lists[id(access.principals)] = len(access.principals)
+        texts |= {access.metadata, access.rules, access.history}
+    return _PRINCIPAL_BYTES * sum(lists.values()) + sum(map(len, texts))
+
+
 def readers_of(access: Access) -> frozenset[str]:
     """Returns principals with which the engine itself can read a document, if any can."""
     require, deny = decode_rules(access.rules)
@@ -104,22 +124,17 @@ def meets(access: Access, conditions: tuple[Condition, ...], key: bytes | None =
     """Whether a document meets every condition. One on ids raises unless the document's `key` is given."""
     if not conditions:
         return True
-    metadata = json.loads(access.metadata)
-    return holds(And(conditions), metadata, _terms(metadata), key)
+    return holds(And(conditions), json.loads(access.metadata), key)
 
 
 def metadata_terms(metadata: str) -> set[str]:
     """The terms of a document's canonical metadata."""
-    return _terms(json.loads(metadata))
-
-
-def _terms(metadata: dict[str, Any]) -> set[str]:
-    return {term_of(key, item) for key, value in metadata.items() for item in items_of(value)}
+    return {term_of(key, item) for key, value in json.loads(metadata).items() for item in items_of(value)}
 
 
 def check_principals(principals: object, limit: int) -> tuple[str, ...]:
     """A document's principals, sorted and distinct."""
-    names = [check_name("a principal", name) for name in check_list("principals", principals, limit)]
+    names = _check_names("principals", principals, limit)
     if not names:
         raise InvalidInputError(
             "principals is empty; name at least one, such as ragward.TENANT for everyone in the tenant"
@@ -128,6 +143,19 @@ def check_principals(principals: object, limit: int) -> tuple[str, ...]:
         if name.startswith("ragward:") and name not in (TENANT, PUBLIC, NOBODY):
             raise InvalidInputError(f"principal {show(name)} uses the reserved prefix 'ragward:'")
     return tuple(sorted(set(names)))
+
+
+def _check_names(what: str, values: object, limit: int) -> list[str]:
+    names = check_list(what, values, limit)
+    # Short printable names pass every check, and testing them together is much cheaper.
+    if (
+        set(map(type, names)) == {str}
+        and max(map(len, names)) <= MAX_NAME_CHARACTERS
+        and "".join(names).isprintable()
+        and all(map(str.strip, names))
+    ):
+        return names
+    return [check_name("a principal", name) for name in names]
 
 
 def check_rules(require: object, deny: object, limit: int) -> Rules:
@@ -144,7 +172,7 @@ def check_rules(require: object, deny: object, limit: int) -> Rules:
             raise InvalidInputError(f"require names more than {limit:,} principals")
         rules = Rules(tuple(sorted({check_principals(names, limit) for names in lists})))
     if deny is not None:
-        names = {check_name("a principal", name) for name in check_list("deny", deny, limit)}
+        names = set(_check_names("deny", deny, limit))
         if others := names - {ANYONE}:
             check_principals(others, limit)
         if NOBODY in names:
