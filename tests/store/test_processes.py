@@ -77,6 +77,18 @@ def test_a_reader_that_has_cached_its_answer_sees_every_later_commit(folder):
                 assert found(reader, principals=[f"user:{number - 1}"]) == set()
 
 
+def test_a_revocation_is_seen_though_another_file_took_the_name_of_the_shared_memory(folder):
+    with open_rag(folder) as first:
+        first.index("kb", [document("a")])
+        shared_memory = folder / "catalog.sqlite-shm"
+        (folder / "copy").write_bytes(shared_memory.read_bytes())
+        (folder / "copy").replace(shared_memory)
+        with open_rag(folder) as second:
+            assert found(second) == {"a"}
+            second.update("kb", ["a"], principals=["other"])
+            assert found(second) == found(first) == set()
+
+
 def test_an_open_reader_sees_another_process_revoke(folder):
     def revoke():
         with open_rag(folder) as other:

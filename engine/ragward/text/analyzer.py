@@ -27,7 +27,7 @@ ANALYZER_VERSION = 2
 _SEED = secrets.randbits(63)  # so that no text can be written to collide in the table of words
 _WORDS_AT_A_TIME = 4096  # stemming holds the GIL
 _WORDS_IN_ANY_ORDER = 128
-_DOCUMENT_CACHE_SLOTS, _QUERY_CACHE_SLOTS = 2**19, 2**17
+_CACHE_SLOTS = {"document": 2**19, "query": 2**17}
 
 
 class ForwardIndex(NamedTuple):
@@ -74,8 +74,8 @@ class Analyzer:
         self.language = language
         self._stemmer = WordStemmer(language)
         # They are apart, so that the time a query takes says nothing of the words in others' documents.
-        self._document_cache = _term_cache(language, _DOCUMENT_CACHE_SLOTS)
-        self._query_cache = _term_cache(language, _QUERY_CACHE_SLOTS)
+        self._document_cache = _term_cache(language, "document")
+        self._query_cache = _term_cache(language, "query")
 
     def query(self, text: str) -> tuple[Int64s, Float64s]:
         """Returns the distinct terms of any text, sorted, and what each weighs: 1 for each occurrence.
@@ -161,9 +161,9 @@ def _by_script(text: Bytes, spans: Table, tokens: Int64s) -> list[Int64s]:
 
 
 @cache
-def _term_cache(language: str, slots: int) -> Table:
-    """Returns a language's cache of this size. Slots that were never written take no memory."""
-    return np.zeros((slots, CACHE_COLUMNS), np.int64)
+def _term_cache(language: str, purpose: str) -> Table:
+    """Returns a language's cache for one purpose. Slots that were never written take no memory."""
+    return np.zeros((_CACHE_SLOTS[purpose], CACHE_COLUMNS), np.int64)
 
 
 def _numbered(pairs: Table) -> tuple[Int64s, UInt32s]:

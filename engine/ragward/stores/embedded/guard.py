@@ -15,8 +15,10 @@ import struct
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 
 class _Bytes(NamedTuple):
@@ -31,6 +33,22 @@ _FLOCK = struct.Struct("hhqqi0q")  # Linux's `struct flock`: kind, whence, start
 _SUPPORTED = sys.platform == "linux"
 
 
+@dataclass(frozen=True)
+class _FileId:
+    device: int
+    inode: int
+
+    @staticmethod
+    def of(file: io.FileIO) -> "_FileId":
+        status = os.fstat(file.fileno())
+        return _FileId(status.st_dev, status.st_ino)
+
+
+# The -shm file in use for each open database. A process's connections all share the one that the first
+# opened, even if another file has since taken its name.
+_mapped: WeakValueDictionary[_FileId, _FileId] = WeakValueDictionary()
+
+
 class Guard:
     """Guards one connection. It does nothing on a system other than Linux.
 
@@ -42,7 +60,8 @@ class Guard:
         self._path = database
         self._database: io.FileIO | None = None
         self._shared_memory: io.FileIO | None = None
-        self._holds_shared_memory = False
+        self._holds_shared_memory = self._sees_commits = False
+        self._mapped: _FileId | None = None
 
     def open(self, connect: Callable[[], None], *, read_only: bool) -> None:
         """Calls `connect`, which opens the connection and reads. Call `close` even if this fails."""
@@ -58,7 +77,9 @@ class Guard:
         # lock, the next writer would trust the file instead of rebuilding it.
         if self._shared_memory and (not read_only or _is_locked(self._shared_memory)):
             _lock(self._shared_memory, fcntl.F_RDLCK, _SHARED_MEMORY_IN_USE)
-            self._holds_shared_memory = True
+            self._holds_shared_memory, opened = True, _FileId.of(self._shared_memory)
+            self._mapped = _mapped.setdefault(_FileId.of(self._database), opened)
+            self._sees_commits = self._mapped == opened
         return fcntl.flock(self._database, fcntl.LOCK_UN)
 
     def is_outdated(self) -> bool:
@@ -68,14 +89,14 @@ class Guard:
 
     def shared_header(self) -> bytes | None:
         """Returns bytes that every commit changes before it returns, or None if it has no access to them."""
-        if self._shared_memory is None or not self._holds_shared_memory:
+        if self._shared_memory is None or not self._sees_commits:
             return None
         return os.pread(self._shared_memory.fileno(), _SHARED_HEADER_BYTES, 0)
 
     def close(self, disconnect: Callable[[], None]) -> None:
         """Calls `disconnect`, and releases the locks. It never waits, so a finaliser may call it."""
         database, shared_memory = self._database, self._shared_memory
-        self._database = self._shared_memory = None
+        self._database = self._shared_memory = self._mapped = None
         try:
             if database:
                 # The last connection folds the log into the database. While another opens or closes, this
