@@ -79,6 +79,13 @@ def test_a_retry_lifts_no_rule_that_another_index_set(rag):
     assert (rag.index("kb", [first]).stale, rules(rag)) == (1, (None, ["eve"]))
 
 
+def test_a_rule_that_an_update_lifted_returns_with_the_next_index_that_states_it(rag):
+    rag.index("kb", [doc("a", principals=["hr"], deny=["eve"])])
+    rag.update("kb", ["a"], deny=[])
+    rag.index("kb", [doc("a", principals=["all"], deny=["eve"])])
+    assert (found(rag, "text", ["all"]), found(rag, "text", ["all", "eve"])) == (["a"], [])
+
+
 def test_a_write_whose_principals_are_refused_lifts_no_rule(rag):
     rag.index("kb", [doc("a", deny=["eve"])])
     rag.update("kb", ["a"], principals=["all"], access_sequence=1)

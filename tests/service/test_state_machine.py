@@ -124,7 +124,8 @@ class Register:
         overruled = self.overruled if self.is_updated else (self.shown, content)
         is_later = is_stale and self.number is None and not self.is_updated
         if number is None and not by_update and self.is_updated and self.overruled == (value, content):
-            pass
+            if isinstance(value, frozenset) and common != self.shown:
+                self.value, self.is_hidden, self.rank = common, False, 2
         elif number is None and is_edit and common == [] and self.number is not None and not self.is_updated:
             self.value, self.is_hidden, self.rank = self.blank, False, 2
         elif number is None or is_later:

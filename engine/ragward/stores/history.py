@@ -75,6 +75,7 @@ class _Field(NamedTuple):
 
     blank: Any  # stands for a value that was wiped, and admits nobody
     strictest: Callable[[Any, Any], Any] | None  # admits those whom both values admit; metadata has none
+    is_rule: bool = False  # then a value that has no number and gives way is still added to the stored one
 
 
 def _common(first: tuple[str, ...], second: tuple[str, ...]) -> tuple[str, ...]:
@@ -94,8 +95,8 @@ _PRINCIPALS, _METADATA = _Field(_CLOSED, _common), _Field(_NO_METADATA, None)
 _FIELDS = {
     "principals": _PRINCIPALS,
     "metadata": _METADATA,
-    "require": _Field((_CLOSED,), _all_required),
-    "deny": _Field((ANYONE,), _all_denied),
+    "require": _Field((_CLOSED,), _all_required, is_rule=True),
+    "deny": _Field((ANYONE,), _all_denied, is_rule=True),
 }
 
 
@@ -214,8 +215,8 @@ def merge(key: bytes, stored: History, stated: History, content: Content) -> tup
     """
     merged, is_stale, refused_principals = {}, False, False
     for name, assignment in stated.assignments.items():
-        # A write may lift a rule only because it narrows the principals, so the one must not apply alone.
-        is_held_back = name in Rules._fields and assignment.revision is None and refused_principals
+        # A write that lifts a rule may count on its own principals, so it lifts none without them.
+        is_held_back = _FIELDS[name].is_rule and assignment.revision is None and refused_principals
         shown = content._replace(is_stale=True) if is_held_back else content
         merged[name], stale = _merge_repeats(key, getattr(stored, name), assignment, shown, _FIELDS[name])
         refused_principals |= stale and name == "principals"
@@ -292,7 +293,7 @@ def _merge(
         return _reassign(stored, stated, True, field)
     if stated.setter == Setter.INDEX:
         if stored.replaced and stored.replaced == _digest(key, [stated.value, content.digest]):
-            return stored, stated.value != stored.value
+            return _reassign(stored, stated, True, field) if field.is_rule else (stored, stated.value != stored.value)
         is_for_others = field is _PRINCIPALS and content.is_new and set(stored.value).isdisjoint(stated.value)
         if is_for_others and stored.setter == Setter.INDEX and stored.sequence is not None:
             # Those whom it names may not be added, and those whom it omits must not read the new text.
@@ -300,10 +301,7 @@ def _merge(
         is_replay = content.is_stale or (content.is_retried and stored.setter == Setter.UPDATE)
         return _reassign(stored, stated, is_replay, field)
     if stored.setter > stated.overrides or content.is_stale:
-        # A grant gives way, but a rule that gave way would be dropped, so it is added to the stored one.
-        return (
-            (stored, False) if field in (_PRINCIPALS, _METADATA) else _reassign(stored, stated, True, field)
-        )
+        return _reassign(stored, stated, True, field) if field.is_rule else (stored, False)
     return _reassign(stored, stated, False, field)
 
 

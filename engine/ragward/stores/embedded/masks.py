@@ -154,7 +154,7 @@ class _Compiler(Translator[None]):
         wanted, documents = key_directory(key_table(list(keys))), []
         for number, live in enumerate(self._segments):
             found = live.segment.keys.find_documents(wanted)
-            documents += [(number, document) for document in found[found >= 0].tolist()]
+            documents += [(number, document) for _, document in found.tolist()]
         self._push(AMONG, documents)
 
     def all_of(self, queries: list[None]) -> None:
