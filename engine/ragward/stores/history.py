@@ -293,7 +293,11 @@ def _merge(
         return _reassign(stored, stated, True, field)
     if stated.setter == Setter.INDEX:
         if stored.replaced and stored.replaced == _digest(key, [stated.value, content.digest]):
-            return _reassign(stored, stated, True, field) if field.is_rule else (stored, stated.value != stored.value)
+            return (
+                _reassign(stored, stated, True, field)
+                if field.is_rule
+                else (stored, stated.value != stored.value)
+            )
         is_for_others = field is _PRINCIPALS and content.is_new and set(stored.value).isdisjoint(stated.value)
         if is_for_others and stored.setter == Setter.INDEX and stored.sequence is not None:
             # Those whom it names may not be added, and those whom it omits must not read the new text.
