@@ -106,7 +106,7 @@ def rank_of(text, blocks, start, low, at):
 
 
 def opens_with_term(rest):
-    line, _, below = rest.lstrip("\n").partition("\n")
+    line, _, below = re.sub(r"\A[ \t\n]*\n", "", rest).partition("\n")
     if not below or len(line.encode()) >= 100 or line[0] in SPACES:
         return False
     head = f"{line}\n{below}".encode()

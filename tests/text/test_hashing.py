@@ -37,7 +37,8 @@ def arithmetic(a, b, c, by):
 def memory(data, values, at, low, high, target):
     i.copy_bytes(target, 1, data, at, low)
     loads = (i.wide(data[at]), i.load32(data, at), i.load64(data, at))
-    return (*loads, i.bytes_between(data, at, low, high), i.at_least(values, at, float(low)))
+    bitmaps = (i.bytes_between(data, at, low, high), i.bytes_equal(data, at, 0))
+    return (*loads, *bitmaps, i.at_least(values, at, float(low)))
 
 
 compiled_arithmetic, compiled_memory = njit(arithmetic), njit(memory)

@@ -9,6 +9,7 @@ import time
 import pytest
 
 import ragward as rw
+from ragward.kernels.outline import FROM, TO
 from ragward.text.chunking import split
 from ragward.text.column import from_strings
 from ragward.text.placing import Outline
@@ -123,6 +124,21 @@ def test_a_fence_may_open_on_a_list_item(marker, mark):
 def test_a_name_tells_which_hashes_are_comments(names, expected):
     for name in names:
         assert sections("## A\n\nx\n\n# B\nx\n\n# c\n\nx", name) == expected
+
+
+@pytest.mark.parametrize(
+    "block",
+    [
+        *(f"Title\n{mark * 5}" for mark in "=-~^\"'*+#._`"),
+        *("## A", "== A", "- ```\n  a\n  ```", " ~~~\na\n~~~", "a | b\nc | d\ne | f"),
+        "+---+---+\n| a | b |\n+===+===+\n| c | d |\n+---+---+",
+        "==  ==\na   b\n==  ==\nc   d\n==  ==",
+    ],
+)
+def test_a_block_is_found_from_its_first_line_wherever_the_scan_meets_it(block):
+    for start in range(3, 140):
+        blocks = split(from_strings([f"{'x' * (start - 2)}\n\n{block}\n\n{PROSE * 2}"]), 1200, 0)[1]
+        assert blocks[:, [FROM, TO]].tolist() == [[start, start + len(block)]]
 
 
 def test_front_matter_is_no_heading():

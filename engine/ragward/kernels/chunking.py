@@ -200,9 +200,9 @@ def _paragraph_cut(
     tail = stop - (high - start) // 4
     best, cut = 0, 0
     while high >= low:
-        window = max(high + 1 - LANES, low)
-        candidates = find_bytes(text, window, high + 1, NEWLINE, NEWLINE)
-        candidates &= find_bytes(text, window + 1, stop, NEWLINE, NEWLINE)
+        window = max(high + 2 - LANES, low)
+        newlines = find_bytes(text, window, min(high + 2, stop), NEWLINE, NEWLINE)
+        candidates = newlines & shift_right(newlines, 1)
         while candidates:
             bit = LANES - 1 - leading_zeros(candidates)
             at, candidates = window + bit, candidates ^ shift_left(1, bit)
@@ -411,9 +411,10 @@ def _split_section(
         cut, level = limit, 0
         if limit < stop:
             cut, level = _cut_between(table, text, blocks, span, start, fresh, middle, limit, stop)
+        if limit < stop and level <= _PARTING:
             block = block_before(blocks, limit)
             is_joined = block >= 0 and limit < blocks[block, JOINED_TO]
-            if level <= _PARTING and start < fresh and (is_joined or _in_table(blocks, limit)):
+            if start < fresh and (is_joined or _in_table(blocks, limit)):
                 start = fresh  # the block may fit without the overlap
                 continue
             if level == 0 and is_joined:

@@ -169,6 +169,17 @@ def bytes_between(data: Bytes, at: int, low: int, high: int) -> int:
     return _bits((block >= low) & (block <= high))
 
 
+def _emit_equal(context: Any, builder: Any, _: Any, data: Any, at: Any, other: Any) -> Any:
+    blocks = (_load(context, builder, data, each, LANES, ir.VectorType(_I8, LANES)) for each in (at, other))
+    return builder.bitcast(builder.icmp_unsigned("==", *blocks), _I64)
+
+
+@_compiled_as(types.int64, _emit_equal)
+def bytes_equal(data: Bytes, at: int, other: int) -> int:
+    """Returns a bitmap whose bit i says that `data[at + i] == data[other + i]`, for 64 bytes."""
+    return _bits(_window(data, at, LANES) == _window(data, other, LANES))
+
+
 def _emit_at_least(context: Any, builder: Any, _: Any, values: Any, at: Any, floor: Any) -> Any:
     block = _load(context, builder, values, at, LANES, ir.VectorType(ir.FloatType(), LANES))
     floors = _splat(builder, builder.fptrunc(floor, ir.FloatType()))

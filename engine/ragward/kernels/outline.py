@@ -11,6 +11,7 @@ from ragward.kernels.characters import NEWLINE, SPACE, advance, count_bytes, fin
 from ragward.kernels.intrinsics import (
     LANES,
     bytes_between,
+    bytes_equal,
     load32,
     shift_left,
     shift_right,
@@ -48,7 +49,7 @@ _RULE_MARKS = tuple(b"=-~^\"'*+#._`")
 _NEVER_END_TITLES = tuple(b":;,")
 _DELIMITER_MARKS = tuple(b"|+-=: ")
 _BULLETS, _NUMBER_ENDS = tuple(b"-*+:"), tuple(b".)")
-_QUOTE, _CARET, _UNDERSCORE = b'"^_'
+_QUOTE, _UNDERSCORE = b'"_'  # with a backtick and a tilde, the bytes between these include all rule marks
 _ZERO, _NINE, _LOWER_A, _LOWER_Z, _BRACKET, _ANGLE = b"09az]>"
 _ANCHORS = tuple(int.from_bytes(opening, "little") for opening in (b".. _", b"<a i", b"<a n"))
 _ASCIIDOC_ANCHOR = int.from_bytes(b"[[", "little")
@@ -89,24 +90,20 @@ def _may_be_mark(text: Bytes, at: int) -> bool:
 
 
 @inlined_helper
-def _find_pairs(text: Bytes, at: int, low: int, high: int) -> int:
-    """Works like `bytes_between`, for the bytes whose next but one is in the range too."""
-    return bytes_between(text, at, low, high) & bytes_between(text, at + 2, low, high)
-
-
-@inlined_helper
 def _next_mark(text: Bytes, at: int, stop: int) -> int:
-    """Returns the next bar, fence, or start of a line that may be a heading or a rule; or else `stop`.
+    """Returns the next bar, fence, or start of a line that may be a heading, rule or border; or else `stop`.
 
     Neighbouring bytes are loaded again, as shifted bitmaps would have to leave the vector registers.
     """
     while at < stop and at + LANES + 3 <= len(text):
         first = at + 1
-        openers = bytes_between(text, first, _HASH, _HASH) | bytes_between(text, first, _EQUALS, _EQUALS)
-        openers |= _find_pairs(text, first, _QUOTE, _DOT) | bytes_between(text, first, _CARET, _UNDERSCORE)
-        marks = bytes_between(text, at, NEWLINE, NEWLINE) & openers | bytes_between(text, first, _BAR, _BAR)
-        ticks = _find_pairs(text, first, _TICK, _TICK) & bytes_between(text, first + 1, _TICK, _TICK)
-        marks |= ticks | _find_pairs(text, first, _TILDE, _TILDE)
+        starts, repeats = bytes_between(text, at, NEWLINE, NEWLINE), bytes_equal(text, first, first + 2)
+        headings = bytes_between(text, first, _HASH, _HASH) | bytes_between(text, first, _EQUALS, _EQUALS)
+        fences = bytes_between(text, first, _TICK, _TICK) | bytes_between(text, first, _TILDE, _TILDE)
+        rules = repeats & bytes_between(text, first, _QUOTE, _UNDERSCORE)
+        borders = bytes_between(text, first, _PLUS, _PLUS) & bytes_between(text, first + 2, _DASH, _DASH)
+        marks = starts & (headings | rules | borders) | repeats & fences
+        marks |= bytes_between(text, first, _BAR, _BAR)
         if marks:
             return min(first + trailing_zeros(marks), stop)
         at += LANES
@@ -219,8 +216,10 @@ def _characters(text: Bytes, line: int, end: int) -> int:
 def _underlined_heading(text: Bytes, start: int, rule: int, length: int, end: int, stop: int) -> Found:
     """Finds a title above the rule. It lies after `start`, where the last block ended."""
     mark = wide(text[rule])
-    title = line_start(text, start, max(rule - 1, start))
-    if title < rule and text[title] > SPACE and _is_title(text, title, rule - 1):
+    if rule - 2 < start or text[rule - 2] == NEWLINE:
+        return _NONE
+    title = line_start(text, start, rule - 1)
+    if text[title] > SPACE and _is_title(text, title, rule - 1):
         characters = _characters(text, title, rule - 1)
         is_long_enough = length >= characters or mark in (_EQUALS, _DASH)
         stands_alone = follows_blank_line(text, start, title) or length == characters
@@ -234,12 +233,10 @@ def _overlined_heading(text: Bytes, start: int, rule: int, length: int, end: int
     """Finds a title between this rule and an equal one."""
     if end + 1 < stop and text[rule] != _TICK and follows_blank_line(text, start, rule):
         title_end = line_end(text, end + 1, stop)
+        if title_end + 1 >= stop or text[title_end + 1] != text[rule]:
+            return _NONE
         under_end = line_end(text, title_end + 1, stop)
-        if (
-            _rule_length(text, title_end + 1, under_end) == length
-            and text[title_end + 1] == text[rule]
-            and _is_title(text, end + 1, title_end)
-        ):
+        if _rule_length(text, title_end + 1, under_end) == length and _is_title(text, end + 1, title_end):
             spare = length - _characters(text, end + 1, title_end)
             opens_like_code = _is_lower_case(text, end + 1) or text[end + 1] == _HASH
             may_be_code = (text[rule] == _DASH or text[rule] == _TILDE) and opens_like_code
@@ -293,11 +290,13 @@ def _may_have_listings(habits: int, markup: int) -> bool:
 
 
 @inlined_helper
-def _fence(text: Bytes, line: int, end: int, stop: int, may_be_listing: bool) -> Found:
+def _fence(text: Bytes, line: int, end: int, stop: int, rule_length: int, may_be_listing: bool) -> Found:
     """Finds a block between backticks or tildes, or a listing of AsciiDoc between dashes."""
-    first = _skip_list_markers(text, line, end)
+    first = line if rule_length else _skip_list_markers(text, line, end)
     mark = wide(text[min(first, end - 1)])
-    after = skip_run(text, first, end, mark)
+    if mark not in (_TICK, _TILDE) and not rule_length:
+        return _NONE
+    after = first + rule_length if rule_length else skip_run(text, first, end, mark)
     length = after - first
     if mark == _TICK:
         opens = length >= 3 and find_byte(text, after, end, _TICK) == end
@@ -305,7 +304,7 @@ def _fence(text: Bytes, line: int, end: int, stop: int, may_be_listing: bool) ->
         opens = length >= 3 and find_byte(text, after, end, _TILDE) == end
         opens = opens and not precedes_blank_line(text, end, stop)
     else:
-        opens = may_be_listing and mark == _DASH and _rule_length(text, line, end) > 3
+        opens = may_be_listing and mark == _DASH and rule_length > 3
         opens = opens and not precedes_blank_line(text, end, stop)
         opens = opens and skip_run(text, end + 1, stop, _HASH) != end + 3  # a rule above `## Title`
     if not opens:
@@ -313,7 +312,7 @@ def _fence(text: Bytes, line: int, end: int, stop: int, may_be_listing: bool) ->
     if first > skip_indent(text, line, end):
         return Found(FENCE, line, _end_in_item(text, end, stop, mark, length), line, line)
     # As in CommonMark, a fence that is never closed runs to the end, unless it may be a mere rule.
-    may_be_rule = mark != _TICK and _rule_length(text, first, end) > 3
+    may_be_rule = mark != _TICK and length > 3 and skip_indent(text, after, end) == end
     reach = min(end + _MAX_LISTING_BYTES, stop) if may_be_rule else stop
     at = _find_triple(text, end, reach, mark)
     while at < reach:
@@ -460,7 +459,7 @@ def outline(text: Bytes, offsets: Int64s, markups: Int64s, size: int, blocks: Ta
                     else:
                         level, styles = _level_of_style(styles, mark + 0x80 * is_overlined)
             if not found.kind:
-                found = _fence(text, line, end, stop, _may_have_listings(habits, markup))
+                found = _fence(text, line, end, stop, length, _may_have_listings(habits, markup))
                 if found.kind and length and text[line] == _DASH:
                     habits |= _HAS_LISTINGS
             if not found.kind and not length:

@@ -114,7 +114,7 @@ def split(content: pa.Array, size: int, overlap: int, names: list[str] | None = 
     spans[:, kernels.SIZE], spans[:, kernels.OVERLAP] = size, overlap
     chunks = split_spans(data, spans, blocks)
     if len(blobs):
-        chunks[:, OWNER] = np.searchsorted(offsets, chunks[:, BYTE_START], "right") - 1
+        chunks[:, OWNER] = (np.searchsorted(offsets, starts, "right") - 1)[chunks[:, OWNER]]
     kernels.locate(data, offsets, chunks)
     return chunks, blocks
 
