@@ -105,7 +105,9 @@ class Register:
         if overruled == (value, content) or (
             value == self.unpatched and not (self.is_updated and how.get("is_edit"))
         ):
-            return value != self.shown
+            if not (isinstance(value, frozenset) and self.is_updated and number is None):
+                return value != self.shown
+            how["is_stale"] = True
         left = self.without_taken(value)
         is_tied = number is not None and number == self.number and (by_update or not self.is_updated)
         if is_tied and not self.is_hidden and not isinstance(value, dict):
@@ -151,7 +153,8 @@ class Register:
             and not (by_update or is_later or self.is_updated)
             and self.retry == (value, content)
         ):
-            pass
+            if isinstance(value, frozenset) and common != self.shown:
+                self.value, self.is_hidden, self.rank = common, False, 2
         elif number is None and is_edit and common == [] and self.number is not None and not self.is_updated:
             self.value, self.is_hidden, self.rank = self.blank, False, 2
         elif number is None or is_later:

@@ -1,4 +1,4 @@
-"""How each field of a document's access was last set, and which of two assignments stands.
+"""How each field of a document's access was last set.
 
 Principals, metadata, `require` and `deny` are ordered separately, each by its own `access_sequence`. Stores
 keep all of this as the opaque text `history`, which is empty for the usual document: one whose access `index`
@@ -15,7 +15,6 @@ from typing import Any, NamedTuple
 from ragward.model.access import ANYONE, MAX_REQUIRED_LISTS, NOBODY, Access, Rules, decode_rules, to_json
 from ragward.model.identity import key_of
 from ragward.model.patch import (
-    Patch,
     Replacements,
     remove_keys,
     replace_in_deny,
@@ -24,10 +23,9 @@ from ragward.model.patch import (
 )
 from ragward.stores.records import Tombstone
 
-_CLOSED, _NO_METADATA = (NOBODY,), "{}"
-_UNKNOWN = -1  # the revision of a value that was never seen
-_REMEMBERED_VALUES = 128
-REMEMBERED_NAMES = 4096
+CLOSED, _NO_METADATA = (NOBODY,), "{}"
+UNKNOWN = -1  # the revision of a value that was never seen
+REMEMBERED_NAMES = 4096  # in `Assignment.withdrawn`
 
 
 class Setter(IntEnum):
@@ -39,16 +37,6 @@ class Setter(IntEnum):
     ROW = 3  # a sync, from the row's own cell
     FILE = 4  # a sync, from the grant of this one file
     UPDATE = 5
-
-
-class Content(NamedTuple):
-    """The content that access belongs to. It can show that access without a number is not new."""
-
-    digest: str = ""
-    is_stale: bool = False  # its sequence is below the stored one
-    is_retried: bool = False  # its sequence is the stored one
-    is_new: bool = False  # it replaces other text
-    sequence: int | None = None  # the stored one, if the write states no other
 
 
 class Assignment(NamedTuple):
@@ -81,24 +69,25 @@ class Assignment(NamedTuple):
         return self.sequence is not None, self.sequence or 0, self.revision or 0
 
 
-NO_PRINCIPALS = Assignment(_CLOSED, revision=_UNKNOWN, setter=Setter.NONE)
+NO_PRINCIPALS = Assignment(CLOSED, revision=UNKNOWN, setter=Setter.NONE)
 NO_METADATA = NO_PRINCIPALS._replace(value=_NO_METADATA)
 
 
 NO_RULE = NO_PRINCIPALS._replace(value=())
 
 
-class _Field(NamedTuple):
+class Field(NamedTuple):
     """What sets one field of the access apart when assignments are merged."""
 
     blank: Any  # stands for a value that was wiped, and admits nobody
     strictest: Callable[[Any, Any], Any] | None  # admits those whom both values admit; metadata has none
     names: Callable[[Any], Iterable[str]]  # the principals in a value, or its keys
     replace: Callable[[Any, Replacements], Any]
+    is_rule: bool = False  # then a value that has no number and gives way is still added to the stored one
 
 
 def _common(first: tuple[str, ...], second: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(sorted(set(first).intersection(second))) or _CLOSED
+    return tuple(sorted(set(first).intersection(second))) or CLOSED
 
 
 def _all_denied(first: tuple[str, ...], second: tuple[str, ...]) -> tuple[str, ...]:
@@ -107,17 +96,17 @@ def _all_denied(first: tuple[str, ...], second: tuple[str, ...]) -> tuple[str, .
 
 def _all_required(first: tuple[Any, ...], second: tuple[Any, ...]) -> tuple[Any, ...]:
     lists = tuple(sorted({*first, *second}))
-    return lists if len(lists) <= MAX_REQUIRED_LISTS else (_CLOSED,)
+    return lists if len(lists) <= MAX_REQUIRED_LISTS else (CLOSED,)
 
 
-_PRINCIPALS = _Field(_CLOSED, _common, iter, replace_in_principals)
-_METADATA = _Field(_NO_METADATA, None, json.loads, remove_keys)
-_DENY = _Field((ANYONE,), _all_denied, iter, replace_in_deny)
-_FIELDS = {
-    "principals": _PRINCIPALS,
+PRINCIPALS = Field(CLOSED, _common, iter, replace_in_principals)
+_METADATA = Field(_NO_METADATA, None, json.loads, remove_keys)
+DENY = Field((ANYONE,), _all_denied, iter, replace_in_deny, is_rule=True)
+FIELDS = {
+    "principals": PRINCIPALS,
     "metadata": _METADATA,
-    "require": _Field((_CLOSED,), _all_required, chain.from_iterable, replace_in_require),
-    "deny": _DENY,
+    "require": Field((CLOSED,), _all_required, chain.from_iterable, replace_in_require, is_rule=True),
+    "deny": DENY,
 }
 
 
@@ -164,7 +153,7 @@ class History(NamedTuple):
         if self.require is self.deny is NO_RULE:
             return {}
         rules = ("require", self.require), ("deny", self.deny)
-        return {name: rule for name, rule in rules if rule.revision != _UNKNOWN}
+        return {name: rule for name, rule in rules if rule.revision != UNKNOWN}
 
     @property
     def rules(self) -> Rules:
@@ -199,12 +188,12 @@ class History(NamedTuple):
 
     def applied(self) -> "History":
         """Gives every assignment a position. Use it on what is stored, and on copies of that."""
-        return self.having({name: _applied(each) for name, each in self.assignments.items()})
+        return self.having({name: positioned(each) for name, each in self.assignments.items()})
 
     def wiped(self, key: bytes) -> "History":
         """Replaces each value by its digest, which lets a later write prove that it states the same."""
         return self.having(
-            {name: _wiped(key, each, _FIELDS[name].blank) for name, each in self.assignments.items()}
+            {name: _wiped(key, each, FIELDS[name].blank) for name, each in self.assignments.items()}
         )
 
     def _encoded(self) -> str:
@@ -229,227 +218,7 @@ def highest(first: int | None, second: int | None) -> int | None:
     return second if first is None or (second is not None and second > first) else first
 
 
-def merge(key: bytes, stored: History, stated: History, content: Content) -> tuple[History, bool]:
-    """Lays a write's access over the stored access. Also says whether any of the write was stale.
-
-    The result of merging numbered writes depends neither on their order, nor on how often each arrives.
-    """
-    merged, is_stale, refused_principals = {}, False, False
-    for name, assignment in stated.assignments.items():
-        # A write may lift a rule only because it narrows the principals, so the one must not apply alone.
-        is_held_back = name in Rules._fields and assignment.revision is None and refused_principals
-        shown = content._replace(is_stale=True) if is_held_back else content
-        merged[name], stale = _merge_patched(key, getattr(stored, name), assignment, shown, _FIELDS[name])
-        refused_principals |= stale and name == "principals"
-        is_stale |= stale
-    deletions = {
-        "deletions": max(stored.deletions, stated.deletions),
-        "deleted_at": highest(stored.deleted_at, stated.deleted_at),
-    }
-    return stored.having(merged | deletions), is_stale
-
-
-def patched(key: bytes, stored: History, patch: Patch, content: Content) -> History:
-    """Applies a patch to stored access, or raises if a field would pass its limit.
-
-    A field that changes keeps its number and its setter, so whoever stated it can still change it.
-    """
-    changed = {}
-    for name, before in stored.assignments.items():
-        if (value := patch.apply(name, before.value)) != before.value:
-            changed[name] = _patched(key, before, value, patch.replacements(name), content, _FIELDS[name])
-    return stored.having(changed)
-
-
-def _patched(
-    key: bytes, before: Assignment, value: Any, going: Replacements, content: Content, field: _Field
-) -> Assignment:
-    withdrawn = {digest: heir and going.get(heir, heir) for digest, heir in before.withdrawn}
-    withdrawn |= {_digest(key, name): going[name] for name in field.names(before.value) if name in going}
-    for name in set(field.names(value)).difference(field.names(before.value)):
-        withdrawn.pop(_digest(key, name), None)
-    after = before._replace(
-        value=value,
-        revision=max(before.revision or 0, 1) + 1,
-        digest="",
-        unpatched=before.unpatched or before.digest or _digest(key, before.value),
-        withdrawn=tuple(withdrawn.items())[-REMEMBERED_NAMES:],
-    )
-    if before.setter != Setter.INDEX or before.unpatched:
-        return after
-    # These two still catch a retry once the source has caught up, and the patch is forgotten.
-    if content.sequence is not None:
-        earlier = [*before.earlier.split(), _digest(key, [after.unpatched, content.sequence])]
-        after = after._replace(earlier=" ".join(earlier[-_REMEMBERED_VALUES:]))
-    return after._replace(replaced=before.replaced or _digest(key, [before.value, content.digest]))
-
-
-def _merge_patched(
-    key: bytes, stored: Assignment, stated: Assignment, content: Content, field: _Field
-) -> tuple[Assignment, bool]:
-    """Does as `_merge_repeats` does, and keeps a write that knows nothing of a patch from undoing it."""
-    if not (stored.is_patched or stated.is_patched):
-        return _merge_repeats(key, stored, stated, content, field)
-    is_deliberate = (
-        stated.revision is None and stated.setter > Setter.INDEX and stated.overrides == Setter.UPDATE
-    )
-    is_ahead = stated.revision is not None and stated.position > stored.position
-    if not (is_deliberate or is_ahead or stated.is_patched or stated.digest or stated.revision == _UNKNOWN):
-        return _merge_unaware(key, stored, stated, content, field)
-    merged, is_stale = _merge_repeats(key, stored, stated, content, field)
-    is_update = stated.setter == Setter.UPDATE and stated.sequence is None and not stated.is_patched
-    if merged.value != stated.value or not (is_deliberate or merged.position != stored.position):
-        return merged._replace(unpatched=stored.unpatched, withdrawn=stored.withdrawn), is_stale
-    if is_update:  # the source still knows of neither
-        named = {_digest(key, name) for name in field.names(stated.value)}
-        withdrawn = tuple(each for each in stored.withdrawn if each[0] not in named)
-        return merged._replace(unpatched=stored.unpatched, withdrawn=withdrawn), is_stale
-    return merged._replace(unpatched=stated.unpatched, withdrawn=stated.withdrawn), is_stale
-
-
-def _merge_unaware(
-    key: bytes, stored: Assignment, stated: Assignment, content: Content, field: _Field
-) -> tuple[Assignment, bool]:
-    """Merges an assignment that may be older than the patches of the stored one.
-
-    If it repeats what they changed, it is skipped. Otherwise it first loses the names that they took. A name
-    is forgotten once a write without it applies, since its source has then caught up.
-    """
-    gives_way, digest = (
-        stated.revision is None and stored.setter > stated.overrides,
-        _digest(key, stated.value),
-    )
-    is_repeat = digest == stored.unpatched and not (stored.setter == Setter.UPDATE and content.is_new)
-    is_overruled = stated.setter == Setter.INDEX and not stored.digest
-    if is_repeat or (is_overruled and stored.replaced == _digest(key, [stated.value, content.digest])):
-        return stored, stated.value != stored.value and not gives_way
-
-    heirs, held = dict(stored.withdrawn), set(field.names(stored.value))
-    named = {each: name for name in field.names(stated.value) if (each := _digest(key, name)) in heirs}
-    # An heir that has been revoked since must not return.
-    going = {
-        name: heirs[each] if field is _DENY or heirs[each] in held else None for each, name in named.items()
-    }
-    value = field.replace(stated.value, going)
-    is_tied = stated.sequence is not None and stated.sequence == stored.sequence and stated.revision in (0, 1)
-    would_count = not stored.digest and (stated.setter == Setter.UPDATE or stored.setter != Setter.UPDATE)
-    if is_tied and would_count and field.strictest:
-        # A patch has no number, so it must not outrank a revocation that has the stored one.
-        common = field.strictest(stored.value, value)
-        return stored._replace(value=common), common != stated.value
-
-    merged, is_stale = _merge_repeats(key, stored, stated._replace(value=value), content, field)
-    memory = stored.unpatched, stored.withdrawn
-    if stated.revision is None and merged.value == value and not (is_stale or gives_way or content.is_stale):
-        memory = digest if named else "", tuple(each for each in stored.withdrawn if each[0] in named)
-    is_stale |= value != stated.value and not gives_way
-    return merged._replace(unpatched=memory[0], withdrawn=memory[1]), is_stale
-
-
-def _merge_repeats(
-    key: bytes, stored: Assignment, stated: Assignment, content: Content, field: _Field
-) -> tuple[Assignment, bool]:
-    """Does as `_merge` does, and catches an `index` that repeats an earlier value under one content sequence.
-
-    A retry and a deliberate return to that value are the same bytes. So it is a tie with the stored value,
-    which admits nobody whom either reading would shut out.
-    """
-    merged, is_stale = _merge(key, stored, stated, content, field)
-    is_unordered = stated.revision is None and stored.sequence is None and stored.setter == Setter.INDEX
-    if content.sequence is None or not (field.strictest and is_unordered) or merged.value == stored.value:
-        return merged, is_stale
-    old, new = (
-        _digest(key, [each.digest or _digest(key, each.value), content.sequence]) for each in (stored, stated)
-    )
-    earlier = stored.earlier.split()
-    if stated.setter == Setter.INDEX and new != old and new in earlier:
-        value = field.strictest(stored.value, stated.value)
-        if value == stored.value:
-            return stored, True
-        merged, is_stale = merged._replace(value=value), value != stated.value
-    if new != old and old not in earlier:
-        merged = merged._replace(earlier=" ".join([*earlier, old][-_REMEMBERED_VALUES:]))
-    return merged, is_stale
-
-
-def _merge(
-    key: bytes, stored: Assignment, stated: Assignment, content: Content, field: _Field
-) -> tuple[Assignment, bool]:
-    if stated.setter == Setter.UPDATE and not stated.replaced and stored.revision != _UNKNOWN:
-        overruled = (
-            stored.replaced
-            if stored.setter == Setter.UPDATE
-            else _digest(key, [stored.value, content.digest])
-        )
-        stated = stated._replace(replaced=overruled)
-    if stated.revision == _UNKNOWN and stated.position <= stored.position:
-        return stored, False
-    if stored.revision == _UNKNOWN and stored.sequence is None:
-        return _applied(stated), False
-    is_older = stated.sequence is not None and stated.position[:2] < stored.position[:2]
-    if stored.digest and not (stated.digest or is_older) and stored.digest == _digest(key, stated.value):
-        stored = stored._replace(value=stated.value, digest="")
-    if content.is_stale and stated.setter == stored.setter == Setter.INDEX and stored.sequence is None:
-        return _reassign(stored, stated, True, field)  # the stored access came with later content
-    if stated.revision is not None and stated.position > stored.position:
-        return stated, False
-
-    if stated.sequence is not None:
-        if stated.position < stored.position:
-            return stored, is_older or stated.value != stored.value
-        if stated.digest and stated.digest == (stored.digest or _digest(key, stored.value)):
-            return stored, False
-        # Two values under one number have no order, so only those whom both admit may read.
-        value = field.strictest(stored.value, stated.value) if field.strictest else stated.value
-        return stored._replace(value=value, digest=""), value != stated.value
-
-    if stated.revision is not None:  # a copy from another store, which is not ahead of this one
-        if stated.digest:
-            return stored, False
-        if stated.position == stored.position == (False, 0, 0):
-            return stated, False
-        return _reassign(stored, stated, True, field)
-    if stated.setter == Setter.INDEX:
-        if stored.replaced and stored.replaced == _digest(key, [stated.value, content.digest]):
-            return stored, stated.value != stored.value
-        is_for_others = field is _PRINCIPALS and content.is_new and set(stored.value).isdisjoint(stated.value)
-        if is_for_others and stored.setter == Setter.INDEX and stored.sequence is not None:
-            # Those whom it names may not be added, and those whom it omits must not read the new text.
-            return stored._replace(value=_CLOSED, revision=max(stored.revision or 0, 1) + 1, digest=""), True
-        is_replay = content.is_stale or (content.is_retried and stored.setter == Setter.UPDATE)
-        return _reassign(stored, stated, is_replay, field)
-    if stored.setter > stated.overrides or content.is_stale:
-        # A grant gives way, but a rule that gave way would be dropped, so it is added to the stored one.
-        return (
-            (stored, False) if field in (_PRINCIPALS, _METADATA) else _reassign(stored, stated, True, field)
-        )
-    return _reassign(stored, stated, False, field)
-
-
-def _reassign(
-    stored: Assignment, stated: Assignment, is_replay: bool, field: _Field
-) -> tuple[Assignment, bool]:
-    """Applies an assignment that has no number. One that may be old can only take readers away."""
-    is_deliberate = stated.setter > Setter.INDEX and stated.overrides == Setter.UPDATE
-    is_numbered = stored.sequence is not None and stored.setter != Setter.FOLDER
-    value, source = stated.value, stated
-    if is_replay or (field.strictest and is_numbered and not is_deliberate):
-        stays = field is _PRINCIPALS and set(stored.value).isdisjoint(value)
-        value = field.strictest(stored.value, value) if field.strictest and not stays else stored.value
-        source = stored
-        if value == stored.value:
-            return stored, value != stated.value
-    revision, setter = max(stored.revision or 0, 1), source.setter
-    is_same = value == stored.value and not stored.digest and setter in (Setter.INDEX, stored.setter)
-    if is_same and (setter != Setter.UPDATE or revision > 1):  # an update must outrank its number's retries
-        return stored, False
-    applied = Assignment(
-        value, stored.sequence, revision + 1, setter, replaced=source.replaced, earlier=stored.earlier
-    )
-    return applied, value != stated.value
-
-
-def _applied(assignment: Assignment) -> Assignment:
+def positioned(assignment: Assignment) -> Assignment:
     revision = assignment.revision
     if revision is not None and assignment.overrides == Setter.UPDATE:
         return assignment
@@ -462,12 +231,12 @@ def _wiped(key: bytes, assignment: Assignment, blank: object) -> Assignment:
     if assignment.is_patched:
         withdrawn = tuple((digest, None) for digest, _ in assignment.withdrawn)
         assignment = assignment._replace(unpatched="", withdrawn=withdrawn)
-    if assignment.digest or assignment.revision == _UNKNOWN or assignment.value == ():
+    if assignment.digest or assignment.revision == UNKNOWN or assignment.value == ():
         return assignment
-    return assignment._replace(value=blank, digest=_digest(key, assignment.value))
+    return assignment._replace(value=blank, digest=digest_of(key, assignment.value))
 
 
-def _digest(key: bytes, value: object) -> str:
+def digest_of(key: bytes, value: object) -> str:
     return key_of(key.hex() + to_json(value))[:8].hex()
 
 

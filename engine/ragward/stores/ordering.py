@@ -7,7 +7,8 @@ from ragward.model.access import NOBODY, Access, meets
 from ragward.model.conditions import Condition
 from ragward.model.errors import InvalidInputError
 from ragward.model.patch import Patch
-from ragward.stores.history import NO_RULE, Content, History, Setter, merge, patched
+from ragward.stores.history import NO_RULE, History, Setter
+from ragward.stores.precedence import Content, merge, patched
 from ragward.stores.records import Entry, Record, Tombstone
 
 Stored = Entry | Tombstone | None
@@ -70,7 +71,7 @@ def resolve_write(stored: Stored, stated: Entry) -> Outcome:
     """Decides whether a write replaces a document's content, its access, or both.
 
     Content is skipped if its sequence is below the stored one, or not above a deletion's. Content with no
-    sequence applies, and keeps the stored sequence. `history.merge` decides the access.
+    sequence applies, and keeps the stored sequence. `precedence.merge` decides the access.
     """
     if stored is None:
         return Outcome(stated, True, True)

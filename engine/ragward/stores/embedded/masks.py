@@ -1,6 +1,7 @@
 """Finds the rows of a snapshot that pass a filter, and remembers them for each segment."""
 
-from collections.abc import Callable, Collection
+import sys
+from collections.abc import Collection
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -22,8 +23,9 @@ from ragward.kernels.segments import Segments
 from ragward.model.access import Filter
 from ragward.model.values import Interval
 from ragward.stores.embedded.manifest import SegmentInfo
-from ragward.stores.embedded.segment.filters import NO_RULES, Key, principal_keys, term_key, term_keys
+from ragward.stores.embedded.segment.filters import NO_RULES
 from ragward.stores.embedded.segment.keys import key_directory, key_table
+from ragward.stores.embedded.segment.term_table import Key, principal_keys, term_key, term_keys
 from ragward.stores.terms import Translator, passing_rules, scale_name
 
 if TYPE_CHECKING:
@@ -32,7 +34,7 @@ if TYPE_CHECKING:
 CACHE_BYTES = 2**26
 
 # Estimates of what Python's objects take.
-_ENTRY_BYTES, _SEGMENT_BYTES, _KEY_BYTES, _STEP_BYTES = 1024, 512, 160, 400
+_ENTRY_BYTES, _SEGMENT_BYTES, _KEY_BYTES, _STEP_BYTES = 1024, 512, 112, 400
 
 
 class _Mask(NamedTuple):
@@ -70,7 +72,7 @@ _cache = MaskCache()  # for all tenants and stores of the process
 class Masks:
     """The readable rows of one snapshot's segments."""
 
-    def __init__(self, segments: list["LiveSegment"], views: Callable[[], Segments]) -> None:
+    def __init__(self, segments: list["LiveSegment"], views: Segments) -> None:
         self._segments, self._views = segments, views
         self._infos = tuple(live.info for live in segments)
         self._folder = str(segments[0].segment.file.path.parent) if segments else ""
@@ -107,7 +109,7 @@ class Masks:
                     bitmap[firsts[number] : firsts[number + 1]] = earlier.readable.bitmap[start:stop]
                     totals[number] = earlier.totals[was]
         stack = np.empty(len(program.steps) * PAGE_BITMAP_INTS, np.int64)
-        mark_readable(self._views(), program, stack, bitmap, totals)
+        mark_readable(self._views, program, stack, bitmap, totals)
         counts, rows, tokens = totals.tolist(), 0, 0
         for new_rows, new_tokens in counts:
             rows, tokens = rows + new_rows, tokens + new_tokens
@@ -125,7 +127,7 @@ class _Compiler(Translator[None]):
         self.size = 0
 
     def compile(self, filter: Filter, required_lists: int) -> Program:
-        self.size += sum(map(len, (*filter.principals, *filter.denied_as)))
+        self.size += sum(map(sys.getsizeof, (*filter.principals, *filter.denied_as)))
         self._push(HOLDING, principal_keys(filter.principals))
         conditions = list(filter.conditions)
         if required_lists != NO_RULES:
@@ -138,11 +140,11 @@ class _Compiler(Translator[None]):
         return Program(numbers[2 * count :].reshape(-1, 3), numbers[:count], numbers[count : 2 * count])
 
     def holding(self, terms: Collection[str]) -> None:
-        self.size += sum(map(len, terms))
+        self.size += sum(map(sys.getsizeof, terms))
         self._push(HOLDING, term_keys(terms))
 
     def within(self, key: str, intervals: tuple[Interval, ...]) -> None:
-        self.size += len(key)
+        self.size += sys.getsizeof(key)
         self.holding(())  # for a range without intervals
         for each in intervals:
             high, _ = term_key(scale_name(key, each))
