@@ -14,8 +14,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ragward.kernels.records import dtype_of
 from ragward.kernels.scan import ScanQuery, scan_blocks, scan_paths
+from ragward.kernels.structs import dtype_of
 
 NATIVE = Path(__file__).parents[2] / "engine" / "native"
 C_PATHS = [path for path in scan_paths() if path.pointer]

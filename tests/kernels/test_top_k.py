@@ -11,9 +11,9 @@ from ragward.kernels.buffers import Buffer
 from ragward.kernels.filtering import RowSet
 from ragward.kernels.lexical import LexicalScratch, allocate_plan, top_by_terms
 from ragward.kernels.nearest import VectorQuery, VectorScratch, top_by_vector
-from ragward.kernels.records import dtype_of, read_only
 from ragward.kernels.scan import chosen_scan
 from ragward.kernels.segments import FilterSections, SegmentView
+from ragward.kernels.structs import dtype_of, read_only
 from ragward.kernels.top_k import allocate_top
 from ragward.kernels.vectors import COSINE_UNIT, rotation_for
 from ragward.model.context import CancellationToken, Context
@@ -70,14 +70,12 @@ def test_a_few_close_rows_do_not_make_the_vector_leg_visit_all_the_others(closen
 @pytest.mark.parametrize("text", ["w0", "w400", "w0 w1 w2 w2", "w3 w0 w450 w20 w499 w1 absent"])
 def test_the_lexical_leg_ranks_as_scoring_every_row_does(text, batch, tmp_path):
     _segment, views, readable = open_segment(tmp_path, batch)
-    terms, query_freqs = ANALYZER.query(text)
+    terms, boosts = ANALYZER.query(text)
     no_vector, top = np.empty(0, np.float32), allocate_top(K)
     plan, scratch = allocate_plan(1, len(terms)), LexicalScratch.allocate(BLOCKS)
-    top_by_terms(
-        views, readable, readable.bitmap, terms, query_freqs, no_vector, -COSINE_UNIT, plan, scratch, top
-    )
+    top_by_terms(views, readable, readable.bitmap, terms, boosts, no_vector, -COSINE_UNIT, plan, scratch, top)
 
-    scores = bm25(batch.postings(ANALYZER), terms, query_freqs)
+    scores = bm25(batch.postings(ANALYZER), terms, boosts)
     best = sorted(range(ROWS), key=lambda row: (-scores[row], batch.entries[row].record.id))[:K]
     assert top["address"].tolist() == best
     assert (top["score"] / BM25_UNIT).tolist() == scores[best].tolist()

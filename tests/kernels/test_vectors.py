@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from ragward.kernels.nearest import CentredQuery, fine_bound
-from ragward.kernels.records import dtype_of
 from ragward.kernels.scan import ScanQuery, fill_tables, scan_blocks
+from ragward.kernels.structs import dtype_of
 from ragward.kernels.vectors import FINE_STEP, encode, normalise, rotate, rotation_for
 
 

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 import ragward as rw
-from ragward.kernels.records import read_only
+from ragward.kernels.structs import read_only
 from ragward.kernels.vectors import rotation_for
 from ragward.stores.embedded import querying
 from tests.store.format_1 import FOLDER, OPTIONS, RULES, SECTIONS, TRAVEL, HashEmbedder, section
@@ -32,10 +32,10 @@ def test_it_verifies_and_holds_its_documents(rag):
         assert [hit.text for hit in search(rag, "rules")] == ["other rules"]
 
 
-def test_rare_and_dense_terms_keep_their_scores(rag):
+def test_infrequent_and_frequent_terms_keep_their_scores(rag):
     first, second = search(rag, "rule r042", mode="lexical", top_k=2)
     assert (first.document_id, first.chunk_index, first.text) == ("s1", 12, "rules r042 t5")
-    # Of 270 equal rows, the rare term adds ln(1 + 269.5 / 1.5), and the dense one ln(1 + 0.5 / 270.5).
+    # Of 270 rows, the infrequent term adds ln(1 + 269.5 / 1.5), and the frequent one ln(1 + 0.5 / 270.5).
     assert (first.lexical_score, second.lexical_score) == pytest.approx((5.198500, 0.001847), abs=1e-6)
     (hit,) = search(
         rag, "发票", ["role:employee"], mode="lexical", where={"tags": "money", "year": {"$gt": 2023}}

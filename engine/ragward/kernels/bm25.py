@@ -22,19 +22,19 @@ def average_length(tokens: int, rows: int) -> float:
 
 
 @generic_helper
-def term_weight(query_freq: float, doc_freq: int, rows: int) -> float:
+def term_weight(boost: float, doc_freq: int, rows: int) -> float:
     """Returns the most that a term can add to a score, in units of 1 / BM25_UNIT.
 
-    The term occurs `query_freq` times in the query, and in `doc_freq` of the `rows`.
+    `boost` is what the term counts for in the query. It is in `doc_freq` of the `rows`.
     """
     idf = math.log(1 + (rows - doc_freq + 0.5) / (doc_freq + 0.5))
-    return query_freq * idf * (K1 + 1) * BM25_UNIT
+    return boost * idf * (K1 + 1) * BM25_UNIT
 
 
-def term_weight_sql(query_freq: str, doc_freq: str, rows: str) -> str:
+def term_weight_sql(boost: str, doc_freq: str, rows: str) -> str:
     """Returns `term_weight` as SQL. The arguments are expressions of type float8."""
     idf = f"ln(1 + ({rows} - {doc_freq} + 0.5) / ({doc_freq} + 0.5))"
-    return f"{query_freq} * {idf} * {K1 + 1}::float8 * {BM25_UNIT}::float8"
+    return f"{boost} * {idf} * {K1 + 1}::float8 * {BM25_UNIT}::float8"
 
 
 @generic_helper

@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from ragward.kernels.hashing import CHECKSUM_BLOCK, xxh64
 from ragward.kernels.intrinsics import as_array, pointer_to
 from ragward.kernels.jit import generic_helper, helper, kernel
-from ragward.kernels.records import array_of, dtype_of, record
+from ragward.kernels.structs import array_of, dtype_of, struct
 
 
-@record
+@struct
 class Buffer(NamedTuple):
     """A range of memory. Whoever makes it keeps that memory alive, and has checked its size and content."""
 
@@ -32,7 +32,7 @@ def buffer_of(array: NDArray[Any]) -> Buffer:
     return Buffer(array.ctypes.data, array.nbytes)
 
 
-@record
+@struct
 class MappedFile(NamedTuple):
     """A file whose checksums are verified as its bytes are first read."""
 

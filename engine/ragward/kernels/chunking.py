@@ -11,19 +11,26 @@ The blocks of `kernels/outline.py` rule some cuts out. No chunk holds text of tw
 """
 
 from ragward.kernels.arrays import Bytes, BytesOut, Int64s, Table, TableOut, UInt16s
+from ragward.kernels.boundaries import (
+    LINE,
+    PARAGRAPH,
+    PARTING,
+    SENTENCE,
+    SENTENCE_LINE,
+    WORD,
+    best_cut,
+    sentence_start,
+    skip_blanks,
+    trim_blanks,
+)
 from ragward.kernels.characters import (
     BLANK,
-    CLOSER,
-    FULL_STOP,
     NEWLINE,
-    PAUSE,
-    SPACE,
     UNSPACED,
     WORD_CLASS,
     advance,
     count_bytes,
     find_bytes,
-    find_uncommon,
     is_boundary,
     previous,
     read,
@@ -32,273 +39,16 @@ from ragward.kernels.intrinsics import (
     LANES,
     bytes_between,
     copy_bytes,
-    leading_zeros,
-    load64,
-    multiply_add,
     popcount,
-    shift_left,
-    shift_right,
-    trailing_zeros,
-    wide,
-    without_lowest_bit,
 )
 from ragward.kernels.jit import helper, inlined_helper, kernel
-from ragward.kernels.lines import (
-    TAB,
-    follows_blank_line,
-    line_end,
-    line_start,
-    skip_indent,
-    skip_space,
-    trim_space,
-)
 from ragward.kernels.outline import FENCE, FROM, HEADING, JOINED_TO, KIND, TABLE, TO, block_before
 
-# Columns of a span to split, and of a chunk. OWNER is the text that the bytes belong to.
+# Columns of a span to split, and of a chunk. OWNER is the number of its document, in a batch or a segment.
 OWNER, BYTE_START, BYTE_END = range(3)
 # A last chunk under SHORT_TAIL bytes is avoided. With IS_ESTIMATE, a fenced block may exceed SIZE.
 SIZE, OVERLAP, SHORT_TAIL, IS_ESTIMATE, SPAN_COLUMNS = range(3, 8)
 START, END, FIRST_LINE, LAST_LINE, CHUNK_COLUMNS = range(3, 8)
-
-# The levels of a boundary, weakest first. Level 0 is a cut inside a word. A _PARTING cut parts a term from
-# its definition, or the cells of a row.
-_WORD, _PARTING, _SENTENCE, _LINE, _SENTENCE_LINE, _PARAGRAPH = range(1, 7)
-_LEVEL_SHIFT = 32
-_MAX_TERM_BYTES = 100
-_NEVER_OPEN_TERMS, _NEVER_END_TERMS = tuple(b"#$*.>[|~"), tuple(b":,;")
-_TICK = ord("`")
-_DOT, _EXCLAMATION, _QUESTION, _COLON, _DASH, _PLUS, _LOWER_A, _LOWER_Z = b".!?:-+az"
-_MIXER = 0x2545F4914F6CDD1D
-
-
-@helper
-def _strength(text: Bytes, start: int, at: int, level: int) -> int:
-    """Returns what orders boundaries: the level, and below it a hash of the 8 bytes before `at`."""
-    tie_break = (
-        shift_right(multiply_add(load64(text, at - 8), _MIXER, 0), _LEVEL_SHIFT) if at - 8 >= start else 0
-    )
-    return level << _LEVEL_SHIFT | tie_break
-
-
-@inlined_helper
-def _find_in_line(text: Bytes, at: int, stop: int, level: int) -> int:
-    """Works like `find_bytes`, for the characters that may end a sentence, or a word."""
-    found = find_uncommon(text, at, stop)
-    if level == _WORD:
-        return found | find_bytes(text, at, stop, 0, SPACE)
-    found |= find_bytes(text, at, stop, _DOT, _DOT) | find_bytes(text, at, stop, _QUESTION, _QUESTION)
-    return found | find_bytes(text, at, stop, _EXCLAMATION, _EXCLAMATION)
-
-
-@inlined_helper
-def _line_level(table: UInt16s, text: Bytes, at: int) -> int:
-    """Returns the level of the newline at `at`."""
-    if text[at - 1] == NEWLINE:
-        return 0  # the one before it stands for both
-    if text[at + 1] == NEWLINE:
-        return _PARAGRAPH
-    if text[at - 1] == _PLUS:
-        return _SENTENCE_LINE  # the rows of a grid table end at its borders
-    last = previous(text, at - (text[at - 1] == SPACE))
-    return _SENTENCE_LINE if read(table, text, last)[0] & FULL_STOP else _LINE
-
-
-@inlined_helper
-def _ends_sentence(table: UInt16s, text: Bytes, start: int, end: int) -> bool:
-    """Returns whether a full stop, perhaps with closing marks, ends at `end`. An ellipsis is none."""
-    while end > start:
-        end = previous(text, end)
-        properties = read(table, text, end)[0]
-        if not properties & CLOSER:
-            return bool(properties & FULL_STOP and (end == start or text[end - 1] != _DOT))
-    return False
-
-
-@helper
-def _leads_in(table: UInt16s, text: Bytes, start: int, at: int, stop: int) -> bool:
-    """Returns whether the line that ends at `at` introduces what follows, as a term does its definition."""
-    end = trim_space(text, start, at)
-    if end == start or _ends_sentence(table, text, start, end):
-        return False
-    if text[end - 1] == _COLON:
-        return True
-    line = line_start(text, max(end - _MAX_TERM_BYTES, start), end)
-    if end - line == _MAX_TERM_BYTES:
-        return False
-    term, below = skip_indent(text, line, end), skip_space(text, at, stop)
-    if text[below] == _COLON or (text[term] == _DASH and text[term + 1] > SPACE):
-        return True
-    if below - line_start(text, at, below) > term - line or (text[below - 1] == TAB and text[line] != TAB):
-        return True
-    return follows_blank_line(text, start, line) or _ends_sentence(table, text, start, line - 1)
-
-
-@inlined_helper
-def _is_term(table: UInt16s, text: Bytes, line: int, stop: int) -> bool:
-    """Returns whether a paragraph's first line is an option, or a short phrase that is set off."""
-    end = line_end(text, line, min(line + _MAX_TERM_BYTES, stop))
-    if end == stop or text[end] != NEWLINE or text[line - 1] != NEWLINE:
-        return False
-    if text[line] == _DASH:
-        return bool(text[line + 1] > SPACE and text[line + 2] != _DASH)
-    if (
-        text[end + 1] > SPACE
-        or wide(text[line]) in _NEVER_OPEN_TERMS
-        or text[line] == text[line + 2] == _TICK
-    ):
-        return False
-    if text[end - 1] == text[end - 2] == _COLON:
-        return bool(text[end + 1] != NEWLINE)  # AsciiDoc's term, and not reStructuredText's lead-in to code
-    return not (wide(text[end - 1]) in _NEVER_END_TERMS or _ends_sentence(table, text, line, end))
-
-
-@inlined_helper
-def _level_in_place(
-    table: UInt16s, text: Bytes, blocks: Table, start: int, at: int, stop: int, level: int
-) -> int:
-    """Lowers the level of a boundary that parts what belongs together."""
-    block = block_before(blocks, at)
-    if block >= 0 and at < blocks[block, JOINED_TO]:
-        return 0
-    if block >= 0 and at <= blocks[block, TO] and blocks[block, KIND] != HEADING:
-        if at < blocks[block, TO] and blocks[block, KIND] == TABLE:
-            if level < _LINE:
-                return min(level, _PARTING)
-            return _SENTENCE_LINE if text[at - 1] == _PLUS else _LINE
-        return level
-    is_parting = text[at] == NEWLINE and _leads_in(table, text, start, at, stop)
-    return min(level, _PARTING) if is_parting else level
-
-
-@inlined_helper
-def _boundary_in_line(table: UInt16s, text: Bytes, start: int, at: int, high: int, level: int) -> int:
-    """Returns the end of the sentence or word that the character at `at` closes, or -1 if none by `high`."""
-    properties, after = read(table, text, at)
-    if level == _WORD and properties & BLANK:
-        return at
-    if not properties & (PAUSE if level == _WORD else FULL_STOP):
-        return -1
-    if text[at] == _DOT and at - 2 >= start and text[at - 2] == _DOT and _LOWER_A <= text[at - 1] <= _LOWER_Z:
-        return -1  # "e.g."
-    needs_blank = after - at == 1  # as "3.14" is one word
-    while after <= high:
-        at = after
-        properties, after = read(table, text, at)
-        if not properties & CLOSER:
-            return -1 if properties & FULL_STOP or (needs_blank and not properties & BLANK) else at
-    return -1
-
-
-@inlined_helper
-def _paragraph_cut(
-    table: UInt16s, text: Bytes, blocks: Table, start: int, low: int, high: int, stop: int
-) -> int:
-    """Returns the best end of a paragraph from `low` to `high` inclusive, or 0 if there is none.
-
-    One that leaves no short tail is best, and among those the last that comes before an entry.
-    """
-    tail = stop - (high - start) // 4
-    best, cut = 0, 0
-    while high >= low:
-        window = max(high + 2 - LANES, low)
-        newlines = find_bytes(text, window, min(high + 2, stop), NEWLINE, NEWLINE)
-        candidates = newlines & shift_right(newlines, 1)
-        while candidates:
-            bit = LANES - 1 - leading_zeros(candidates)
-            at, candidates = window + bit, candidates ^ shift_left(1, bit)
-            if text[at - 1] == NEWLINE:
-                continue
-            is_entry = _is_term(table, text, skip_space(text, at, stop), stop)
-            strength = _strength(text, start, at, 1 + is_entry + 2 * (at <= tail))
-            if (
-                strength > best
-                and _level_in_place(table, text, blocks, start, at, stop, _PARAGRAPH) == _PARAGRAPH
-            ):
-                if is_entry and at <= tail:
-                    return at
-                best, cut = strength, at
-        high = window - 1
-    return cut
-
-
-@helper
-def _best_cut(
-    table: UInt16s, text: Bytes, blocks: Table, start: int, low: int, high: int, stop: int, weakest: int
-) -> tuple[int, int]:
-    """Returns the strongest boundary from `low` to `high` inclusive, and its level, which is 0 if none.
-
-    It does not look for boundaries that are weaker than `weakest`.
-    """
-    best, cut = 0, _paragraph_cut(table, text, blocks, start, low, high, stop)
-    if cut:
-        return cut, _PARAGRAPH
-    for sought in (_LINE, _SENTENCE, _WORD):
-        window = low if sought >= _LINE else previous(text, low)
-        while window <= high:
-            if sought >= _LINE:
-                candidates = find_bytes(text, window, high + 1, NEWLINE, NEWLINE)
-            else:
-                candidates = _find_in_line(text, window, high + 1, sought)
-            while candidates:
-                at, level = window + trailing_zeros(candidates), sought
-                candidates = without_lowest_bit(candidates)
-                if sought >= _LINE:
-                    level = _line_level(table, text, at)
-                else:
-                    at = _boundary_in_line(table, text, start, at, high, sought)
-                if level >= sought and at >= low:
-                    strength = _strength(text, start, at, level)
-                    if strength >= best and (sought >= _LINE or is_boundary(table, text, start, at)):
-                        level = _level_in_place(table, text, blocks, start, at, stop, level)
-                        strength = _strength(text, start, at, level)
-                        if level and strength >= best:
-                            best, cut = strength, at
-            window += LANES
-        if sought == weakest or best >> _LEVEL_SHIFT >= (sought if sought > _SENTENCE else _PARTING):
-            break
-    return cut, best >> _LEVEL_SHIFT
-
-
-@inlined_helper
-def _skip_blanks(table: UInt16s, text: Bytes, at: int, stop: int) -> int:
-    """Skips white space, but not a blank that carries a combining mark, since the two are one grapheme."""
-    while at < stop:
-        properties, after = read(table, text, at)
-        if not properties & BLANK or (after < stop and not is_boundary(table, text, at, after)):
-            break
-        at = after
-    return at
-
-
-@inlined_helper
-def _trim_blanks(table: UInt16s, text: Bytes, start: int, end: int) -> int:
-    while end > start:
-        last = previous(text, end)
-        if not read(table, text, last)[0] & BLANK or not is_boundary(table, text, start, last):
-            break
-        end = last
-    return end
-
-
-@inlined_helper
-def _sentence_start(table: UInt16s, text: Bytes, start: int, low: int, end: int) -> int:
-    """Returns the first start of a sentence or a paragraph from `low` on, or else `end`."""
-    window = max(previous(text, previous(text, low)), start)
-    while window < end:
-        newlines = find_bytes(text, window, end, NEWLINE, NEWLINE)
-        paragraphs = newlines & find_bytes(text, window + 1, end, NEWLINE, NEWLINE)
-        candidates = paragraphs | _find_in_line(text, window, end, _SENTENCE)
-        while candidates:
-            at = window + trailing_zeros(candidates)
-            candidates = without_lowest_bit(candidates)
-            if text[at] != NEWLINE:
-                at = _boundary_in_line(table, text, start, at, end, _SENTENCE)
-            if at >= 0 and is_boundary(table, text, start, at):
-                at = _skip_blanks(table, text, at, end)
-                if at >= low:
-                    return at
-        window += LANES
-    return end
 
 
 @inlined_helper
@@ -311,7 +61,7 @@ def _overlap_start(
     not at all. A cut between paragraphs has no overlap, and an overlap holds no piece of a heading, a table
     or a fenced block that is whole.
     """
-    if level == _PARAGRAPH:
+    if level == PARAGRAPH:
         return end
     at = end
     while overlap > 0 and at > start:
@@ -323,8 +73,8 @@ def _overlap_start(
         at = max(at, blocks[block, TO])
     if at <= start or at >= end:
         return end
-    sentence = _sentence_start(table, text, start, at, end)
-    if sentence < end or level in (_SENTENCE, _SENTENCE_LINE):
+    sentence = sentence_start(table, text, start, at, end)
+    if sentence < end or level in (SENTENCE, SENTENCE_LINE):
         return sentence
     before = read(table, text, previous(text, at))[0]
     while at < end:
@@ -363,14 +113,14 @@ def _cut_between(
     cut, level = limit, 0
     # A short chunk is better than a broken word, or than a parting.
     for low, high in ((middle, latest), (max(middle, latest + 1), limit), (earliest, middle - 1)):
-        if low <= high and (level in (0, _PARTING) or (level == _WORD and _in_table(blocks, limit))):
-            other, other_level = _best_cut(table, text, blocks, start, low, high, stop, _WORD)
+        if low <= high and (level in (0, PARTING) or (level == WORD and _in_table(blocks, limit))):
+            other, other_level = best_cut(table, text, blocks, start, low, high, stop, WORD)
             if other_level > level:
                 cut, level = other, other_level
     early = max(start + (limit - start) // 4, earliest)
-    if level < _PARAGRAPH and early < middle:
-        other, other_level = _best_cut(table, text, blocks, start, early, middle - 1, stop, _LINE)
-        if other_level > max(level, _LINE):
+    if level < PARAGRAPH and early < middle:
+        other, other_level = best_cut(table, text, blocks, start, early, middle - 1, stop, LINE)
+        if other_level > max(level, LINE):
             return other, other_level
     return cut, level
 
@@ -400,8 +150,8 @@ def _split_section(
 ) -> int:
     """Adds a section's chunks to the `count` that there are, and returns the new count."""
     size, overlap = span[SIZE], span[OVERLAP]
-    start = _skip_blanks(table, text, start, stop)
-    stop = _trim_blanks(table, text, start, stop)
+    start = skip_blanks(table, text, start, stop)
+    stop = trim_blanks(table, text, start, stop)
     fresh = start  # the first character that no chunk holds yet
     while fresh < stop:
         middle = limit = stop
@@ -411,7 +161,7 @@ def _split_section(
         cut, level = limit, 0
         if limit < stop:
             cut, level = _cut_between(table, text, blocks, span, start, fresh, middle, limit, stop)
-        if limit < stop and level <= _PARTING:
+        if limit < stop and level <= PARTING:
             block = block_before(blocks, limit)
             is_joined = block >= 0 and limit < blocks[block, JOINED_TO]
             if start < fresh and (is_joined or _in_table(blocks, limit)):
@@ -419,9 +169,9 @@ def _split_section(
                 continue
             if level == 0 and is_joined:
                 if span[IS_ESTIMATE] and blocks[block, KIND] == FENCE and blocks[block, TO] < stop:
-                    cut, level = blocks[block, TO], _PARAGRAPH
+                    cut, level = blocks[block, TO], PARAGRAPH
                 else:
-                    cut, level = _best_cut(
+                    cut, level = best_cut(
                         table,
                         text,
                         blocks[:0],
@@ -429,7 +179,7 @@ def _split_section(
                         max(middle, read(table, text, fresh)[1]),
                         limit,
                         stop,
-                        _WORD,
+                        WORD,
                     )
             if level == 0:
                 cut = limit
@@ -440,14 +190,14 @@ def _split_section(
                         start = fresh
                         continue
                     cut = limit
-        end = _trim_blanks(table, text, start, cut)
+        end = trim_blanks(table, text, start, cut)
         if end > fresh:
             if count < len(chunks):
                 chunks[count, OWNER] = owner
                 chunks[count, BYTE_START] = start
                 chunks[count, BYTE_END] = end
             count += 1
-        fresh = _skip_blanks(table, text, cut, stop)
+        fresh = skip_blanks(table, text, cut, stop)
         if fresh < stop:
             start = _overlap_start(table, text, blocks, start, end, overlap, level)
             if start >= end:

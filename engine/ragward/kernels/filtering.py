@@ -39,9 +39,9 @@ class RowSet(NamedTuple):
 class Program(NamedTuple):
     """A filter in postfix form, which leaves one bitmap on the stack."""
 
-    steps: Table  # each an operation, and the start and stop of its keys; or 0 and its number of bitmaps
+    steps: Table  # rows of (operation, first key, stop key), or for AND and OR (operation, 0, operands)
     highs: Int64s  # the high halves of the keys, which are sorted within each step
-    lows: Int64s
+    lows: Int64s  # AMONG's keys are not hashes: the halves are a segment's number and a document's
 
 
 @inlined_helper
@@ -144,10 +144,10 @@ def _mark_documents(
 def mark_readable(
     segments: Segments, program: Program, stack: Int64sOut, bitmap: Int64sOut, totals: TableOut
 ) -> None:
-    """Marks the rows of the live documents that pass, in each segment whose row of `totals` is negative.
+    """Marks the rows of the live documents that pass, in each segment n with `totals[n, 0] < 0`.
 
-    That row then gets the number of those rows and of their tokens. The segment's share of `bitmap` starts as
-    zeros, and `stack` has room for a bitmap of a page for each step.
+    It sets `totals[n]` to the number of those rows and of their tokens. The segment's share of `bitmap`
+    starts as zeros, and `stack` has room for a bitmap of a page for each step.
     """
     for number in range(len(segments)):
         if totals[number, 0] >= 0:

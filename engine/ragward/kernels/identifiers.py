@@ -49,7 +49,7 @@ def _require_term(
     at = _find(as_array(sections.frequent_terms, np.int64), term)
     bitmaps = as_array(sections.frequent_bitmaps, np.int64)
     term_bitmap = bitmaps[max(at, 0) * segment.blocks : (at + 1) * segment.blocks]
-    at = _find(as_array(sections.rare_terms, np.int64), term)
+    at = _find(as_array(sections.infrequent_terms, np.int64), term)
     offsets = as_array(sections.posting_offsets, np.int64)
     postings = as_array(sections.postings, np.uint32)[offsets[max(at, 0)] : offsets[at + 1]]
     verify(segment.file, postings)

@@ -13,7 +13,7 @@ from numba.core.registry import CPUDispatcher
 from numba.extending import register_jitable
 
 from ragward.kernels.cache import CompiledCodeCache
-from ragward.kernels.records import numba_type
+from ragward.kernels.structs import numba_type
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

@@ -1,8 +1,8 @@
 """The lexical leg: finds the readable rows with the highest BM25 score, with statistics from those alone.
 
-In each segment a term is rare or frequent. Rare terms have postings, which are scored a term at a time. A
-frequent term has a bitmap of its rows and a frequency for every row. The bitmap gives its document frequency
-and an upper bound, and the frequencies are read only for rows that could still reach the top k (MaxScore).
+In each segment a term is frequent or infrequent. Infrequent terms have postings, which are scored a term at a
+time. A frequent term has a bitmap of its rows and a frequency for every row. The bitmap gives its document
+frequency and an upper bound. The frequencies are read only for rows that could reach the top k (MaxScore).
 """
 
 from typing import Annotated, Any, NamedTuple
@@ -25,25 +25,25 @@ from ragward.kernels.intrinsics import (
     without_lowest_bit,
 )
 from ragward.kernels.jit import helper, kernel
-from ragward.kernels.records import array_of, dtype_of, record
 from ragward.kernels.segments import BLOCK_ROWS, Segments, SegmentView, row_address, row_id
 from ragward.kernels.similarity import cosine
+from ragward.kernels.structs import array_of, dtype_of, struct
 from ragward.kernels.tokens import FREQUENCY_BITS, MAX_FREQUENCY
 from ragward.kernels.top_k import TopK, clear, collect
 from ragward.kernels.vectors import COSINE_UNIT
 
-_POSTINGS_AHEAD = 12  # a rare term's rows lie far apart, so each would miss the cache
+_POSTINGS_AHEAD = 12  # an infrequent term's rows lie far apart, so each would miss the cache
 _NOT_FREQUENT = -1
 
 
-@record
+@struct
 class TermInfo(NamedTuple):
     """Where one segment keeps one term of the query."""
 
     weight: float  # its `term_weight`, which is the same in every segment
     mean_length: float  # of the readable rows, which BM25 needs wherever it needs the weight
-    ordinal: int  # its number among the segment's frequent terms, or _NOT_FREQUENT
-    postings_start: int  # the range of its postings, which is empty unless it is rare
+    frequent_index: int  # its number among the segment's frequent terms, or _NOT_FREQUENT
+    postings_start: int  # the range of its postings, which is empty unless it is infrequent
     postings_stop: int
 
 
@@ -60,13 +60,16 @@ def allocate_plan(segments: int, terms: int) -> Plan:
 class LexicalScratch(NamedTuple):
     """The lexical leg's working memory. It may be larger than a search needs, and need not be cleared."""
 
-    has_rare_term: Int64sOut  # a bitmap of the readable rows that hold a rare term of the query
-    rare_scores: Int64sOut  # by row id: what the rare terms add to the score; set only for those rows
+    has_infrequent_term: Int64sOut  # a bitmap of the readable rows that hold an infrequent term of the query
+    infrequent_scores: (
+        Int64sOut  # by row id: what the infrequent terms add to the score; set only for those rows
+    )
 
     @staticmethod
     def allocate(blocks: int) -> "LexicalScratch":
         return LexicalScratch(
-            has_rare_term=np.empty(blocks, np.int64), rare_scores=np.empty(blocks * BLOCK_ROWS, np.int64)
+            has_infrequent_term=np.empty(blocks, np.int64),
+            infrequent_scores=np.empty(blocks * BLOCK_ROWS, np.int64),
         )
 
 
@@ -75,13 +78,13 @@ def _look_up(segment: SegmentView, bitmap: Int64s, term: int, infos: TermInfos, 
     """Notes in `infos[index]` where a segment keeps a term. Returns how many readable rows there hold it."""
     sections, blocks, info = segment.postings, segment.blocks, infos[index]
     readable = bitmap[segment.first_block :]
-    info.ordinal, info.postings_start, info.postings_stop = _NOT_FREQUENT, 0, 0
+    info.frequent_index, info.postings_start, info.postings_stop = _NOT_FREQUENT, 0, 0
     doc_freq = 0
 
     frequent_terms = as_array(sections.frequent_terms, np.int64)
     at = lower_bound(frequent_terms, term)
     if at < len(frequent_terms) and frequent_terms[at] == term:
-        info.ordinal = at
+        info.frequent_index = at
         frequencies = as_array(sections.frequent_frequencies, np.uint8)
         verify(segment.file, frequencies[at * blocks * BLOCK_ROWS : (at + 1) * blocks * BLOCK_ROWS])
         term_bitmap = as_array(sections.frequent_bitmaps, np.int64)[at * blocks :]
@@ -89,9 +92,9 @@ def _look_up(segment: SegmentView, bitmap: Int64s, term: int, infos: TermInfos, 
             doc_freq += popcount(term_bitmap[block] & readable[block])
         return doc_freq
 
-    rare_terms = as_array(sections.rare_terms, np.int64)
-    at = lower_bound(rare_terms, term)
-    if at < len(rare_terms) and rare_terms[at] == term:
+    infrequent_terms = as_array(sections.infrequent_terms, np.int64)
+    at = lower_bound(infrequent_terms, term)
+    if at < len(infrequent_terms) and infrequent_terms[at] == term:
         offsets = as_array(sections.posting_offsets, np.int64)
         info.postings_start, info.postings_stop = offsets[at], offsets[at + 1]
         postings = as_array(sections.postings, np.uint32)[offsets[at] : offsets[at + 1]]
@@ -107,15 +110,20 @@ def _move_frequent_terms_first(infos: TermInfos) -> None:
     """Orders one segment's terms as `Plan` requires, by insertion."""
     count = 0
     for index in range(len(infos)):
-        if infos[index].ordinal != _NOT_FREQUENT:
-            weight, ordinal = infos[index].weight, infos[index].ordinal
+        if infos[index].frequent_index != _NOT_FREQUENT:
+            weight, frequent_index = infos[index].weight, infos[index].frequent_index
             infos[index] = infos[count]
             at = count
             while at > 0 and infos[at - 1].weight < weight:
                 infos[at] = infos[at - 1]
                 at -= 1
             info = infos[at]
-            info.weight, info.ordinal, info.postings_start, info.postings_stop = weight, ordinal, 0, 0
+            info.weight, info.frequent_index, info.postings_start, info.postings_stop = (
+                weight,
+                frequent_index,
+                0,
+                0,
+            )
             count += 1
 
 
@@ -127,21 +135,25 @@ def _frequent_score(segment: SegmentView, infos: TermInfos, row: int) -> int:
     score = 0
     for index in range(len(infos)):
         info = infos[index]
-        if info.ordinal == _NOT_FREQUENT:
+        if info.frequent_index == _NOT_FREQUENT:
             break
-        frequency = wide(frequencies[info.ordinal * segment.blocks * BLOCK_ROWS + row])
+        frequency = wide(frequencies[info.frequent_index * segment.blocks * BLOCK_ROWS + row])
         score += int(term_score(info.weight, frequency, length, info.mean_length))
     return score
 
 
 @helper
-def _score_rare_terms(
+def _score_infrequent_terms(
     segment: SegmentView, bitmap: Int64s, infos: TermInfos, scratch: LexicalScratch
 ) -> None:
     """Adds up the postings of one segment's readable rows in `scratch`."""
     postings = as_array(segment.postings.postings, np.uint32)
     lengths = as_array(segment.postings.lengths, np.int32)
-    first_id, has_rare_term, scores = row_id(segment, 0), scratch.has_rare_term, scratch.rare_scores
+    first_id, has_infrequent_term, scores = (
+        row_id(segment, 0),
+        scratch.has_infrequent_term,
+        scratch.infrequent_scores,
+    )
     for index in range(len(infos)):
         weight, mean_length, stop = infos[index].weight, infos[index].mean_length, infos[index].postings_stop
         for at in range(infos[index].postings_start, stop):
@@ -152,8 +164,10 @@ def _score_rare_terms(
             block, bit = (first_id + row) >> 6, shift_left(1, row & 63)
             if row < len(lengths) and bitmap[block] & bit:
                 score = int(term_score(weight, frequency, wide(lengths[row]), mean_length))
-                scores[first_id + row] = score + (scores[first_id + row] if has_rare_term[block] & bit else 0)
-                has_rare_term[block] |= bit
+                scores[first_id + row] = score + (
+                    scores[first_id + row] if has_infrequent_term[block] & bit else 0
+                )
+                has_infrequent_term[block] |= bit
 
 
 @helper
@@ -165,7 +179,10 @@ def _competitive_rows(bitmaps: Int64s, blocks: int, block: int, frequent: TermIn
     """
     rows = has_lighter_term = total_weight = 0
     for index in range(len(frequent) - 1, -1, -1):
-        has_term, weight = bitmaps[frequent[index].ordinal * blocks + block], int(frequent[index].weight)
+        has_term, weight = (
+            bitmaps[frequent[index].frequent_index * blocks + block],
+            int(frequent[index].weight),
+        )
         total_weight += weight
         if total_weight >= threshold:
             rows |= has_term if weight >= threshold else has_term & has_lighter_term
@@ -177,7 +194,7 @@ def _competitive_rows(bitmaps: Int64s, blocks: int, block: int, frequent: TermIn
 def _collect_segment(
     segments: Segments,
     number: int,
-    with_rare_term: bool,
+    with_infrequent_term: bool,
     bitmap: Int64s,
     infos: TermInfos,
     vector: Float32s,
@@ -185,31 +202,31 @@ def _collect_segment(
     scratch: LexicalScratch,
     top: TopK,
 ) -> None:
-    """Collects either those rows of a segment that hold a rare term, or those that hold none."""
+    """Collects either those rows of a segment that hold an infrequent term, or those that hold none."""
     segment = segments[number]
     bitmaps = as_array(segment.postings.frequent_bitmaps, np.int64)
     first, blocks = segment.first_block, segment.blocks
     count = max_frequent_score = 0
-    while count < len(infos) and infos[count].ordinal != _NOT_FREQUENT:
+    while count < len(infos) and infos[count].frequent_index != _NOT_FREQUENT:
         max_frequent_score += int(infos[count].weight)
         count += 1
     frequent = infos[:count]
-    if not with_rare_term and max_frequent_score < top[-1].score:
+    if not with_infrequent_term and max_frequent_score < top[-1].score:
         return
     for block in range(blocks):
-        rows = scratch.has_rare_term[first + block]
-        if not with_rare_term:
+        rows = scratch.has_infrequent_term[first + block]
+        if not with_infrequent_term:
             rows = _competitive_rows(bitmaps, blocks, block, frequent, top[-1].score) & ~rows
             rows &= bitmap[first + block]
         while rows:
             lane = trailing_zeros(rows)
             rows = without_lowest_bit(rows)
             row, threshold = block * BLOCK_ROWS + lane, top[-1].score
-            score = bound = scratch.rare_scores[first * BLOCK_ROWS + row] if with_rare_term else 0
+            score = bound = scratch.infrequent_scores[first * BLOCK_ROWS + row] if with_infrequent_term else 0
             if score + max_frequent_score < threshold:
                 continue
             for index in range(count):
-                has_term = bitmaps[frequent[index].ordinal * blocks + block] >> lane & 1
+                has_term = bitmaps[frequent[index].frequent_index * blocks + block] >> lane & 1
                 bound += has_term * int(frequent[index].weight)
             if bound >= threshold:
                 score += _frequent_score(segment, frequent, row)
@@ -240,7 +257,7 @@ def top_by_terms(
     readable: RowSet,
     eligible: Int64s,
     terms: Int64s,
-    query_freqs: Float64s,
+    boosts: Float64s,
     vector: Float32s,
     min_cosine: int,
     plan: Plan,
@@ -249,8 +266,8 @@ def top_by_terms(
 ) -> None:
     """Fills `top` with the `eligible` rows that match best, among those with `min_cosine` to `vector`.
 
-    `eligible` is a bitmap of some or all readable rows. `terms` are distinct, and `query_freqs` says how
-    often each occurs in the query. Afterwards, `plan` and `scratch` hold what `lexical_score` needs.
+    `eligible` is a bitmap of some or all readable rows. `terms` are distinct, and `boosts` says what
+    each counts for in the query. Afterwards, `plan` and `scratch` hold what `lexical_score` needs.
     """
     clear(top, 0)
     mean_length = average_length(readable.tokens, readable.rows)
@@ -258,23 +275,23 @@ def top_by_terms(
         doc_freq = 0
         for number in range(len(segments)):
             doc_freq += _look_up(segments[number], readable.bitmap, terms[index], plan[number], index)
-        weight = term_weight(query_freqs[index], doc_freq, readable.rows)
+        weight = term_weight(boosts[index], doc_freq, readable.rows)
         for number in range(len(segments)):
             plan[number, index].weight, plan[number, index].mean_length = weight, mean_length
 
     for block in range(len(readable.bitmap)):
-        scratch.has_rare_term[block] = 0
+        scratch.has_infrequent_term[block] = 0
     for number in range(len(segments)):
         _move_frequent_terms_first(plan[number])
-        _score_rare_terms(segments[number], eligible, plan[number], scratch)
+        _score_infrequent_terms(segments[number], eligible, plan[number], scratch)
 
-    # Rows with a rare term go first. They raise the threshold, so that most other rows are never scored.
-    for with_rare_term in (True, False):
+    # Rows with an infrequent term go first. They raise the threshold, so most others are never scored.
+    for with_infrequent_term in (True, False):
         for number in range(len(segments)):
             _collect_segment(
                 segments,
                 number,
-                with_rare_term,
+                with_infrequent_term,
                 eligible,
                 plan[number],
                 vector,
@@ -288,5 +305,7 @@ def top_by_terms(
 def lexical_score(segment: SegmentView, row: int, infos: TermInfos, scratch: LexicalScratch) -> int:
     """Returns any eligible row's score after `top_by_terms`. `infos` is the segment's row of the plan."""
     at = row_id(segment, row)
-    rare_score = scratch.rare_scores[at] if scratch.has_rare_term[at >> 6] >> (at & 63) & 1 else 0
-    return rare_score + _frequent_score(segment, infos, row)
+    infrequent_score = (
+        scratch.infrequent_scores[at] if scratch.has_infrequent_term[at >> 6] >> (at & 63) & 1 else 0
+    )
+    return infrequent_score + _frequent_score(segment, infos, row)

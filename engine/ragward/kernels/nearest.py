@@ -1,4 +1,4 @@
-"""The vector leg: finds the readable rows with the highest cosine, in three stages.
+"""The vector leg: finds the readable rows with the highest cosine, in three passes.
 
 1. The scan gives every readable row a probable upper bound on its cosine: the estimate from its 1-bit code,
    plus a margin for that estimate's error.
@@ -25,10 +25,10 @@ from ragward.kernels.intrinsics import (
     without_lowest_bit,
 )
 from ragward.kernels.jit import helper, kernel
-from ragward.kernels.records import array_of, dtype_of, read_only, record
 from ragward.kernels.scan import TABLE_BYTES, ScanQueries, ScanQuery, fill_tables, scan_blocks
 from ragward.kernels.segments import BLOCK_ROWS, Segments, SegmentView, row_address, row_id, split_address
 from ragward.kernels.similarity import CACHE_LINE, cosine, prefetch_vector
+from ragward.kernels.structs import array_of, dtype_of, read_only, struct
 from ragward.kernels.top_k import TopK, clear, collect
 from ragward.kernels.vectors import COSINE_UNIT, FINE_STEP, dot, fine_dot, padded_dimensions, rotate
 
@@ -46,7 +46,7 @@ _LOWEST_COSINE = -1.0
 _CODES_AHEAD, _VECTORS_AHEAD = 8, 2  # how many rows ahead to prefetch
 
 
-@record
+@struct
 class CentredQuery(NamedTuple):
     """What a fine bound needs to know of the query and one segment's centroid, besides their difference."""
 
@@ -100,7 +100,7 @@ class VectorScratch(NamedTuple):
 def _scan_segments(
     segments: Segments, readable: Int64s, query: Float32s, rotation: Table, scan: int, scratch: VectorScratch
 ) -> None:
-    """Stage 1: fills in the forms of the query, `scratch.bounds` and `scratch.block_max`."""
+    """Pass 1: fills in the forms of the query, `scratch.bounds` and `scratch.block_max`."""
     padded = rotation.shape[1]
     if padded:
         for index in range(padded):
@@ -156,7 +156,7 @@ def fine_bound(code: Bytes, scale: float, offset: float, residual: Float32s, cen
 
 @helper
 def _refine(segment: SegmentView, row: int, residual: Float32s, centred: CentredQuery) -> float:
-    """Stage 2: returns the `fine_bound` of a stored row."""
+    """Pass 2: returns the `fine_bound` of a stored row."""
     size = len(residual) // 2
     code = as_array(segment.vectors.fine_codes, np.uint8)[row * size : (row + 1) * size]
     verify(segment.file, code)
@@ -240,7 +240,7 @@ def top_by_vector(
                 queue[index], queue[first_due] = queue[first_due], address
         waiting = first_due
 
-        # Stage 3. Until `top` is full, and without `min_cosine`, every row is scored whatever its bound.
+        # Pass 3. Until `top` is full, and without `min_cosine`, every row is scored whatever its bound.
         for index in range(first_due, queued):
             prefetch_vector(segments, queue[min(index + _VECTORS_AHEAD, queued - 1)], len(query.vector))
             number, row = split_address(queue[index])

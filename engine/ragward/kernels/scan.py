@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from ragward.kernels.arrays import Bytes, BytesOut, Float32s, Float32sOut, Int64s
 from ragward.kernels.intrinsics import wide
 from ragward.kernels.jit import helper
-from ragward.kernels.records import array_of, record
 from ragward.kernels.segments import BLOCK_ROWS
+from ragward.kernels.structs import array_of, struct
 from ragward.model.checks import check_choice
 
 # How many standard deviations of the estimator's error a bound lies above the estimate. A row that
@@ -25,7 +25,7 @@ _CODE_VARIANCE = 1 - 2 / math.pi  # what the signs of a randomly rotated unit ve
 TABLE_BYTES = 16
 
 
-@record
+@struct
 class ScanQuery(NamedTuple):
     """What turns a row's sum of table entries into its bound. It is `scan_query` in native/scan.h."""
 

@@ -1,6 +1,6 @@
 """How kernels see a snapshot: an array with one `SegmentView` for each segment.
 
-Each component in `stores/embedded/segment` declares its own sections. The records here are what kernels
+Each component in `stores/embedded/segment` declares its own sections. The structs here are what kernels
 take as arguments, so they list only the sections that a kernel reads.
 """
 
@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 
 from ragward.kernels.buffers import Buffer, LazyBuffer, MappedFile
 from ragward.kernels.jit import helper
-from ragward.kernels.records import array_of, record
+from ragward.kernels.structs import array_of, struct
 
 BLOCK_ROWS = 64  # the rows of a block share one int64 of a bitmap, and one step of the vector scan
 
 
-@record
+@struct
 class TextSections(NamedTuple):
     """The documents' stored fields and text, and where each chunk lies in that text."""
 
@@ -29,7 +29,7 @@ class TextSections(NamedTuple):
     structures: LazyBuffer  # uint8
 
 
-@record
+@struct
 class VectorSections(NamedTuple):
     """The vectors and their codes. In a segment of very few rows, all but `vectors` are empty."""
 
@@ -40,13 +40,13 @@ class VectorSections(NamedTuple):
     fine_codes: LazyBuffer  # uint8
 
 
-@record
+@struct
 class PostingSections(NamedTuple):
-    """The inverted index. A rare term has postings; a frequent term has a bitmap and a column of bytes."""
+    """The inverted index. A frequent term has a bitmap and a column of bytes. Any other has postings."""
 
     lengths: Buffer  # int32
     token_offsets: Buffer  # int64
-    rare_terms: Buffer  # int64
+    infrequent_terms: Buffer  # int64
     posting_offsets: Buffer  # int64
     postings: LazyBuffer  # uint32
     frequent_terms: Buffer  # int64
@@ -54,14 +54,14 @@ class PostingSections(NamedTuple):
     frequent_frequencies: LazyBuffer  # uint8
 
 
-@record
+@struct
 class FilterSections(NamedTuple):
     """What filters are evaluated against. It changes with a document's access, so it is not in the file."""
 
     pages: Buffer  # a `Buffer` for each access page
 
 
-@record
+@struct
 class SegmentView(NamedTuple):
     file: MappedFile
     text: TextSections

@@ -1,4 +1,4 @@
-"""Caches the terms of tokens, so that few are stemmed twice, and weighs the terms of a query.
+"""Caches the terms of tokens, so that few are stemmed twice, and finds the boosts of a query's terms.
 
 A row of `spans` says where a token starts in `text`, and where it stops. Each token has two terms, which are
 nearly always the same one. A slot of a cache holds a checksum and then a token's terms.
@@ -48,8 +48,8 @@ def cache_terms(cache: TableOut, seed: int, text: Bytes, spans: Table, terms: Ta
 
 
 @helper
-def _token_weight(token: Bytes) -> float:
-    """Hyphenated words also count one by one, so their whole weighs a half, unless it is a code."""
+def _token_boost(token: Bytes) -> float:
+    """Hyphenated words also count one by one, so their whole counts a half, unless it is a code."""
     is_hyphenated = False
     for byte in token:
         if _ZERO <= byte <= _NINE or wide(byte) in (_FULL_STOP, _UNDERSCORE, _AT_SIGN):
@@ -59,17 +59,17 @@ def _token_weight(token: Bytes) -> float:
 
 
 @brief_kernel
-def weigh_terms(
-    text: Bytes, spans: Table, terms: Int64s, order: Int64s, distinct: Int64sOut, weights: Float64sOut
+def boost_terms(
+    text: Bytes, spans: Table, terms: Int64s, order: Int64s, distinct: Int64sOut, boosts: Float64sOut
 ) -> int:
-    """Writes the distinct terms in ascending order, with their weights, and returns how many there are.
+    """Writes the distinct terms in ascending order, with their boosts, and returns how many there are.
 
-    Token i has the terms at 2i and 2i + 1, which share its weight. `order` sorts `terms`.
+    Token i has the terms at 2i and 2i + 1, which share its boost. `order` sorts `terms`.
     """
     count = 0
     for position in order:
         if count == 0 or distinct[count - 1] != terms[position]:
-            distinct[count], weights[count] = terms[position], 0
+            distinct[count], boosts[count] = terms[position], 0
             count += 1
-        weights[count - 1] += _token_weight(text[spans[position // 2, 0] : spans[position // 2, 1]]) / 2
+        boosts[count - 1] += _token_boost(text[spans[position // 2, 0] : spans[position // 2, 1]]) / 2
     return count

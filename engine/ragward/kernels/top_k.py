@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 from ragward.kernels.buffers import verify
 from ragward.kernels.intrinsics import as_array
 from ragward.kernels.jit import helper
-from ragward.kernels.records import array_of, dtype_of, record
 from ragward.kernels.segments import NO_ROW, Segments, SegmentView, split_address
+from ragward.kernels.structs import array_of, dtype_of, struct
 
 
-@record
+@struct
 class ScoredRow(NamedTuple):
     score: int
     address: int

@@ -19,8 +19,8 @@ import numpy as np
 
 from ragward.kernels.arrays import Bytes, BytesOut, Float32s, Float32sOut, Float64s, Matrix, MatrixOut, Table
 from ragward.kernels.jit import brief_kernel, helper, inlined_helper, kernel, summing_helper
-from ragward.kernels.records import read_only
 from ragward.kernels.segments import BLOCK_ROWS
+from ragward.kernels.structs import read_only
 
 MAX_DIMENSIONS = 16384
 

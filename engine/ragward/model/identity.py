@@ -24,10 +24,10 @@ def framed(*fields: str) -> bytes:
 
 
 @lru_cache(_CACHED_IDS)  # a tenant's searches return the same chunks again and again
-def chunk_id(scope: bytes, document_id: str, version: str, chunk_index: int) -> str:
-    """A chunk's version 8 UUID. `scope` is `framed(tenant, collection)`."""
+def chunk_id(prefix: bytes, document_id: str, version: str, chunk_index: int) -> str:
+    """A chunk's version 8 UUID. `prefix` is `framed(tenant, collection)`."""
     a, b, c = document_id.encode(), version.encode(), b"%d" % chunk_index
-    fields = scope, len(a).to_bytes(4), a, len(b).to_bytes(4), b, len(c).to_bytes(4), c
+    fields = prefix, len(a).to_bytes(4), a, len(b).to_bytes(4), b, len(c).to_bytes(4), c
     digits = sha256(b"".join(fields)).hexdigest()
     return (
         f"{digits[:8]}-{digits[8:12]}-8{digits[13:16]}-{_VARIANT[digits[16]]}{digits[17:20]}-{digits[20:32]}"

@@ -36,7 +36,7 @@ _OPERATORS = ("$eq", "$ne", *_BOUNDS, "$in", "$nin", "$all", "$exists", "$under"
 def check_where(where: object, limit: int) -> tuple[Condition, ...]:
     """Returns conditions that must all hold. The keys and values may take `limit` characters in all.
 
-    Whatever the plain form could have said comes as `AnyOf` alone, which every store can apply.
+    A `where` of only `key: value` and `key: [values]` gives only `AnyOf`, which every store can apply.
     """
     return () if where is None else tuple(_Parser(limit).conditions(where, 0))
 

@@ -18,16 +18,16 @@ from ragward.kernels.fusion import LEXICAL, VECTOR
 from ragward.model.checks import show
 from ragward.model.errors import InvalidInputError
 from ragward.service.phrases import search_with_phrases
-from ragward.service.ranking import Stage, plan_stages, stage_of
+from ragward.service.ranking import Window, plan_windows, window_of
 from ragward.service.refining import ScoredPassage
-from ragward.service.scopes import Source
+from ragward.service.scopes import Target
 from ragward.stores.protocol import CountsTerms, KnowledgeStore, SearchRequest, TermsRequest
 from ragward.stores.records import NO_CANDIDATES, Candidates, Passage, postings_of_passages
 from ragward.text.analyzer import Analyzer
 from ragward.text.scoring import TermCounts, bm25, count_terms
 
 # A collection picks its candidates by its own statistics, so it is asked for twice the first places.
-_STAGES = (Stage(20, 40), Stage(50, 100), *plan_stages(50, False)[2:])
+_STAGES = (Window(20, 40), Window(50, 100), *plan_windows(50, False)[2:])
 
 _Key = tuple[str, int]  # a passage's document id and chunk index
 
@@ -35,7 +35,7 @@ _analyzer = cache(Analyzer)
 
 
 class _Found(NamedTuple):
-    """The candidates of one source."""
+    """The candidates of one target."""
 
     candidates: Candidates
     passages: list[Passage]
@@ -50,15 +50,15 @@ class Federation:
     break ties by id and then by collection.
     """
 
-    def __init__(self, store: KnowledgeStore, sources: list[Source]) -> None:
-        first = sources[0].scope.collection
-        for other in (source.scope.collection for source in sources):
+    def __init__(self, store: KnowledgeStore, targets: list[Target]) -> None:
+        first = targets[0].scope.collection
+        for other in (target.scope.collection for target in targets):
             if (other.embedder, other.dimensions) != (first.embedder, first.dimensions):
                 raise InvalidInputError(
                     f"collections {show(first.name)} and {show(other.name)} were built with different "
                     "embedders, so their scores don't compare; search them apart, or reindex one"
                 )
-        self._store, self._sources = store, {source.scope.collection.name: source for source in sources}
+        self._store, self._targets = store, {target.scope.collection.name: target for target in targets}
         self._counts: dict[str, TermCounts] = {}  # by query text, so that going deeper changes no score
         self._unlowered: dict[str | None, dict[_Key, float]] = {}  # by query text
         self.lexical = store.lexical
@@ -69,8 +69,8 @@ class Federation:
 
     def search(self, request: SearchRequest) -> Candidates:
         text = request.text
-        deep = request if text is None else request._replace(depth=stage_of(_STAGES, request.depth).depth)
-        found = [each for source in self._sources.values() if (each := self._search(source, deep)).passages]
+        deep = request if text is None else request._replace(depth=window_of(_STAGES, request.depth).depth)
+        found = [each for target in self._targets.values() if (each := self._search(target, deep)).passages]
         if not found:
             return NO_CANDIDATES
         passages = [passage for each in found for passage in each.passages]
@@ -89,18 +89,18 @@ class Federation:
 
     def separated(
         self, ranking: list[ScoredPassage], text: str
-    ) -> Iterator[tuple[Source, list[ScoredPassage]]]:
-        """Yields each source that has passages in the ranking, and those with their own document ids."""
+    ) -> Iterator[tuple[Target, list[ScoredPassage]]]:
+        """Yields each target that has passages in the ranking, and those with their own document ids."""
         by_collection = defaultdict[str, list[ScoredPassage]](list)
         for scored in ranking:
             id, _, collection = scored.passage.record.id.partition("\0")
             lexical_score = self._unlowered.get(text, {}).get(_key(scored.passage), scored.lexical_score)
             passage = _with_id(scored.passage, id)
             by_collection[collection].append(replace(scored, passage=passage, lexical_score=lexical_score))
-        return ((self._sources[name], passages) for name, passages in by_collection.items())
+        return ((self._targets[name], passages) for name, passages in by_collection.items())
 
-    def _search(self, source: Source, request: SearchRequest) -> _Found:
-        request, collection = request._replace(**source._asdict()), source.scope.collection
+    def _search(self, target: Target, request: SearchRequest) -> _Found:
+        request, collection = request._replace(**target._asdict()), target.scope.collection
         request.scope.cancellation.check()
         store = self._store
         candidates = search_with_phrases(store, request) if request.phrases else store.search(request)
@@ -109,7 +109,7 @@ class Federation:
         return _Found(candidates, named, _analyzer(collection.language))
 
     def _rescored(self, found: list[_Found], text: str) -> Float64s:
-        """Returns each candidate's BM25 score under the statistics of all sources."""
+        """Returns each candidate's BM25 score under the statistics of all targets."""
         if text not in self._counts:
             self._counts[text] = self._count(found, text)
         scores = np.concatenate(
@@ -128,12 +128,12 @@ class Federation:
 
     def _count(self, found: list[_Found], text: str) -> TermCounts:
         """Counts the query's terms in all readable rows; or, if the store can't, in the first candidates."""
-        languages = {source.scope.collection.language for source in self._sources.values()}
+        languages = {target.scope.collection.language for target in self._targets.values()}
         terms = np.unique(np.concatenate([_analyzer(each).query(text)[0] for each in languages]))
         if isinstance(self._store, CountsTerms):
-            counts = [self._store.count_terms(TermsRequest(*each, terms)) for each in self._sources.values()]
+            counts = [self._store.count_terms(TermsRequest(*each, terms)) for each in self._targets.values()]
         else:
-            counts = [_count_in_first_stage(each, terms) for each in found]
+            counts = [_count_in_first_window(each, terms) for each in found]
         return TermCounts(
             sum(each.rows for each in counts),
             sum(each.tokens for each in counts),
@@ -142,7 +142,7 @@ class Federation:
 
 
 def _lower_latecomers(passages: list[Passage], scores: Float64s) -> dict[_Key, float]:
-    """Keeps a leg's scores falling where a later stage found a better match. Returns the replaced scores."""
+    """Keeps a leg's scores falling where a later window found a better match. Returns the replaced scores."""
     replaced = {}
     for at in range(1, len(passages)):
         key = _key(passages[at])
@@ -152,23 +152,23 @@ def _lower_latecomers(passages: list[Passage], scores: Float64s) -> dict[_Key, f
 
 
 def _merged_ranks(passages: list[Passage], scores: Scores, own_ranks: Table, depth: int) -> Table:
-    """Ranks each leg's best `depth`. A stage fills its places from the sources' best within its own depth."""
+    """Ranks each leg's best `depth`. A window fills its places from the targets' best within its depth."""
     ranks = np.zeros_like(own_ranks)
     by_id = np.array(sorted(range(len(passages)), key=lambda at: _key(passages[at])))
     for leg in (VECTOR, LEXICAL):
         order = by_id[np.argsort(-scores[by_id, leg], kind="stable")]
         order, filled = order[own_ranks[order, leg] > 0], 0
-        for stage in _STAGES:
-            unplaced = order[(own_ranks[order, leg] <= stage.depth) & (ranks[order, leg] == 0)]
-            placed = unplaced[: min(stage.places, depth) - filled]
+        for window in _STAGES:
+            unplaced = order[(own_ranks[order, leg] <= window.depth) & (ranks[order, leg] == 0)]
+            placed = unplaced[: min(window.places, depth) - filled]
             ranks[placed, leg] = filled + 1 + np.arange(len(placed))
             filled += len(placed)
-            if stage.places >= depth:
+            if window.places >= depth:
                 break
     return ranks
 
 
-def _count_in_first_stage(found: _Found, terms: Int64s) -> TermCounts:
+def _count_in_first_window(found: _Found, terms: Int64s) -> TermCounts:
     ranks = found.candidates.ranks
     first = np.flatnonzero(((ranks > 0) & (ranks <= _STAGES[0].depth)).any(axis=1))
     return count_terms(postings_of_passages([found.passages[at] for at in first], found.analyzer), terms)

@@ -23,10 +23,10 @@ _GROWTH = 4
 def prioritised(
     search: Search, request: SearchRequest, candidates: Candidates, identifiers: list[Identifier], depth: int
 ) -> tuple[Candidates, Int64s]:
-    """Returns the candidates, and how many rare identifiers each holds. `depth` is that of the first stage.
+    """Returns the candidates, and how many rare identifiers each holds. `depth` is that of the first window.
 
-    The other words of a long query can push every chunk with an identifier out of the first stage. Such an
-    identifier is looked up alone. If it is rare, the search goes deeper, and its chunks join that stage.
+    The other words of a long query can push every chunk with an identifier out of the first window. Such an
+    identifier is looked up alone. If it is rare, the search goes deeper, and its chunks join that window.
     """
     held, may_be_rare = _held(candidates, identifiers, request)
     priorities = np.empty(len(held), np.int64)
@@ -61,7 +61,10 @@ def _doc_freq(search: Search, request: SearchRequest, identifier: Identifier) ->
 def _held(
     candidates: Candidates, identifiers: list[Identifier], request: SearchRequest
 ) -> tuple[Int64s, int]:
-    """Returns what `kernels.identifiers.find_held` does. Without a store's shortcut, any may be rare."""
+    """Returns a bitmask of the identifiers that each candidate holds, and one of those that may be rare.
+
+    If the store has no `find_held`, any may be.
+    """
     count = len(candidates.scores)
     if candidates.find_held is not None:
         terms, offsets, held = [], [0], np.empty(count, np.int64)

@@ -169,10 +169,10 @@ class Rag:
         if type(collection) is str and collection not in self._scopes.shares:
             scope = self._scopes.own(context, collection)
             return searching.search(self._store, scope, self._embedders, self.options, checked)
-        sources = [
-            self._scopes.source(context, name, checked.filter) for name in check_collections(collection)
+        targets = [
+            self._scopes.target(context, name, checked.filter) for name in check_collections(collection)
         ]
-        return searching.search_sources(self._store, sources, self._embedders, self.options, checked)
+        return searching.search_targets(self._store, targets, self._embedders, self.options, checked)
 
     @observed
     def facets(
@@ -258,7 +258,7 @@ class Rag:
 
     def language(self, collection: str) -> str:
         """Returns the collection's language, such as "english"."""
-        return self._scopes.source(self._context(), collection, Filter(frozenset())).scope.collection.language
+        return self._scopes.target(self._context(), collection, Filter(frozenset())).scope.collection.language
 
     def warm_up(self, collection: str) -> None:
         """Loads every kernel and the collection's model, and embeds one query, so that no later call waits.

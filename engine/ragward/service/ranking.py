@@ -1,8 +1,8 @@
 """Puts the candidates of a search in an order that does not depend on how many hits were asked for.
 
 A search for more hits needs deeper legs, and those find chunks that could displace earlier hits. So places
-are filled in stages. The first ten are filled from each leg's best 20 chunks, however deep the legs went,
-and each later stage fills only its own places.
+are filled in windows. The first ten are filled from each leg's best 20 chunks, however deep the legs went,
+and each later window fills only its own places.
 """
 
 from collections.abc import Callable
@@ -28,45 +28,45 @@ _QUOTE_PRIORITY = MAX_IDENTIFIERS + 1
 _MAX_PLACES = 2**31
 
 
-class Stage(NamedTuple):
-    """The places up to `places` are filled from each leg's best `depth` chunks."""
+class Window(NamedTuple):
+    """A rank window: the places up to `places` are filled from each leg's best `depth` chunks."""
 
     places: int
     depth: int
 
 
-Stages = tuple[Stage, ...]
+Windows = tuple[Window, ...]
 
 
 @lru_cache
-def plan_stages(max_candidates: int, by_rank: bool) -> Stages:
-    """Returns the stages of every search with these settings, enough for any `top_k`."""
+def plan_windows(max_candidates: int, by_rank: bool) -> Windows:
+    """Returns the windows of every search with these settings, enough for any `top_k`."""
     if by_rank:  # ranks say nothing of a chunk that a leg did not find, so RRF needs deep legs at once
-        stages = [Stage(max_candidates, max_candidates)]
+        windows = [Window(max_candidates, max_candidates)]
     else:
         first, second = min(_FIRST_DEPTH, max_candidates), min(_SECOND_DEPTH, max_candidates)
-        stages = [Stage(min(_FIRST_PLACES, first), first), Stage(second, second)]
-    while stages[-1].places < _MAX_PLACES:
-        places = _GROWTH * stages[-1].places
-        places = MAX_DEPTH if stages[-1].places < MAX_DEPTH < places else places
-        stages.append(Stage(places, places))
-    return tuple(stages)
+        windows = [Window(min(_FIRST_PLACES, first), first), Window(second, second)]
+    while windows[-1].places < _MAX_PLACES:
+        places = _GROWTH * windows[-1].places
+        places = MAX_DEPTH if windows[-1].places < MAX_DEPTH < places else places
+        windows.append(Window(places, places))
+    return tuple(windows)
 
 
-def stage_of(stages: Stages, place: int) -> Stage:
-    """Returns the stage that fills a place. Places count from 1."""
-    for stage in stages:
-        if stage.places >= place:
+def window_of(windows: Windows, place: int) -> Window:
+    """Returns the window that fills a place. Places count from 1."""
+    for window in windows:
+        if window.places >= place:
             break
-    return stage
+    return window
 
 
-def in_stages(
-    stages: Stages, count: int, best: Callable[[int, int], list[ScoredPassage]]
+def in_windows(
+    windows: Windows, count: int, best: Callable[[int, int], list[ScoredPassage]]
 ) -> list[ScoredPassage]:
     """Fills up to `count` places. `best(depth, n)` returns the best n of the passages within a depth."""
     ranking: list[ScoredPassage] = []
-    for places, depth in stages:
+    for places, depth in windows:
         found = best(depth, min(places, count))
         if ranking:
             placed = {(each.passage.record.id, each.passage.chunk_index) for each in ranking}
@@ -86,13 +86,13 @@ def ranked_by_leg(candidates: Candidates, leg: int, count: int) -> list[ScoredPa
 
 
 def ranked_by_fusion(
-    candidates: Candidates, priorities: Int64s, stages: Stages, by_rank: bool, weight: float, count: int
+    candidates: Candidates, priorities: Int64s, windows: Windows, by_rank: bool, weight: float, count: int
 ) -> list[ScoredPassage]:
     """Returns the best `count` candidates of a hybrid search. `fuse` describes the other arguments."""
-    scores, ranks, first_depth = candidates.scores, candidates.ranks, stages[0].depth
+    scores, ranks, first_depth = candidates.scores, candidates.ranks, windows[0].depth
     fused, order = np.empty(len(scores)), np.empty(len(scores), np.int64)
 
-    if candidates.matches_quotes:  # the user asked for these, so they outrank any other priority
+    if candidates.matches_quotes:  # a phrase that the user quoted outranks any other priority
         priorities = _QUOTE_PRIORITY * (scores[:, LEXICAL] > 0) + (priorities if len(priorities) else 0)
 
     def best(depth: int, places: int) -> list[ScoredPassage]:
@@ -102,7 +102,7 @@ def ranked_by_fusion(
         passages = candidates.passages(kept.tolist())
         return _scored(passages, fused[kept].tolist(), scores.take(kept, 0).T.tolist())[:places]
 
-    return in_stages(stages, count, best) if len(scores) else []
+    return in_windows(windows, count, best) if len(scores) else []
 
 
 def _scored(passages: list[Passage], scores: list[float], by_leg: list[list[float]]) -> list[ScoredPassage]:
@@ -113,20 +113,20 @@ def _scored(passages: list[Passage], scores: list[float], by_leg: list[list[floa
     return ranking
 
 
-def with_lexical_leg(candidates: Candidates, analyzer: Analyzer, text: str, stages: Stages) -> Candidates:
+def with_lexical_leg(candidates: Candidates, analyzer: Analyzer, text: str, windows: Windows) -> Candidates:
     """Stands in for the lexical leg of a store that has none, by scoring its candidates with BM25.
 
-    Each is scored with the statistics of its stage's candidates, so that a deeper search changes no score.
+    Each is scored with the statistics of its window's candidates, so that a deeper search changes no score.
     """
     passages = candidates.passages(list(range(len(candidates.scores))))
     scores, ranks, scored = candidates.scores.copy(), candidates.ranks.copy(), 0
-    for _, depth in stages:
+    for _, depth in windows:
         if scored >= len(passages):
             break
         matches = bm25(postings_of_passages(passages[:depth], analyzer), *analyzer.query(text))
         scores[scored:depth, LEXICAL], scored = matches[scored:], depth
     order = sorted(
-        np.flatnonzero(scores[: stages[0].depth, LEXICAL]),
+        np.flatnonzero(scores[: windows[0].depth, LEXICAL]),
         key=lambda at: (-scores[at, LEXICAL], passages[at].record.id, passages[at].chunk_index),
     )
     ranks[order, LEXICAL] = np.arange(len(order)) + 1

@@ -12,10 +12,10 @@ from ragward.service.query import Query
 from ragward.service.ranking import (
     MAX_DEPTH,
     NO_PRIORITIES,
-    plan_stages,
+    plan_windows,
     ranked_by_fusion,
     ranked_by_leg,
-    stage_of,
+    window_of,
     with_lexical_leg,
 )
 from ragward.service.refining import ScoredPassage, thinned
@@ -54,14 +54,14 @@ def retrieve(
     )
     text = query.text if query.mode != "vector" and store.lexical else None
     by_rank = is_hybrid and (query.fusion == "rrf" or text is None)
-    stages = plan_stages(options.max_candidates, by_rank)
+    windows = plan_windows(options.max_candidates, by_rank)
     identifiers = find_identifiers(query.text, language) if is_hybrid and query.fusion == "auto" else []
     calibration = (
         CALIBRATIONS.get(scope.collection.embedder) if by_vector and coverage >= MIN_COVERAGE else None
     )
-    wanted = query.top_k
+    passages_wanted = query.top_k
     if query.reranker is not None:
-        wanted = stage_of(plan_stages(options.max_candidates, False), query.top_k).depth
+        passages_wanted = window_of(plan_windows(options.max_candidates, False), query.top_k).depth
     store_seconds = 0.0
 
     def search(request: SearchRequest) -> Candidates:
@@ -71,11 +71,12 @@ def retrieve(
         store_seconds += perf_counter() - started
         return candidates
 
-    count, depth, priorities = wanted, 0, NO_PRIORITIES
+    # Each round fills `places` from legs of `depth`. If thinning leaves too few, the next fills more.
+    places, depth, priorities = passages_wanted, 0, NO_PRIORITIES
     while True:
-        needed = stage_of(stages, count).depth if is_hybrid else count
-        if needed > depth:
-            depth = max(needed, BACKGROUND_RANK) if calibration else needed
+        depth_needed = window_of(windows, places).depth if is_hybrid else places
+        if depth_needed > depth:
+            depth = max(depth_needed, BACKGROUND_RANK) if calibration else depth_needed
             request = SearchRequest(
                 scope,
                 query.filter,
@@ -89,27 +90,29 @@ def retrieve(
             )
             candidates = search(request)
             if is_hybrid and text is None:
-                candidates = with_lexical_leg(candidates, Analyzer(language), query.text, stages)
+                candidates = with_lexical_leg(candidates, Analyzer(language), query.text, windows)
             if identifiers:
                 candidates, priorities = prioritised(
-                    search, request, candidates, identifiers, stages[0].depth
+                    search, request, candidates, identifiers, windows[0].depth
                 )
         if is_hybrid:
             weight = vector_weight(query.text, scope.collection.embedder, coverage)
-            ranking = ranked_by_fusion(candidates, priorities, stages, by_rank, weight, count)
+            ranking = ranked_by_fusion(candidates, priorities, windows, by_rank, weight, places)
         else:
-            ranking = ranked_by_leg(candidates, VECTOR if by_vector else LEXICAL, count)
-        is_last = len(ranking) < count or count >= MAX_DEPTH
+            ranking = ranked_by_leg(candidates, VECTOR if by_vector else LEXICAL, places)
+        is_last = len(ranking) < places or places >= MAX_DEPTH
         ranking, copies = thinned(ranking, query.distinct, query.max_per_document)
-        if is_last or len(ranking) >= wanted:
+        if is_last or len(ranking) >= passages_wanted:
             break
         scope.cancellation.check()
-        count = stage_of(stages, count + 1).places
+        places = window_of(windows, places + 1).places
 
     relevant = None
     if calibration:
-        # Unreadable documents must not sway the verdict, so words count only if those have no part in BM25.
+        # BM25 is left out of the verdict if the store's statistics include unreadable documents.
         by_both_legs = text is not None and not getattr(store, "shares_statistics", False)
-        is_named = by_both_legs and priorities.any() and not any(i.is_short_number for i in identifiers)
-        relevant = bool(is_named) or is_relevant(calibration, candidates, query.text, by_both_legs)
-    return Retrieval(ranking[:wanted], copies, relevant, request, store_seconds)
+        has_rare_identifier = (
+            by_both_legs and priorities.any() and not any(i.is_short_number for i in identifiers)
+        )
+        relevant = bool(has_rare_identifier) or is_relevant(calibration, candidates, query.text, by_both_legs)
+    return Retrieval(ranking[:passages_wanted], copies, relevant, request, store_seconds)

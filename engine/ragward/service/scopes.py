@@ -14,7 +14,7 @@ from ragward.stores.protocol import GetRequest, KnowledgeStore, Scope
 _NEVER_CANCELLED = CancellationToken()
 
 
-class Source(NamedTuple):
+class Target(NamedTuple):
     """A collection to read, with the tenant and the filter under which the caller reads it."""
 
     scope: Scope
@@ -22,7 +22,7 @@ class Source(NamedTuple):
 
 
 class Scopes:
-    """Makes the scopes of a `Rag`. Only `source` leads to another tenant's data, and `own` refuses guests."""
+    """Makes the scopes of a `Rag`. Only `target` leads to another tenant's data, and `own` refuses guests."""
 
     def __init__(self, store: KnowledgeStore, shared: Shared | None) -> None:
         self._store, self.shares = store, check_shared(shared)
@@ -40,17 +40,17 @@ class Scopes:
             raise CollectionNotFoundError(f"there is no collection {show(collection)}; `index` creates one")
         return Scope(context, settings, cancellation())
 
-    def source(self, context: Context, collection: str, filter: Filter) -> Source:
+    def target(self, context: Context, collection: str, filter: Filter) -> Target:
         share = share_for_guest(self.shares, context.tenant, check_name("collection", collection))
         if share is None:
-            return Source(self.own(context, collection), filter)
+            return Target(self.own(context, collection), filter)
         owner = replace(context, tenant=share.owner)
         # A remote store picks the credential for a collection's settings by the ambient context.
-        return Source(CapturedContext(owner).run(self.own, owner, collection), share.guest_filter(filter))
+        return Target(CapturedContext(owner).run(self.own, owner, collection), share.guest_filter(filter))
 
     def document(self, context: Context, collection: str, key: bytes, filter: Filter) -> Document | None:
         """Returns a readable document. A guest sees no rules, and only the principals that admitted it."""
-        scope, filter = self.source(context, collection, filter)
+        scope, filter = self.target(context, collection, filter)
         found = self._store.get(GetRequest(scope, key, filter))
         document = found and found[0].to_document(found[1])
         if document and scope.context.tenant != context.tenant:

@@ -14,10 +14,10 @@ from ragward.service.embedding import Embedders
 from ragward.service.federating import Federation
 from ragward.service.neighbours import widened
 from ragward.service.query import Query
-from ragward.service.ranking import in_stages, plan_stages
+from ragward.service.ranking import in_windows, plan_windows
 from ragward.service.refining import ScoredPassage, best_first, followed_by, rescore
 from ragward.service.retrieving import retrieve
-from ragward.service.scopes import Source
+from ragward.service.scopes import Target
 from ragward.stores.protocol import KnowledgeStore, Scope, SearchRequest
 from ragward.text.structure import Structure
 
@@ -25,11 +25,11 @@ _parse_json = json.JSONDecoder().raw_decode
 _NO_STRUCTURE = Structure()
 
 
-def search_sources(
-    store: KnowledgeStore, sources: list[Source], embedders: Embedders, options: Options, query: Query
+def search_targets(
+    store: KnowledgeStore, targets: list[Target], embedders: Embedders, options: Options, query: Query
 ) -> SearchResult:
     """Answers a checked query from one or more collections, each under its own filter."""
-    first, federation = sources[0], Federation(store, sources) if len(sources) > 1 else None
+    first, federation = targets[0], Federation(store, targets) if len(targets) > 1 else None
     return search(store, first.scope, embedders, options, replace(query, filter=first.filter), federation)
 
 
@@ -79,8 +79,8 @@ def search(
     else:
         hits = [
             hit
-            for source, passages in federation.separated(ranking, query.text)
-            for hit in _hits(store, found.request._replace(**source._asdict()), passages, query)
+            for target, passages in federation.separated(ranking, query.text)
+            for hit in _hits(store, found.request._replace(**target._asdict()), passages, query)
         ]
         hits.sort(key=lambda hit: (-hit.score, hit.document_id, hit.collection, hit.chunk_index))
     notice, budget = options.context_notice, options.max_context_characters
@@ -94,10 +94,10 @@ def search(
 def _reranked(
     ranking: list[ScoredPassage], reranker: Reranker, query: Query, options: Options
 ) -> list[ScoredPassage]:
-    """Returns the reranker's best `top_k`. As in fusion, places are filled in stages."""
+    """Returns the reranker's best `top_k`. As in fusion, places are filled in windows."""
     rescored = rescore(ranking, reranker, query.text)
-    stages = plan_stages(options.max_candidates, False)
-    return in_stages(stages, query.top_k, lambda depth, n: sorted(rescored[:depth], key=best_first)[:n])
+    windows = plan_windows(options.max_candidates, False)
+    return in_windows(windows, query.top_k, lambda depth, n: sorted(rescored[:depth], key=best_first)[:n])
 
 
 def _hits(

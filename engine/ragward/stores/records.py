@@ -169,7 +169,8 @@ class Candidates(NamedTuple):
     scores: Scores  # in every leg that ran, whichever found the candidate; otherwise 0
     ranks: Table  # from 1; 0 where the leg did not find it
     passages: Callable[[list[int]], list[Passage]]  # reads those candidates
-    matches_quotes: bool = False  # whether only chunks with the query's quoted phrases have a lexical score
+    # Set by tantivy if only chunks with the query's quoted phrases have a lexical score. Not `must_contain`.
+    matches_quotes: bool = False
     # An optional shortcut: `kernels.identifiers.find_held`, given its first three arguments.
     find_held: Callable[[Int64s, Int64s, Int64s], int] | None = None
 

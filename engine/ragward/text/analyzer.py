@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from ragward.kernels.arrays import Bytes, Float64s, Int32s, Int64s, Table, UInt32s
 from ragward.kernels.characters import character_table
-from ragward.kernels.terms import CACHE_COLUMNS, cache_terms, read_cached_terms, weigh_terms
+from ragward.kernels.terms import CACHE_COLUMNS, boost_terms, cache_terms, read_cached_terms
 from ragward.kernels.tokens import FREQUENCY_BITS, MAX_FREQUENCY, MAX_ROWS, hash_lines, invert, tokenize
 from ragward.kernels.words import BOUNDS_PER_BYTE, find_tokens
 from ragward.model.checks import check_integer
@@ -78,17 +78,17 @@ class Analyzer:
         self._query_cache = _term_cache(language, "query")
 
     def query(self, text: str) -> tuple[Int64s, Float64s]:
-        """Returns the distinct terms of any text, sorted, and what each weighs: 1 for each occurrence.
+        """Returns the distinct terms of any text, sorted, and the boost of each: 1 for each occurrence.
 
-        A word that has two terms shares its weight between them. Hyphenated words count one by one, so their
-        whole weighs only a half, unless a digit or other punctuation makes it a code.
+        A word that has two terms shares its boost between them. Hyphenated words count one by one, so their
+        whole counts only a half, unless a digit or other punctuation makes it a code.
         """
         data = np.frombuffer(normalise("NFC", text).encode(errors="replace"), np.uint8)
         spans = token_spans(data)
         terms = self._cached_terms(self._query_cache, data, spans).ravel()
-        distinct, weights = np.empty(len(terms), np.int64), np.empty(len(terms))
-        count = weigh_terms(data, spans, terms, terms.argsort(), distinct, weights)
-        return distinct[:count], weights[:count]
+        distinct, boosts = np.empty(len(terms), np.int64), np.empty(len(terms))
+        count = boost_terms(data, spans, terms, terms.argsort(), distinct, boosts)
+        return distinct[:count], boosts[:count]
 
     def terms_of(self, text: Bytes, spans: Table) -> Table:
         """Returns the two terms of each of a document's tokens.

@@ -25,15 +25,15 @@ def count_terms(index: Postings, terms: Int64s) -> TermCounts:
     return TermCounts(len(index.lengths), int(index.lengths.sum()), dict(doc_freqs))
 
 
-def bm25(index: Postings, terms: Int64s, query_freqs: Float64s, counts: TermCounts | None = None) -> Float64s:
+def bm25(index: Postings, terms: Int64s, boosts: Float64s, counts: TermCounts | None = None) -> Float64s:
     """Returns each row's BM25 score, with these statistics, or else with those of these rows alone."""
     rows, tokens = counts[:2] if counts else (len(index.lengths), int(index.lengths.sum()))
     mean_length = average_length(tokens, max(rows, 1))
     scores = np.zeros(len(index.lengths))
-    for at, term, query_freq in zip(np.searchsorted(index.terms, terms), terms, query_freqs, strict=True):
+    for at, term, boost in zip(np.searchsorted(index.terms, terms), terms, boosts, strict=True):
         if at < len(index.terms) and index.terms[at] == term:
             postings = index.postings[index.offsets[at] : index.offsets[at + 1]]
             row_ids, frequencies = postings >> FREQUENCY_BITS, postings & MAX_FREQUENCY
-            weight = term_weight(query_freq, counts.doc_freqs.get(term, 0) if counts else len(row_ids), rows)
+            weight = term_weight(boost, counts.doc_freqs.get(term, 0) if counts else len(row_ids), rows)
             scores[row_ids] += np.floor(term_score(weight, frequencies, index.lengths[row_ids], mean_length))
     return scores / BM25_UNIT

@@ -18,8 +18,8 @@ from ragward.kernels.filtering import (
     RowSet,
     mark_readable,
 )
-from ragward.kernels.records import read_only
 from ragward.kernels.segments import Segments
+from ragward.kernels.structs import read_only
 from ragward.model.access import Filter
 from ragward.model.values import Interval
 from ragward.stores.embedded.manifest import SegmentInfo
@@ -118,7 +118,10 @@ class Masks:
 
 
 class _Compiler(Translator[None]):
-    """Appends the steps of a program as it translates. `size` estimates the memory that the filter takes."""
+    """Appends the steps of a program as it translates. `size` estimates the memory that the filter takes.
+
+    A translated condition is a bitmap on the program's stack, so each `None` here stands for one of those.
+    """
 
     def __init__(self, segments: list["LiveSegment"]) -> None:
         self._segments = segments
@@ -133,7 +136,7 @@ class _Compiler(Translator[None]):
         if required_lists != NO_RULES:
             conditions.append(passing_rules(filter, required_lists))
         if conditions:
-            self.all_of([None, *map(self.translate, conditions)])
+            self.all_of([None, *map(self.translate, conditions)])  # the first is that of the principals
         self.size += _KEY_BYTES * len(self._keys) + _STEP_BYTES * len(self._steps) // 3
         highs, lows = zip(*self._keys, strict=True) if self._keys else ((), ())
         numbers, count = read_only(np.array([*highs, *lows, *self._steps], np.int64)), len(highs)

@@ -13,9 +13,9 @@ from ragward.kernels.identifiers import find_held
 from ragward.kernels.lexical import LexicalScratch, allocate_plan, count_doc_freqs, top_by_terms
 from ragward.kernels.nearest import NO_ROTATION, VectorQuery, VectorScratch, top_by_vector
 from ragward.kernels.passages import CHUNK_INDEX, PASSAGE_COLUMNS, read_passages
-from ragward.kernels.records import read_only
 from ragward.kernels.scan import chosen_scan
 from ragward.kernels.segments import BLOCK_ROWS, ROW_BITS
+from ragward.kernels.structs import read_only
 from ragward.kernels.top_k import allocate_top
 from ragward.kernels.vectors import COSINE_UNIT, rotation_for
 from ragward.stores.embedded.format import damaged
@@ -95,14 +95,14 @@ def search_snapshot(snapshot: Snapshot, analyzer: Analyzer, request: SearchReque
 
     matches, plan = _NO_ROWS, _NO_PLAN
     if request.text is not None:
-        terms, query_freqs = analyzer.query(request.text)
+        terms, boosts = analyzer.query(request.text)
         matches, plan = allocate_top(depth), allocate_plan(len(segments), len(terms))
         top_by_terms(
             segments,
             readable,
             eligible,
             terms,
-            query_freqs,
+            boosts,
             vector,
             min_cosine,
             plan,

@@ -10,8 +10,8 @@ import numpy as np
 
 from ragward.kernels.buffers import BUFFER, buffer_of
 from ragward.kernels.filtering import PAGE_DOCUMENTS, RowSet
-from ragward.kernels.records import dtype_of
 from ragward.kernels.segments import FilterSections, Segments, SegmentView
+from ragward.kernels.structs import dtype_of
 from ragward.model.access import Access, Filter, bytes_of
 from ragward.stores.embedded.catalog import Records
 from ragward.stores.embedded.format import SEGMENT_SUFFIX, damaged

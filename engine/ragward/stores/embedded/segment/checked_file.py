@@ -14,7 +14,7 @@ import pyarrow as pa
 from ragward.kernels.arrays import Bytes, Int64s
 from ragward.kernels.buffers import Buffer, MappedFile, buffer_of, verify_range
 from ragward.kernels.hashing import CHECKSUM_BLOCK, checksum_blocks
-from ragward.kernels.records import dtype_of
+from ragward.kernels.structs import dtype_of
 from ragward.stores.embedded.disk import Disk
 from ragward.stores.embedded.format import damaged
 from ragward.stores.embedded.segment.spooling import in_multiples

@@ -1,4 +1,4 @@
-"""The inverted index. A rare term has postings; a frequent term has a bitmap and a byte for every row."""
+"""The inverted index. A frequent term has a bitmap and a byte for every row. Any other has postings."""
 
 import numpy as np
 
@@ -17,8 +17,8 @@ from ragward.text.column import offsets_of
 ANALYZER = Section("analyzer", "u1")  # its version, then the languages that the terms suit, with spaces
 LENGTHS = Section("lengths", "<i4")  # each row's tokens
 TOKEN_OFFSETS = Section("token_offsets", "<i8")  # the tokens before each document, then all
-RARE_TERMS = Section("rare_terms", "<i8")  # sorted hashes
-POSTING_OFFSETS = Section("posting_offsets", "<i8")  # where each rare term's postings start
+INFREQUENT_TERMS = Section("infrequent_terms", "<i8")  # sorted hashes
+POSTING_OFFSETS = Section("posting_offsets", "<i8")  # where each infrequent term's postings start
 POSTINGS = Section("postings", "<u4")  # 24 bits of row above 8 of frequency
 FREQUENT_TERMS = Section("frequent_terms", "<i8")  # sorted hashes
 FREQUENT_BITMAPS = Section("frequent_bitmaps", "<i8")  # for each frequent term, a bit for every row
@@ -51,7 +51,7 @@ class PostingsWriter(ComponentWriter):
         for terms, offsets, postings in self._merger.merged():
             doc_freq = np.diff(offsets)
             frequent = doc_freq >= max(shape.rows // _FREQUENT_SHARE, _MIN_FREQUENT_ROWS)
-            spools[RARE_TERMS].append(terms[~frequent])
+            spools[INFREQUENT_TERMS].append(terms[~frequent])
             posting_offsets.append(offsets_of(doc_freq[~frequent]))
             spools[POSTINGS].append(postings[np.repeat(~frequent, doc_freq)])
             spools[FREQUENT_TERMS].append(terms[frequent])
@@ -66,7 +66,7 @@ class PostingsWriter(ComponentWriter):
 
 class Postings(Component):
     sections = (
-        *(ANALYZER, LENGTHS, TOKEN_OFFSETS, RARE_TERMS, POSTING_OFFSETS, POSTINGS),
+        *(ANALYZER, LENGTHS, TOKEN_OFFSETS, INFREQUENT_TERMS, POSTING_OFFSETS, POSTINGS),
         *(FREQUENT_TERMS, FREQUENT_BITMAPS, FREQUENT_FREQUENCIES),
     )
     writer = PostingsWriter
@@ -86,7 +86,7 @@ class Postings(Component):
         return PostingSections(
             lengths=self.file.buffer(LENGTHS),
             token_offsets=self.file.buffer(TOKEN_OFFSETS),
-            rare_terms=self.file.buffer(RARE_TERMS),
+            infrequent_terms=self.file.buffer(INFREQUENT_TERMS),
             posting_offsets=self.file.buffer(POSTING_OFFSETS),
             postings=self.file.lazy_buffer(POSTINGS),
             frequent_terms=self.file.buffer(FREQUENT_TERMS),
@@ -99,7 +99,7 @@ class Postings(Component):
         self._analyzer()
         file.require(len(lengths) == self.shape.rows and lengths.min(initial=0) >= 0, LENGTHS)
         file.offsets(TOKEN_OFFSETS, self.shape.documents, lengths.sum(dtype=np.int64))
-        file.offsets(POSTING_OFFSETS, file.length(RARE_TERMS), file.length(POSTINGS))
+        file.offsets(POSTING_OFFSETS, file.length(INFREQUENT_TERMS), file.length(POSTINGS))
         blocks = file.length(FREQUENT_TERMS) * -(-self.shape.rows // BLOCK_ROWS)
         file.require_length(FREQUENT_BITMAPS, blocks)
         file.require_length(FREQUENT_FREQUENCIES, blocks * BLOCK_ROWS)

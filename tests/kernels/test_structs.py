@@ -6,10 +6,10 @@ import pytest
 
 from ragward.kernels.buffers import Buffer, buffer_of
 from ragward.kernels.intrinsics import as_array
-from ragward.kernels.records import dtype_of, record
+from ragward.kernels.structs import dtype_of, struct
 
 
-@record
+@struct
 class Column(NamedTuple):
     factor: np.float32
     values: Buffer
@@ -24,7 +24,7 @@ def weighted_sum(columns):
 
 
 @pytest.mark.parametrize("function", [weighted_sum, numba.njit(weighted_sum)], ids=["plain", "compiled"])
-def test_nested_records_are_read_by_field(function):
+def test_nested_structs_are_read_by_field(function):
     first, second = np.array([1, 2, 3], np.int32), np.array([10], np.int32)
     columns = [Column(factor=0.5, values=buffer_of(first)), Column(factor=2, values=buffer_of(second))]
     assert function(np.array(columns, dtype_of(Column))) == 23
@@ -35,4 +35,4 @@ def test_a_field_that_plain_python_would_misread_is_refused():
         size: int
 
     with pytest.raises(TypeError, match="size"):
-        record(Sized)
+        struct(Sized)

@@ -5,7 +5,7 @@ one of two ways:
 
 - As it is, to group a kernel's arguments. Each array in it must be read-only or writable exactly as declared,
   because numba converts nothing inside a tuple. `read_only` makes an array match.
-- Under `@record`, as the layout of an array's elements. A kernel gets a record by reference, however many
+- Under `@struct`, as the layout of an array's elements. A kernel gets a struct by reference, however many
   fields it has, and may assign to the fields of one in a writable array.
 """
 
@@ -24,8 +24,8 @@ _layouts: dict[type, np.dtype[Any]] = {}
 _dtypes: dict[type, np.dtype[Any]] = {}  # the same, but plain Python can read their fields as attributes
 
 
-def record(fields: Fields) -> Fields:
-    """Declares a record. Its fields are numbers or other records, and are laid out as in a C struct."""
+def struct(fields: Fields) -> Fields:
+    """Declares a struct. Its fields are numbers or other structs, and are laid out as in a C struct."""
     if hidden := [name for name in fields.__annotations__ if hasattr(np.record, name)]:
         raise TypeError(
             f"rename the fields {hidden}: in plain Python, NumPy's own attributes would hide them"
@@ -42,12 +42,12 @@ def _field_dtype(hint: Any) -> np.dtype[Any]:
 
 
 def dtype_of(fields: type) -> np.dtype[Any]:
-    """Returns the dtype of an array of these records."""
+    """Returns the dtype of an array of these structs."""
     return _dtypes[fields]
 
 
 def array_of(fields: type, dimensions: int = 1, *, writable: bool = False) -> Any:
-    """Returns the numba type of an array of these records, for use in `Annotated`."""
+    """Returns the numba type of an array of these structs, for use in `Annotated`."""
     return types.Array(numba_type(fields), dimensions, "C", readonly=not writable)
 
 
