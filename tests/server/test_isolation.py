@@ -17,6 +17,7 @@ CALL = {"jsonrpc": "2.0", "id": 1, "method": "tools/call"}
 
 READS = [
     ("search", JSON, json.dumps({"query": "travel claim"})),
+    ("/v1/search", JSON, json.dumps({"query": "travel claim", "collections": ["kb"]})),
     ("get", JSON, json.dumps({"id": "travel"})),
     ("facets", JSON, json.dumps({"keys": ["needs"]})),
     ("mcp", JSON, json.dumps(CALL | {"params": {"name": "search", "arguments": {"query": "travel claim"}}})),
@@ -28,6 +29,9 @@ WRITES = [
     ("index", ARROW, arrow(pa.Table.from_pylist([PLANTED]))),
     ("update", JSON, json.dumps({"ids": ["travel", "pay"], "principals": [rw.PUBLIC]})),
     ("delete", JSON, json.dumps({"ids": ["travel", "pay"], "sequence": 99})),
+    ("patch", JSON, json.dumps({"ids": ["travel", "pay"], "set_metadata": {"planted": True}})),
+    ("rename_principal", JSON, json.dumps({"old": rw.PUBLIC, "new": rw.TENANT})),
+    ("delete_where", JSON, json.dumps({"where": {"needs": {"$ne": "nothing"}}})),
 ]
 WITHOUT_DATA = {"/", "/healthz", "/readyz", "/metrics", "/openapi.json", "/inspector", "/v1/collections"}
 
