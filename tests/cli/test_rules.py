@@ -20,7 +20,7 @@ def test_cells_state_rules_and_only_an_empty_cell_lifts_one(ragward):
     assert "[all] and [eu, uk] not [bob, eve]" in ragward("list").out
     write("t.csv", "id,content,principals,require\na,row,all,\nb,row,all,x\n")
     assert ragward(flags).status == 1
-    ragward.json("index t.csv")
+    ragward.json("index t.csv --no-deny-column")
     assert ragward.stored("require") == {"a": [], "b": [["x"]]}
     assert ragward.found("row", "--principal all") == ["a"]
     assert ragward.found("row", "--principal all --principal eve") == []
@@ -88,3 +88,70 @@ def test_a_hard_link_to_a_file_that_has_rules_is_refused(ragward):
     Path("docs/link.md").hardlink_to("docs/travel.md")
     assert "hard link" in ragward("index docs").err
     assert ragward.found("claim", "--principal staff --principal eve") == []
+
+
+@pytest.mark.parametrize(("rule", "before"), [("deny", "eve"), ("require", "uk")])
+def test_a_row_whose_principals_give_way_lifts_no_rule(ragward, rule, before):
+    write("t.csv", f"id,content,principals,{rule}\n1,merger plan,all,{before}\n")
+    ragward.json("index t.csv")
+    ragward.json("update 1 --principal all --principal audit")
+    write("t.csv", f"id,content,principals,{rule}\n1,merger plan final price,board,\n")
+    assert ragward.json("index t.csv")["stale"] == 1
+    assert ragward.found("price", "--principal all --principal uk") == ["1"]
+    assert ragward.found("price", "--principal all --principal eve") == []
+    write("t.csv", f"id,content,principals,{rule}\n1,merger plan final price,all;audit,\n")
+    ragward.json("index t.csv --principals-separator ;")
+    assert ragward.found("price", "--principal all --principal eve") == ["1"]
+
+
+@pytest.mark.parametrize("rule", ["deny eve", "require uk"])
+def test_clearing_grants_lifts_no_rule_that_an_update_set(ragward, rule):
+    write("t.csv", "id,content,principals,require,deny\n1,merger plan,all,,\n")
+    ragward.json("index t.csv")
+    ragward.json(f"update 1 --{rule}")
+    ragward.json("index t.csv --clear-grants")
+    assert ragward.found("plan", "--principal all --principal uk") == ["1"]
+    assert ragward.found("plan", "--principal all --principal eve") == []
+
+
+@pytest.mark.parametrize("flags", ["", "--clear-grants", "--principal staff"])
+@pytest.mark.parametrize("rule", ["require", "deny"])
+def test_a_table_that_loses_a_rule_column_fails_until_that_is_meant(ragward, rule, flags):
+    write("t.csv", "id,content,principals,other\n1,plan,all,eve\n")
+    ragward.json(f"index t.csv --{rule}-column other")
+    ragward.json(f"update 1 --{rule} bob")  # so that only the note tells of the column
+    write("t.csv", "id,content,principals,other\n1,plan,all,eve\n2,price,all,eve\n")
+    for dry in ("--dry-run", ""):
+        refused = ragward(f"index t.csv {flags} {dry}")
+        assert (refused.status, f"--no-{rule}-column" in refused.err) == (1, True)
+    assert list(ragward.stored("id")) == ["1"]
+    assert ragward.json(f"index t.csv --no-{rule}-column")["indexed"] == 1
+    assert ragward.json("index t.csv")["unchanged"] == 2
+    ragward.json(f"index t.csv --{rule}-column other")
+    assert ragward("index t.csv").status == 1
+
+
+def test_a_moved_table_must_keep_its_rule_in_some_row(ragward):
+    rows = [{"id": id, "principals": ["all"]} for id in "abcd"]
+    write_rows("in/t.jsonl", *rows[:2], rows[2] | {"Deny": ["eve"]})
+    ragward.json("index in")
+    assert ragward.json("index in")["unchanged"] == 3
+    Path("in/t.jsonl").unlink()
+    write_rows("in/u.jsonl", *rows[:2], *(row | {"denied": ["eve"]} for row in rows[2:]))
+    assert "--deny-column" in ragward("index in").err
+    assert sorted(ragward.stored("id")) == ["a", "b", "c"]
+
+
+def test_a_dry_run_shows_the_rules_that_are_gained_and_lost(ragward):
+    write("t.csv", "id,content,principals,require,deny\n1,plan,all,uk,eve\n2,price,all,,eve\n")
+    ragward.json("index t.csv")
+    write("t.csv", "id,content,principals,require,deny\n1,plan,all,eu,bob\n2,new price,all,,eve\n")
+    rules = {
+        "gains_require": [["eu"]],
+        "loses_require": [["uk"]],
+        "gains_deny": ["bob"],
+        "loses_deny": ["eve"],
+    }
+    assert ragward.json("index t.csv --dry-run")["access"] == [{"id": "1", "gains": [], "loses": [], **rules}]
+    line = "access  1  now requires: [eu]  no longer requires: [uk]  now denies: bob  no longer denies: eve"
+    assert line in ragward("index t.csv --dry-run").out

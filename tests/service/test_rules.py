@@ -159,3 +159,24 @@ def test_an_export_that_is_read_as_a_plain_table_opens_no_document_that_has_rule
     rag.export_parquet("kb", path := tmp_path / "export.parquet")
     rag.index("plain", pq.read_table(path, columns=["id", "content", "principals"]))
     assert [info.principals for info in rag.documents("plain")] == [[rw.NOBODY], [rw.TENANT]]
+
+
+@pytest.mark.parametrize("name", ["Deny", "REQUIRE", "deny "])
+def test_arrow_refuses_a_rule_column_that_it_would_ignore(rag, name):
+    table = pa.table({"id": ["a"], "content": ["text"], "principals": [["all"]], name: [["eve"]]})
+    with pytest.raises(rw.InvalidInputError, match="would be ignored"):
+        rag.index("kb", table, on_error="collect")
+
+
+@pytest.mark.parametrize(("limit", "is_closed"), [(4, False), (2**15, False), (2**15 + 1, True)])
+def test_merged_rules_import_and_reindex(connect, tmp_path, limit, is_closed):
+    rag = connect(max_principals=limit)
+    first, second = ([f"{group}{n:05}" for n in range(limit)] for group in "ab")
+    rag.index("kb", [doc("a", require=[first], deny=first, access_sequence=1)])
+    rag.index("kb", [doc("a", require=[second], deny=second)])
+    merged = ([[rw.NOBODY]], ["ragward:anyone"]) if is_closed else ([first, second], first + second)
+    rag.export_parquet("kb", tmp_path / "kb.parquet")
+    rag.import_parquet("imported", tmp_path / "kb.parquet")
+    rag.reindex("kb", "reindexed")
+    for name in ("kb", "imported", "reindexed"):
+        assert [(each.require, each.deny) for each in rag.documents(name)] == [merged]

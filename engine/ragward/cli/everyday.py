@@ -67,6 +67,10 @@ def index(
     principals_column: Annotated[str | None, Option(metavar="NAME", help="Default: principals")] = None,
     require_column: Annotated[str | None, Option(metavar="NAME", help="Default: require")] = None,
     deny_column: Annotated[str | None, Option(metavar="NAME", help="Default: deny")] = None,
+    no_require_column: Annotated[
+        bool, Option("--no-require-column", help="A table has lost that column on purpose.")
+    ] = False,
+    no_deny_column: Annotated[bool, Option("--no-deny-column", help="The same, for deny.")] = False,
     principals_separator: Annotated[
         str | None, Option(metavar="TEXT", help="Between the principals of one cell.")
     ] = None,
@@ -148,6 +152,7 @@ def index(
         include=include or [],
         exclude=exclude or [],
         columns=columns,
+        dropped_rules=("require",) * no_require_column + ("deny",) * no_deny_column,
         prune=prune,
         dry_run=dry_run,
         failures=failures,

@@ -49,6 +49,7 @@ class Run:
     include: list[str]
     exclude: list[str]
     columns: Columns
+    dropped_rules: tuple[str, ...]
     prune: bool
     dry_run: bool
     failures: str | None
@@ -103,6 +104,9 @@ def _check(run: Run) -> None:
         raise InvalidInputError("give either the PATH of a folder or file, or --retry")
     if run.retry and (run.prune or run.clear_grants):
         raise InvalidInputError("--retry reads only some files, so it cannot --prune or --clear-grants")
+    for rule in run.dropped_rules:
+        if getattr(run.columns, rule):
+            raise InvalidInputError(f"give either --{rule}-column or --no-{rule}-column")
     if run.failures is not None:
         if resolve(run.failures) in map(resolve, run.paths):
             raise InvalidInputError("--failures would overwrite a file that is to be indexed")
@@ -129,6 +133,7 @@ def _request(run: Run, earlier: dict[str, Any], settings: Settings) -> Request:
         retried=checked(**earlier) if run.retry else None,
         grants_file=None if run.grants is None else read_grants_file(run.grants, options.max_principals),
         cleared=tuple(name for name in FIELDS if is_cleared[name]),
+        dropped_rules=run.dropped_rules,
         prune=run.prune,
         forget=[resolve(check_name("--forget", path)) for path in run.forget],
     )

@@ -58,7 +58,14 @@ def show_plan(
 
 
 def _access_line(difference: AccessDifference) -> str:
-    changes = {"gains": difference.gains, "loses": difference.loses}
+    changes = {
+        "gains": difference.gains,
+        "loses": difference.loses,
+        "now requires": [f"[{', '.join(names)}]" for names in difference.gains_require],
+        "no longer requires": [f"[{', '.join(names)}]" for names in difference.loses_require],
+        "now denies": difference.gains_deny,
+        "no longer denies": difference.loses_deny,
+    }
     said = [f"{verb}: {', '.join(principals)}" for verb, principals in changes.items() if principals]
     return "  ".join(["access", difference.id, *said])
 

@@ -43,6 +43,9 @@ class Applier:
         survey.departures.note(row for rows in result.overwritten_rows.values() for row in rows)
         for table in result.tables_with_principals:
             self._grants.set_rows_decide(table, True)
+        for table, rules in result.rule_columns.items():
+            for rule in rules.union(survey.request.dropped_rules):
+                self._grants.set_rows_state(table, rule, rule in rules)
         self._save_grants()
         return result
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ragward.files.damage import without_colours
-from ragward.model.access import NOBODY
+from ragward.model.access import NOBODY, Rules
 from ragward.model.checks import check_list, check_name, check_string, show
 from ragward.model.document import FIELDS, Document
 from ragward.model.errors import InvalidInputError
@@ -119,6 +119,7 @@ class Layout:
         self.absent = [(field, name) for field, name in _named(columns) if not self._find(name)]
         self._has_version = "version" in map(fold, self._names)
         self.has_principals = "principals" in self._fields
+        self.rules = self._fields.keys() & Rules._fields
 
     def missing(self, field: str, name: str) -> MissingColumnError:
         return MissingColumnError(

@@ -26,6 +26,7 @@ class Request:
     retried: Given | None = None  # in a retry, what the failed run gave
     grants_file: GrantsFile | None = None
     cleared: tuple[Field, ...] = ()  # of these, nothing below a named path keeps its own
+    dropped_rules: tuple[str, ...] = ()  # whose columns a table may have lost
     prune: bool = False
     forget: list[Path] = field(default_factory=list)
 

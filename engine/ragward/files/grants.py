@@ -97,7 +97,7 @@ class Grants:
 
     def copy_details(self, old: Path, new: Path) -> None:
         """Gives a moved folder or table all that was noted of its old path, but for the principals."""
-        for name in ("metadata", "rows_decide"):
+        for name in ("metadata", "rows_decide", "rows_require", "rows_deny"):
             if self.get(new, name) is None:
                 self.put(new, name, self.get(old, name))
         for pattern, principals in self.patterns().items():
@@ -128,6 +128,14 @@ class Grants:
 
     def set_rows_decide(self, table: Path, value: bool) -> None:
         self.put(table, "rows_decide", value)
+
+    def rows_state(self, table: Path, rule: str) -> bool | None:
+        """Says whether the table has a column for `require`, or for `deny`, if that is known."""
+        noted: bool | None = self.get(table, f"rows_{rule}")
+        return noted
+
+    def set_rows_state(self, table: Path, rule: str, value: bool) -> None:
+        self.put(table, f"rows_{rule}", value)
 
     def unfinished_moves(self) -> list[tuple[Path, Path]]:
         """Returns the old and new paths of the moves that a run was killed in."""

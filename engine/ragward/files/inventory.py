@@ -45,15 +45,21 @@ class Inventory:
     def __init__(self, entries: Iterable[Entry], listing: Listing) -> None:
         self.files: dict[Path, Entry] = {}
         tables = defaultdict[str, set[Assignment]](set)
+        rules = set[tuple[str, str]]()
         for entry in entries:
             if table := table_of(entry):
-                principals = History.of(entry.access).principals
+                history = History.of(entry.access)
+                principals = history.principals
+                for name, rule in history.stated_rules.items():
+                    if rule.setter == Setter.ROW:
+                        rules.add((table, name))
                 if principals.is_patched:  # its digests would make each row distinct
                     principals = principals._replace(replaced="", unpatched="", withdrawn=())
                 tables[table].add(_FROM_A_CELL if principals.setter == Setter.ROW else principals)
             elif file := origin_of(entry):
                 self.files[Path(file)] = entry
         self.tables = {Path(table): principals for table, principals in tables.items()}
+        self.rule_columns = {(Path(table), name) for table, name in rules}  # as far as stored rows tell
         self.gone = {path for path in self.paths if path not in listing.files and _has_left(path, listing)}
 
     @property

@@ -55,6 +55,7 @@ class Source:
     former_path: Path | None = None  # of a table that was moved
     former_principals: tuple[str, ...] = ()  # what a table's grant gave before this run
     without_principals: str | None = None  # why a table fails unless its rows say who may read them
+    expected_rules: tuple[str, ...] = ()  # a table fails unless its rows still state these
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,6 +91,7 @@ class Result:
     regranted_rows: int = 0  # of which nothing else changed
     overwritten_rows: dict[Path, list[Entry]] = field(default_factory=dict)  # a few of each table, as stored
     tables_with_principals: set[Path] = field(default_factory=set)
+    rule_columns: dict[Path, set[str]] = field(default_factory=dict)  # the rules that each table stated
 
     @staticmethod
     def merge(results: list["Result"]) -> "Result":
@@ -100,6 +102,8 @@ class Result:
             for table, rows in each.overwritten_rows.items():
                 merged.overwritten_rows.setdefault(table, []).extend(rows)
             merged.tables_with_principals |= each.tables_with_principals
+            for table, rules in each.rule_columns.items():
+                merged.rule_columns.setdefault(table, set()).update(rules)
         # Every shard meets a fault of the whole table.
         distinct = {(fault.id, str(fault.error)): fault for each in results for fault in each.failures}
         merged.failures += distinct.values()

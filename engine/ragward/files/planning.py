@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from ragward.files import versions
 from ragward.files.grants import UNDECIDED, is_below, with_parents
 from ragward.files.job import LOOKUP_KEYS, Result
 from ragward.files.reading import read
 from ragward.files.survey import Survey
+from ragward.model.access import decode_rules
 from ragward.model.context import CancellationToken
 from ragward.model.identity import default_version, key_of
 from ragward.model.options import Options
@@ -18,12 +20,20 @@ from ragward.stores.history import History, Setter
 from ragward.stores.ordering import AccessChange, resolve_change, resolve_write
 from ragward.stores.records import Entry, Record
 
+_Readers = tuple[tuple[Any, ...], ...]  # a document's principals, required lists and denied names
+
 
 @dataclass(frozen=True)
 class AccessDifference:
+    """The principals that a document gains and loses, and likewise its required lists and denied names."""
+
     id: str
     gains: list[str]
     loses: list[str]
+    gains_require: list[tuple[str, ...]]
+    loses_require: list[tuple[str, ...]]
+    gains_deny: list[str]
+    loses_deny: list[str]
 
 
 @dataclass(frozen=True)
@@ -46,9 +56,7 @@ def plan(survey: Survey, options: Options) -> tuple[Plan, Result]:
     target, result, check = survey.target, Result(), Checker(options).check
     planned, stated = Plan(unchanged=survey.unchanged), list[Entry]()
     regrants = {each.after.record.id: each for each in survey.regrants() if each.after != each.before}
-    readers = {
-        id: (each.before.access.principals, each.after.access.principals) for id, each in regrants.items()
-    }
+    readers = {id: (_readers(each.before), _readers(each.after)) for id, each in regrants.items()}
     updated = {id: None for id, each in regrants.items() if each.alters_access}
     old_of = {str(new): old for old, new in survey.moved_files}
     planned.move = [
@@ -67,7 +75,7 @@ def plan(survey: Survey, options: Options) -> tuple[Plan, Result]:
                 entry = as_stored(entry, stored.record, target.policy) if target else entry
             outcome = resolve_write(regrants[id].after if id in regrants else stored, entry)
             if before and outcome.entry:
-                readers[id] = before.access.principals, outcome.entry.access.principals
+                readers[id] = _readers(before), _readers(outcome.entry)
             if not (outcome.new_content or outcome.new_access or outcome.conflict):
                 planned.unchanged += id not in updated
             elif isinstance(stored, Entry):
@@ -91,11 +99,21 @@ def plan(survey: Survey, options: Options) -> tuple[Plan, Result]:
     compare()
     planned.update = list(updated)
     planned.access = [
-        AccessDifference(id, sorted(set(after) - set(before)), sorted(set(before) - set(after)))
-        for id, (before, after) in sorted(readers.items())
-        if before != after
+        _difference(id, before, after) for id, (before, after) in sorted(readers.items()) if before != after
     ]
     return planned, result
+
+
+def _readers(entry: Entry) -> _Readers:
+    require, deny = decode_rules(entry.access.rules)
+    return entry.access.principals, require or (), deny or ()
+
+
+def _difference(id: str, before: _Readers, after: _Readers) -> AccessDifference:
+    changes = []
+    for old, new in zip(map(set, before), map(set, after), strict=True):
+        changes += [sorted(new - old), sorted(old - new)]
+    return AccessDifference(id, *changes)
 
 
 def kept_grants(survey: Survey) -> list[KeptGrant]:

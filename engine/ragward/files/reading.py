@@ -93,6 +93,7 @@ class _Tables:
             self._options,
             access_is_known=source.grant_path is not None,
             without_principals=source.without_principals,
+            expected_rules=source.expected_rules,
         )
 
         def ours(items: Iterator[Item | Failure]) -> Iterator[Item | Failure]:
@@ -109,6 +110,7 @@ class _Tables:
         finally:
             if reader.has_principals:
                 self._result.tables_with_principals.add(file.path)
+            self._result.rule_columns[file.path] = reader.rules
             if self._ids.add(file.path, keys):
                 message = "%s repeats ids: the last row of each is kept, and written on every run"
                 logger.warning(message, file.path)
@@ -215,17 +217,18 @@ def _with_cells(access: History, item: Item) -> History:
     """A row's own cells are more specific than any grant, and its `access_sequence` orders them."""
     principals, metadata, document = access.principals, access.metadata, item.document
 
-    def of_row(value: object, default: Assignment) -> Assignment:
+    def of_row(value: object, overrides: Setter = Setter.ROW) -> Assignment:
         sequence = document.access_sequence
         revision = None if sequence is None else 0
-        return Assignment(value, sequence, revision, Setter.ROW, max(default.overrides, Setter.ROW))
+        return Assignment(value, sequence, revision, Setter.ROW, max(overrides, Setter.ROW))
 
     if item.states_principals:
-        principals = of_row(tuple(sorted(set(document.principals))), principals)
+        principals = of_row(tuple(sorted(set(document.principals))), principals.overrides)
     if item.states_metadata:
-        metadata = of_row(to_json(json.loads(metadata.value) | dict(document.metadata)), metadata)
+        metadata = of_row(to_json(json.loads(metadata.value) | dict(document.metadata)), metadata.overrides)
     rules = check_rules(document.require, document.deny, INT64_MAX - 1)  # the reader has checked their size
-    return History(principals, metadata).stating(rules, lambda rule, _: of_row(rule, access.principals), None)
+    # No flag of a sync lets a cell lift a rule that `update` set.
+    return History(principals, metadata).stating(rules, lambda rule, _: of_row(rule), None)
 
 
 def _check_cell(stated: Assignment, held: Assignment) -> None:

@@ -14,7 +14,7 @@ from ragward.files.kinds import File
 from ragward.files.moves import carried, keeps_principals
 from ragward.files.regranting import Regrant
 from ragward.files.vanished import Doubts
-from ragward.model.access import NOBODY
+from ragward.model.access import NOBODY, Rules
 from ragward.model.errors import InvalidInputError
 from ragward.stores.history import Assignment, History, Setter
 
@@ -80,7 +80,16 @@ class Sources:
             former_path=former,
             former_principals=before.value(former or path),
             without_principals=reason or self.refused.get(path),
+            expected_rules=tuple(rule for rule in Rules._fields if self._expects(rule, path, former or path)),
         )
+
+    def _expects(self, rule: str, table: Path, stored_as: Path) -> bool:
+        """Says whether the rows stated this rule before, unless this run says that its column is gone."""
+        if rule in self.request.dropped_rules:
+            return False
+        noted = self.inheritance.after.rows_state(table, rule)
+        # A run that was interrupted has not noted it.
+        return (stored_as, rule) in self.inventory.rule_columns if noted is None else noted
 
     def _rows_decide(self, table: Path, stored_as: Path) -> bool:
         """Says whether the rows stated their principals last time, and this run does not overrule that."""

@@ -33,7 +33,8 @@ class TableReader:
 
     `access_is_known` says that someone has said who may read its rows. If not, a column that no option
     names is refused, since it may be the one that says so. With `without_principals`, a table whose rows do
-    not state their principals fails with that message.
+    not state their principals fails with that message. A table also fails if one of the `expected_rules`
+    is in none of its rows. `rules` names those that the rows so far have stated.
     """
 
     def __init__(
@@ -45,9 +46,11 @@ class TableReader:
         *,
         access_is_known: bool,
         without_principals: str | None = None,
+        expected_rules: tuple[str, ...] = (),
         warns: bool = True,
     ) -> None:
         self.has_principals, self._without_principals = False, without_principals
+        self.rules, self._expected_rules = set[str](), expected_rules
         self._file, self._encoding, self._columns = file, encoding, columns
         self._limit, self._check = options.max_document_bytes + _ROW_SLACK, Checker(options).check
         self._may_pass_over = access_is_known
@@ -94,6 +97,7 @@ class TableReader:
 
     def _fit(self, names: tuple[str, ...]) -> Layout:
         layout = Layout(self._columns, names, all_text=self._file.kind == "csv")
+        self.rules |= layout.rules
         earlier = layout.absent if self._never_met is None else self._never_met
         self._never_met = [each for each in earlier if each in layout.absent]
         if layout.unknown and not (self._may_pass_over or layout.has_principals):
@@ -123,15 +127,23 @@ class TableReader:
         if self._header:
             self.has_principals = self._header.has_principals
         else:
-            self.has_principals = bool(self._columns.principals) or self._any_has_principals()
+            self.has_principals = bool(self._columns.principals) or self._any_row_has("principals")
         if self._without_principals and not self.has_principals:
             raise InvalidInputError(self._without_principals)
+        for rule in self._expected_rules:
+            if rule not in self.rules and (
+                self._header or not (getattr(self._columns, rule) or self._any_row_has(rule))
+            ):
+                raise InvalidInputError(
+                    f"its rows have stated {rule}, and no column does now; name that column with "
+                    f"--{rule}-column, or add --no-{rule}-column once if it is gone on purpose"
+                )
 
-    def _any_has_principals(self) -> bool:
-        """A pass of its own, since the first row to have them may be the last."""
-        has_them = lru_cache(256)(lambda names: "principals" in map(fold, names))
+    def _any_row_has(self, column: str) -> bool:
+        """A pass of its own, since the first row to have it may be the last."""
+        has_it = lru_cache(256)(lambda names: column in map(fold, names))
         with self._file.path.open("rb") as stream, closing(self._rows(stream)) as source:
-            return any(isinstance(row, dict) and has_them(tuple(row)) for _, row in source)
+            return any(isinstance(row, dict) and has_it(tuple(row)) for _, row in source)
 
     def _location(self, number: int) -> str:
         return f"{self._file.path}, {'line' if self._file.kind in ('jsonl', 'csv') else 'row'} {number}"

@@ -26,6 +26,7 @@ NOBODY = "ragward:nobody"
 ANYONE = "ragward:anyone"  # only in `deny`, where it shuts out every caller
 
 MAX_REQUIRED_LISTS = 32
+MAX_MERGED_NAMES = 2**16  # a rule that merging would take past this closes its document instead
 
 _REMEMBERED_PRINCIPALS = 64
 _PRINCIPAL_BYTES = 32  # between a pointer to a shared string and a string of its own
@@ -179,6 +180,11 @@ def check_rules(require: object, deny: object, limit: int) -> Rules:
             raise InvalidInputError("NOBODY in deny would shut out no one; give an empty list")
         rules = rules._replace(deny=tuple(sorted(names)))
     return rules
+
+
+def stored_rule_limit(max_principals: int) -> int:
+    """Returns how many principals a stored rule may name, since it may be several writes' rules in one."""
+    return max(max_principals, MAX_MERGED_NAMES)
 
 
 def check_caller(principals: object, limit: int) -> frozenset[str]:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from ragward.model.access import Rules
 from ragward.model.checks import show
 from ragward.model.errors import InvalidInputError
 
@@ -41,6 +42,9 @@ def _checked_columns(names: list[str], fields: list[str]) -> list[str]:
     for name in _REQUIRED:
         if name not in names:
             raise InvalidInputError(f"the Arrow data has no column {name!r}; it has {show(names)}")
+    for name in names:
+        if name not in fields and (rule := name.strip().casefold()) in Rules._fields:
+            raise InvalidInputError(f"the Arrow column {name!r} would be ignored; name it {rule!r}")
     for name in fields:
         if names.count(name) > 1:
             raise InvalidInputError(f"the Arrow data has two columns named {name!r}")

@@ -7,7 +7,7 @@ from itertools import pairwise
 from operator import attrgetter
 from typing import Any
 
-from ragward.model.access import Access, check_metadata, check_principals, check_rules
+from ragward.model.access import Access, check_metadata, check_principals, check_rules, stored_rule_limit
 from ragward.model.checks import (
     MAX_NAME_CHARACTERS,
     check_integer,
@@ -102,8 +102,11 @@ class Checker:
         self._principals: dict[tuple[object, ...], tuple[str, ...]] = {}
         self.principal_bytes = self._forgotten_bytes = 0
 
-    def check(self, values: Any) -> tuple[Draft, bytes | memoryview, Access]:
-        """Takes a document's fields in order, a document, or the error that stands in its place."""
+    def check(self, values: Any, rule_limit: int = 0) -> tuple[Draft, bytes | memoryview, Access]:
+        """Takes a document's fields in order, a document, or the error that stands in its place.
+
+        A `rule_limit` replaces `max_principals` for the rules.
+        """
         if type(values) is not tuple:
             return self._check_other(values)
         id, content, principals, title, source, metadata, version, sequence, number, pages, require, deny = (
@@ -123,7 +126,7 @@ class Checker:
         if number is not None:
             access = Access(access.principals, access.metadata, check_sequence("access_sequence", number))
         if require is not None or deny is not None:
-            rules = check_rules(require, deny, self._options.max_principals).encode()
+            rules = check_rules(require, deny, rule_limit or self._options.max_principals).encode()
             access = access._replace(rules=rules)
         if version is not None:
             version = check_name("version", version)
@@ -140,7 +143,9 @@ class Checker:
             raise value
         if isinstance(value, Document):
             return self.check(_values_of(value))
-        draft, content, access = self.check(value.document)
+        draft, content, access = self.check(
+            _values_of(value.document), stored_rule_limit(self._options.max_principals)
+        )
         return draft, content, access._replace(history=value.history, origin=value.origin)
 
     def _content(self, content: object) -> bytes | memoryview:

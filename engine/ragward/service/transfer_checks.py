@@ -28,7 +28,14 @@ from ragward.kernels.chunking import (
     START,
     locate,
 )
-from ragward.model.access import Access, check_metadata, check_principals, check_rules, to_json
+from ragward.model.access import (
+    Access,
+    check_metadata,
+    check_principals,
+    check_rules,
+    stored_rule_limit,
+    to_json,
+)
 from ragward.model.checks import (
     INT64_MAX,
     check_integer,
@@ -163,7 +170,7 @@ def _entry(row: dict[str, Any], digest: str, characters: int, options: Options) 
         with _malformed("its rules"):
             stated = {"require": None, "deny": None, **json.loads(row["rules"])}
             principals = check_principals(stated.pop("principals", access.principals), options.max_principals)
-            rules = check_rules(**stated, limit=options.max_principals)
+            rules = check_rules(**stated, limit=stored_rule_limit(options.max_principals))
             access = access._replace(principals=principals, rules=rules.encode())
     if access.history:
         with _malformed("its history"):
@@ -192,7 +199,7 @@ def _checked_chunking(chunking: str) -> str:
 
 def _checked_history(history: History, options: Options) -> History:
     principals, metadata = history.principals, history.metadata
-    rules = check_rules(*history.rules, options.max_principals)._asdict()
+    rules = check_rules(*history.rules, stored_rule_limit(options.max_principals))._asdict()
     for each in history.assignments.values():
         check_sequence("a sequence", each.sequence)
         check_sequence("a revision", each.revision)

@@ -12,7 +12,16 @@ from functools import lru_cache
 from itertools import chain
 from typing import Any, NamedTuple
 
-from ragward.model.access import ANYONE, MAX_REQUIRED_LISTS, NOBODY, Access, Rules, decode_rules, to_json
+from ragward.model.access import (
+    ANYONE,
+    MAX_MERGED_NAMES,
+    MAX_REQUIRED_LISTS,
+    NOBODY,
+    Access,
+    Rules,
+    decode_rules,
+    to_json,
+)
 from ragward.model.identity import key_of
 from ragward.model.patch import (
     Replacements,
@@ -91,12 +100,14 @@ def _common(first: tuple[str, ...], second: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _all_denied(first: tuple[str, ...], second: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(sorted({*first, *second}))
+    names = tuple(sorted({*first, *second}))
+    return names if len(names) <= MAX_MERGED_NAMES or names in (first, second) else (ANYONE,)
 
 
 def _all_required(first: tuple[Any, ...], second: tuple[Any, ...]) -> tuple[Any, ...]:
     lists = tuple(sorted({*first, *second}))
-    return lists if len(lists) <= MAX_REQUIRED_LISTS else (CLOSED,)
+    fits = len(lists) <= MAX_REQUIRED_LISTS and sum(map(len, lists)) <= MAX_MERGED_NAMES
+    return lists if fits or lists in (first, second) else (CLOSED,)
 
 
 PRINCIPALS = Field(CLOSED, _common, iter, replace_in_principals)

@@ -43,13 +43,19 @@ def merge(key: bytes, stored: History, stated: History, content: Content) -> tup
         is_held_back = FIELDS[name].is_rule and assignment.revision is None and refused_principals
         shown = content._replace(is_stale=True) if is_held_back else content
         merged[name], stale = _merge_patched(key, getattr(stored, name), assignment, shown, FIELDS[name])
-        refused_principals |= stale and name == "principals"
+        if name == "principals":  # they can also give way to a more specific setter, which is not stale
+            is_stated = assignment.revision != UNKNOWN
+            refused_principals = stale or (is_stated and _has_others(merged[name].value, assignment.value))
         is_stale |= stale
     deletions = {
         "deletions": max(stored.deletions, stated.deletions),
         "deleted_at": highest(stored.deleted_at, stated.deleted_at),
     }
     return stored.having(merged | deletions), is_stale
+
+
+def _has_others(merged: tuple[str, ...], stated: tuple[str, ...]) -> bool:
+    return merged != stated and not set(merged).issubset(stated)
 
 
 def patched(key: bytes, stored: History, patch: Patch, content: Content) -> History:
