@@ -1,18 +1,34 @@
 """Restricted text that left its path stays restricted wherever it turns up, and whatever ran meanwhile."""
 
+import json
 import os
 import shutil
+from contextlib import closing
+from itertools import count, islice
 from pathlib import Path
 
 import pytest
 
+import ragward as rw
+from ragward.factory import open_store
+from ragward.files.fingerprints import Fingerprint
+from ragward.model.context import CancellationToken
 from ragward.model.identity import key_of
+from ragward.stores.embedded.store import EmbeddedStore
+from ragward.stores.protocol import Request, Scope
 from tests.cli.conftest import FakeModel, move, opened, update, write, write_notes
 
 STAFF, HR = ["staff"], ["hr"]
 NIGHTLY = "index docs --principal staff --prune"
 REVIEW = "Ann's review: she missed both targets in spring, and her bonus is withheld until the board has met."
 CHINESE = "安的考核：春季两项目标均未完成，奖金暂缓发放，等待董事会决定，调岗另议，请勿外传，下月复核。"
+ADVICE = (
+    "Counsel advises that the former director's claim is likely to succeed, and we should settle at once."
+)
+STUB = "# Notes\n\nTODO\n"
+TEMPLATE = "".join(
+    f"Section {n} of the form asks who attended item{n} and what was agreed. " for n in range(12)
+)
 PAY = "id,content\n1,Ann earns 90\n2,Bob earns 80\n3,Cy earns 70\n"
 
 
@@ -169,10 +185,184 @@ def test_a_file_that_is_moved_and_edited_is_refused_until_it_is_named(ragward, t
     assert access(ragward)["docs/notes.md"] == STAFF
 
 
-def test_a_file_that_is_moved_and_rewritten_is_known_by_its_name(ragward):
-    move("docs/hr/review.md", "docs/review.md")
-    write("docs/review.md", "all new words")
+def test_an_unrelated_file_may_have_the_name_of_a_deleted_one(ragward):
+    Path("docs/hr/review.md").unlink()
+    write("docs/p/review.md", "How to review a patch")
+    assert ragward.json(NIGHTLY)["pruned"] == 1
+    assert access(ragward)["docs/p/review.md"] == STAFF
+
+
+def test_a_refused_file_does_not_stop_pruning_and_stays_refused(ragward):
+    Path("docs/hr/review.md").unlink()
+    write("docs/notes.md", REVIEW + " Signed.")
+    assert ragward.json(NIGHTLY, status=1)["pruned"] == 1
     refusal(ragward)
+    assert ragward.found("bonus", "--principal hr --principal staff") == []
+
+
+def test_a_refused_table_keeps_its_rows_while_the_rest_is_pruned(ragward):
+    write("docs/hr/pay.csv", PAY)
+    write("docs/menu.csv", "id,content\n9,soup\n")
+    ragward(NIGHTLY)
+    prune(ragward, "docs/hr/pay.csv")
+    write("docs/menu.csv", PAY + "9,soup\n")
+    Path("docs/travel.md").unlink()
+    assert ragward.json(NIGHTLY, status=1)["pruned"] == 1
+    assert [access(ragward).get(id) for id in ("9", "1", "docs/travel.md")] == [STAFF, None, None]
+
+
+def leave_a_template(ragward, text, is_synced):
+    """The contractors fill in their only file, and a new folder for staff starts from the same text."""
+    write("docs/contractors/notes.md", text)
+    ragward("index docs/contractors --principal contractors")
+    write("docs/contractors/notes.md", text + "Paint the hall on Friday.")
+    if is_synced:
+        ragward.json(NIGHTLY)
+    write("docs/merger/notes.md", text)
+    write("docs/merger/offer.md", ADVICE)
+
+
+@pytest.mark.parametrize("is_synced", [True, False])
+@pytest.mark.parametrize("text", [STUB, TEMPLATE], ids=["stub", "template"])
+def test_a_template_opens_neither_its_new_folder_nor_what_is_filled_in(ragward, text, is_synced):
+    leave_a_template(ragward, text, is_synced)
+    ragward(NIGHTLY)
+    write("docs/merger/notes.md", text + "We settle on Monday.")
+    for _ in range(2):
+        ragward(NIGHTLY)
+        assert ragward.found("settle", "--principal contractors") == []
+    ragward.json("index docs/merger docs/merger/notes.md --principal staff")
+    ragward.json(NIGHTLY)
+    assert ragward.found("settle", "--principal staff") == ["notes.md", "offer.md"]
+
+
+def test_a_returning_stub_is_refused_until_it_is_filled_in(ragward):
+    leave_a_template(ragward, STUB, is_synced=True)
+    refusal(ragward)
+    assert [access(ragward).get(f"docs/merger/{name}.md") for name in ("notes", "offer")] == [None, STAFF]
+    write("docs/merger/notes.md", "We settle on Monday.")
+    ragward.json(NIGHTLY)
+    assert access(ragward)["docs/merger/notes.md"] == STAFF
+
+
+@pytest.mark.parametrize("then", ["nothing", "moved", "named", "updated"])
+def test_an_edit_of_a_returned_file_is_refused_unless_its_access_was_stated(ragward, then):
+    prune(ragward, "docs/hr/review.md")
+    move("away", path := "docs/a.md")
+    ragward.json(NIGHTLY)
+    if then == "moved":
+        move(path, path := "docs/b.md")
+    elif then == "updated":
+        update(path, principals=HR)
+    ragward.json(f"index {path} --principal hr" if then == "named" else NIGHTLY)
+    write(path, REVIEW + " Signed.")
+    is_stated = then in ("named", "updated")
+    ragward.json(NIGHTLY, status=0 if is_stated else 1)
+    assert (access(ragward)[path], bool(ragward.found("signed", "--principal hr"))) == (HR, is_stated)
+
+
+def test_one_returning_row_does_not_grant_a_new_table(ragward):
+    write("docs/hr/plan.csv", "id,content\n1,TODO\n")
+    ragward(NIGHTLY)
+    prune(ragward, "docs/hr/plan.csv")
+    write("docs/offers.csv", "id,content\n1,TODO\n2,We offer 90\n")
+    refusal(ragward)
+    assert "2" not in access(ragward)
+
+
+@pytest.mark.parametrize(("edit", "expected"), [("", ["legal"]), (" Edited.", None)])
+def test_files_that_return_to_one_new_folder_each_keep_their_own_access(ragward, edit, expected):
+    write("docs/legal/advice.md", ADVICE)
+    write("docs/legal/other.md", "stays")
+    ragward("index docs/legal --principal legal")
+    Path("docs/legal/advice.md").unlink()
+    prune(ragward, "docs/hr/review.md")
+    for name, text in {"a": REVIEW, "b": ADVICE + edit, "c": "new"}.items():
+        write(f"docs/archive/{name}.md", text)
+    ragward.json(NIGHTLY, status=1 if edit else 0)
+    assert [access(ragward).get(f"docs/archive/{name}.md") for name in "abc"] == [HR, expected, STAFF]
+
+
+@pytest.mark.parametrize(
+    ("readers", "status"),
+    [("staff guests", 0), ("staff guests hr", 0), ("ragward:tenant", 0), ("guests", 1), ("staff", 1)],
+)
+@pytest.mark.parametrize("lexical", [True, False])
+def test_a_template_raises_no_doubt_if_all_new_readers_have_it(
+    ragward, monkeypatch, readers, status, lexical
+):
+    monkeypatch.setattr(EmbeddedStore, "lexical", lexical)
+    for number in range(60):
+        write(f"docs/a/{number}.md", f"ordinary note number {number}")
+    write("docs/templates/minutes.md", TEMPLATE)
+    ragward("index docs/templates", *(f"--principal={name}" for name in readers.split()))
+    write("docs/hr/minutes.md", TEMPLATE + "Ann was discussed.")
+    ragward(nightly := f"{NIGHTLY} --principal guests")
+    Path("docs/hr/minutes.md").unlink()
+    assert ragward.json(nightly)["pruned"] == 1
+    write("docs/a/blue.md", TEMPLATE + "We chose blue.")
+    write("docs/a/red.md", TEMPLATE + "We chose red.")
+    assert len(ragward.json(nightly, status=status)["failures"]) == 2 * status
+
+
+def test_an_edited_text_is_known_among_many_that_share_its_words(ragward):
+    for number in range(40):
+        write(f"docs/hr/old/{number}.md", f"{ADVICE} {number}")
+    ragward(NIGHTLY)
+    prune(ragward, "docs/hr/old")
+    write("docs/notes.md", ADVICE + " Signed.")
+    refusal(ragward)
+
+
+def test_files_that_share_a_footer_are_not_all_compared_with_each_other(ragward, monkeypatch):
+    def fill(folder):
+        for number in range(200):
+            words = " ".join(f"{folder[-1]}{number}x{word}" for word in range(150))
+            write(f"{folder}/{number}.md", f"{words} {ADVICE} {REVIEW}")
+
+    fill("docs/hr/a")
+    ragward(NIGHTLY)
+    prune(ragward, "docs/hr/a")
+    fill("docs/b")
+    compared, compare = [], Fingerprint.is_mostly_in
+    monkeypatch.setattr(Fingerprint, "is_mostly_in", lambda *both: compared.append(1) or compare(*both))
+    ragward(NIGHTLY)
+    assert 0 < len(compared) < 200 * 200 / 2
+
+
+def stored_notes():
+    with closing(open_store(".ragward", None, None)) as store, rw.context("default") as context:
+        return store.notes(Request(Scope(context, store.collection("default"), CancellationToken())))
+
+
+def test_open_content_leaves_no_notes(ragward):
+    notes = []
+    for night in range(3):
+        write("pub/t.csv", PAY.replace("0", str(night)))
+        write("pub/today.md", f"night {night}")
+        write(f"pub/{night}.md", f"log {night}")
+        Path(f"pub/{night - 1}.md").unlink(missing_ok=True)
+        ragward.json("index pub --prune")
+        notes.append(stored_notes())
+    assert notes[0] == notes[2]
+
+
+def test_the_notes_of_what_left_are_bounded_and_a_busy_file_ousts_no_other(ragward):
+    prune(ragward, "docs/hr/review.md")
+    note = key_of(str(Path("docs/hr/review.md").resolve()))[0]
+    paths = (Path(f"docs/hr/{number}.md").resolve() for number in count())
+    busy, *others = islice((path for path in paths if key_of(str(path))[0] == note), 61)
+    for path in others:
+        write(path, path.name)
+    for night in range(8):
+        write(busy, f"night {night}")
+        ragward.json(NIGHTLY)
+        for path in others:
+            path.unlink(missing_ok=True)
+    assert len(json.loads(stored_notes()[key_of(f"departures {note}")])) == 64
+    move("away", "docs/back.md")
+    ragward.json(NIGHTLY)
+    assert access(ragward)["docs/back.md"] == HR
 
 
 def test_a_file_that_is_moved_and_edited_within_its_grant_is_indexed(ragward):
@@ -313,6 +503,6 @@ def test_the_method_restores_no_file_under_a_grant_that_has_changed_since(ragwar
 
 
 def test_a_malformed_note_of_what_left_is_reported(ragward):
-    write_notes({key_of("x"): '{"departures": [1, [[7, 7]]]}'})
+    write_notes({key_of("departures 7"): '{"0": [1, [7, 7]]}'})
     ending = ragward(NIGHTLY)
     assert (ending.status, "malformed" in ending.err) == (1, True)

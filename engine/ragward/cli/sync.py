@@ -218,11 +218,16 @@ def _run_task(session: Session, job: Job) -> tuple[Result, list[str]]:
 
 
 def _gone(survey: Survey, result: Result) -> tuple[set[Path], list[str]]:
-    """Returns the files and tables whose documents the run removes, and all the ids that it removes."""
+    """Returns the files and tables whose documents the run removes, and all the ids that it removes.
+
+    A file that is refused for its content does not stop pruning, since what is pruned is remembered.
+    """
+    refused = {survey.listing.files[path].met: path for path in survey.refused}
+    failed = {each.path for each in result.failures}
     paths, tables = set(survey.forgotten), set[Path]()
-    if survey.request.prune and result.failures:
+    if survey.request.prune and failed - refused.keys():
         tell("Nothing is pruned after a failure.")
     elif survey.request.prune:
         paths |= survey.pruned
-        tables = {*survey.job.tables, *survey.moved_tables}
+        tables = {*survey.job.tables, *survey.moved_tables} - {refused[path] for path in failed}
     return paths, pruning.gone_ids(survey.scan(), paths, tables, result.rows) if paths or tables else []

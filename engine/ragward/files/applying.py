@@ -40,7 +40,7 @@ class Applier:
         finally:
             self._finish_moves()
             self._follow_other_runs()
-        survey.departures.note(row for rows in result.overwritten_rows.values() for row in rows)
+        survey.note_departures(row for rows in result.overwritten_rows.values() for row in rows)
         for table in result.tables_with_principals:
             self._grants.set_rows_decide(table, True)
         self._save_grants()
@@ -49,7 +49,7 @@ class Applier:
     def remove(self, paths: set[Path], ids: list[str]) -> int:
         """Deletes these documents, which are all that came from `paths` and perhaps some rows."""
         if leaving := set(ids):
-            self._survey.departures.note(each for each in self._target.scan() if each.record.id in leaving)
+            self._survey.note_departures(each for each in self._target.scan() if each.record.id in leaving)
         self._save_grants()
         removed = self._delete(ids)
         self._grants.stop_expecting(with_parents(paths))

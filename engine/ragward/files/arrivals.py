@@ -50,14 +50,14 @@ class Arrivals:
     def digests(self, file: File) -> list[str]:
         """Returns the digest of the file's text, in each encoding that it may have been stored with."""
         if file.path not in self._digests:
-            self._digests[file.path] = list(map(versions.digest_of, self._texts(file)))
+            self._digests[file.path] = list(map(versions.digest_of, self.texts(file)))
         return self._digests[file.path]
 
     def fingerprint(self, file: File, rows: Fingerprint | None = None) -> Fingerprint:
         """Returns the fingerprint of a file's text, or of those rows of a table that `rows` has too."""
         if file.is_table:
             return fingerprints.of_rows(self._rows(file), rows)
-        texts = self._texts(file)
+        texts = self.texts(file)
         return Fingerprint(frozenset(map(versions.digest_of, texts)), fingerprints.pieces_of(texts))
 
     def still_holds(self, entry: Entry) -> bool:
@@ -84,7 +84,7 @@ class Arrivals:
                     gone.remove(old)
                     yield Move(old, path)
 
-    def _texts(self, file: File) -> list[str]:
+    def texts(self, file: File) -> list[str]:
         """Keeps the texts while they are few, as on most nights, so that each file is parsed once."""
         if (texts := self._kept_texts.get(file.path)) is None:
             texts, limit = [], self._options.max_document_bytes

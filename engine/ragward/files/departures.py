@@ -2,10 +2,13 @@
 
 The content itself may soon be wiped, so a note keeps a fingerprint of it and where its grant was given. It
 keeps neither a file's path nor a document's own principals, which must not outlive the document.
+
+A store cannot delete a note, so a fixed number of notes hold all departures. Each is a field of its own,
+since fields are what runs that overlap, and imports, merge.
 """
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Container, Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -18,13 +21,15 @@ from ragward.files.inheritance import Inheritance
 from ragward.files.inventory import Inventory, origin_of, table_of
 from ragward.files.job import Target
 from ragward.files.kinds import File
-from ragward.files.moves import is_open
+from ragward.files.moves import is_restricted
 from ragward.files.versions import BLANK_DIGEST
 from ragward.model.errors import CorruptStoreError
+from ragward.service.notes import Note
 from ragward.stores.history import History
 from ragward.stores.records import Entry
 
-_KEPT_A_PATH = 100
+_NOTES, _FIELDS_A_NOTE = 256, 64
+_COMPARED_A_PIECE = 16  # a piece that more departures have, such as one of a footer, singles out none
 
 
 class Departure(NamedTuple):
@@ -57,15 +62,19 @@ class Departures:
         """Notes each text that this run replaces. Of one that is only edited, the pieces have not left."""
         for file in self._arrivals.files:
             entry = self._inventory.files.get(file.path)
-            is_replaced = entry and entry.record.digest not in self._arrivals.digests(file)
+            is_replaced = (
+                entry
+                and is_restricted(entry.access)
+                and entry.record.digest not in self._arrivals.digests(file)
+            )
             for each in self._describe([entry] if entry and is_replaced else []):
                 is_edited = each.fingerprint.is_mostly_in(self._arrivals.fingerprint(file))
                 left = Fingerprint(each.fingerprint.marks) if is_edited else each.fingerprint
                 self._note(each._replace(fingerprint=left))
 
     def note(self, entries: Iterable[Entry]) -> None:
-        """Notes overwritten rows, or documents that are about to be deleted."""
-        for each in self._describe(entries):
+        """Notes overwritten rows, or documents that are about to be deleted. Open ones hold nothing back."""
+        for each in self._describe(entry for entry in entries if is_restricted(entry.access)):
             self._note(each)
 
     def one_of_each_grant(self, file: File) -> list[Departure]:
@@ -85,9 +94,13 @@ class Departures:
             and not self._is_in_place(each)
         ]
 
-    def namesakes(self, file: File) -> list[Departure]:
-        """Returns the files of this name that are missing from their folders, and not yet pruned."""
-        return self._missing_by_name.get(file.path.name, [])
+    def was_overwritten(self, departure: Departure) -> bool:
+        """Says whether a file is stored under the path that the text left."""
+        return departure.key in self._stored_files
+
+    @property
+    def hashes(self) -> Container[str | int]:
+        return self._by_hash
 
     @cached_property
     def rows(self) -> Fingerprint:
@@ -101,25 +114,10 @@ class Departures:
         unlisted = files.keys() - self._inventory.gone - self._arrivals.listed
         return [
             *self._noted,
-            *self._missing.values(),
+            *self._describe(files[path] for path in sorted(self._gone.intersection(files))),
             *self._describe(rows),
             *self._describe((files[path] for path in unlisted), with_pieces=False),
         ]
-
-    @cached_property
-    def _missing(self) -> dict[Path, Departure]:
-        files = self._inventory.files
-        return {
-            path: each for path in self._gone.intersection(files) for each in self._describe([files[path]])
-        }
-
-    @cached_property
-    def _missing_by_name(self) -> dict[str, list[Departure]]:
-        """A folder that is missing as a whole may be another machine's."""
-        by_name = defaultdict[str, list[Departure]](list)
-        for path in sorted(self._missing):
-            by_name[path.name] += [self._missing[path]] * path.parent.is_dir()
-        return by_name
 
     @cached_property
     def _examples(self) -> list[Departure]:
@@ -132,11 +130,12 @@ class Departures:
 
     @cached_property
     def _by_hash(self) -> dict[str | int, list[int]]:
-        """Maps each hash to the positions in `_all` of the departures that have it."""
+        """Maps each hash to the positions in `_all` of the departures that have it; a piece, to a few."""
         index = defaultdict[str | int, list[int]](list)
         for position, each in enumerate(self._all):
             for one in each.fingerprint.hashes:
-                index[one].append(position)
+                if one in each.fingerprint.marks or len(index[one]) < _COMPARED_A_PIECE:
+                    index[one].append(position)
         return index
 
     @cached_property
@@ -161,7 +160,7 @@ class Departures:
             if table_of(entry):
                 rows[path, grant_path].append((record.id, record.digest))
             else:
-                is_secret = with_pieces and (entry.access.has_rules or not is_open(entry.access.principals))
+                is_secret = with_pieces and is_restricted(entry.access)
                 pieces = fingerprints.pieces_of([self._target.content(entry)] if is_secret else [])
                 fingerprint = Fingerprint(frozenset([record.digest]), pieces).sample()
                 yield Departure(entry.key, None if grant_path == path else grant_path, False, fingerprint)
@@ -178,12 +177,25 @@ class Departures:
         return grant.path if grant else Path(path.anchor)
 
     def _note(self, departure: Departure) -> None:
-        """Adds it to the note about its path, which keeps the latest ones."""
         key, grant_path, of_rows, (marks, pieces) = departure
-        new = [grant_path and str(grant_path), of_rows, sorted(marks), sorted(pieces)]
-        earlier = [each for each in self._grants.get(key, "departures") or [] if each != new]
-        self._grants.put(key, "departures", [*earlier, new][-_KEPT_A_PATH:])
+        new = [key.hex(), grant_path and str(grant_path), of_rows, sorted(marks), sorted(pieces)]
+        note = self._grants.note(subject := f"departures {key[0] % _NOTES}")
+        if all(noted != new for _, noted in note.values()):
+            self._grants.put(subject, _field_for(key, note), new)
         self._noted.append(departure)
+
+
+def _field_for(key: bytes, note: Note) -> str:
+    """Returns a free field, else the oldest of the paths with the most, so that a busy path ousts no other.
+
+    Each path starts its search elsewhere, so that runs that overlap seldom choose the same field.
+    """
+    names = (str((key[1] + step) % _FIELDS_A_NOTE) for step in range(_FIELDS_A_NOTE))
+    if free := next((name for name in names if name not in note), None):
+        return free
+    paths = {name: noted[0] for name, (_, noted) in note.items()}
+    counts = Counter([*paths.values(), key.hex()])
+    return min(note, key=lambda name: (-counts[paths[name]], note[name][0]))
 
 
 def _read(grants: Grants) -> list[Departure]:
@@ -191,10 +203,13 @@ def _read(grants: Grants) -> list[Departure]:
     try:
         return [
             Departure(
-                key, None if at is None else Path(at), bool(of_rows), Fingerprint(*map(frozenset, hashes))
+                bytes.fromhex(key),
+                None if at is None else Path(at),
+                bool(of_rows),
+                Fingerprint(frozenset(marks), frozenset(pieces)),
             )
-            for key, noted in grants.items("departures")
-            for at, of_rows, *hashes in noted
+            for number in range(_NOTES)
+            for _, (key, at, of_rows, marks, pieces) in grants.note(f"departures {number}").values()
         ]
     except (TypeError, ValueError) as error:
         raise CorruptStoreError(f"a stored note of removed files is malformed: {error}") from error

@@ -2,7 +2,7 @@
 
 import heapq
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable, Iterator
 from typing import NamedTuple
 from zlib import crc32
 
@@ -10,7 +10,7 @@ from ragward.model.identity import key_of
 
 _WORD = re.compile(r"\w{1,12}")  # the bound divides scripts that have no spaces
 SAMPLED_MARKS, _SAMPLED_PIECES = 128, 24
-_FEWEST_PIECES = 3  # fewer are shared by chance
+FEWEST_SHARED = 3  # fewer pieces or rows are shared by chance
 
 
 class Fingerprint(NamedTuple):
@@ -38,15 +38,22 @@ class Fingerprint(NamedTuple):
         return not self.marks.isdisjoint(whole.marks)
 
     def is_mostly_in(self, whole: "Fingerprint") -> bool:
-        return len(self.pieces & whole.pieces) >= max(_FEWEST_PIECES, len(self.pieces) / 2)
+        return len(self.pieces & whole.pieces) >= max(FEWEST_SHARED, len(self.pieces) / 2)
 
 
 def pieces_of(texts: Iterable[str]) -> frozenset[int]:
-    return frozenset(
-        crc32(" ".join(three).encode())
-        for words in (_WORD.findall(text.casefold()) for text in texts)
-        for three in zip(words, words[1:], words[2:], strict=False)
-    )
+    return frozenset(crc32(phrase.encode()) for phrase in _phrases(texts))
+
+
+def phrases_of(texts: Iterable[str], pieces: Container[int]) -> list[str]:
+    """Returns the words of the texts that these pieces are hashes of."""
+    return sorted({phrase for phrase in _phrases(texts) if crc32(phrase.encode()) in pieces})
+
+
+def _phrases(texts: Iterable[str]) -> Iterator[str]:
+    for text in texts:
+        words = _WORD.findall(text.casefold())
+        yield from map(" ".join, zip(words, words[1:], words[2:], strict=False))
 
 
 def of_rows(rows: Iterable[tuple[str, str]], among: Fingerprint | None = None) -> Fingerprint:

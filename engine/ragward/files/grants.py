@@ -142,13 +142,20 @@ class Grants:
         """Records that what was at this path lies elsewhere now, so that no older export brings it back."""
         self.put(old, MOVED, self._time)
 
-    def items(self, name: str) -> list[tuple[bytes, Any]]:
-        """Returns the key and one field of every note that has it set."""
-        fields = ((key, note[name][1]) for key, note in self._notes.items() if name in note)
-        return [(key, value) for key, value in fields if value is not None]
+    def is_guessed(self, file: Path) -> bool:
+        """Says whether the file has its own principals only because its text was once at another path."""
+        return bool(self.get(file, "guessed"))
+
+    def set_guessed(self, file: Path, value: bool) -> None:
+        self.put(file, "guessed", value or None)
+
+    def note(self, subject: str) -> Note:
+        """Returns all fields of a note, each with the time of its last change."""
+        return self._notes.get(note_key(subject), {})
 
     def values(self, name: str) -> list[Any]:
-        return [value for _, value in self.items(name)]
+        """Returns one field of every note that has it set."""
+        return [note[name][1] for note in self._notes.values() if name in note and note[name][1] is not None]
 
     def get(self, subject: Path | str | bytes, name: str) -> Any:
         """Returns one field of the note about a path, or about anything else."""

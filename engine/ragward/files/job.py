@@ -15,7 +15,14 @@ from ragward.model.identity import key_of
 from ragward.model.results import IndexReport
 from ragward.stores.history import History
 from ragward.stores.ordering import Stored
-from ragward.stores.protocol import GetRequest, KnowledgeStore, LookupRequest, ScanRequest, Scope
+from ragward.stores.protocol import (
+    GetRequest,
+    KnowledgeStore,
+    LookupRequest,
+    ScanRequest,
+    Scope,
+    SearchRequest,
+)
 from ragward.stores.records import Entry
 from ragward.text.chunking import ChunkPolicy
 
@@ -40,6 +47,13 @@ class Target(NamedTuple):
         """Returns a stored document's text, or none if its access has changed meanwhile."""
         found = self.store.get(GetRequest(self.scope, entry.key, Filter(readers_of(entry.access))))
         return found[1] if found else ""
+
+    def search(self, text: str, principals: frozenset[str], depth: int) -> list[str]:
+        """Returns the document id of each chunk that the lexical leg finds for these principals."""
+        found = self.store.search(
+            SearchRequest(self.scope, Filter(principals), depth, None, False, text, None, False)
+        )
+        return [each.record.id for each in found.passages(list(range(len(found.ranks))))]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,7 +9,7 @@ from ragward.files.grants import UNDECIDED, Grants, is_below, with_parents
 from ragward.files.inventory import Inventory
 from ragward.files.kinds import File
 from ragward.files.versions import BLANK_DIGEST
-from ragward.model.access import PUBLIC, TENANT, Access
+from ragward.model.access import NOBODY, PUBLIC, TENANT, Access
 from ragward.stores.history import Assignment, Setter
 
 _COMPARED_NAMES = 4  # of the ends of two paths, to choose among copies of one text
@@ -89,11 +89,17 @@ def carry_grants(moved: dict[Path, Path], grants: Grants) -> None:
     for old, new in moved.items():
         sources[new].append(old)
     for new in sorted(sources, key=lambda path: len(path.parts)):  # an outer grant may cover the inner
-        kept = {grants.value(old) for old in sources[new] if _keeps_grant(old, new, grants)}
+        kept = {_carried_grant(old, new, grants) for old in sources[new] if _keeps_grant(old, new, grants)}
         if kept and grants.own(new) is None:
             grants.give(new, "principals", kept.pop() if len(kept) == 1 else UNDECIDED)
         for old in sources[new]:
             grants.copy_details(old, new)
+
+
+def _carried_grant(old: Path, new: Path, grants: Grants) -> tuple[str, ...]:
+    """If the old folder is still there, files such as stubs may be all that the two have in common."""
+    held: tuple[str, ...] = grants.value(old)
+    return held if not old.is_dir() or is_within(held, grants.value(new)) else UNDECIDED
 
 
 def _keeps_grant(old: Path, new: Path, grants: Grants) -> bool:
@@ -138,6 +144,15 @@ def carried(assignment: Assignment) -> Assignment:
 def is_wider(first: tuple[str, ...], second: tuple[str, ...]) -> bool:
     """Says whether the first surely admits more. Of two roles, nothing tells which has more members."""
     return (is_open(first) and not is_open(second)) or set(first) > set(second)
+
+
+def is_within(first: tuple[str, ...], second: tuple[str, ...]) -> bool:
+    """Says whether the first surely admits nobody whom the second does not."""
+    return first in (second, (NOBODY,)) or is_wider(second, first)
+
+
+def is_restricted(access: Access) -> bool:
+    return access.has_rules or not is_open(access.principals)
 
 
 def is_open(principals: tuple[str, ...]) -> bool:

@@ -4,26 +4,25 @@ Content that is surely the same keeps its access, as in a move. Where that is a 
 given back, the file is refused.
 """
 
-import heapq
-from collections.abc import Container
-from functools import lru_cache
+from collections.abc import Container, Mapping
+from functools import cache, partial
 from pathlib import Path
 
 from ragward.files import fingerprints
 from ragward.files.arrivals import Arrivals
 from ragward.files.departures import Departure, Departures
-from ragward.files.fingerprints import Fingerprint
+from ragward.files.fingerprints import FEWEST_SHARED, Fingerprint
 from ragward.files.grants import note_key, with_parents
 from ragward.files.inheritance import Inheritance
 from ragward.files.inventory import Inventory, table_of
 from ragward.files.job import Target
 from ragward.files.kinds import File
-from ragward.files.moves import is_open, is_wider, keeps_principals
+from ragward.files.moves import is_open, is_wider, is_within, keeps_principals
+from ragward.files.readable import Readable
 from ragward.model.access import NOBODY
+from ragward.stores.history import History, Setter
 
 Principals = tuple[str, ...]
-
-_COMPARED_FILES = 16  # of those with the same readers, to tell a letterhead from a restricted text
 
 
 class Returns:
@@ -38,21 +37,39 @@ class Returns:
         self._target, self._inventory, self._inheritance = target, inventory, inheritance
         self._grants, self._arrivals, self._departures = inheritance.after, arrivals, departures
         self._stored = with_parents(inventory.paths)
-        self._stored_content, self._peers_content = (
-            lru_cache(1)(self._read_stored),
-            lru_cache(1)(self._read_peers),
-        )
+        self._readable = cache(partial(Readable, target, inventory))
         self.kept: dict[Path, Principals] = {}  # of the new files that keep what they had
         self.refused: dict[Path, str] = {}  # with the reason
 
     def follow(self, files: list[File], named: Container[Path]) -> None:
-        """Fills `kept` and `refused`, and grants returned tables and folders. It leaves `named` paths."""
+        """Fills `kept` and `refused`, and grants returned tables. It leaves `named` paths."""
         for file in filter(self._may_matter, files):
-            same, similar = self._matches(file)
+            found = self._arrivals.fingerprint(file, self._departures.rows)
+            same, similar = self._matches(file, found)
             for each in same:
                 self._grants.note_moved(each.key)
             if file.path not in named:
-                self._decide(file, same, similar)
+                self._decide(file, found, same, similar)
+
+    def check_guesses(self, came_from: Mapping[Path, Path], named: Container[Path]) -> None:
+        """Refuses new text in a file whose principals are a guess, since its old text may be a template.
+
+        They are a guess if the text returned, or moved from a path that is still there. A guess holds for
+        that text, which those principals could read before, and for no other.
+        """
+        grants = self._grants
+        for file in self._arrivals.files:
+            path, old = file.path, came_from.get(file.path, file.path)
+            if path in named or not (entry := self._inventory.files.get(old)):
+                continue
+            held = History.of(entry.access).principals
+            if is_within(held.value, grants.value(path)):
+                continue
+            if grants.is_guessed(old) and entry.record.digest not in self._arrivals.digests(file):
+                if held.setter == Setter.FILE:
+                    self.refused[path] = _changed_reason(held.value)
+            elif old != path and (grants.is_guessed(old) or old not in self._inventory.gone):
+                grants.set_guessed(path, True)
 
     def _may_matter(self, file: File) -> bool:
         """Says whether anything left a path with other access. Only then is the file parsed for this."""
@@ -69,21 +86,30 @@ class Returns:
             for each in self._departures.one_of_each_grant(file)
         )
 
-    def _matches(self, file: File) -> tuple[list[Departure], list[Departure]]:
-        """Returns the departures that the file surely holds, and those that it may hold in edited form."""
-        found = self._arrivals.fingerprint(file, self._departures.rows)
-        left = {
-            each: self._unreadable(each.fingerprint, file) for each in self._departures.found_in(file, found)
-        }
-        same = [each for each in left if left[each].is_in(found)]
-        similar = [each for each in left if left[each].is_mostly_in(found)]
-        return same, similar + ([] if file.path in self._stored else self._departures.namesakes(file))
+    def _matches(self, file: File, found: Fingerprint) -> tuple[list[Departure], list[Departure]]:
+        """Returns the departures that the file surely holds, and those that it may hold in edited form.
 
-    def _unreadable(self, left: Fingerprint, file: File) -> Fingerprint:
-        """Leaves out what this file's readers have already, and which is thus no secret from them."""
-        return left.without(self._stored_content(file.path)).without(
-            self._peers_content(self._offered(file.path), file.path.parent)
-        )
+        What the file's readers have already does not count.
+        """
+        candidates = [
+            each
+            for each in self._departures.found_in(file, found)
+            if each.fingerprint.is_in(found) or self._held(each, file.path)
+        ]
+        if not candidates:
+            return [], []
+        stored, readable = self._read_stored(file.path), self._readable(self._offered(file.path))
+        left = {each: each.fingerprint.without(stored) for each in candidates}
+        same = [each for each in left if not found.marks.isdisjoint(left[each].marks - readable.marks)]
+        similar = []
+        for each in filter(lambda each: each not in same, left):
+            unread = Fingerprint(pieces=left[each].pieces - readable.pieces)
+            if unread.is_mostly_in(found) and not file.is_table:
+                phrases = fingerprints.phrases_of(self._arrivals.texts(file), unread.pieces)
+                readable.look_for(phrases, self._departures.hashes)
+            if Fingerprint(pieces=unread.pieces - readable.pieces).is_mostly_in(found):
+                similar.append(each)
+        return same, similar
 
     def _read_stored(self, path: Path) -> Fingerprint:
         if path in self._inventory.tables:
@@ -92,38 +118,36 @@ class Returns:
         entry = self._inventory.files.get(path)
         return Fingerprint(pieces=fingerprints.pieces_of([self._target.content(entry)] if entry else []))
 
-    def _read_peers(self, principals: Principals, folder: Path) -> Fingerprint:
-        """Returns the marks of all files with these principals, and the pieces of a few near the folder."""
-        peers = {
-            path: each
-            for path, each in self._inventory.files.items()
-            if each.access.principals == principals and not each.access.has_rules
-        }
-        nearest = heapq.nsmallest(_COMPARED_FILES, peers, lambda path: path.parent != folder)
-        return Fingerprint(
-            frozenset(each.record.digest for each in peers.values()),
-            fingerprints.pieces_of(self._target.content(peers[path]) for path in nearest),
-        )
-
-    def _decide(self, file: File, same: list[Departure], similar: list[Departure]) -> None:
-        path, folder, grants = file.path, file.path.parent, self._grants
+    def _decide(
+        self, file: File, found: Fingerprint, same: list[Departure], similar: list[Departure]
+    ) -> None:
+        path, grants = file.path, self._grants
         stricter = {each: held for each in same + similar if (held := self._held(each, path))}
         if not stricter:
             return
         first, held = next(iter(stricter.items()))
         is_sure = first in same and len(set(stricter.values())) == 1 and path not in self._stored
-        is_in_new_folder = file.root in folder.parents and folder not in self._stored
-        if not is_sure or (file.is_table and (first.grant_path is None or grants.own(path) is not None)):
+        adds_readers = not is_within(held, grants.value(path))
+        if file.is_table:  # its grant would reach its other rows too
+            is_sure &= first.grant_path is not None and grants.own(path) is None
+            is_sure &= not adds_readers or len(found.marks) >= FEWEST_SHARED
+        elif adds_readers and self._departures.was_overwritten(first):  # a stub was filled in there
+            is_sure &= len(found.pieces) >= FEWEST_SHARED
+        if not is_sure:
             self.refused[path] = _reason(file, first.grant_path, held)
-        elif first.grant_path and is_in_new_folder and grants.own(folder) is None:
-            grants.give(folder, "principals", held)  # its other files came the same way
         elif file.is_table:
             grants.give(path, "principals", held)
         else:
             self.kept[path] = held
+            grants.set_guessed(path, adds_readers)
 
     def _held(self, departure: Departure, path: Path) -> Principals | None:
-        """Returns the principals that departed content keeps at this path, or None if it takes the path's."""
+        """Returns the principals that departed content keeps at this path, or None if it takes the path's.
+
+        Content whose access was its own keeps NOBODY, since no note holds that access; so does content whose
+        grant is undecided. If the file at the path has a grant of its own, the content keeps its principals
+        unless they include the file's. Otherwise the rules of a move decide.
+        """
         if (at := departure.grant_path) is None:
             return (NOBODY,)
         held, offered = self._grants.value(at) or (NOBODY,), self._offered(path)
@@ -140,6 +164,13 @@ class Returns:
         for each in self._inventory.principals(path) if path in self._inventory.files else ():
             offered = offered if self._inheritance.follows(each, path) else each.value
         return offered
+
+
+def _changed_reason(held: Principals) -> str:
+    return (
+        f"it has changed, and is for {', '.join(held)} only because its earlier text came from another path; "
+        "to say who may read it, index it by name with --principal"
+    )
 
 
 def _reason(file: File, grant_path: Path | None, held: Principals) -> str:

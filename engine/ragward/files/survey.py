@@ -1,6 +1,6 @@
 """Decides, before anything is written, what a sync will do: its grants, its moves, and what it must read."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -63,6 +63,11 @@ class Survey:
         if self.moved_tables or any(map(self._has_exceptions, self.inventory.tables)):
             yield from self._regranter.run(filter(table_of, self.scan()))
 
+    def note_departures(self, entries: Iterable[Entry]) -> None:
+        """Notes in `grants` that these stored documents are overwritten or removed."""
+        if self._departures:
+            self._departures.note(entries)
+
     def report(self, result: Result) -> IndexReport:
         """Returns the job's report, with the documents that the job did not have to write."""
         report = result.report
@@ -124,15 +129,20 @@ class Survey:
         files = [each for each in [*self._arrivals.files, *listing.tables.values()] if each.path not in moved]
         named = self._named | {path for path, given in self.file_grants.items() if "principals" in given}
         arrived = sorted({each.path for each in files} - inventory.tables.keys() - named)
-        self._refused = dict(hard_links.refusals(arrived, listing.files, inventory, self.grants))
+        self.refused = dict(hard_links.refusals(arrived, listing.files, inventory, self.grants))
         self._returned: dict[Path, tuple[str, ...]] = {}
+        self._departures: Departures | None = None  # nothing has left a new collection
         if self.target:
             known = self.target, inventory, self._inheritance, self._arrivals
-            self.departures = Departures(*known, moved.values())
-            self.departures.note_overwritten()
-            returns = Returns(*known, self.departures)
-            returns.follow(files, listing.files if "principals" in self.request.cleared else named)
-            self._returned, self._refused = returns.kept, returns.refused | self._refused
+            self._departures = Departures(*known, moved.values())
+            self._departures.note_overwritten()
+            decided = listing.files.keys() if "principals" in self.request.cleared else named
+            for path in decided:
+                self.grants.set_guessed(path, False)
+            returns = Returns(*known, self._departures)
+            returns.follow(files, decided)
+            returns.check_guesses(moved, decided)
+            self._returned, self.refused = returns.kept, returns.refused | self.refused
 
     def _find_missing(self) -> None:
         inventory, request, roots = self.inventory, self.request, self.listing.roots
@@ -165,7 +175,7 @@ class Survey:
             regrants=self.file_regrants,
             came_from=self._came_from,
             returned=self._returned,
-            refused=self._refused,
+            refused=self.refused,
         )
         self.failures: list[Failure] = []
         self.unchanged = self.regranted = 0  # of the files that need not be read
