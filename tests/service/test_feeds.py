@@ -142,3 +142,13 @@ def test_a_failure_while_the_queue_waits_is_raised_to_the_caller(connect):
 def test_the_documents_are_read_on_the_calling_thread(rag):
     rows = sqlite3.connect(":memory:").execute("SELECT 'a' UNION SELECT 'b'")  # it works on no other
     assert rag.index("kb", (doc(id) for (id,) in rows)).indexed == 2
+
+
+def test_a_retry_does_not_open_new_text_of_a_document_that_returned_closed(rag):
+    first = rw.Document("a", "old text", principals=["eve"], sequence=1, access_sequence=1)
+    rag.index("kb", [first])
+    rag.delete("kb", ["a"])
+    for text, sequence in ("other text", 2), ("text for the board", 3):
+        rag.index("kb", [rw.Document("a", text, principals=["board"], sequence=sequence)])
+    rag.index("kb", [first])
+    assert rag.get("kb", "a", principals=["eve"]) is None

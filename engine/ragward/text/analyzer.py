@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from ragward.kernels.arrays import Bytes, Float64s, Int32s, Int64s, Table, UInt32s
 from ragward.kernels.characters import character_table
-from ragward.kernels.terms import CACHE_COLUMNS, cache_terms, read_cached_terms, weigh_terms
+from ragward.kernels.terms import CACHE_COLUMNS, boost_terms, cache_terms, read_cached_terms
 from ragward.kernels.tokens import FREQUENCY_BITS, MAX_FREQUENCY, MAX_ROWS, hash_lines, invert, tokenize
 from ragward.kernels.words import BOUNDS_PER_BYTE, find_tokens
 from ragward.model.checks import check_integer
@@ -27,7 +27,7 @@ ANALYZER_VERSION = 2
 _SEED = secrets.randbits(63)  # so that no text can be written to collide in the table of words
 _WORDS_AT_A_TIME = 4096  # stemming holds the GIL
 _WORDS_IN_ANY_ORDER = 128
-_DOCUMENT_CACHE_SLOTS, _QUERY_CACHE_SLOTS = 2**19, 2**17
+_CACHE_SLOTS = {"document": 2**19, "query": 2**17}
 
 
 class ForwardIndex(NamedTuple):
@@ -74,21 +74,21 @@ class Analyzer:
         self.language = language
         self._stemmer = WordStemmer(language)
         # They are apart, so that the time a query takes says nothing of the words in others' documents.
-        self._document_cache = _term_cache(language, _DOCUMENT_CACHE_SLOTS)
-        self._query_cache = _term_cache(language, _QUERY_CACHE_SLOTS)
+        self._document_cache = _term_cache(language, "document")
+        self._query_cache = _term_cache(language, "query")
 
     def query(self, text: str) -> tuple[Int64s, Float64s]:
-        """Returns the distinct terms of any text, sorted, and what each weighs: 1 for each occurrence.
+        """Returns the distinct terms of any text, sorted, and the boost of each: 1 for each occurrence.
 
-        A word that has two terms shares its weight between them. Hyphenated words count one by one, so their
-        whole weighs only a half, unless a digit or other punctuation makes it a code.
+        A word that has two terms shares its boost between them. Hyphenated words count one by one, so their
+        whole counts only a half, unless a digit or other punctuation makes it a code.
         """
         data = np.frombuffer(normalise("NFC", text).encode(errors="replace"), np.uint8)
         spans = token_spans(data)
         terms = self._cached_terms(self._query_cache, data, spans).ravel()
-        distinct, weights = np.empty(len(terms), np.int64), np.empty(len(terms))
-        count = weigh_terms(data, spans, terms, terms.argsort(), distinct, weights)
-        return distinct[:count], weights[:count]
+        distinct, boosts = np.empty(len(terms), np.int64), np.empty(len(terms))
+        count = boost_terms(data, spans, terms, terms.argsort(), distinct, boosts)
+        return distinct[:count], boosts[:count]
 
     def terms_of(self, text: Bytes, spans: Table) -> Table:
         """Returns the two terms of each of a document's tokens.
@@ -161,9 +161,9 @@ def _by_script(text: Bytes, spans: Table, tokens: Int64s) -> list[Int64s]:
 
 
 @cache
-def _term_cache(language: str, slots: int) -> Table:
-    """Returns a language's cache of this size. Slots that were never written take no memory."""
-    return np.zeros((slots, CACHE_COLUMNS), np.int64)
+def _term_cache(language: str, purpose: str) -> Table:
+    """Returns a language's cache for one purpose. Slots that were never written take no memory."""
+    return np.zeros((_CACHE_SLOTS[purpose], CACHE_COLUMNS), np.int64)
 
 
 def _numbered(pairs: Table) -> tuple[Int64s, UInt32s]:
