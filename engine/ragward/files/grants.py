@@ -153,9 +153,13 @@ class Grants:
         """Returns all fields of a note, each with the time of its last change."""
         return self._notes.get(note_key(subject), {})
 
+    def items(self, name: str) -> list[tuple[bytes, Any]]:
+        """Returns the key and one field of every note that has it set."""
+        fields = ((key, note[name][1]) for key, note in self._notes.items() if name in note)
+        return [(key, value) for key, value in fields if value is not None]
+
     def values(self, name: str) -> list[Any]:
-        """Returns one field of every note that has it set."""
-        return [note[name][1] for note in self._notes.values() if name in note and note[name][1] is not None]
+        return [value for _, value in self.items(name)]
 
     def get(self, subject: Path | str | bytes, name: str) -> Any:
         """Returns one field of the note about a path, or about anything else."""
