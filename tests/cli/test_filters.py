@@ -44,6 +44,7 @@ def test_a_bad_filter_is_bad_input(ragward, text):
 
 
 def test_facets(ragward):
+    assert ragward("facets kind --limit 1").out.split() == ["2", 'kind="x"']
     assert ragward("facets kind").out.split() == ["2", 'kind="x"', "1", 'kind="y"']
     assert ragward.json("facets kind --where kind=y") == {
         "facets": {"kind": [{"value": "y", "documents": 1}]}

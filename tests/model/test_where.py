@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from ragward.model.access import Access, check_metadata, meets, metadata_terms, required_terms, to_json
 from ragward.model.conditions import And
 from ragward.model.errors import InvalidInputError, StoreError
-from ragward.model.where import check_ids, check_where
+from ragward.model.where import both, check_ids, check_where
 from ragward.stores.terms import Translator, index_terms
 from ragward.testing import oracle
 
@@ -92,7 +92,8 @@ def test_what_the_manual_says(value, test, expected):
 def test_the_plain_form_keeps_its_meaning_and_needs_no_new_kind_of_condition():
     metadata = {"$or": "plain", "$not": ["a"], "$gt": 1}
     assert matches(metadata, metadata)
-    assert not matches(metadata, {"$and": []})
+    assert matches(metadata, both(metadata, {"$or": "plain"}))
+    assert not matches(metadata, both(metadata, {"$or": "other"}))
     where = {**metadata, "$and": [{"a": {"$eq": 1, "$in": [1]}}], "b": {"$all": ["x", "y"]}}
     assert len(required_terms(check_where(where, LIMIT))) == 7
 
@@ -113,6 +114,12 @@ CIRCULAR["$not"] = CIRCULAR
         ({"k": {"nested": 1}}, "unknown operator"),
         ({"$nor": [{"k": 1}]}, "only .and and .or"),
         ({"$or": [{"k": 1}, "k"]}, "mapping"),
+        *(({name: empty}, "takes a") for name in ("$and", "$or", "$not") for empty in ([], (), set())),
+        *(({"$not": {"$or": value}}, "list of one or more") for value in ([], "plain", {"$eq": 1})),
+        ({"$and": [{"$not": "plain"}]}, "takes a filter"),
+        ({"$not": {"$gt": 5}}, "needs a key"),
+        ({"$or": [{"k": 1}, {"$in": {"$eq": 1}}]}, "needs a key"),
+        (both({"k": 1}, {"$not": {"$gt": 5}}), "needs a key"),
         ({"k": {"$in": "a"}}, "a list"),
         ({"k": {"$ne": ["a"]}}, "one value"),
         ({"k": {"$exists": 1}}, "true or false"),

@@ -77,6 +77,7 @@ class TestOverGrpc(OnTheFront):
 
 @pytest.mark.filterwarnings("ignore:.*[Ll]ocal (mode|Qdrant):UserWarning")
 class TestInLocalMode(QdrantContract):
+    RANDOM_DOCUMENTS = 48
     RANDOM_FILTERS = 6  # it compares each term of a range with each term of a point
 
     @pytest.fixture

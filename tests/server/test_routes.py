@@ -53,6 +53,7 @@ def test_facets_count_what_the_token_may_read(api):
         row(id, metadata={"year": year}, deny=[rw.TENANT] * (id == "hidden")) for id, year in years.items()
     ]
     api.call("index", documents=rows)
+    assert len(api.call("facets", keys=["year"], limit=1)["facets"]["year"]) == 1
     answer = api.call("facets", keys=["year"], where={"year": {"$gt": 2**53}})
     assert answer == {"facets": {"year": [{"value": 2**53 + 1, "documents": 1}]}}
     for bad in (

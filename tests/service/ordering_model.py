@@ -289,5 +289,7 @@ class Model:
         return [
             each
             for each in self.live.values()
-            if may_read(each, principals) and matches(each.metadata, where) and each.id in (ids or [each.id])
+            if may_read(each, principals)
+            and matches(each.metadata, where)
+            and (ids is None or each.id in ids)
         ]

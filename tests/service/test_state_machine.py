@@ -71,7 +71,7 @@ searches = st.fixed_dictionaries(
         "query": st.lists(words, max_size=3).map(lambda more: " ".join(["fox", *more])),
         "principals": principals,
         "where": st.none() | chances.map(random_where),
-        "ids": st.sampled_from([None, None, None, IDS[:2]]),
+        "ids": st.none() | st.lists(st.sampled_from([*IDS, "absent"]), unique=True),
         "top_k": st.integers(1, 6),
         "fusion": st.sampled_from(["auto", "rrf"]),
         "min_similarity": st.sampled_from([None, None, 0.3]),

@@ -241,6 +241,7 @@ def search(
 
 def facets(
     keys: Annotated[list[str], Argument(metavar="KEY", help="Metadata keys.")],
+    limit: Annotated[int, Option(metavar="N", help="The most values to show for each key.")] = 100,
     principal: Held = None,
     where: flags.Where = None,
     where_json: flags.WhereJson = None,
@@ -256,7 +257,7 @@ def facets(
     with open_session(settings) as session:
         session.scope()
         found = session.rag.facets(
-            settings.collection, keys, principals=principal or [TENANT], where=conditions
+            settings.collection, keys, principals=principal or [TENANT], where=conditions, limit=limit
         )
     lines = [f"{count:>9,}  {key}={to_json(value)}" for key in found for value, count in found[key]]
     plain = {key: [each._asdict() for each in values] for key, values in found.items()}

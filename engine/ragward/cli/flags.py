@@ -10,6 +10,7 @@ from typer import Option
 from ragward.model.checks import INT64_MAX, INT64_MIN, show
 from ragward.model.document import Metadata
 from ragward.model.errors import InvalidInputError
+from ragward.model.where import both
 
 Scalar = str | int | float | bool
 
@@ -83,7 +84,7 @@ def where_of(pairs: list[str] | None, text: str | None) -> dict[str, Any]:
         return plain
     if not isinstance(tree := from_json("--where-json", text), dict):
         raise InvalidInputError(f"--where-json takes a JSON object, not {show(text)}")
-    return {"$and": [plain, tree]} if plain else tree
+    return both(plain, tree) if plain else tree
 
 
 def from_json(flag: str, text: str) -> Any:

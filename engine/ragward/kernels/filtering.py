@@ -162,3 +162,10 @@ def mark_readable(
                 new_rows, new_tokens = _mark_documents(segment, first + part * 64, stack[part], bitmap)
                 rows, tokens = rows + new_rows, tokens + new_tokens
         totals[number, 0], totals[number, 1] = rows, tokens
+
+
+@kernel
+def select_documents(segments: Segments, number: int, page: int, program: Program, stack: Int64sOut) -> None:
+    """Leaves at the bottom of the stack the bitmap of the live documents of one page that pass."""
+    pages = as_array(segments[number].filters.pages, BUFFER)
+    _filter_page(as_array(pages[page], np.int64), number, page * PAGE_DOCUMENTS, program, stack)

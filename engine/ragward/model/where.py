@@ -31,6 +31,16 @@ _BOUNDS = {
     "$lte": (False, False),
 }  # lower, strict
 _OPERATORS = ("$eq", "$ne", *_BOUNDS, "$in", "$nin", "$all", "$exists", "$under")
+_CONNECTIVES = ("$and", "$or", "$not")
+
+
+class _Whole(dict[str, Any]):
+    """A filter that was stated on its own, so that any string is a key in it."""
+
+
+def both(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns a filter that requires two others, each with the meaning that it has alone."""
+    return {"$and": [_Whole(first), _Whole(second)]}
 
 
 def check_where(where: object, limit: int) -> tuple[Condition, ...]:
@@ -47,6 +57,15 @@ def check_ids(ids: object) -> Ids:
 
 def is_collection(value: object) -> bool:
     return not isinstance(value, str | bytes | Mapping) and isinstance(unboxed(value), Collection)
+
+
+def _check_key(key: str, value: Any, *, is_nested: bool) -> None:
+    """Refuses a malformed operator. As a key it would match nothing, and so everything under `$not`."""
+    if key in _CONNECTIVES and (is_nested or (is_collection(value) and not len(value))):
+        wanted = "a filter" if key == "$not" else "a list of one or more filters"
+        raise InvalidInputError(f"{key} in where takes {wanted}, not {show(value)}")
+    if key in _OPERATORS and is_nested:
+        raise InvalidInputError(f'{key} in where needs a key, as in {{"year": {{"{key}": ...}}}}')
 
 
 class _Parser:
@@ -66,10 +85,12 @@ class _Parser:
             key = check_string("a key of where", stated, self._limit)
             if key == "$not" and isinstance(value, Mapping):
                 found.append(Not(self._one(value, depth + 1)))
-            elif isinstance(value, Mapping):
-                found += self._operators(key, value)
             elif not (isinstance(value, list | tuple) and value and isinstance(value[0], Mapping)):
-                found.append(self._any_of(key, value if is_collection(value) else [value]))
+                _check_key(key, value, is_nested=depth > 0 and not isinstance(where, _Whole))
+                if isinstance(value, Mapping):
+                    found += self._operators(key, value)
+                else:
+                    found.append(self._any_of(key, value if is_collection(value) else [value]))
             elif key == "$and":
                 found += [each for one in value for each in self._one(one, depth + 1).conditions]
             elif key == "$or":

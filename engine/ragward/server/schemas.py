@@ -76,6 +76,7 @@ class SearchCollectionsBody(SearchBody, total=False):
 class FacetsBody(TypedDict, total=False):
     keys: Required[SkipValidation[list[str]]]
     where: Where
+    limit: Annotated[Count, _described("Values for each key: by default 100, and at most 10,000.")]
 
 
 class FacetValue(TypedDict):

@@ -17,6 +17,7 @@ from ragward.model.access import (
 from ragward.model.checks import (
     check_choice,
     check_collections,
+    check_integer,
     check_list,
     check_name,
     check_sequence,
@@ -184,12 +185,14 @@ class Rag:
         *,
         principals: Collection[str],
         where: Where | None = None,
+        limit: int = faceting.DEFAULT_VALUES,
     ) -> dict[str, list[FacetValue]]:
-        """Counts each key's values, commonest first, in the readable documents that match `where`."""
-        context, limit = self._context(), self.options.max_metadata_characters
-        names = [check_string("a key", key, limit) for key in check_list("keys", keys, faceting.MAX_KEYS)]
-        filter = Filter(check_caller(principals, self.options.max_principals), check_where(where, limit))
-        return faceting.facets(self._store, self._scope(context, collection), filter, names)
+        """Counts each key's `limit` commonest values in the readable documents that match `where`."""
+        limit = check_integer("limit", limit, 1, faceting.MAX_VALUES)
+        context, room = self._context(), self.options.max_metadata_characters
+        names = [check_string("a key", key, room) for key in check_list("keys", keys, faceting.MAX_KEYS)]
+        filter = Filter(check_caller(principals, self.options.max_principals), check_where(where, room))
+        return faceting.facets(self._store, self._scope(context, collection), filter, names, limit)
 
     @observed
     def update(

@@ -132,8 +132,11 @@ class MemoryStore:
         return document.entries[0], document.content[0].as_py()
 
     def scan(self, request: protocol.ScanRequest) -> Iterator[Entry]:
-        entries = (document.entries[0] for document in self._documents(request.scope))
-        return (entry for entry in entries if meets(entry.access, request.conditions, entry.key))
+        def is_wanted(entry: Entry) -> bool:
+            request.scope.cancellation.check()
+            return meets(entry.access, request.conditions, entry.key)
+
+        return filter(is_wanted, (document.entries[0] for document in self._documents(request.scope)))
 
     def erase(self, request: protocol.Request) -> None:
         with self._lock:

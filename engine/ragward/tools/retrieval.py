@@ -23,7 +23,7 @@ from ragward.model.errors import InvalidInputError, MissingContextError
 from ragward.model.options import Options
 from ragward.model.packing import AnySpan, pack, passage_numbers, with_doubt
 from ragward.model.results import Hit
-from ragward.model.where import check_where, is_collection
+from ragward.model.where import both, check_where, is_collection
 from ragward.tools.base import Tool
 from ragward.tools.chat import Message, check_messages
 from ragward.tools.errors import ToolError
@@ -177,7 +177,7 @@ class ToolScope:
 
     def narrowed(self, wanted: dict[str, Any]) -> "Where":
         """Combines the host's filter with the model's, so that a document must pass both."""
-        where: Where = {"$and": [self._where, wanted]} if wanted else self._where
+        where: Where = both(self._where, wanted) if wanted else self._where
         try:
             check_where(where, self._limit)
         except InvalidInputError as error:

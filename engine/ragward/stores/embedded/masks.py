@@ -1,7 +1,7 @@
 """Finds the rows of a snapshot that pass a filter, and remembers them for each segment."""
 
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -17,10 +17,12 @@ from ragward.kernels.filtering import (
     Program,
     RowSet,
     mark_readable,
+    select_documents,
 )
 from ragward.kernels.segments import Segments
 from ragward.kernels.structs import read_only
 from ragward.model.access import Filter
+from ragward.model.conditions import Condition
 from ragward.model.values import Interval
 from ragward.stores.embedded.manifest import SegmentInfo
 from ragward.stores.embedded.segment.filters import NO_RULES
@@ -96,9 +98,24 @@ class Masks:
         _cache.put(key, mask)
         return mask.readable
 
+    def passing(
+        self, caller: Filter | None, conditions: tuple[Condition, ...]
+    ) -> Iterator[tuple["LiveSegment", int, list[int]]]:
+        """Yields each page's segment and number, and the slots of its live documents that pass.
+
+        Unlike a mask, these include documents that have no rows. Without a caller, access is not tested.
+        """
+        program = _Compiler(self._segments).compile(caller, conditions, self._required_lists)
+        stack = np.empty(len(program.steps) * PAGE_BITMAP_INTS, np.int64)
+        bitmap = stack[:PAGE_BITMAP_INTS].view(np.uint8)
+        for number, live in enumerate(self._segments):
+            for page in range(len(live.pages)):
+                select_documents(self._views, number, page, program, stack)
+                yield live, page, np.flatnonzero(np.unpackbits(bitmap, bitorder="little")).tolist()
+
     def _mark(self, filter: Filter, earlier: _Mask | None) -> _Mask:
         firsts, compiler = self._first_blocks, _Compiler(self._segments)
-        program = compiler.compile(filter, self._required_lists)
+        program = compiler.compile(filter, filter.conditions, self._required_lists)
         bitmap = np.zeros(firsts[-1] + -firsts[-1] % 64, np.int64)  # the vector leg tests 64 blocks at once
         totals = self._unknown_totals.copy()
         if earlier:
@@ -129,12 +146,16 @@ class _Compiler(Translator[None]):
         self._keys: list[Key] = []
         self.size = 0
 
-    def compile(self, filter: Filter, required_lists: int) -> Program:
-        self.size += sum(map(sys.getsizeof, (*filter.principals, *filter.denied_as)))
-        self._push(HOLDING, principal_keys(filter.principals))
-        conditions = list(filter.conditions)
-        if required_lists != NO_RULES:
-            conditions.append(passing_rules(filter, required_lists))
+    def compile(
+        self, caller: Filter | None, conditions: tuple[Condition, ...], required_lists: int
+    ) -> Program:
+        if caller is None:
+            self.all_of([])
+        else:
+            self.size += sum(map(sys.getsizeof, (*caller.principals, *caller.denied_as)))
+            self._push(HOLDING, principal_keys(caller.principals))
+            if required_lists != NO_RULES:
+                conditions = (*conditions, passing_rules(caller, required_lists))
         if conditions:
             self.all_of([None, *map(self.translate, conditions)])  # the first is that of the principals
         self.size += _KEY_BYTES * len(self._keys) + _STEP_BYTES * len(self._steps) // 3

@@ -1,8 +1,7 @@
 """A tenant index as one commit left it. Snapshots never change, and share what a commit did not touch."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator
-from itertools import chain
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +12,8 @@ from ragward.kernels.filtering import PAGE_DOCUMENTS, RowSet
 from ragward.kernels.segments import FilterSections, Segments, SegmentView
 from ragward.kernels.structs import dtype_of
 from ragward.model.access import Access, Filter, bytes_of
+from ragward.model.conditions import Condition
+from ragward.model.context import CancellationToken
 from ragward.stores.embedded.catalog import Records
 from ragward.stores.embedded.format import SEGMENT_SUFFIX, damaged
 from ragward.stores.embedded.manifest import Manifest, SegmentInfo, read_checksums
@@ -99,9 +100,7 @@ class Snapshot:
 
     def readable(self, filter: Filter) -> RowSet:
         """Returns the rows that pass a filter. The answers for the filters last used are remembered."""
-        if self._masks is None:
-            self._masks = Masks(self.segments, self.views())
-        return self._masks.readable(filter)
+        return (self._masks or self._page_filter()).readable(filter)
 
     def outdated(self, analyzer: Analyzer) -> list[SegmentInfo]:
         """Returns the segments whose terms another analyzer made."""
@@ -126,19 +125,34 @@ class Snapshot:
                         locations[position] = Location(live, document, entry)
         return locations
 
-    def accesses(self) -> Iterator[tuple[Segment, int, Access]]:
-        for live in self.segments:
-            for document, access in enumerate(chain.from_iterable(map(Page.accesses, live.pages))):
+    def scan(self, conditions: tuple[Condition, ...], cancellation: CancellationToken) -> Iterator[Entry]:
+        """Yields the live documents that meet the conditions."""
+        for live, number, slots in self._meeting(conditions):
+            cancellation.check()
+            for slot, access in zip(slots, live.pages[number].accesses(slots), strict=True):
                 if access:
-                    yield live.segment, document, access
+                    yield live.segment.entry(number * PAGE_DOCUMENTS + slot, access)
 
-    def count_metadata(self, filter: Filter) -> Iterator[tuple[str, int]]:
-        """Tests each distinct access of a page once, and reads no segment."""
-        for live in self.segments:
-            for page in live.pages:
-                for access, count in Counter(page.accesses()).items():
-                    if access and filter.admits(access):
-                        yield access.metadata, count
+    def count_metadata(self, filter: Filter, cancellation: CancellationToken) -> Iterator[tuple[str, int]]:
+        """Reads only the access pages, and decodes no ACL."""
+        for live, number, slots in self._page_filter().passing(filter, filter.conditions):
+            cancellation.check()
+            yield from live.pages[number].count_metadata(slots)
+
+    def _meeting(self, conditions: tuple[Condition, ...]) -> Iterator[tuple[LiveSegment, int, Sequence[int]]]:
+        if conditions:
+            return self._page_filter().passing(None, conditions)
+        # A plain listing loads no kernel.
+        return (
+            (live, number, range(page.documents))
+            for live in self.segments
+            for number, page in enumerate(live.pages)
+        )
+
+    def _page_filter(self) -> Masks:
+        if self._masks is None:
+            self._masks = Masks(self.segments, self.views())
+        return self._masks
 
 
 def _views(segments: list[LiveSegment]) -> Segments:

@@ -13,7 +13,6 @@ from typing import ParamSpec, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from ragward.model.access import meets
 from ragward.model.context import Context
 from ragward.model.errors import CorruptStoreError, StoreError
 from ragward.model.results import VerifyReport
@@ -150,11 +149,7 @@ class EmbeddedStore:
 
     @_typed_errors
     def scan(self, request: protocol.ScanRequest) -> Iterator[Entry]:
-        return (
-            segment.entry(document, access)
-            for segment, document, access in self._index(request.scope).snapshot().accesses()
-            if meets(access, request.conditions)
-        )
+        return self._index(request.scope).snapshot().scan(request.conditions, request.scope.cancellation)
 
     @_typed_errors
     def erase(self, request: protocol.Request) -> None:
@@ -187,7 +182,9 @@ class EmbeddedStore:
 
     @_typed_errors
     def count_metadata(self, request: protocol.CountRequest) -> Iterator[tuple[str, int]]:
-        return self._index(request.scope).snapshot().count_metadata(request.filter)
+        return (
+            self._index(request.scope).snapshot().count_metadata(request.filter, request.scope.cancellation)
+        )
 
     @_typed_errors
     def count_terms(self, request: protocol.TermsRequest) -> TermCounts:

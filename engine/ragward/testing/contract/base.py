@@ -89,6 +89,7 @@ class Base:
     """Set it if the store applies every kind of condition. Otherwise it may refuse any but the plain ones."""
 
     RANDOM_FILTERS: ClassVar[int] = 24
+    RANDOM_DOCUMENTS: ClassVar[int] = 300  # more than an access page of the embedded store holds
     """How many filters are drawn."""
 
     @pytest.fixture

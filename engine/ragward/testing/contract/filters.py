@@ -6,48 +6,56 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
+from ragward.model.document import Document
 from ragward.model.errors import StoreError
 from ragward.model.where import MAX_DEPTH
 from ragward.testing import oracle
 from ragward.testing.contract.base import Base, Subject, document, paragraphs
+
+_ROLES = ["all", "board", "legal", "uk"]
 
 
 class Filtering(Base):
     def test_random_filters_and_facets_agree_with_the_oracle(self, subject: Subject) -> None:
         chance, rag, name = random.Random(2), subject.rag, subject.name
         has_rules = getattr(subject.store, "enforces_rules", False)
-        documents = {
-            f"{n:02}": document(
-                f"{n:02}",
-                f"budget {n}" if n else "",
-                "board" if n % 6 == 5 else "all",
-                metadata=oracle.random_metadata(chance),
-                deny=["all"] if has_rules and n % 6 == 4 else None,
-            )
-            for n in range(48)
-        }
+
+        def some_roles(most: int) -> list[str]:
+            return chance.sample(_ROLES, chance.randint(1, most))
+
+        def access() -> dict[str, Any]:
+            drawn: dict[str, Any] = {"principals": some_roles(3), "metadata": oracle.random_metadata(chance)}
+            if has_rules:
+                drawn["require"] = [some_roles(3) for _ in range(chance.choice([0, 0, 1, 2]))]
+                drawn["deny"] = some_roles(1) if chance.random() < 0.25 else []
+            return drawn
+
+        ids = [f"{n:03}" for n in range(self.RANDOM_DOCUMENTS)]
+        documents = {id: Document(id, f"budget {id}" if int(id) % 12 else "", **access()) for id in ids}
         subject.index(*documents.values())
         for turn in range(self.RANDOM_FILTERS):
-            where = oracle.random_where(chance, turn % 3)
+            where, caller = oracle.random_where(chance, turn % 3), some_roles(3)
             matching = [each for each in documents.values() if oracle.matches(each.metadata, where)]
-            readable = [each for each in matching if oracle.may_read(each, ["all"])]
-            with self._unless_refused():
-                hits = subject.hits(
-                    "budget", "all", where=where, mode=subject.modes[turn % len(subject.modes)]
-                )
-                assert sorted(hit.document_id for hit in hits) == [
-                    each.id for each in readable if each.content
-                ], where
+            readable = [each for each in matching if oracle.may_read(each, caller)]
+            mode, named = subject.modes[turn % len(subject.modes)], chance.sample([*ids, "absent"], 40)
+            named += sorted(set(ids) - set(documents))[:8]
+            for among in (None, named):
+                expected = [each.id for each in readable if each.content and each.id in (among or ids)]
+                with self._unless_refused():
+                    hits = subject.hits("budget", *caller, where=where, ids=among, mode=mode)
+                    found = {hit.document_id for hit in hits}
+                    assert found <= set(expected), (where, caller, among)
+                    assert len(hits) == len(found) == min(len(expected), 50), (where, caller, among)
             with self._unless_refused():
                 assert subject.ids(where=where) == [each.id for each in matching], where
-                for key, values in rag.facets(name, ["n", "t", "p"], principals=["all"], where=where).items():
+                for key, values in rag.facets(name, ["n", "t", "p"], principals=caller, where=where).items():
                     counts = {(isinstance(value, bool), value): count for value, count in values}
-                    assert counts == oracle.count(readable, key), where
-            if turn % 6 == 5:
+                    assert counts == oracle.count(readable, key), (where, caller)
+            if turn % 2:
                 gone, changed = chance.sample(sorted(documents), 2)
                 rag.delete(name, [documents.pop(gone).id])
-                documents[changed] = replace(documents[changed], metadata=oracle.random_metadata(chance))
-                rag.update(name, [changed], metadata=documents[changed].metadata)
+                documents[changed] = replace(documents[changed], **(drawn := access()))
+                rag.update(name, [changed], **drawn)
 
     def test_no_filter_widens_access_or_revives_a_document(self, subject: Subject) -> None:
         subject.index(document("a"), document("gone"), document("hidden", "budget plan", "board"))

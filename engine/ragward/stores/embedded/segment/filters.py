@@ -21,7 +21,7 @@ A page holds, in this order:
 """
 
 import struct
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
@@ -238,6 +238,12 @@ class Page:
                 rules=rules,
             )
         return list(map(decoded.get, spans))
+
+    def count_metadata(self, slots: Sequence[int]) -> list[tuple[str, int]]:
+        """Returns the metadata in some live slots, each with a count. The same may come more than once."""
+        spans = list(_SPAN.iter_unpack(self._body[self._spans : self._texts]))
+        counts = Counter(map(spans.__getitem__, slots))
+        return [(self._text(span).partition(b"\0")[0].decode(), count) for span, count in counts.items()]
 
     def live_documents(self) -> int:
         return self._live().bit_count()
