@@ -50,7 +50,7 @@ def fuse(
     ranks: Table,
     priorities: Int64s,
     by_rank: bool,
-    weight: float,
+    cosine_weight: float,
     first_depth: int,
     depth: int,
     top_k: int,
@@ -60,9 +60,10 @@ def fuse(
     """Writes each candidate's fused score to `fused`, and the positions of the best to `order`.
 
     With `by_rank` the score is reciprocal rank fusion, where a rank of 0 means that the leg did not find the
-    candidate. Otherwise it is BM25 plus `weight` times the rescaled cosine, which is 0 at the candidates'
-    mean and 1 at a cosine of 1. A model whose cosines crowd together then counts as much as any other. The
-    legs are not normalised to a common range, so a leg that finds only weak matches has little say.
+    candidate. Otherwise it is BM25 plus `cosine_weight` times the rescaled cosine, which is 0 at the
+    candidates' mean and 1 at a cosine of 1. A model whose cosines crowd together then counts as much as any
+    other. The legs are not normalised to a common range, so a leg that finds only weak matches has little
+    say.
 
     `priorities` is empty, or has a number for each candidate. Each unit of it adds more than the whole range
     of the scores, so a candidate comes before all of a lower priority.
@@ -79,7 +80,7 @@ def fuse(
             total += scores[index, VECTOR]
             best_match = max(best_match, scores[index, LEXICAL])
     mean = total / max(count, 1)
-    slope = weight / max(1 - mean, _MIN_DISTANCE)
+    slope = cosine_weight / max(1 - mean, _MIN_DISTANCE)
     step = 1 if by_rank else 1 + best_match + 2 * slope
     for index in range(len(fused)):
         if by_rank:

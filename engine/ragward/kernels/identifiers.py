@@ -14,7 +14,7 @@ from ragward.kernels.jit import brief_kernel, helper
 from ragward.kernels.segments import BLOCK_ROWS, Segments, SegmentView, split_address
 from ragward.kernels.tokens import FREQUENCY_BITS
 
-MAX_DOC_FREQ = 10  # an identifier is rare if no more chunks hold it: half of a leg's first candidates
+MAX_DOC_FREQ = 10  # an identifier is rare if no more candidates hold it: half of the first window's depth
 
 
 @helper

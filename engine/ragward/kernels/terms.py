@@ -49,7 +49,7 @@ def cache_terms(cache: TableOut, seed: int, text: Bytes, spans: Table, terms: Ta
 
 @helper
 def _token_boost(token: Bytes) -> float:
-    """Hyphenated words also count one by one, so their whole counts a half, unless it is a code."""
+    """Returns a half for hyphenated prose, whose words also count one by one, and otherwise 1."""
     is_hyphenated = False
     for byte in token:
         if _ZERO <= byte <= _NINE or wide(byte) in (_FULL_STOP, _UNDERSCORE, _AT_SIGN):

@@ -84,7 +84,7 @@ class Filter(NamedTuple):
 
     principals: frozenset[str]
     conditions: tuple[Condition, ...] = ()
-    denied_as: frozenset[str] = frozenset()  # further principals, which only `deny` counts
+    denied_as: frozenset[str] = frozenset()  # a guest's other principals, which count only for `deny`
 
     def admits(self, access: Access, key: bytes | None = None) -> bool:
         return (

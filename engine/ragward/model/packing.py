@@ -71,9 +71,9 @@ def pack(
 ) -> tuple[str, bool]:
     """Returns the context, of at most `budget` characters, and whether something was cut to fit.
 
-    Passage n is `hits[n - first]`, less the text that earlier passages already hold. Rows of a table stand
-    under its header. `ref_of` gives each passage a `ref` attribute, and `names_collections` a `collection`.
-    Neither is ever clipped.
+    Each hit becomes a `<passage>` element, numbered from `first`, without the text that is shown already. A
+    piece of a table follows its header line. `ref_of` gives each element a `ref` attribute, and
+    `names_collections` a `collection`. Neither is ever clipped.
     """
     opening, closing = frame(notice)
     parts = [opening]
@@ -87,14 +87,16 @@ def pack(
             continue
         header = f"{_escape(hit.table_header)}\n" if hit.table_header else ""
         header = "" if header and header in text else header
-        keys = f'number="{number}" ref="{_escape_attribute(ref_of(hit))}"' if ref_of else f'number="{number}"'
+        attributes = (
+            f'number="{number}" ref="{_escape_attribute(ref_of(hit))}"' if ref_of else f'number="{number}"'
+        )
         if names_collections:
-            keys += f' collection="{_escape_attribute(hit.collection)}"'
+            attributes += f' collection="{_escape_attribute(hit.collection)}"'
         citation, title = _escape_attribute(hit.citation), _escape_attribute(hit.title)
         section = _escape_attribute(SECTION_SEPARATOR.join(hit.section)) if hit.section else ""
-        passage = f"{_passage_start(keys, citation, title, section)}{header}{text}{_PASSAGE_END}"
+        passage = f"{_passage_start(attributes, citation, title, section)}{header}{text}{_PASSAGE_END}"
         if len(passage) > room:
-            cut = _cut_passage(keys, citation, title, section, header, text, room)
+            cut = _cut_passage(attributes, citation, title, section, header, text, room)
             return "".join([*parts, cut, closing]), True
         parts.append(passage)
         room -= len(passage)
@@ -106,17 +108,17 @@ def passage_numbers(context: str) -> list[int]:
     return list(map(int, _NUMBER.findall(context)))
 
 
-def _passage_start(keys: str, citation: str, title: str, section: str) -> str:
+def _passage_start(attributes: str, citation: str, title: str, section: str) -> str:
     title, section = title and f' title="{title}"', section and f' section="{section}"'
-    return f'<passage {keys} citation="{citation}"{title}{section}>\n'
+    return f'<passage {attributes} citation="{citation}"{title}{section}>\n'
 
 
 def _cut_passage(
-    keys: str, citation: str, title: str, section: str, header: str, text: str, room: int
+    attributes: str, citation: str, title: str, section: str, header: str, text: str, room: int
 ) -> str:
     """Returns as much of a passage as fits, or nothing. Long labels give way to the text."""
     start = _passage_start(
-        keys, _clip(citation, room // 3), _clip(title, room // 6), _clip(section, room // 6)
+        attributes, _clip(citation, room // 3), _clip(title, room // 6), _clip(section, room // 6)
     )
     start += header if len(header) <= room // 6 else ""
     text = _clip(text, room - len(start) - len(_PASSAGE_END))

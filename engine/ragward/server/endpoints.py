@@ -66,7 +66,7 @@ class OperationEndpoint(Endpoint):
     """Serves an `Operation`. Parsing, the work and encoding all run on its worker pool."""
 
     def __init__(self, service: Service, operation: Operation) -> None:
-        super().__init__(service, operation.name, operation.scope, operation.pool)
+        super().__init__(service, operation.name, operation.permission, operation.pool)
         self._run, self._parse, self._indexes = operation.run, Parser(operation.body), operation is INDEX
         self._kinds = (JSON, *bulk.JSON_LINES, bulk.ARROW) if self._indexes else (JSON,)
 

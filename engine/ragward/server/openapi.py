@@ -64,7 +64,7 @@ def document() -> dict[str, Any]:
         return route(operation.name, operation.run.__doc__, operation.answer, *failures) | {
             "parameters": parameters,
             "requestBody": {"required": True, "content": bodies},
-            "security": [{"token": [operation.scope]}],
+            "security": [{"token": [operation.permission]}],
         }
 
     listing = route("collections", "The collections that are served.", schemas.Collections, "401", "503")

@@ -39,7 +39,7 @@ class Operation(NamedTuple):
     """A route that takes and returns JSON. The docstring of `run` describes it in the OpenAPI document."""
 
     run: Callable[[Call, Any], object]
-    scope: str
+    permission: str  # an OAuth scope
     pool: Literal["reads", "changes", "index calls"]
     body: Any
     answer: Any

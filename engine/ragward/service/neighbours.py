@@ -35,7 +35,9 @@ def widened(
         stored = store.get(GetRequest(request.scope, key_of(record.id), request.filter))
         if stored and stored[0].record == record:
             contents[record] = stored[1]
-            wanted[record] = sorted({index for scored in group for index in _window(scored, neighbours)})
+            wanted[record] = sorted(
+                {index for scored in group for index in _neighbour_indexes(scored, neighbours)}
+            )
 
     if isinstance(store, ReadsSpans):
         spans = {
@@ -52,7 +54,7 @@ def widened(
     return sorted(result, key=best_first)
 
 
-def _window(scored: ScoredPassage, neighbours: int) -> range:
+def _neighbour_indexes(scored: ScoredPassage, neighbours: int) -> range:
     """Returns the chunk indexes around a passage. Some may lie past its document's end."""
     index = scored.passage.chunk_index
     return range(max(index - neighbours, 0), index + neighbours + 1)

@@ -86,7 +86,12 @@ def ranked_by_leg(candidates: Candidates, leg: int, count: int) -> list[ScoredPa
 
 
 def ranked_by_fusion(
-    candidates: Candidates, priorities: Int64s, windows: Windows, by_rank: bool, weight: float, count: int
+    candidates: Candidates,
+    priorities: Int64s,
+    windows: Windows,
+    by_rank: bool,
+    cosine_weight: float,
+    count: int,
 ) -> list[ScoredPassage]:
     """Returns the best `count` candidates of a hybrid search. `fuse` describes the other arguments."""
     scores, ranks, first_depth = candidates.scores, candidates.ranks, windows[0].depth
@@ -97,7 +102,9 @@ def ranked_by_fusion(
 
     def best(depth: int, places: int) -> list[ScoredPassage]:
         kept = order[
-            : fuse(scores, ranks, priorities, by_rank, weight, first_depth, depth, places, fused, order)
+            : fuse(
+                scores, ranks, priorities, by_rank, cosine_weight, first_depth, depth, places, fused, order
+            )
         ]
         passages = candidates.passages(kept.tolist())
         return _scored(passages, fused[kept].tolist(), scores.take(kept, 0).T.tolist())[:places]

@@ -96,8 +96,8 @@ def retrieve(
                     search, request, candidates, identifiers, windows[0].depth
                 )
         if is_hybrid:
-            weight = vector_weight(query.text, scope.collection.embedder, coverage)
-            ranking = ranked_by_fusion(candidates, priorities, windows, by_rank, weight, places)
+            cosine_weight = vector_weight(query.text, scope.collection.embedder, coverage)
+            ranking = ranked_by_fusion(candidates, priorities, windows, by_rank, cosine_weight, places)
         else:
             ranking = ranked_by_leg(candidates, VECTOR if by_vector else LEXICAL, places)
         is_last = len(ranking) < places or places >= MAX_DEPTH

@@ -80,8 +80,8 @@ class Analyzer:
     def query(self, text: str) -> tuple[Int64s, Float64s]:
         """Returns the distinct terms of any text, sorted, and the boost of each: 1 for each occurrence.
 
-        A word that has two terms shares its boost between them. Hyphenated words count one by one, so their
-        whole counts only a half, unless a digit or other punctuation makes it a code.
+        A word that has two terms shares its boost between them. `e-mail` gives its two words and the whole.
+        Such a whole has a boost of a half, or of 1 if it holds a digit, `.`, `_` or `@`.
         """
         data = np.frombuffer(normalise("NFC", text).encode(errors="replace"), np.uint8)
         spans = token_spans(data)
