@@ -142,6 +142,17 @@ class Grants:
         """Records that what was at this path lies elsewhere now, so that no older export brings it back."""
         self.put(old, MOVED, self._time)
 
+    def is_guessed(self, file: Path) -> bool:
+        """Says whether the file has its own principals only because its text was once at another path."""
+        return bool(self.get(file, "guessed"))
+
+    def set_guessed(self, file: Path, value: bool) -> None:
+        self.put(file, "guessed", value or None)
+
+    def note(self, subject: str) -> Note:
+        """Returns all fields of a note, each with the time of its last change."""
+        return self._notes.get(note_key(subject), {})
+
     def items(self, name: str) -> list[tuple[bytes, Any]]:
         """Returns the key and one field of every note that has it set."""
         fields = ((key, note[name][1]) for key, note in self._notes.items() if name in note)
