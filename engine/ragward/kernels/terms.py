@@ -15,36 +15,36 @@ _HYPHEN, _ZERO, _NINE, _FULL_STOP, _UNDERSCORE, _AT_SIGN = b"-09._@"
 
 
 @helper
-def _checksum(key: int, term: int, second: int) -> int:
-    return multiply_add(second, 3, key ^ term)
+def _checksum(token_hash: int, term: int, second: int) -> int:
+    return multiply_add(second, 3, token_hash ^ term)
 
 
 @brief_kernel
 def read_cached_terms(
-    cache: Table, seed: int, text: Bytes, spans: Table, terms: TableOut, missing: Int64sOut
+    cache: Table, seed: int, text: Bytes, spans: Table, hashes: Int64sOut, terms: TableOut, missing: Int64sOut
 ) -> int:
-    """Writes the terms of each token that the cache has. Lists the others in `missing`, and counts them.
+    """Writes each token's hash, and its terms if the cache has them. Lists the others in `missing`.
 
-    The length of `cache` is a power of two.
+    Returns how many are missing. The length of `cache` is a power of two.
     """
+    for index in range(len(spans)):  # apart from the look-ups, so that their cache misses overlap
+        hashes[index] = xxh64(text, spans[index, 0], spans[index, 1], seed)
     count = 0
     for index in range(len(spans)):
-        key = xxh64(text, spans[index, 0], spans[index, 1], seed)
-        slot = cache[key & (len(cache) - 1)]
+        slot = cache[hashes[index] & (len(cache) - 1)]
         terms[index, 0], terms[index, 1] = slot[1], slot[2]
-        if slot[0] != _checksum(key, terms[index, 0], terms[index, 1]):
+        if slot[0] != _checksum(hashes[index], terms[index, 0], terms[index, 1]):
             missing[count] = index
             count += 1
     return count
 
 
 @brief_kernel
-def cache_terms(cache: TableOut, seed: int, text: Bytes, spans: Table, terms: Table) -> None:
-    """Stores the terms of each token, in place of whatever its slot held."""
-    for index in range(len(spans)):
-        key = xxh64(text, spans[index, 0], spans[index, 1], seed)
-        slot, term, second = cache[key & (len(cache) - 1)], terms[index, 0], terms[index, 1]
-        slot[0], slot[1], slot[2] = _checksum(key, term, second), term, second
+def cache_terms(cache: TableOut, hashes: Int64s, terms: Table) -> None:
+    """Stores the terms of the tokens with these hashes, in place of whatever their slots held."""
+    for index in range(len(hashes)):
+        slot, term, second = cache[hashes[index] & (len(cache) - 1)], terms[index, 0], terms[index, 1]
+        slot[0], slot[1], slot[2] = _checksum(hashes[index], term, second), term, second
 
 
 @helper

@@ -27,9 +27,9 @@ def merge_notes(store: KnowledgeStore, scope: Scope, notes: Mapping[bytes, Note]
     """Writes each field that is newer than the stored one. A store that keeps no notes drops them."""
     if not notes or not isinstance(store, KeepsNotes):
         return
-    stored, changed = read_notes(store, scope), {}
+    stored, changed = store.notes(Request(scope)), {}
     for key, note in notes.items():
-        old = stored.get(key, {})
+        old = json.loads(text) if (text := stored.get(key, "")).startswith("{") else {}
         if newer := {
             name: field for name, field in note.items() if name not in old or field[0] > old[name][0]
         }:

@@ -124,5 +124,7 @@ class Vectoriser:
 
 def _first_occurrences(keys: Table) -> Int64s:
     """Returns, for each row, the first row that has the same key."""
+    if len(keys) < 2:
+        return np.arange(len(keys))
     _, firsts, groups = np.unique(keys[:, 0], return_index=True, return_inverse=True)
     return np.where(keys[firsts[groups], 1] == keys[:, 1], firsts[groups], np.arange(len(keys)))

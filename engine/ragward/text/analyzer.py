@@ -124,15 +124,15 @@ class Analyzer:
         return Postings(terms[used], offsets_of(sizes[used]), postings, lengths.astype(np.int32))
 
     def _cached_terms(self, cache: Table, text: Bytes, spans: Table) -> Table:
-        terms, missing = np.empty((len(spans), 2), np.int64), np.empty(len(spans), np.int64)
-        if not (count := read_cached_terms(cache, _SEED, text, spans, terms, missing)):
+        hashes, missing = np.empty(len(spans), np.int64), np.empty(len(spans), np.int64)
+        terms = np.empty((len(spans), 2), np.int64)
+        if not (count := read_cached_terms(cache, _SEED, text, spans, hashes, terms, missing)):
             return terms
         view = text.data
         for tokens in _by_script(text, spans, missing[:count]):
-            some = spans.take(tokens, axis=0)
-            bounds = zip(*some.T.tolist(), strict=True)
+            bounds = zip(*spans.take(tokens, axis=0).T.tolist(), strict=True)
             terms[tokens] = found = self._terms(b"\n".join([view[start:stop] for start, stop in bounds]))
-            cache_terms(cache, _SEED, text, some, found)
+            cache_terms(cache, hashes[tokens], found)
         return terms
 
     def _terms(self, lines: bytes) -> Table:
