@@ -80,8 +80,8 @@ class Analyzer:
     def query(self, text: str) -> tuple[Int64s, Float64s]:
         """Returns the distinct terms of any text, sorted, and the boost of each: 1 for each occurrence.
 
-        A word that has two terms shares its boost between them. Hyphenated words count one by one, so their
-        whole counts only a half, unless a digit or other punctuation makes it a code.
+        A word that has two terms shares its boost between them. `e-mail` gives its two words and the whole.
+        Such a whole has a boost of a half, or of 1 if it holds a digit, `.`, `_` or `@`.
         """
         data = np.frombuffer(normalise("NFC", text).encode(errors="replace"), np.uint8)
         spans = token_spans(data)
@@ -124,15 +124,15 @@ class Analyzer:
         return Postings(terms[used], offsets_of(sizes[used]), postings, lengths.astype(np.int32))
 
     def _cached_terms(self, cache: Table, text: Bytes, spans: Table) -> Table:
-        terms, missing = np.empty((len(spans), 2), np.int64), np.empty(len(spans), np.int64)
-        if not (count := read_cached_terms(cache, _SEED, text, spans, terms, missing)):
+        hashes, missing = np.empty(len(spans), np.int64), np.empty(len(spans), np.int64)
+        terms = np.empty((len(spans), 2), np.int64)
+        if not (count := read_cached_terms(cache, _SEED, text, spans, hashes, terms, missing)):
             return terms
         view = text.data
         for tokens in _by_script(text, spans, missing[:count]):
-            some = spans.take(tokens, axis=0)
-            bounds = zip(*some.T.tolist(), strict=True)
+            bounds = zip(*spans.take(tokens, axis=0).T.tolist(), strict=True)
             terms[tokens] = found = self._terms(b"\n".join([view[start:stop] for start, stop in bounds]))
-            cache_terms(cache, _SEED, text, some, found)
+            cache_terms(cache, hashes[tokens], found)
         return terms
 
     def _terms(self, lines: bytes) -> Table:
