@@ -2,6 +2,7 @@
 
 import pytest
 
+from ragward.stores.embedded.store import EmbeddedStore
 from tests.cli.conftest import move, write, write_rows
 
 
@@ -106,6 +107,45 @@ def test_cells_cannot_bring_an_old_name_back_and_can_still_revoke(ragward):
     assert readers(ragward) == {"a": ["eve", "new"]}
     write_rows("t.jsonl", {"id": "a", "principals": ["old"], "deny": ["old", "bob"]})
     ragward.json("index t.jsonl")
-    assert (readers(ragward), ragward.stored("deny")) == ({"a": ["new"]}, {"a": ["bob", "new"]})
+    assert (readers(ragward), ragward.stored("deny")) == ({"a": ["new"]}, {"a": ["bob", "new", "old"]})
     ragward.json("index t.jsonl --clear-grants")
     assert readers(ragward) == {"a": ["old"]}
+
+
+@pytest.mark.parametrize("line", ["rename-principal eng dev", "patch --holding eng --add-principal dev"])
+def test_a_file_that_lost_a_group_does_not_get_its_stand_in_from_the_folder(ragward, line):
+    ragward("index docs --principal staff --principal eng")
+    ragward.json("patch --id docs/travel.md --remove-principal eng")
+    assert ragward.json(line)["changed"] == 1
+    for _ in range(2):
+        ragward.json("index docs")
+        assert (readers(ragward)["travel.md"], "dev" in readers(ragward)["leave.txt"]) == (["staff"], True)
+
+
+@pytest.mark.parametrize(
+    ("rival", "left"), [("patch --holding u2 --remove-principal u2", []), ("rename-principal u2 v2", ["v2"])]
+)
+def test_concurrent_patches_both_hold_in_a_grant(ragward, monkeypatch, rival, left):
+    ragward("index docs --principal staff --principal u1 --principal u2")
+    set_notes = EmbeddedStore.set_notes
+
+    def after_the_rival(*arguments):
+        monkeypatch.setattr(EmbeddedStore, "set_notes", set_notes)
+        ragward.json(rival)
+        set_notes(*arguments)
+
+    monkeypatch.setattr(EmbeddedStore, "set_notes", after_the_rival)
+    ragward.json("patch --holding u1 --remove-principal u1")
+    write("docs/later.md", "A later file.")
+    ragward.json("index docs")
+    assert list(readers(ragward).values()) == [["staff", *left]] * 3
+    assert ragward("index docs --principal staff --principal u2").status == 2
+
+
+def test_a_patch_can_give_a_grant_back_what_another_took(ragward):
+    ragward("index docs --principal old")
+    ragward.json("rename-principal old new")
+    ragward.json("rename-principal new old")
+    write("docs/later.md", "A later file.")
+    ragward.json("index docs --principal old")
+    assert list(readers(ragward).values()) == [["old"]] * 3

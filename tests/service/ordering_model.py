@@ -65,19 +65,32 @@ class Register:
             return
         if self.unpatched is None:
             self.unpatched = self.value
-            if not self.is_updated:
-                self.retry = self.retry or (old, content)
+            if not self.is_updated and not isinstance(value, dict):
+                self.retry = self.retry or (old, content, under)
                 self.earlier = [*self.earlier, (self.value, under)] if under is not None else self.earlier
         taken = {name: going.get(heir, heir) for name, heir in self.taken.items()}
-        taken |= {name: going[name] for name in names_in(old) & going.keys()}
-        self.taken = {name: taken[name] for name in taken.keys() - (names_in(value) - names_in(old))}
+        is_deny = self.blank == BLANKS[3]
+        for name in names_in(old) & going.keys():
+            taken[name] = None if is_deny and taken.get(name, going[name]) != going[name] else going[name]
+        back = {name for name in names_in(value) - names_in(old) if not is_deny or taken.get(name) == name}
+        self.taken = {name: taken[name] for name in taken.keys() - back}
         self.value, self.is_hidden, self.rank = value, False, 2
+        self.forget_heirs()
+
+    def forget_heirs(self):
+        self.taken = {
+            name: heir if heir in names_in(self.shown) else None for name, heir in self.taken.items()
+        }
+
+    def extend_removal(self, name, stand_ins):
+        if self.taken.get(name, name) is None:
+            self.taken |= dict.fromkeys(set(stand_ins) - names_in(self.shown))
 
     def without_taken(self, value):
         if isinstance(value, dict):
             return {key: value[key] for key in value.keys() - self.taken.keys()}
         if self.blank == BLANKS[3]:
-            return frozenset(self.taken.get(name, name) or "ragward:anyone" for name in value)
+            return value | frozenset(self.taken.get(name, name) or "ragward:anyone" for name in value)
 
         def of_list(some):
             heirs = {self.taken[name] for name in some if name in self.taken} & names_in(self.shown)
@@ -88,8 +101,20 @@ class Register:
         )
 
     def set(self, value, number, content, **how):
+        is_stale = self.set_patched(value, number, content, **how)
+        self.forget_heirs()
+        return is_stale
+
+    def set_patched(self, value, number, content, **how):
         """Returns whether it was stale. Only an `update` or a higher number brings back what a patch took."""
         by_update = how.get("by_update", False)
+        is_plain = number is None and not (by_update or self.is_updated or self.is_hidden)
+        if is_plain and self.retry == (value, content, how.get("under")) and value != self.unpatched:
+            self.value = self.common(self.without_taken(value)) or (
+                self.blank if isinstance(value, list) else frozenset()
+            )
+            self.unpatched = None if self.unpatched is None else value
+            return self.value != value
         if self.unpatched is None and not self.taken:
             return self.set_unpatched(value, number, content, **how)
         if number is None and by_update:
@@ -101,7 +126,7 @@ class Register:
             if not is_stale and before != (self.shown, self.number, self.rank):
                 self.unpatched, self.taken = None, {}
             return is_stale
-        overruled = None if by_update or self.is_hidden else self.overruled if self.is_updated else self.retry
+        overruled = self.overruled if self.is_updated and not (by_update or self.is_hidden) else None
         if overruled == (value, content) or (
             value == self.unpatched and not (self.is_updated and how.get("is_edit"))
         ):
@@ -126,7 +151,7 @@ class Register:
             self.rank = self.is_updated * (2 if number is None else 1)
             return False
         before, common = dict(vars(self)), self.common(value)
-        old, shown, is_stale = self.value, self.shown, self.assign(value, number, content, **how)
+        old, shown, is_stale = self.value, self.shown, self.assign(value, number, content, under, **how)
         is_tracked = under is not None and self.number is None and common is not None
         if not is_tracked or before["is_updated"] or old in (None, value) or self.shown == shown:
             return is_stale
@@ -140,7 +165,7 @@ class Register:
         return is_stale
 
     def assign(
-        self, value, number, content, *, by_update=False, is_stale=False, is_retry=False, is_edit=False
+        self, value, number, content, under, *, by_update=False, is_stale=False, is_retry=False, is_edit=False
     ):
         are_principals, rank = isinstance(value, list), int(by_update)
         if self.is_hidden and value == self.value and not below(number, self.number):
@@ -151,9 +176,9 @@ class Register:
         if (number is None and not by_update and self.is_updated and self.overruled == (value, content)) or (
             number is None
             and not (by_update or is_later or self.is_updated)
-            and self.retry == (value, content)
+            and self.retry == (value, content, under)
         ):
-            if isinstance(value, frozenset) and common != self.shown:
+            if common and common != self.shown and (isinstance(value, frozenset) or not self.is_updated):
                 self.value, self.is_hidden, self.rank = common, False, 2
         elif number is None and is_edit and common == [] and self.number is not None and not self.is_updated:
             self.value, self.is_hidden, self.rank = self.blank, False, 2
@@ -284,6 +309,31 @@ class Model:
         for register, value, some in zip(self.registers[new.id], values, going, strict=True):
             if value is not None:
                 register.patch(value, some, new.content, new.sequence)
+
+    def patch_the_rest(self, holding, stand_ins, edit, going):
+        """Patches the updates that wait, and extends each removal of `holding` to its stand-ins."""
+        for id, registers in self.registers.items():
+            principals, metadata, require, deny = (each.shown for each in registers)
+            if id not in self.contents and holding in names_in(
+                [*(principals or ()), *(require or ()), *(deny or ())]
+            ):
+                new = edit(
+                    rw.Document(
+                        id,
+                        "",
+                        principals=principals or [rw.NOBODY],
+                        metadata=metadata or {},
+                        require=require and sorted(map(list, require)),
+                        deny=deny and sorted(deny),
+                    )
+                )
+                values = values_of(new.principals, new.metadata, new.require, new.deny)
+                for register, value, some in zip(registers, values, going, strict=True):
+                    if register.value is not None and not register.is_hidden:
+                        register.patch(value, some, None, None)
+            for register, some in zip(registers, stand_ins, strict=True):
+                if register.taken:
+                    register.extend_removal(holding, some)
 
     def readable(self, principals, where=None, ids=None, **_):
         return [

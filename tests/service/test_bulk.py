@@ -58,7 +58,7 @@ def test_a_renaming_holds_against_retries_and_edits_that_have_the_old_name(rag, 
     assert stored(rag) == {"a": ["eve", "new"]}
     rag.index("kb", [replace(first, principals=["old"], deny=["old", "bob"])])
     (info,) = rag.documents("kb")
-    assert (info.principals, info.require, info.deny) == (["new"], [["new", "x"]], ["bob", "new"])
+    assert (info.principals, info.require, info.deny) == (["new"], [["new", "x"]], ["bob", "new", "old"])
 
 
 def test_two_renamings_compose_and_a_revoked_heir_stays_out(rag):
@@ -119,7 +119,7 @@ def test_a_patch_outlasts_a_deletion_whose_tombstone_has_no_name(rag, tmp_path):
     rag.export_parquet("kb", tmp_path / "gone.parquet")
     assert "heiress" not in str(pq.read_table(tmp_path / "gone.parquet").to_pylist())
     assert rag.index("kb", documents).stale == 2
-    assert (stored(rag)["a"], stored(rag, "deny")["b"]) == (["hr"], ["ragward:anyone"])
+    assert (stored(rag)["a"], stored(rag, "deny")["b"]) == (["hr"], ["eve", "ragward:anyone"])
     rag.index("kb", [doc("a", "heiress"), doc("b", "hr", deny=["heiress"])])
     assert (stored(rag)["a"], stored(rag, "deny")["b"]) == (["heiress"], ["heiress"])
 

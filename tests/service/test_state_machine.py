@@ -168,6 +168,10 @@ class Histories(RuleBasedStateMachine):
         self.check_patch(
             tenant, chosen, going, lambda rag, **how: rag.patch("kb", **selection, **edits, **how)
         )
+        if holding:
+            self.models[tenant].patch_the_rest(
+                holding, (added, [], [], []), lambda each: patched(each, **selection, **edits), going
+            )
 
     @rule(tenant=tenants, roles=st.permutations(ROLES))
     def rename(self, tenant, roles):
@@ -176,6 +180,9 @@ class Histories(RuleBasedStateMachine):
         going = {old: new}, {}, {old: new}, {old: new}
         self.check_patch(
             tenant, chosen, going, lambda rag, **how: rag.rename_principal("kb", old, new, **how)
+        )
+        self.models[tenant].patch_the_rest(
+            old, ([new], [], [new], []), lambda each: renamed(each, old, new), going
         )
 
     def check_patch(self, tenant, chosen, going, call):

@@ -10,7 +10,7 @@ from ragward.files.grants_file import GrantsFile
 from ragward.files.inventory import Inventory
 from ragward.files.listing import Listing
 from ragward.model.errors import InvalidInputError
-from ragward.service.notes import WITHDRAWN
+from ragward.service.notes import WITHDRAWN, granted, withdrawal_key
 
 Given = dict[Field, Any]  # principals, metadata or both, in the form that `Access` has
 
@@ -46,7 +46,6 @@ def give_grants(
     request: Request, listing: Listing, inventory: Inventory, grants: Grants
 ) -> dict[Path, Given]:
     """Changes `grants` as the request says. Returns the grants of single files, which documents keep."""
-    before = grants.copy()
     _check_named_links(request, listing, grants)
     _clear(request.cleared, listing, inventory, grants)
     if request.grants_file:
@@ -63,32 +62,29 @@ def give_grants(
     if request.retried is None:
         for root in listing.roots:
             give(root, request.given)
-        _check_withdrawn(request, before, grants)
+        _check_withdrawn(request, grants)
         return of_files
     for root in listing.roots:  # the failed run stored its grants, unless it was a dry run
         if root not in inventory.files:
             give(root, {name: to for name, to in request.retried.items() if grants.own(root, name) is None})
     for path in listing.files:
         give(path, {name: to for name, to in request.given.items() if to != grants.value(path, name)})
-    _check_withdrawn(request, before, grants)
+    _check_withdrawn(request, grants)
     return of_files
 
 
-def _check_withdrawn(request: Request, before: Grants, grants: Grants) -> None:
+def _check_withdrawn(request: Request, grants: Grants) -> None:
     """Refuses to give back a principal that a patch took from a grant, as an unchanged nightly job would."""
-
-    def grant_in(some: Grants, key: bytes) -> tuple[str, list[str]]:
-        return some.get(key, "pattern") or (some.get(key, "path"), some.get(key, "principals") or [])
-
-    for key, withdrawn in grants.items(WITHDRAWN):
-        path, principals = grant_in(grants, key)
-        if returning := sorted(set(withdrawn).intersection(principals).difference(grant_in(before, key)[1])):
-            if "principals" not in request.cleared:
-                raise InvalidInputError(
-                    f"{', '.join(returning)} was renamed or removed in the grant of {path}; change "
-                    "--principal or the file of grants to match, or add --clear-grants once to give it again"
-                )
-            grants.put(key, WITHDRAWN, sorted(set(withdrawn).difference(returning)))
+    for key, _ in [*grants.items("principals"), *grants.items("pattern")] if grants.items(WITHDRAWN) else ():
+        path, principals = granted(grants.note(key))
+        returning = [name for name in principals if grants.get(withdrawal_key(key, name), WITHDRAWN)]
+        if returning and "principals" not in request.cleared:
+            raise InvalidInputError(
+                f"{', '.join(returning)} was renamed or removed in the grant of {path}; change "
+                "--principal or the file of grants to match, or add --clear-grants once to give it again"
+            )
+        for name in returning:
+            grants.put(withdrawal_key(key, name), WITHDRAWN, None)
 
 
 def _clear(names: tuple[Field, ...], listing: Listing, inventory: Inventory, grants: Grants) -> None:

@@ -157,7 +157,7 @@ class Grants:
     def set_guessed(self, file: Path, value: bool) -> None:
         self.put(file, "guessed", value or None)
 
-    def note(self, subject: str) -> Note:
+    def note(self, subject: str | bytes) -> Note:
         """Returns all fields of a note, each with the time of its last change."""
         return self._notes.get(note_key(subject), {})
 

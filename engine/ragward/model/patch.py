@@ -40,10 +40,17 @@ class Patch:
     unset_metadata: Names = ()
 
     def selects(self, access: Access) -> bool:
-        if self.holding is None:
-            return meets(access, self.conditions)
-        require, deny = decode_rules(access.rules)
-        return self.holding in chain(access.principals, deny or (), *require or ())
+        if self.holding is not None:
+            require, deny = decode_rules(access.rules)
+            if self.holding not in chain(access.principals, deny or (), *require or ()):
+                return False
+        return meets(access, self.conditions)
+
+    def stand_ins(self, name: str) -> Names:
+        """Returns the names that gain access through the field of this name wherever it has `holding`."""
+        if self.holding is None or name not in ("principals", "require"):
+            return ()
+        return (self.new_name,) if self.new_name else self.added if name == "principals" else ()
 
     def replacements(self, name: str) -> Replacements:
         """Returns what goes from the field of this name. A removal from `deny` would admit more callers."""

@@ -6,27 +6,41 @@ undoes nothing.
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import Any
+from dataclasses import replace
 
-from ragward.model.access import NOBODY
+from ragward.model.access import NOBODY, to_json
 from ragward.model.checks import check_flag, show
 from ragward.model.conditions import Condition
 from ragward.model.errors import InvalidInputError, RagError, StoreError
+from ragward.model.identity import KEY_BYTES
 from ragward.model.patch import Patch
 from ragward.model.results import PatchFailure, PatchReport
-from ragward.service.notes import WITHDRAWN, merge_notes, next_time, read_notes
-from ragward.stores.history import History
+from ragward.service.notes import (
+    WITHDRAWN,
+    Note,
+    granted,
+    merge_notes,
+    next_time,
+    read_notes,
+    regranted,
+    value_of,
+    withdrawal_key,
+)
+from ragward.stores.history import History, digest_of
 from ragward.stores.ordering import (
     AccessChange,
     ConditionalDeletion,
     Outcome,
+    TombstonePatch,
     resolve_change,
     resolve_deletion,
 )
 from ragward.stores.protocol import (
     DeleteRequest,
     KnowledgeStore,
+    ListsTombstones,
     LookupRequest,
+    Request,
     ScanRequest,
     Scope,
     UpdateRequest,
@@ -34,7 +48,7 @@ from ragward.stores.protocol import (
 from ragward.stores.records import Tombstone
 
 BATCH_DOCUMENTS = 2048
-_KEY_BYTES = 16
+_NO_LIMIT = 2**30
 _LISTED = 100  # ids and failures in a report
 
 
@@ -49,6 +63,8 @@ def patch_documents(
     try:
         scope.cancellation.check()
         if patch.holding is not None:  # first, so that a sync that starts meanwhile gives the new principals
+            if not dry_run:
+                _patch_tombstones(store, scope, patch)
             _patch_grants(store, scope, patch, tally, dry_run)
         found = _scan(store, scope, patch.conditions, patch) if keys is None else b"".join(keys)
         for batch in _batches(scope, found):
@@ -105,7 +121,7 @@ class _Tally:
                 )
             elif outcome.patched.failure:
                 self.fail(outcome.entry.record.id, outcome.patched.failure)
-            elif outcome.new_access:
+            elif outcome.patched.changes:
                 self.counts.update(changed=1, closed=outcome.patched.closes)
                 if len(self.ids) < _LISTED:
                     self.ids.append(outcome.entry.record.id)
@@ -129,33 +145,52 @@ def _scan(
     keys = bytearray()
     for entry in store.scan(ScanRequest(scope, conditions, is_read_at_once=True)):
         scope.cancellation.check()
-        if patch is None or patch.holding is None or patch.selects(entry.access):
+        if (
+            patch is None
+            or patch.holding is None
+            or patch.selects(entry.access)
+            or _has_lost(entry.key, entry.access.history, patch)
+        ):
             keys += entry.key
     return keys
 
 
 def _batches(scope: Scope, keys: bytes | bytearray) -> Iterator[list[bytes]]:
-    size = BATCH_DOCUMENTS * _KEY_BYTES
+    size = BATCH_DOCUMENTS * KEY_BYTES
     for start in range(0, len(keys), size):
         scope.cancellation.check()
         batch = bytes(keys[start : start + size])
-        yield [batch[at : at + _KEY_BYTES] for at in range(0, len(batch), _KEY_BYTES)]
+        yield [batch[at : at + KEY_BYTES] for at in range(0, len(batch), KEY_BYTES)]
+
+
+def _patch_tombstones(store: KnowledgeStore, scope: Scope, patch: Patch) -> None:
+    """Patches the updates that wait for their documents, and the removals that deleted ones remember."""
+    keys, name = bytearray(), to_json(patch.holding)
+    for each in store.tombstones(Request(scope)) if isinstance(store, ListsTombstones) else ():
+        scope.cancellation.check()
+        if name in each.history or _has_lost(each.key, each.history, patch):
+            keys += each.key
+    # An error would undo the whole batch, and a name that stayed in a tombstone would return.
+    unlimited = replace(patch.options, max_principals=_NO_LIMIT, max_metadata_characters=_NO_LIMIT)
+    patch = replace(patch, options=unlimited)
+    for batch in _batches(scope, keys):
+        store.delete(DeleteRequest(scope, [TombstonePatch.of(key, patch) for key in batch]))
+
+
+def _has_lost(key: bytes, history: str, patch: Patch) -> bool:
+    """Says whether an earlier patch may have taken the held name, for which this one has stand-ins."""
+    return bool(history and patch.stand_ins("principals")) and digest_of(key, patch.holding) in history
 
 
 def _patch_grants(store: KnowledgeStore, scope: Scope, patch: Patch, tally: _Tally, dry_run: bool) -> None:
     """Patches the grants of folders, tables and patterns, since new files take their principals from those.
 
-    Each grant notes the names that it lost, so that a sync can refuse to give them again.
+    Each name that a grant loses gets a note, which holds even if a concurrent patch overwrites the grant.
     """
-    notes = read_notes(store, scope)
-    time, changes = next_time(notes), {}
+    notes, heirs = read_notes(store, scope), patch.replacements("principals")
+    time, changes = next_time(notes), dict[bytes, Note]()
     for key, note in notes.items():
-        values: dict[str, Any] = {name: value for name, (_, value) in note.items()}
-        pattern = values.get("pattern")
-        path, before = pattern or (
-            values.get("path") or "a path that is gone",
-            values.get("principals") or [],
-        )
+        path, before = granted(note)
         if patch.holding not in before:
             continue
         try:
@@ -163,10 +198,23 @@ def _patch_grants(store: KnowledgeStore, scope: Scope, patch: Patch, tally: _Tal
         except InvalidInputError as error:
             tally.fail(path, str(error))
             continue
-        if after != before:
-            withdrawn = sorted({*before, *(values.get(WITHDRAWN) or ())} - {*after, NOBODY})
-            grant = {"pattern": [time, [path, after]]} if pattern else {"principals": [time, after]}
-            changes[key] = grant | {WITHDRAWN: [time, withdrawn]}
-            tally.grants.append(path)
-    if not dry_run:
-        merge_notes(store, scope, changes)
+        if after == before:
+            continue
+        for name in set(before).difference(after, [NOBODY]):
+            changes[withdrawal_key(key, name)] = {WITHDRAWN: [time, heirs.get(name) or True]}
+        for name in set(after).difference(before):
+            if withdrawal_key(key, name) in notes:
+                changes[withdrawal_key(key, name)] = {WITHDRAWN: [time, None]}
+        changes[key] = regranted(note, after, time)
+        tally.grants.append(path)
+    if dry_run or not changes:
+        return
+    for key, note in notes.items():  # so that a name which goes is not kept as an heir
+        if isinstance(heir := value_of(note, WITHDRAWN), str) and heir in heirs:
+            changes.setdefault(key, {WITHDRAWN: [time, heirs[heir] or True]})
+    if patch.stand_ins("principals"):  # before any sync can give them to a document that lost the held name
+        entries = store.scan(ScanRequest(scope, (), is_read_at_once=True))
+        lost = (each for each in entries if _has_lost(each.key, each.access.history, patch))
+        for batch in _batches(scope, b"".join(each.key for each in lost if not patch.selects(each.access))):
+            store.update(UpdateRequest(scope, [AccessChange(key, History(), patch=patch) for key in batch]))
+    merge_notes(store, scope, changes)

@@ -76,6 +76,7 @@ class MemoryStore:
                 outcome = resolve_write(index.stored(entry.key), entry)
                 if outcome.new_content:  # a copy, so that it does not keep the whole batch alive
                     index.documents[entry.key] = Batch.concatenate([request.batch.select([position])])
+                    index.tombstones.pop(entry.key, None)
                 outcomes.append(index.restate(outcome))
         return outcomes
 
@@ -174,11 +175,15 @@ class MemoryStore:
         with self._lock:
             index = self._index(request.scope)
             documents = list(index.documents.values())
-            tombstones = [each for each in index.tombstones.values() if each.key not in index.documents]
+            tombstones = list(index.tombstones.values())
         if documents:
             yield Batch.concatenate(documents)
         if tombstones:
             yield tombstones
+
+    def tombstones(self, request: protocol.Request) -> Iterator[Tombstone]:
+        with self._lock:
+            return iter(list(self._index(request.scope).tombstones.values()))
 
     def notes(self, request: protocol.Request) -> dict[bytes, str]:
         with self._lock:

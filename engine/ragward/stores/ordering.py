@@ -8,7 +8,7 @@ from ragward.model.conditions import Condition
 from ragward.model.errors import InvalidInputError
 from ragward.model.patch import Patch
 from ragward.stores.history import NO_RULE, History, Setter
-from ragward.stores.precedence import Content, merge, patched
+from ragward.stores.precedence import Content, merge, patched, with_removals_extended
 from ragward.stores.records import Entry, Record, Tombstone
 
 Stored = Entry | Tombstone | None
@@ -37,10 +37,23 @@ class ConditionalDeletion(Tombstone):
         return deletion
 
 
+class TombstonePatch(Tombstone):
+    """Applies a patch to what waits in a tombstone. It deletes nothing."""
+
+    patch: Patch
+
+    @classmethod
+    def of(cls, key: bytes, patch: Patch) -> "TombstonePatch":
+        change = cls(key, None)
+        change.patch = patch
+        return change
+
+
 class Patched(NamedTuple):
     """What a patch found in a document."""
 
     is_selected: bool = True
+    changes: bool = False  # a value, and not only what the document remembers of patches
     closes: bool = False  # it took the last name of the principals, or of a required list
     failure: str = ""  # why nothing was written
 
@@ -110,6 +123,8 @@ def resolve_deletion(stored: Stored, deletion: Tombstone) -> tuple[bool, Tombsto
     A `deletion` without a history is a call of `delete`. One with a history is a tombstone to merge: from
     another store, or made by `tombstone_of`. It removes a document only if it records a later deletion.
     """
+    if isinstance(deletion, TombstonePatch):
+        return False, _patch_tombstone(stored, deletion.patch) if isinstance(stored, Tombstone) else None
     if isinstance(deletion, ConditionalDeletion) and not (
         isinstance(stored, Entry) and meets(stored.access, deletion.conditions)
     ):
@@ -144,22 +159,33 @@ def tombstone_of(change: AccessChange) -> Tombstone:
     return History().having(change.stated.assignments).to_tombstone(change.key)
 
 
+def wiped(tombstone: Tombstone) -> Tombstone:
+    """Returns what a store may keep of a tombstone once its document has come: no value that waited."""
+    history = History.of_tombstone(tombstone)
+    after = history.wiped(tombstone.key)
+    return tombstone if after == history else after.to_tombstone(tombstone.key)
+
+
 def _resolve_patch(stored: Entry, patch: Patch) -> Outcome:
-    if not patch.selects(stored.access):
-        return Outcome(stored, patched=Patched(is_selected=False))
-    before = History.of(stored.access).applied()
+    before, is_selected = History.of(stored.access).applied(), patch.selects(stored.access)
+    content = Content(stored.record.digest, sequence=stored.record.sequence)
     try:
-        after = patched(
-            stored.key, before, patch, Content(stored.record.digest, sequence=stored.record.sequence)
-        )
+        after = patched(stored.key, before, patch, content) if is_selected else before
     except InvalidInputError as error:  # raising would undo the other documents of the transaction
         return Outcome(stored, patched=Patched(failure=str(error)))
-    if after == before:
-        return Outcome(stored, patched=Patched())
+    found = Patched(is_selected, changes=after != before, closes=_is_closed(after) and not _is_closed(before))
+    if (after := with_removals_extended(stored.key, after, patch)) == before:
+        return Outcome(stored, patched=found)
     entry = stored._replace(access=after.to_access(stored.access.origin))
-    return Outcome(
-        entry, new_access=True, patched=Patched(closes=_is_closed(after) and not _is_closed(before))
-    )
+    return Outcome(entry, new_access=True, patched=found)
+
+
+def _patch_tombstone(stored: Tombstone, patch: Patch) -> Tombstone | None:
+    before = after = History.of_tombstone(stored)
+    if patch.selects(before.to_access()):
+        after = patched(stored.key, before, patch, Content())
+    after = with_removals_extended(stored.key, after, patch)
+    return None if after == before else after.to_tombstone(stored.key)
 
 
 def _is_closed(history: History) -> bool:

@@ -46,6 +46,7 @@ def merge(key: bytes, stored: History, stated: History, content: Content) -> tup
         if name == "principals":  # they can also give way to a more specific setter, which is not stale
             is_stated = assignment.revision != UNKNOWN
             refused_principals = stale or (is_stated and _has_others(merged[name].value, assignment.value))
+        merged[name] = _without_lost_heirs(merged[name], FIELDS[name])
         is_stale |= stale
     deletions = {
         "deletions": max(stored.deletions, stated.deletions),
@@ -65,8 +66,26 @@ def patched(key: bytes, stored: History, patch: Patch, content: Content) -> Hist
     """
     changed = {}
     for name, before in stored.assignments.items():
-        if (value := patch.apply(name, before.value)) != before.value:
-            changed[name] = _patched(key, before, value, patch.replacements(name), content, FIELDS[name])
+        is_known = not before.digest and before.revision != UNKNOWN
+        if is_known and (value := patch.apply(name, before.value)) != before.value:
+            after = _patched(key, before, value, patch.replacements(name), content, FIELDS[name])
+            changed[name] = _without_lost_heirs(after, FIELDS[name])
+    return stored.having(changed)
+
+
+def with_removals_extended(key: bytes, stored: History, patch: Patch) -> History:
+    """Where the name that a patch holds was removed, withdraws the names that stand in for it elsewhere.
+
+    Otherwise the source, or a folder's grant, would give the same readers back under their new name.
+    """
+    changed = {}
+    for name, before in stored.assignments.items():
+        if not (before.withdrawn and (stand_ins := patch.stand_ins(name))):
+            continue
+        if (digest_of(key, patch.holding), None) in before.withdrawn:
+            held, withdrawn = set(FIELDS[name].names(before.value)), dict(before.withdrawn)
+            withdrawn |= {digest_of(key, each): None for each in stand_ins if each not in held}
+            changed[name] = before._replace(withdrawn=tuple(withdrawn.items())[-REMEMBERED_NAMES:])
     return stored.having(changed)
 
 
@@ -74,9 +93,14 @@ def _patched(
     key: bytes, before: Assignment, value: Any, going: Replacements, content: Content, field: Field
 ) -> Assignment:
     withdrawn = {digest: heir and going.get(heir, heir) for digest, heir in before.withdrawn}
-    withdrawn |= {digest_of(key, name): going[name] for name in field.names(before.value) if name in going}
+    for name in sorted(going.keys() & field.names(before.value)):
+        digest, heir = digest_of(key, name), going[name]
+        has_two_heirs = field is DENY and withdrawn.get(digest, heir) != heir
+        withdrawn[digest] = None if has_two_heirs else heir
     for name in set(field.names(value)).difference(field.names(before.value)):
-        withdrawn.pop(digest_of(key, name), None)
+        # A source that denies this name may still mean the group that had it before.
+        if field is not DENY or withdrawn.get(digest_of(key, name)) == name:
+            withdrawn.pop(digest_of(key, name), None)
     after = before._replace(
         value=value,
         revision=max(before.revision or 0, 1) + 1,
@@ -84,28 +108,74 @@ def _patched(
         unpatched=before.unpatched or before.digest or digest_of(key, before.value),
         withdrawn=tuple(withdrawn.items())[-REMEMBERED_NAMES:],
     )
-    if before.setter != Setter.INDEX or before.unpatched:
+    if before.setter != Setter.INDEX or before.unpatched or not field.strictest:
         return after
     # These two still catch a retry once the source has caught up, and the patch is forgotten.
     if content.sequence is not None:
         earlier = [*before.earlier.split(), digest_of(key, [after.unpatched, content.sequence])]
         after = after._replace(earlier=" ".join(earlier[-_REMEMBERED_VALUES:]))
-    return after._replace(replaced=before.replaced or digest_of(key, [before.value, content.digest]))
+    return after._replace(replaced=before.replaced or _write_digest(key, before.value, content))
+
+
+def _write_digest(key: bytes, value: Any, content: Content) -> str:
+    """Identifies the `index` that a patch changed. One with a higher sequence is another write."""
+    return digest_of(key, [value, content.digest, content.sequence])
+
+
+def _repeats_patched_write(key: bytes, stored: Assignment, stated: Assignment, content: Content) -> bool:
+    is_plain = stated.setter == stored.setter == Setter.INDEX and stated.revision is None
+    return is_plain and bool(stored.replaced) and stored.replaced == _write_digest(key, stated.value, content)
+
+
+def _without_lost_heirs(assignment: Assignment, field: Field) -> Assignment:
+    """Forgets each heir that the value no longer has, so that it neither returns nor stays on disk."""
+    if not any(heir for _, heir in assignment.withdrawn):
+        return assignment
+    held = set(field.names(assignment.value))
+    withdrawn = tuple((digest, heir if heir in held else None) for digest, heir in assignment.withdrawn)
+    return assignment._replace(withdrawn=withdrawn)
+
+
+def _translated(key: bytes, stored: Assignment, value: Any, field: Field) -> tuple[Any, set[str]]:
+    """Returns a stated value as the stored patches would leave it, and the digests of the names they hit."""
+    heirs = dict(stored.withdrawn)
+    named = {each: name for name in field.names(value) if (each := digest_of(key, name)) in heirs}
+    replaced = field.replace(value, {name: heirs[each] for each, name in named.items()})
+    # A denied name may have a new meaning by now, so it stays beside its heir.
+    return tuple(sorted({*value, *replaced})) if field is DENY else replaced, set(named)
+
+
+def _narrowed(stored: Assignment, value: Any, field: Field) -> Assignment:
+    """Admits only those whom both the stored value and this one admit, even if that is nobody."""
+    common = field.strictest(stored.value, value) if field.strictest else stored.value
+    if common == stored.value:
+        return stored
+    return stored._replace(value=common, revision=max(stored.revision or 0, 1) + 1)
 
 
 def _merge_patched(
     key: bytes, stored: Assignment, stated: Assignment, content: Content, field: Field
 ) -> tuple[Assignment, bool]:
     """Does as `_merge_repeats` does, and keeps a write that knows nothing of a patch from undoing it."""
+    is_retry = not stored.digest and _repeats_patched_write(key, stored, stated, content)
+    if is_retry and (digest := digest_of(key, stated.value)) != stored.unpatched:
+        # The source has stated another value since, so this is either a late retry or a return.
+        merged = _narrowed(stored, _translated(key, stored, stated.value, field)[0], field)
+        return merged._replace(unpatched=stored.unpatched and digest), merged.value != stated.value
     if not (stored.is_patched or stated.is_patched):
         return _merge_repeats(key, stored, stated, content, field)
     is_deliberate = (
         stated.revision is None and stated.setter > Setter.INDEX and stated.overrides == Setter.UPDATE
     )
-    is_ahead = stated.revision is not None and stated.position > stored.position
+    # Revisions count on in each collection by itself, so only a sequence shows that a write is later.
+    is_ahead = stated.revision is not None and stated.position[:2] > stored.position[:2]
     if not (is_deliberate or is_ahead or stated.is_patched or stated.digest or stated.revision == UNKNOWN):
         return _merge_unaware(key, stored, stated, content, field)
+    value = stated.value
+    if stored.withdrawn and stated.revision not in (None, UNKNOWN) and not is_ahead:
+        stated = _with_patches_of(key, stored, stated, field)
     merged, is_stale = _merge_repeats(key, stored, stated, content, field)
+    is_stale |= stated.value != value and merged.value != value
     is_update = stated.setter == Setter.UPDATE and stated.sequence is None and not stated.is_patched
     if merged.value != stated.value or not (is_deliberate or merged.position != stored.position):
         return merged._replace(unpatched=stored.unpatched, withdrawn=stored.withdrawn), is_stale
@@ -114,6 +184,19 @@ def _merge_patched(
         withdrawn = tuple(each for each in stored.withdrawn if each[0] not in named)
         return merged._replace(unpatched=stored.unpatched, withdrawn=withdrawn), is_stale
     return merged._replace(unpatched=stated.unpatched, withdrawn=stated.withdrawn), is_stale
+
+
+def _with_patches_of(key: bytes, stored: Assignment, copy: Assignment, field: Field) -> Assignment:
+    """Returns a copy from another collection as it would be if it had had the stored patches too."""
+    value, theirs = copy.value, dict(copy.withdrawn)
+    if not copy.digest:
+        value = _translated(key, stored, value, field)[0]
+        if field is not DENY:  # a name that was removed here may have been renamed there
+            renamed = {theirs.get(digest) for digest, heir in stored.withdrawn if heir is None}
+            gone = renamed.difference(field.names(stored.value))
+            value = field.replace(value, dict.fromkeys(filter(None, gone)))
+    withdrawn = tuple((dict(stored.withdrawn) | theirs).items())[-REMEMBERED_NAMES:]
+    return copy._replace(value=value, withdrawn=withdrawn)
 
 
 def _merge_unaware(
@@ -135,13 +218,7 @@ def _merge_unaware(
     if is_repeat and not adds_to_update:
         return stored, stated.value != stored.value and not gives_way
 
-    heirs, held = dict(stored.withdrawn), set(field.names(stored.value))
-    named = {each: name for name in field.names(stated.value) if (each := digest_of(key, name)) in heirs}
-    # An heir that has been revoked since must not return.
-    going = {
-        name: heirs[each] if field is DENY or heirs[each] in held else None for each, name in named.items()
-    }
-    value = field.replace(stated.value, going)
+    value, named = _translated(key, stored, stated.value, field)
     is_tied = stated.sequence is not None and stated.sequence == stored.sequence and stated.revision in (0, 1)
     would_count = not stored.digest and (stated.setter == Setter.UPDATE or stored.setter != Setter.UPDATE)
     if is_tied and would_count and field.strictest:
@@ -205,6 +282,10 @@ def _merge(
     if content.is_stale and stated.setter == stored.setter == Setter.INDEX and stored.sequence is None:
         return _reassign(stored, stated, True, field)  # the stored access came with later content
     if stated.revision is not None and stated.position > stored.position:
+        is_unordered = stated.sequence == stored.sequence and not (stated.digest or stored.digest)
+        if is_unordered and field.strictest and stated.setter < stored.setter == Setter.UPDATE:
+            narrowed = _narrowed(stored, stated.value, field)  # a copy that may never have seen this update
+            return narrowed, narrowed.value != stated.value
         return stated, False
 
     if stated.sequence is not None:
@@ -223,6 +304,8 @@ def _merge(
             return stated, False
         return _reassign(stored, stated, True, field)
     if stated.setter == Setter.INDEX:
+        if _repeats_patched_write(key, stored, stated, content):
+            return _reassign(stored, stated, True, field)
         if stored.replaced and stored.replaced == digest_of(key, [stated.value, content.digest]):
             return (
                 _reassign(stored, stated, True, field)

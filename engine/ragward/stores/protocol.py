@@ -206,6 +206,12 @@ class Dumps(Protocol):
 
 
 @runtime_checkable
+class ListsTombstones(Protocol):
+    def tombstones(self, request: Request) -> Iterator[Tombstone]:
+        """The tenant's tombstones, in any order. Those of ids that have a document again may be included."""
+
+
+@runtime_checkable
 class KeepsNotes(Protocol):
     """Small strings under 16-byte keys, in which the tenant's grants are kept. `erase` removes them."""
 

@@ -199,6 +199,10 @@ class EmbeddedStore:
         self._remove_copy(request.scope)
 
     @_typed_errors
+    def tombstones(self, request: protocol.Request) -> Iterator[Tombstone]:
+        return iter(self._index(request.scope).snapshot_and_tombstones(None)[1].found.values())
+
+    @_typed_errors
     def dump(self, request: protocol.Request) -> Iterator[Batch | list[Tombstone]]:
         snapshot, tombstones = self._index(request.scope).snapshot_and_tombstones(None)
         stored = list(tombstones.found.values())

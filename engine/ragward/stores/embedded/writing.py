@@ -26,6 +26,7 @@ from ragward.stores.ordering import (
     resolve_change,
     resolve_deletion,
     resolve_write,
+    wiped,
 )
 from ragward.stores.records import Batch, Entries, Tombstone
 from ragward.text.analyzer import Analyzer
@@ -67,6 +68,8 @@ class Writer:
                     commit.set_access(location, None if outcome.new_content else outcome.entry.access)
             if written:
                 self._add(commit, dataclasses.replace(batch.select(written), entries=entries))
+                revived = filter(None, (tombstones.found.get(entry.key) for entry in entries))
+                commit.add_tombstones(tombstones, [new for old in revived if (new := wiped(old)) != old])
             return outcomes
 
         return self._write(keys, decide)

@@ -226,6 +226,10 @@ class PostgresStore:
         with self._reading(request.scope) as index:
             yield from index.dump()
 
+    def tombstones(self, request: protocol.Request) -> Iterator[Tombstone]:
+        with self._reading(request.scope) as index:
+            yield from index.tombstones()
+
     def notes(self, request: protocol.Request) -> dict[bytes, str]:
         with self._reading(request.scope) as index:
             rows = index.run("SELECT key, note FROM notes WHERE scope = %(scope)s AND key <> ''")

@@ -117,6 +117,10 @@ class TenantIndex:
             request.vectors[list(positions)], found[list(positions)] = to_matrix(vectors), True
         return found
 
+    def tombstones(self) -> Iterator[Tombstone]:
+        for rows in self._pages(f"SELECT {TOMBSTONE_COLUMNS} FROM tombstones WHERE scope = %(scope)s"):
+            yield from (_tombstone(*row) for row in rows)
+
     def dump(self) -> Iterator[Batch | list[Tombstone]]:
         keys: list[bytes] = []
         size, vector_bytes = 0, 4 * self.scope.collection.dimensions

@@ -30,6 +30,8 @@ def replace(index: TenantIndex, batch: Batch, analyzer: Analyzer, graph_above: i
     written = {at: each.entry for at, each in enumerate(outcomes) if each.new_content and each.entry}
     if written:
         _remove(index, [entry.key for at, entry in written.items() if isinstance(stored[at], Entry)])
+        if revived := [entry.key for at, entry in written.items() if isinstance(stored[at], Tombstone)]:
+            index.run(f"DELETE FROM tombstones {_CHOSEN}", keys=revived)
         _insert(index, batch.select(list(written)), list(written.values()), analyzer, graph_above)
     return outcomes
 

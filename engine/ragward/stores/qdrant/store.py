@@ -200,6 +200,10 @@ class QdrantStore:
             if tombstones := [head.tombstone for head in heads if head.tombstone and not head.entry]:
                 yield tombstones
 
+    def tombstones(self, request: protocol.Request) -> Iterator[Tombstone]:
+        for heads in _heads(self._index(request.scope), among("kind", [GONE])):
+            yield from (head.tombstone for head in heads if head.tombstone)
+
     def notes(self, request: protocol.Request) -> dict[bytes, str]:
         payloads = self._index(request.scope).payloads(equals("kind", NOTE))
         # The upgrade leaves a note without a key if it cannot tell which path the note is for.

@@ -20,7 +20,14 @@ from ragward.model.access import NOBODY, decode_rules
 from ragward.model.checks import show
 from ragward.model.errors import InvalidInputError, RagError, StoreError
 from ragward.stores.copies import RECORD
-from ragward.stores.ordering import AccessChange, Outcome, resolve_change, resolve_deletion, resolve_write
+from ragward.stores.ordering import (
+    AccessChange,
+    Outcome,
+    resolve_change,
+    resolve_deletion,
+    resolve_write,
+    wiped,
+)
 from ragward.stores.qdrant.connection import pause
 from ragward.stores.qdrant.contents import Upload
 from ragward.stores.qdrant.failures import QuotaError
@@ -84,7 +91,10 @@ class _Replacement:
             if staged and staged.generation == head.generation + 1
             else self._upload.new_write(position)
         )
-        return outcome, head.successor(entry=outcome.entry, write=write, generation=head.generation + 1)
+        tombstone = head.tombstone and wiped(head.tombstone)
+        return outcome, head.successor(
+            entry=outcome.entry, write=write, tombstone=tombstone, generation=head.generation + 1
+        )
 
     def _stage(self, proposals: dict[int, Head], current: dict[int, Head]) -> None:
         new = {at: head for at, head in proposals.items() if head.write != current[at].write}

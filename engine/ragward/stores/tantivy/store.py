@@ -31,6 +31,7 @@ _FORWARDED = {
     protocol.CountsTerms: ("count_terms",),
     protocol.Dumps: ("dump",),
     protocol.KeepsNotes: ("set_notes",),
+    protocol.ListsTombstones: ("tombstones",),
     protocol.Verifies: ("verify",),
 }
 
