@@ -7,7 +7,7 @@ from ragward.model.access import NOBODY, Access, meets
 from ragward.model.conditions import Condition
 from ragward.model.errors import InvalidInputError
 from ragward.model.patch import Patch
-from ragward.stores.history import NO_RULE, History, Setter
+from ragward.stores.history import NO_RULE, UNKNOWN, History, Setter
 from ragward.stores.precedence import Content, merge, patched, with_removals_extended
 from ragward.stores.records import Entry, Record, Tombstone
 
@@ -183,7 +183,11 @@ def _resolve_patch(stored: Entry, patch: Patch) -> Outcome:
 def _patch_tombstone(stored: Tombstone, patch: Patch) -> Tombstone | None:
     before = after = History.of_tombstone(stored)
     if patch.selects(before.to_access()):
-        after = patched(stored.key, before, patch, Content())
+        waiting = [
+            name for name, each in before.assignments.items() if not each.digest and each.revision != UNKNOWN
+        ]
+        edited = patched(stored.key, before, patch, Content())
+        after = before.having({name: getattr(edited, name) for name in waiting})
     after = with_removals_extended(stored.key, after, patch)
     return None if after == before else after.to_tombstone(stored.key)
 

@@ -66,8 +66,7 @@ def patched(key: bytes, stored: History, patch: Patch, content: Content) -> Hist
     """
     changed = {}
     for name, before in stored.assignments.items():
-        is_known = not before.digest and before.revision != UNKNOWN
-        if is_known and (value := patch.apply(name, before.value)) != before.value:
+        if (value := patch.apply(name, before.value)) != before.value:
             after = _patched(key, before, value, patch.replacements(name), content, FIELDS[name])
             changed[name] = _without_lost_heirs(after, FIELDS[name])
     return stored.having(changed)

@@ -9,9 +9,10 @@ from typing import Any, cast
 import pytest
 
 from ragward.model.access import NOBODY
+from ragward.model.document import Document
 from ragward.model.errors import InvalidInputError
 from ragward.model.results import PatchReport
-from ragward.stores.protocol import KnowledgeStore, ScanRequest
+from ragward.stores.protocol import KnowledgeStore, ListsTombstones, Request, ScanRequest
 from ragward.stores.records import Entry
 from ragward.testing.contract.base import OPTIONS, Base, Subject, document, paragraphs
 from ragward.testing.oracle import may_read, names, patched, renamed
@@ -42,6 +43,17 @@ def _access(each: Any) -> tuple[object, ...]:
 
 
 class Bulk(Base):
+    def test_a_renaming_reaches_an_update_that_waits(self, subject: Subject) -> None:
+        if not isinstance(subject.store, ListsTombstones):
+            pytest.skip("this store does not list its tombstones")
+        rag, name = subject.rag, subject.name
+        rag.index(name, [Document("other", "text", principals=["b"])])
+        rag.update(name, ["late"], principals=["old"], access_sequence=5)
+        rag.rename_principal(name, "old", "new")
+        rag.index(name, [Document("late", "text", principals=["b"], access_sequence=4)])
+        assert [each.principals for each in rag.documents(name)] == [["new"], ["b"]]
+        assert not any('"new"' in each.history for each in subject.store.tombstones(Request(subject.scope)))
+
     def test_random_patches_agree_with_the_oracle(self, subject: Subject) -> None:
         chance, rag, name = random.Random(4), subject.rag, subject.name
 
