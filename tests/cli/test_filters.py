@@ -26,10 +26,12 @@ def test_declared_columns_compare_as_numbers_and_dates(ragward):
 
 
 @pytest.mark.parametrize("cells", ['"1,000",', "nan,", "1e999,", ",01/03/2024", ",2024-02-30"])
-def test_a_cell_that_is_not_what_was_declared_fails_its_row(ragward, cells):
+def test_a_cell_that_is_not_what_was_declared_is_reported_and_lies_in_no_range(ragward, cells):
     write("t.csv", f"id,content,size,due,kind\nd,row,{cells},x\ne,row,1,,x")
     report = ragward.json(TYPED, status=1)
-    assert (report["indexed"], [failure["id"] for failure in report["failures"]]) == (1, ["d"])
+    assert (report["indexed"], [failure["id"] for failure in report["failures"]]) == (2, ["d"])
+    ranges = '{"$or": [{"size": {"$gt": 0}}, {"due": {"$gt": "2000-01-01"}}]}'
+    assert [each["id"] for each in ragward.json("list --where-json", ranges)["documents"]] == ["e"]
 
 
 def test_both_flags_and_ids_all_apply(ragward):

@@ -88,3 +88,37 @@ def test_a_hard_link_to_a_file_that_has_rules_is_refused(ragward):
     Path("docs/link.md").hardlink_to("docs/travel.md")
     assert "hard link" in ragward("index docs").err
     assert ragward.found("claim", "--principal staff --principal eve") == []
+
+
+def test_a_flag_never_takes_several_names_for_one(ragward):
+    write_rows("t.jsonl", {"id": "a", "principals": ["all", "x", "y"]})
+    ragward.json("index t.jsonl")
+    for line in (
+        "update a --deny eve,bob",
+        "update a --require uk;eu",
+        "patch --id a --remove-principal x,y",
+    ):
+        assert "one principal or several" in ragward(line).err
+    ragward.json('update a --deny ["eve","CN=b,OU=c"] --deny bob')
+    ragward.json('patch --id a --remove-principal ["x","y"]')
+    assert ragward.stored("deny") == {"a": ["CN=b,OU=c", "bob", "eve"]}
+    assert ragward.stored("principals") == {"a": ["all"]}
+
+
+def test_a_deny_cell_with_another_separator_fails(ragward):
+    write("t.csv", 'id,content,principals,deny\na,row,all,"eve, bob"\n')
+    (failure,) = ragward.json("index t.csv --principals-separator ;", status=1)["failures"]
+    assert "another separator" in failure["error"]
+    assert ragward.found("row", "--principal all --principal eve") == []
+
+
+def test_a_bad_number_is_reported_and_does_not_hold_up_its_row_s_revocation(ragward):
+    write("t.csv", "id,content,principals,views\na,row,staff,1\n")
+    ragward.json("index t.csv --number-column views")
+    write("t.csv", "id,content,principals,views\na,row,hr,n/a\n")
+    (failure,) = ragward.json("index t.csv --number-column views", status=1)["failures"]
+    assert "write a number" in failure["error"]
+    assert (ragward.stored("principals"), ragward.stored("metadata")) == (
+        {"a": ["hr"]},
+        {"a": {"views": "n/a"}},
+    )

@@ -53,7 +53,7 @@ def patch(
             where=conditions,
             holding=holding,
             add_principals=add_principal,
-            remove_principals=remove_principal,
+            remove_principals=flags.all_names_of("--remove-principal", remove_principal) or None,
             set_metadata=flags.metadata_of(set_meta or [], "--set-meta"),
             unset_metadata=unset_meta,
             dry_run=dry_run,

@@ -267,7 +267,9 @@ def update(
             metavar="P_OR_JSON", help='A reader also needs this one, or one of a list such as ["a", "b"].'
         ),
     ] = None,
-    deny: Annotated[list[str] | None, Option(metavar="P", help="A reader holds none of these.")] = None,
+    deny: Annotated[
+        list[str] | None, Option(metavar="P_OR_JSON", help="A reader holds none of these.")
+    ] = None,
     clear_require: Annotated[bool, Option("--clear-require", help="Lift what is required.")] = False,
     clear_deny: Annotated[bool, Option("--clear-deny", help="Lift what is denied.")] = False,
     meta: Annotated[list[str] | None, Option(metavar="K=V", help="All of their metadata.")] = None,
@@ -279,7 +281,7 @@ def update(
 ) -> None:
     """Replace some of the access of documents, and keep the rest."""
     settings = load(store, collection, tenant)
-    lists = [flags.from_json("--require", each) if each.startswith("[") else [each] for each in require or []]
+    lists = [flags.names_of("--require", each) for each in require or []]
     from ragward.cli.session import open_session
 
     with open_session(settings) as session:
@@ -288,7 +290,7 @@ def update(
             ids_meant(session, ids),
             principals=principal or None,
             require=lists if lists or clear_require else None,
-            deny=deny or ([] if clear_deny else None),
+            deny=flags.all_names_of("--deny", deny) or ([] if clear_deny else None),
             metadata=flags.metadata_of(meta) if meta else None,
             access_sequence=access_sequence,
         )

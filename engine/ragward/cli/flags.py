@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from ragward.model.access import LOOKS_LIKE_SEVERAL
 from ragward.model.checks import INT64_MAX, INT64_MIN, show
 from ragward.model.document import Metadata
 from ragward.model.errors import InvalidInputError
@@ -84,6 +85,21 @@ def where_of(pairs: list[str] | None, text: str | None) -> dict[str, Any]:
     if not isinstance(tree := from_json("--where-json", text), dict):
         raise InvalidInputError(f"--where-json takes a JSON object, not {show(text)}")
     return {"$and": [plain, tree]} if plain else tree
+
+
+def names_of(flag: str, text: str) -> list[Any]:
+    """Returns the principals in one use of a flag: a JSON list, or one name that can't be several."""
+    if text.lstrip().startswith("["):
+        return list(from_json(flag, text))
+    if LOOKS_LIKE_SEVERAL.search(text):
+        raise InvalidInputError(
+            f'{flag} {show(text)} may be one principal or several; write a JSON list, such as ["a", "b"]'
+        )
+    return [text]
+
+
+def all_names_of(flag: str, texts: list[str] | None) -> list[Any]:
+    return [name for text in texts or [] for name in names_of(flag, text)]
 
 
 def from_json(flag: str, text: str) -> Any:

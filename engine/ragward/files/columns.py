@@ -3,6 +3,7 @@
 import datetime
 import decimal
 import json
+import math
 import re
 import unicodedata
 import uuid
@@ -11,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ragward.files.damage import without_colours
-from ragward.model.access import NOBODY
+from ragward.model.access import LOOKS_LIKE_SEVERAL, NOBODY
 from ragward.model.checks import check_list, check_name, check_string, show
 from ragward.model.document import FIELDS, Document
 from ragward.model.errors import InvalidInputError
@@ -21,7 +22,6 @@ _CONTROL_FIELDS = ("version", "sequence", "access_sequence")
 _ACCESS_FIELDS = ("principals", "require", "deny")
 _SINGLE_FIELDS = ("id", "title", "source", *_ACCESS_FIELDS, *_CONTROL_FIELDS)
 _PADDING = "\0\t\n \xa0\u3000"
-_LOOKS_LIKE_SEVERAL = re.compile(r"[,;|\n]")
 _WHOLE_NUMBER = re.compile(r"\s*(-?\d{1,19})(?:\.0)?\s*")
 _NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d{1,3})?", re.ASCII)
 _ROUNDED = re.compile(r"\d(?:[.,]\d+)?E\+\d\d")  # what a spreadsheet makes of a long number
@@ -34,7 +34,7 @@ class Columns:
     A field that is left out comes from the column of its own name, if there is one. That is not so for
     `version`, `sequence` and `access_sequence`: they can drop a row's edit, so they count only when named.
     Several `content` columns are joined as paragraphs. Each `metadata` column becomes a key. So does each
-    of `numbers` and `dates`, and a row fails unless its cell there is empty, or one that ranges can compare.
+    of `numbers` and `dates`. A cell there that ranges can't compare stays text, and counts as a failure.
     `principals_separator` splits a text cell of `principals`, `require` or `deny` into several.
     """
 
@@ -70,6 +70,7 @@ class Item(NamedTuple):
     states_principals: bool = False
     states_metadata: bool = False
     has_version_cell: bool = False  # whether or not it was taken as the version
+    fault: InvalidInputError | None = None  # to report, though the row is written, so that its access applies
 
 
 class MissingColumnError(InvalidInputError):
@@ -151,12 +152,12 @@ class Layout:
         )
         for field in values.keys() & {"require", "deny"}:
             stated[field] = self._rule(field, values[field])
+        faults: list[InvalidInputError] = []
         if states_metadata := bool(self._keys) or "metadata" in stated:
-            stated["metadata"] = self._metadata(stated.get("metadata", {}), row)
+            stated["metadata"] = self._metadata(stated.get("metadata", {}), row, faults)
         content = without_colours(text) if isinstance(text := self._text(row), str) else text
-        return Item(
-            Document(content=content, **stated), self.has_principals, states_metadata, self._has_version
-        )
+        document, fault = Document(content=content, **stated), next(iter(faults), None)
+        return Item(document, self.has_principals, states_metadata, self._has_version, fault)
 
     def _cell(self, row: Mapping[str, Any], name: str) -> Any:
         """Without the padding that a spreadsheet does not show."""
@@ -191,23 +192,32 @@ class Layout:
             return value
         if (value := value.strip()).startswith("["):
             return _from_json(field, value)
-        if self._separator is None and (mark := _LOOKS_LIKE_SEVERAL.search(value)):
+        if self._separator is None and (mark := LOOKS_LIKE_SEVERAL.search(value)):
             raise InvalidInputError(
                 f"{show(value)} may be one principal or several; "
                 f"give --principals-separator {mark[0]!r}, or write the cell as a JSON list"
             )
         names = value.split(self._separator) if self._separator else [value]
-        return [name.strip() for name in names if name.strip()]
+        names = [name.strip() for name in names if name.strip()]
+        if field == "deny" and any(map(LOOKS_LIKE_SEVERAL.search, names)):  # a misread name would deny no one
+            raise InvalidInputError(
+                f"{show(value)} may have another separator; write the cell as a JSON list"
+            )
+        return names
 
-    def _metadata(self, own: Any, row: Mapping[str, Any]) -> Any:
+    def _metadata(self, own: Any, row: Mapping[str, Any], faults: list[InvalidInputError]) -> Any:
         if not isinstance(own, dict):
             return own
         keys = {key: value for key, name in self._keys.items() if (value := self._cell(row, name)) != ""}
-        return {
-            key: self._types.get(key, _as_plain)(key, value)
-            for key, value in (own | keys).items()
-            if value is not None and value == value  # data frames write NaN for nothing
-        }
+        metadata = {}
+        for key, value in (own | keys).items():
+            if value is not None and value == value:  # data frames write NaN for nothing
+                try:
+                    metadata[key] = self._types.get(key, _as_plain)(key, value)
+                except InvalidInputError as error:
+                    metadata[key] = str(value)
+                    faults.append(error)
+        return metadata
 
 
 _SPELLED = (datetime.date, datetime.time, decimal.Decimal, uuid.UUID)
@@ -237,7 +247,8 @@ def _as_plain(key: str, value: Any) -> Any:
 def _as_number(key: str, value: Any) -> Any:
     if type(value) in (int, float):
         return value
-    if not (isinstance(value, str | decimal.Decimal) and _NUMBER.fullmatch(text := str(value).strip())):
+    text = str(value).strip() if isinstance(value, str | decimal.Decimal) else ""
+    if not (_NUMBER.fullmatch(text) and math.isfinite(float(text))):
         raise InvalidInputError(
             f"{show(key)} is {show(value)}; write a number such as 1234.5, without grouping"
         )

@@ -69,7 +69,9 @@ class TableReader:
                     if isinstance(row, InvalidInputError):
                         raise row
                     layout = self._header or self._layout_of(tuple(row))
-                    yield self._item(layout, row, number)
+                    yield (item := self._item(layout, row, number))
+                    if item.fault:
+                        raise item.fault
                 except InvalidInputError as error:
                     misfits += isinstance(error, MissingColumnError)
                     if misfits == count == _MISFITS_TO_GIVE_UP:
@@ -104,7 +106,9 @@ class TableReader:
         was_chosen = self._columns.content and layout.unused == layout.unknown
         if layout.unused and not (self._warned_of_columns or was_chosen):
             self._warned_of_columns = True
-            logger.warning("%s: passing over the columns %s", self._file.path, show(layout.unused))
+            advice = "; if one limits who may read, name it with --require-column or --deny-column"
+            shown = show(layout.unused) + (advice if layout.has_principals and layout.unknown else "")
+            logger.warning("%s: passing over the columns %s", self._file.path, shown)
         return layout
 
     def _item(self, layout: Layout, row: dict[str, Any], number: int) -> Item:

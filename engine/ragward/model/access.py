@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import NamedTuple
@@ -26,6 +27,7 @@ NOBODY = "ragward:nobody"
 ANYONE = "ragward:anyone"  # only in `deny`, where it shuts out every caller
 
 MAX_REQUIRED_LISTS = 32
+LOOKS_LIKE_SEVERAL = re.compile(r"[,;|\n]")  # text with one of these may be a list of principals
 
 _REMEMBERED_PRINCIPALS = 64
 _PRINCIPAL_BYTES = 32  # between a pointer to a shared string and a string of its own
@@ -162,10 +164,12 @@ def check_rules(require: object, deny: object, limit: int) -> Rules:
     """A document's rules, each naming at most `limit` principals. None stays None."""
     rules = Rules()
     if require is not None:
-        lists = [
-            check_list("each item of require", names, limit)
-            for names in check_list("require", require, MAX_REQUIRED_LISTS)
-        ]
+        stated = check_list("require", require, MAX_REQUIRED_LISTS)
+        if any(isinstance(names, str) for names in stated):
+            raise InvalidInputError(
+                'each item of require must be a list: [["a", "b"]] needs either, and [["a"], ["b"]] both'
+            )
+        lists = [check_list("each item of require", names, limit) for names in stated]
         if not all(lists):
             raise InvalidInputError("a list in require is empty, which no caller could meet; leave it out")
         if sum(map(len, lists)) > limit:
