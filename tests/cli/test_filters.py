@@ -31,7 +31,7 @@ def test_a_cell_that_is_not_what_was_declared_is_reported_and_lies_in_no_range(r
     report = ragward.json(TYPED, status=1)
     assert (report["indexed"], [failure["id"] for failure in report["failures"]]) == (2, ["d"])
     ranges = '{"$or": [{"size": {"$gt": 0}}, {"due": {"$gt": "2000-01-01"}}]}'
-    assert [each["id"] for each in ragward.json("list --where-json", ranges)["documents"]] == ["e"]
+    assert [each["id"] for each in ragward.json("list --where-json", ranges)["documents"]] == list("abe")
 
 
 def test_both_flags_and_ids_all_apply(ragward):
@@ -46,6 +46,7 @@ def test_a_bad_filter_is_bad_input(ragward, text):
 
 
 def test_facets(ragward):
+    assert ragward("facets kind --limit 1").out.split() == ["2", 'kind="x"']
     assert ragward("facets kind").out.split() == ["2", 'kind="x"', "1", 'kind="y"']
     assert ragward.json("facets kind --where kind=y") == {
         "facets": {"kind": [{"value": "y", "documents": 1}]}

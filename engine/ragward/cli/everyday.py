@@ -67,6 +67,10 @@ def index(
     principals_column: Annotated[str | None, Option(metavar="NAME", help="Default: principals")] = None,
     require_column: Annotated[str | None, Option(metavar="NAME", help="Default: require")] = None,
     deny_column: Annotated[str | None, Option(metavar="NAME", help="Default: deny")] = None,
+    no_require_column: Annotated[
+        bool, Option("--no-require-column", help="A table has lost that column on purpose.")
+    ] = False,
+    no_deny_column: Annotated[bool, Option("--no-deny-column", help="The same, for deny.")] = False,
     principals_separator: Annotated[
         str | None, Option(metavar="TEXT", help="Between the principals of one cell.")
     ] = None,
@@ -148,6 +152,7 @@ def index(
         include=include or [],
         exclude=exclude or [],
         columns=columns,
+        dropped_rules=("require",) * no_require_column + ("deny",) * no_deny_column,
         prune=prune,
         dry_run=dry_run,
         failures=failures,
@@ -236,6 +241,7 @@ def search(
 
 def facets(
     keys: Annotated[list[str], Argument(metavar="KEY", help="Metadata keys.")],
+    limit: Annotated[int, Option(metavar="N", help="The most values to show for each key.")] = 100,
     principal: Held = None,
     where: flags.Where = None,
     where_json: flags.WhereJson = None,
@@ -251,7 +257,7 @@ def facets(
     with open_session(settings) as session:
         session.scope()
         found = session.rag.facets(
-            settings.collection, keys, principals=principal or [TENANT], where=conditions
+            settings.collection, keys, principals=principal or [TENANT], where=conditions, limit=limit
         )
     lines = [f"{count:>9,}  {key}={to_json(value)}" for key in found for value, count in found[key]]
     plain = {key: [each._asdict() for each in values] for key, values in found.items()}
