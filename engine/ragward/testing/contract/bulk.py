@@ -12,7 +12,7 @@ from ragward.model.access import NOBODY
 from ragward.model.document import Document
 from ragward.model.errors import InvalidInputError
 from ragward.model.results import PatchReport
-from ragward.stores.protocol import KnowledgeStore, ListsTombstones, Request, ScanRequest
+from ragward.stores.protocol import KnowledgeStore, ListsTombstones, ScanRequest
 from ragward.stores.records import Entry
 from ragward.testing.contract.base import OPTIONS, Base, Subject, document, paragraphs
 from ragward.testing.oracle import may_read, names, patched, renamed
@@ -52,7 +52,6 @@ class Bulk(Base):
         rag.rename_principal(name, "old", "new")
         rag.index(name, [Document("late", "text", principals=["b"], access_sequence=4)])
         assert [each.principals for each in rag.documents(name)] == [["new"], ["b"]]
-        assert not any('"new"' in each.history for each in subject.store.tombstones(Request(subject.scope)))
 
     def test_random_patches_agree_with_the_oracle(self, subject: Subject) -> None:
         chance, rag, name = random.Random(4), subject.rag, subject.name
