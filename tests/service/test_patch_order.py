@@ -71,6 +71,9 @@ def test_a_repeated_copy_undoes_no_patch_in_its_target(rag, number, is_source_pa
     rag.reindex("kb", "copy")
     rag.patch("copy", holding="u7", remove_principals=["u7"])
     rag.rename_principal("copy", "temps", "contractors")
+    for name in "vw":  # so that the source counts more revisions than the copy
+        rag.update("kb", ["a"], principals=["s", "u7", name])
+    rag.update("kb", ["a"], principals=["s", "u7", "x", "y", "z"])
     for left in ("yz", "z", ""):
         if is_source_patched:
             rag.patch("kb", ids=["a"], remove_principals=sorted(set("xyz") - set(left)))
