@@ -16,43 +16,27 @@ from ragward.model.context import CancellationToken
 from ragward.model.identity import key_of
 from ragward.stores.embedded.store import EmbeddedStore
 from ragward.stores.protocol import Request, Scope
-from tests.cli.conftest import FakeModel, move, opened, update, write, write_notes
-
-STAFF, HR = ["staff"], ["hr"]
-NIGHTLY = "index docs --principal staff --prune"
-REVIEW = "Ann's review: she missed both targets in spring, and her bonus is withheld until the board has met."
-CHINESE = "安的考核：春季两项目标均未完成，奖金暂缓发放，等待董事会决定，调岗另议，请勿外传，下月复核。"
-ADVICE = (
-    "Counsel advises that the former director's claim is likely to succeed, and we should settle at once."
+from tests.cli.conftest import FakeModel, move, update, write, write_notes
+from tests.cli.returning import (
+    ADVICE,
+    CHINESE,
+    HR,
+    NIGHTLY,
+    PAY,
+    REVIEW,
+    STAFF,
+    STUB,
+    TEMPLATE,
+    access,
+    grant,
+    prune,
+    refusal,
 )
-STUB = "# Notes\n\nTODO\n"
-TEMPLATE = "".join(
-    f"Section {n} of the form asks who attended item{n} and what was agreed. " for n in range(12)
-)
-PAY = "id,content\n1,Ann earns 90\n2,Bob earns 80\n3,Cy earns 70\n"
 
 
 @pytest.fixture(autouse=True)
-def granted(ragward, folder):
-    write("docs/hr/review.md", REVIEW)
-    ragward("index docs/hr --principal hr")
-    ragward(NIGHTLY)
-
-
-def access(ragward):
-    documents = ragward.json("list")["documents"]
-    return {each["id"].removeprefix(f"{Path.cwd()}/"): each["principals"] for each in documents}
-
-
-def refusal(ragward, line=NIGHTLY):
-    (failure,) = ragward.json(line, status=1)["failures"]
-    assert "by name with --principal" in failure["error"]
-    return failure["error"]
-
-
-def prune(ragward, path):
-    move(path, "away")
-    assert ragward.json(NIGHTLY)["pruned"]
+def _granted(ragward, folder):
+    grant(ragward)
 
 
 @pytest.mark.parametrize("table", ["docs/pay.csv", "docs/hr/pay.csv"])
@@ -431,75 +415,6 @@ def test_of_two_new_hard_links_only_the_one_in_the_restricted_folder_is_indexed(
     os.link("docs/hr/review.md", "docs/hr/same.md")
     refusal(ragward)
     assert [access(ragward).get(f"docs/{name}.md") for name in ("new", "hr/new", "hr/same")] == [None, HR, HR]
-
-
-def restore(ragward, by):
-    if by == "command":
-        return ragward.json("import old.parquet")["stale"]
-    with opened() as rag:
-        return rag.import_parquet("default", "old.parquet").stale
-
-
-@pytest.mark.parametrize("by", ["command", "method"])
-@pytest.mark.parametrize("how", ["moved", "pruned first", "name taken", "edited afterwards"])
-def test_an_old_export_does_not_bring_a_moved_file_back(ragward, by, how):
-    ragward("export old.parquet")
-    prune(ragward, "docs/travel.md") if how == "pruned first" else move("docs/travel.md", "away")
-    move("away", "docs/hr/travel.md")
-    if how == "name taken":
-        write("docs/travel.md", "next year's")
-    ragward.json(NIGHTLY)
-    if how == "edited afterwards":
-        write("docs/hr/travel.md", "no receipts")
-        ragward.json(NIGHTLY)
-    before = access(ragward)
-    assert [restore(ragward, by) for _ in range(2)] == [1, 1]
-    assert (access(ragward), ragward.found("receipts", "--principal staff")) == (before, [])
-
-
-@pytest.mark.parametrize("what", ["table", "pruned table", "row"])
-def test_an_old_export_does_not_put_rows_back_under_their_old_grant(ragward, what):
-    write("docs/pay.csv", PAY)
-    ragward(NIGHTLY)
-    ragward("export old.parquet")
-    if what == "row":
-        write("docs/pay.csv", "id,content\n2,Bob earns 80\n")
-        write("docs/hr/pay.csv", "id,content\n1,Ann earns 90\n")
-    else:
-        prune(ragward, "docs/pay.csv") if what == "pruned table" else move("docs/pay.csv", "away")
-        move("away", "docs/hr/pay.csv")
-    ragward.json(NIGHTLY)
-    restore(ragward, "command")
-    assert access(ragward)["1"] == HR
-
-
-def test_reindexing_again_from_the_old_collection_does_not_bring_a_moved_file_back(ragward):
-    ragward("reindex new")
-    move("docs/travel.md", "docs/hr/travel.md")
-    ragward.json(f"{NIGHTLY} --collection new")
-    ragward("reindex new")
-    assert ragward.found("receipts", "--principal staff --collection new") == []
-    assert ragward.found("receipts", "--principal hr --collection new") == ["travel.md"]
-
-
-def test_a_newer_export_brings_the_file_that_took_a_moved_one_s_name(ragward):
-    move("docs/travel.md", "docs/hr/travel.md")
-    for text in ("first", "second"):
-        write("docs/travel.md", text)
-        ragward.json(NIGHTLY)
-        ragward("export new.parquet")
-        ragward.json("import new.parquet --store copy")
-        assert ragward.found(text, "--principal staff --store copy") == ["travel.md"]
-
-
-def test_the_method_restores_no_file_under_a_grant_that_has_changed_since(ragward):
-    ragward("export old.parquet")
-    prune(ragward, "docs/hr/review.md")
-    ragward("index docs/hr --principal board")
-    restore(ragward, "method")
-    assert ragward.found("bonus", "--principal hr") == []
-    ragward.json("index docs")
-    assert access(ragward)["docs/hr/review.md"] == ["board"]
 
 
 def test_a_malformed_note_of_what_left_is_reported(ragward):
