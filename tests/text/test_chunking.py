@@ -51,6 +51,12 @@ def test_rows_are_slices_of_the_cleaned_input():
     assert all(clean(inputs[row["document"]])[row["start"] : row["end"]] == row["text"] for row in rows)
 
 
+def test_a_large_input_gives_the_rows_of_its_texts_one_by_one():
+    large = ["One more sentence. " * count for count in (150_000, 0, 5, 500_000, 7, 100_000)]
+    alone = [row | {"document": at} for at, text in enumerate(large) for row in chunk([text]).to_pylist()]
+    assert chunk(large).to_pylist() == alone
+
+
 def test_text_without_spaces_joins_back():
     assert "".join(chunked("报销单据" * 40, 50)["text"]) == "报销单据" * 40
 

@@ -1,6 +1,7 @@
 """Cuts cleaned text into chunks. The choice of boundaries is described in `kernels/chunking.py`."""
 
 from collections.abc import Callable, Iterable
+from itertools import pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -22,6 +23,7 @@ from ragward.text.markup import markups_of
 CHUNKER_VERSION = 2  # raise it whenever the same text and settings would give other chunks
 
 _DEFAULTS = Options()
+_BATCH_BYTES = 2**22
 _NO_BLOCKS = np.empty((0, BLOCK_COLUMNS), np.int64)
 
 
@@ -75,11 +77,20 @@ def chunk(texts: Iterable[str] | pa.Array | pa.ChunkedArray, options: Options | 
     options = _DEFAULTS if options is None else options
     if not isinstance(options, Options):
         raise InvalidInputError(f"options must be an Options, not {type(options).__name__}")
-    content = clean_column(_checked_column(texts))
+    column = _checked_column(texts)
+    # Each of the several passes over a batch then finds it in the CPU's cache.
+    offsets = buffers(column)[1]
+    cuts = offsets.searchsorted(range(offsets[0] + _BATCH_BYTES, offsets[-1], _BATCH_BYTES)).tolist()
+    batches = pairwise([0, *cuts, len(column)])
+    return pa.concat_tables([_chunk_batch(column[first:stop], first, options) for first, stop in batches])
+
+
+def _chunk_batch(column: pa.Array, first: int, options: Options) -> pa.Table:
+    content = clean_column(column)
     chunks, _ = split(content, options.max_chunk_characters, options.chunk_overlap_characters)
     text = slices(buffers(content)[0], chunks[:, BYTE_START], chunks[:, BYTE_END])
     return pa.table(
-        {"document": chunks[:, OWNER], "start": chunks[:, START], "end": chunks[:, END], "text": text}
+        {"document": chunks[:, OWNER] + first, "start": chunks[:, START], "end": chunks[:, END], "text": text}
     )
 
 
