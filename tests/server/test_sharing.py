@@ -15,6 +15,7 @@ BODIES = {
     "delete": {"ids": ["open"]},
     "patch": {"ids": ["open"], "add_principals": ["x"]},
     "delete_where": {"where": {"k": 1}},
+    "rename_principal": {"old": "x", "new": "y"},
 }
 
 

@@ -22,7 +22,7 @@ from ragward.stores.protocol import KnowledgeStore, Scope, SearchRequest
 from ragward.text.structure import Structure
 
 _parse_json = json.JSONDecoder().raw_decode
-_NO_STRUCTURE = Structure()
+_HIT_DEFAULTS: dict[str, object] = {name: getattr(Hit, name, None) for name in Hit.__annotations__}
 
 
 def search_targets(
@@ -111,32 +111,29 @@ def _hits(
     id_prefix = framed(request.scope.context.tenant, collection)
     # One call of the parser is several times faster than one for each passage.
     all_metadata, _ = _parse_json(f"[{','.join([scored.passage.metadata for scored in ranking])}]")
-    hits = []
+    hits, defaults = [], _HIT_DEFAULTS | {"collection": collection}
     for scored, metadata in zip(ranking, all_metadata, strict=True):
         passage = scored.passage
         record, chunk_index, start, end = passage.record, passage.chunk_index, passage.start, passage.end
         id, version, source = record.id, record.version, record.source
-        structure = Structure.decode(passage.structure) if passage.structure else _NO_STRUCTURE
-        fields = {
-            "id": chunk_id(id_prefix, id, version, chunk_index),
-            "document_id": id,
-            "version": version,
-            "chunk_index": chunk_index,
-            "text": passage.text,
-            "start": start,
-            "end": end,
-            "title": record.title,
-            "source": source,
-            "metadata": metadata,
-            "citation": cite(source or id, record.pages, start, end, (passage.first_line, passage.last_line)),
-            "score": scored.score,
-            "similarity": scored.similarity if has_similarity else None,
-            "lexical_score": scored.lexical_score if has_lexical_score else None,
-            "section": structure.section,
-            "table_header": structure.table_header,
-            "collection": collection,
-        }
         # A frozen dataclass's constructor sets each field by a call, which adds a tenth to a small search.
+        fields = defaults.copy()
+        fields["id"] = chunk_id(id_prefix, id, version, chunk_index)
+        fields["document_id"], fields["version"], fields["chunk_index"] = id, version, chunk_index
+        fields["text"], fields["start"], fields["end"] = passage.text, start, end
+        fields["title"], fields["source"], fields["metadata"] = record.title, source, metadata
+        lines = passage.first_line, passage.last_line
+        fields["citation"], fields["score"] = (
+            cite(source or id, record.pages, start, end, lines),
+            scored.score,
+        )
+        if has_similarity:
+            fields["similarity"] = scored.similarity
+        if has_lexical_score:
+            fields["lexical_score"] = scored.lexical_score
+        if passage.structure:
+            structure = Structure.decode(passage.structure)
+            fields["section"], fields["table_header"] = structure.section, structure.table_header
         hit = object.__new__(Hit)
         object.__setattr__(hit, "__dict__", fields)
         hits.append(hit)

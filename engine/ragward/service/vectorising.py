@@ -13,7 +13,7 @@ from ragward.kernels.arrays import Int64s, Matrix, MatrixOut, Table
 from ragward.kernels.chunking import BYTE_END, BYTE_START, OWNER
 from ragward.model.identity import KEY_BYTES
 from ragward.stores.protocol import KnowledgeStore, ReusesVectors, Scope, VectorsRequest
-from ragward.text.column import buffers, take
+from ragward.text.column import allocate, buffers, byte_count, slices, take
 from ragward.text.fitting import model_inputs
 from ragward.text.structure import leads_of
 
@@ -47,7 +47,7 @@ class Vectoriser:
         self._content, self._chunks, self._headings = content, chunks, headings
         self._structures = structures
         self.text_keys = self._text_keys(digests)
-        self.vectors: Matrix = np.empty((len(chunks), dimensions), np.float32)
+        self.vectors: Matrix = allocate(4 * len(chunks) * dimensions).view(np.float32).reshape(-1, dimensions)
         self.embedded = np.zeros(len(chunks), bool)
         self.unusable = np.zeros(len(chunks), bool)
         self.any_unusable = False
@@ -118,6 +118,8 @@ class Vectoriser:
 
     def _inputs(self, rows: Int64s) -> pa.Array:
         chunks = self._chunks[rows]
+        if not (byte_count(self._headings) or byte_count(self._structures)):
+            return slices(buffers(self._content)[0], chunks[:, BYTE_START], chunks[:, BYTE_END])
         leads = leads_of(self._headings, chunks[:, OWNER], take(self._structures, rows))
         return model_inputs(self._content, chunks, leads)
 

@@ -64,6 +64,11 @@ class _Words(NamedTuple):
     offsets: Int64s  # where each span's tokens start
 
 
+_NO_WORDS = _Words(
+    np.empty(0, np.uint8), np.empty((0, 2), np.int64), np.empty(0, np.uint32), np.zeros(1, np.int64)
+)
+
+
 class Analyzer:
     """Finds the terms of documents and queries in one language. It is thread-safe."""
 
@@ -178,7 +183,9 @@ def _numbered(pairs: Table) -> tuple[Int64s, UInt32s]:
 def _tokenize(data: Bytes, starts: Int64s, stops: Int64s) -> _Words:
     """Splits spans into words. Room that the kernel never writes costs nothing."""
     sizes = stops - starts
-    size, bounds = int(sizes.sum()), np.empty(BOUNDS_PER_BYTE * int(sizes.max(initial=0)), np.int64)
+    if not (size := int(sizes.sum())):
+        return _NO_WORDS._replace(offsets=np.zeros(len(starts) + 1, np.int64))
+    bounds = np.empty(BOUNDS_PER_BYTE * int(sizes.max()), np.int64)
     offsets = np.empty(len(starts) + 1, np.int64)
     bits = max(min(size, 2**15), min(size // 32, 2**20), 1).bit_length()
     room = size

@@ -58,7 +58,7 @@ def offsets_of(sizes: Int64s) -> Int64s:
     return offsets
 
 
-def _allocate(size: int) -> Bytes:
+def allocate(size: int) -> Bytes:
     """Allocates from Arrow's pool, because fresh pages would cost as much as the copy that fills them."""
     return np.frombuffer(pa.allocate_buffer(size), np.uint8)
 
@@ -66,7 +66,7 @@ def _allocate(size: int) -> Bytes:
 def slices(data: Bytes, starts: Int64s, stops: Int64s) -> pa.Array:
     """Copies each `data[start:stop]` into a new column. The bounds are not checked."""
     offsets = offsets_of(stops - starts)
-    gathered = _allocate(offsets[-1])
+    gathered = allocate(offsets[-1])
     gather(data, np.ascontiguousarray(starts, np.int64), np.diff(offsets), offsets, gathered)
     return from_buffers(gathered, offsets)
 
@@ -96,7 +96,7 @@ def replace_rows(column: pa.Array, rows: Int64s, replacements: pa.Array) -> pa.A
     sizes, new_sizes = np.diff(offsets), np.diff(new_offsets)
     sizes[rows] = new_sizes
     targets = offsets_of(sizes)
-    merged = _allocate(targets[-1])
+    merged = allocate(targets[-1])
     sizes[rows] = 0
     gather(data, offsets[:-1], sizes, targets, merged)
     gather(new_data, new_offsets[:-1], new_sizes, targets[rows], merged)

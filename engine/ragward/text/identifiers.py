@@ -33,7 +33,7 @@ _QUANTITY = re.compile(r"(\d{1,2}|19\d\d|20\d\d|[1-9]\d?00+|\d{1,3}(,\d{1,3})+)[
 _SHORT_NUMBER = re.compile(r"\d{3}|1\d{3}|\d{1,3}[.:/]\d{1,2}")
 _LONG_WORD_LETTERS = 5  # in most languages, shorter ones are mainly articles, prepositions and the like
 # Most queries are words in this form, and are not worth taking apart.
-_ONLY_PROSE = re.compile(r"(?:[A-Z]?[a-z]*(?:[ ,'?!]|-(?=[A-Za-z])|\. ))*[A-Z]?[a-z]*\.?")
+_ONLY_PROSE = re.compile(r"(?:[A-Z]?[a-z]*+(?:[ ,'?!]|-(?=[A-Za-z])|\. ))*[A-Z]?[a-z]*+\.?")
 _LIST_COMMA = re.compile(r"(?<!\d),|,(?!\d)")
 _FLAG = re.compile(r"--\w+-\w")  # only one of several words has a term for the whole
 
@@ -56,7 +56,8 @@ def find_identifiers(query: str, language: str) -> list[Identifier]:
         words = _WORD.findall(query.lower())
     found = {}
     for at, word in enumerate(words):
-        if identifier := _identifier(word, language):
+        is_plain = word.isalpha() and word[1:].islower()  # most are, and need no closer look
+        if not is_plain and (identifier := _identifier(word, language)):
             beside = words[max(at - 1, 0) : at] + words[at + 1 : at + 2] if identifier.is_short_number else []
             long = [each for each in beside if len(each.strip(_PUNCTUATION)) >= _LONG_WORD_LETTERS]
             for text in [f"{word} {each}" for each in long]:

@@ -10,7 +10,7 @@ from ragward.model.access import Access
 from ragward.stores.embedded.catalog import checksum_of
 from ragward.stores.embedded.disk import Disk
 from ragward.stores.embedded.draft import Draft
-from ragward.stores.embedded.format import MARKER_FILE
+from ragward.stores.embedded.format import MARKER_FILE, SEGMENT_SUFFIX
 from ragward.stores.embedded.manifest import Manifest, SegmentInfo, encode_checksums
 from ragward.stores.embedded.segment.filters import PageEncoder
 from ragward.stores.embedded.snapshot import LiveSegment, Location, Snapshot
@@ -113,7 +113,7 @@ class Commit:
 def unlisted_files(folder: Path, manifest: Manifest) -> set[Path]:
     """Returns the files that a manifest does not need. Under the writer lock, nobody else needs them."""
     listed = {info.name for info in manifest.segments} or {MARKER_FILE}
-    return {path for path in files_in(folder) if path.stem not in listed}
+    return {folder / name for name in files_in(folder) if name.removesuffix(SEGMENT_SUFFIX) not in listed}
 
 
 def sweep(disk: Disk, folder: Path, manifest: Manifest) -> None:

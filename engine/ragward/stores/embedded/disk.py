@@ -13,6 +13,7 @@ from typing import IO
 from ragward.stores.embedded.permissions import Permissions
 
 _RESERVE_PIECE = 2**20
+_FULL_SYNC = getattr(fcntl, "F_FULLFSYNC", None)  # on macOS, fsync leaves the data in the drive's cache
 
 
 class Disk:
@@ -51,8 +52,8 @@ class Disk:
     def sync(self, path: Path) -> None:
         descriptor = os.open(path, os.O_RDONLY)
         try:
-            if hasattr(fcntl, "F_FULLFSYNC"):  # on macOS, fsync leaves the data in the drive's cache
-                fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            if _FULL_SYNC:
+                fcntl.fcntl(descriptor, _FULL_SYNC)
             else:
                 os.fsync(descriptor)
         finally:

@@ -1,5 +1,6 @@
 """One tenant's index of one collection, as readers see it."""
 
+import os
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -7,21 +8,20 @@ from typing import TypeVar
 
 from ragward.stores.embedded.catalog import Catalog, Records
 from ragward.stores.embedded.format import MARKER_FILE, MERGE_SUFFIX, SEGMENT_SUFFIX, damaged
-from ragward.stores.embedded.manifest import Manifest, read_notes
+from ragward.stores.embedded.manifest import ABSENT, Manifest, read_notes
 from ragward.stores.embedded.snapshot import LiveSegment, Snapshot
 from ragward.stores.embedded.tombstones import Tombstones
 
 Extra = TypeVar("Extra")
 
 
-def files_in(folder: Path) -> list[Path]:
-    """Returns the store's files in a tenant index's folder, whether the manifest lists them or not."""
+def files_in(folder: Path) -> list[str]:
+    """Names the store's files in a tenant index's folder, whether the manifest lists them or not."""
     try:
-        return [
-            path for path in folder.iterdir() if path.suffix == SEGMENT_SUFFIX or path.name == MARKER_FILE
-        ]
+        names = os.listdir(folder)  # noqa: PTH208  # every commit comes here, and paths are slower
     except FileNotFoundError:
         return []
+    return [name for name in names if name.endswith(SEGMENT_SUFFIX) or name == MARKER_FILE]
 
 
 class TenantIndex:
@@ -44,15 +44,21 @@ class TenantIndex:
     def snapshot(self) -> Snapshot:
         """Returns a snapshot that holds every commit that returned before this call."""
         latest = self._latest
-        if latest.checksum is not None and self.catalog.checksum(self.name) == latest.checksum:
-            return latest
-        return self._read(lambda *_: None)[0]
+        return latest if self._is_current(latest) else self._read(lambda *_: None)[0]
 
     def snapshot_and_tombstones(self, keys: list[bytes] | None) -> tuple[Snapshot, Tombstones]:
-        return self._read(lambda records, manifest: Tombstones(records, self.name, manifest.tombstones, keys))
+        latest = self._latest
+        if latest.manifest.tombstones == ABSENT and self._is_current(latest):
+            return latest, Tombstones()
+        return self._read(
+            lambda records, manifest: Tombstones.read(records, self.name, manifest.tombstones, keys)
+        )
 
     def notes(self) -> dict[str, str]:
         return self._read(lambda records, manifest: read_notes(records, self.name, manifest))[1]
+
+    def _is_current(self, snapshot: Snapshot) -> bool:
+        return snapshot.checksum is not None and self.catalog.checksum(self.name) == snapshot.checksum
 
     def _read(self, also: Callable[[Records, Manifest], Extra]) -> tuple[Snapshot, Extra]:
         return self.catalog.read(partial(self._view, also))

@@ -8,7 +8,7 @@ becomes a branch, so a look-up or a write touches only a few small records for e
 import struct
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from typing import TypeVar
+from typing import Self, TypeVar
 
 from ragward.stores.embedded.catalog import Records
 from ragward.stores.embedded.manifest import ABSENT
@@ -29,11 +29,16 @@ _TOMBSTONE = struct.Struct("<16s?q?qI")
 class Tombstones:
     """The nodes that lead to some keys, or with None to all. `found` has those keys' tombstones."""
 
-    def __init__(self, records: Records, index: str, root: int, keys: Collection[bytes] | None) -> None:
+    def __init__(self) -> None:
         self.found: dict[bytes, Tombstone] = {}
         self._nodes: dict[str, bytes] = {}
+
+    @classmethod
+    def read(cls, records: Records, index: str, root: int, keys: Collection[bytes] | None) -> Self:
+        tombstones = cls()
         if root != ABSENT:
-            self._read(records, index, "", root, keys)
+            tombstones._read(records, index, "", root, keys)
+        return tombstones
 
     def write(self, put: Put, new: Collection[Tombstone], digits: str = "") -> int:
         """Sets tombstones below a node, and returns its checksum. Their keys must have been read."""

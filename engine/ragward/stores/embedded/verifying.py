@@ -75,7 +75,7 @@ def _open_afresh(folder: Path, records: Records) -> tuple[tuple[Manifest, list[S
             segments.append(Segment(folder / f"{info.name}{SEGMENT_SUFFIX}", seal))
             LiveSegment(records, folder, info, None)
     with _noting(problems):
-        Tombstones(records, folder.name, manifest.tombstones, None)
+        Tombstones.read(records, folder.name, manifest.tombstones, None)
     with _noting(problems):
         read_notes(records, folder.name, manifest)
     return (manifest, segments), problems

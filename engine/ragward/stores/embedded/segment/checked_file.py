@@ -20,6 +20,7 @@ from ragward.stores.embedded.format import damaged
 from ragward.stores.embedded.segment.spooling import in_multiples
 
 _CHECKSUM = struct.Struct("<q")
+_SMALL_FILE_BYTES = 2**16
 _madvise = ctypes.CDLL(None).madvise  # `mmap.mmap` has it too, but holds a descriptor for each file
 
 
@@ -96,5 +97,6 @@ class CheckedFile:
         return self._bytes[start:stop]
 
     def release(self) -> None:
-        """Takes the pages read so far out of this process's resident memory. They stay readable."""
-        _madvise(ctypes.c_void_p(self._buffer.address), ctypes.c_size_t(self.size), mmap.MADV_DONTNEED)
+        """Takes the pages read so far of a large file out of resident memory. They stay readable."""
+        if self.size > _SMALL_FILE_BYTES:
+            _madvise(ctypes.c_void_p(self._buffer.address), ctypes.c_size_t(self.size), mmap.MADV_DONTNEED)

@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,13 +24,15 @@ _JOINED_BYTES = 2**16  # small pieces are passed on together
 _VERIFIED_AT_OPEN_BYTES = 2**23  # about a millisecond's work
 
 
-class Section(NamedTuple):
-    """Declares an array of a segment. Raise `version` whenever its layout or its meaning changes."""
+class Section:
+    """Declares an array of a segment. Raise `version` whenever its layout or its meaning changes.
 
-    name: str  # of at most 32 bytes, and distinct within a segment
-    element: str  # a NumPy type
-    version: int = 1
-    optional: bool = False  # older segments lack it, and it then reads as empty
+    `name` has at most 32 bytes, and is distinct within a segment. `element` is a NumPy type. Older segments
+    may lack an `optional` section, which then reads as empty.
+    """
+
+    def __init__(self, name: str, element: str, version: int = 1, optional: bool = False) -> None:
+        self.name, self.element, self.version, self.optional = name, np.dtype(element), version, optional
 
 
 def write_sections(
@@ -79,7 +81,7 @@ class SectionFile(CheckedFile):
     def length(self, section: Section) -> int:
         """Returns the number of a section's elements."""
         start, stop = self.spans[section]
-        return (stop - start) // np.dtype(section.element).itemsize
+        return (stop - start) // section.element.itemsize
 
     def array(self, section: Section) -> NDArray[Any]:
         """Returns a whole section, verified."""
@@ -87,7 +89,7 @@ class SectionFile(CheckedFile):
 
     def slice(self, section: Section, start: int, stop: int) -> NDArray[Any]:
         """Returns a range of a section's elements, verified. The caller has checked the section's length."""
-        origin, size = self.spans[section][0], np.dtype(section.element).itemsize
+        origin, size = self.spans[section][0], section.element.itemsize
         return np.frombuffer(self.read(origin + start * size, origin + stop * size), section.element)
 
     def offsets(self, section: Section, count: int, total: int) -> Int64s:
@@ -129,7 +131,7 @@ def _spans(
             )
         if version != section.version:
             raise _other_version(path, f"its section {name!r}", version, section.version)
-        if not start <= stop <= end or start % _ALIGNMENT or stop % np.dtype(section.element).itemsize:
+        if not start <= stop <= end or start % _ALIGNMENT or stop % section.element.itemsize:
             raise damaged(path, f"its section {name} is misplaced")
         spans[section] = start, stop
     if missing := [name for name, section in known.items() if section not in spans]:

@@ -35,8 +35,9 @@ def keys_at(directory: Table, start: int, stop: int) -> Table:
     keys = np.zeros((stop - start, 2), np.int64)
     for first in range(0, directory.shape[1], _KEYS_AT_A_TIME):
         highs, lows, positions = directory[:, first : first + _KEYS_AT_A_TIME]
-        found = np.flatnonzero((positions >= start) & (positions < stop))
-        keys[positions[found] - start] = np.column_stack([highs[found], lows[found]])
+        found = (positions >= start) & (positions < stop)
+        rows = positions[found] - start
+        keys[rows, 0], keys[rows, 1] = highs[found], lows[found]
     return keys
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ragward.kernels.segments import BLOCK_ROWS, PostingSections
-from ragward.kernels.tokens import FREQUENCY_BITS, MAX_FREQUENCY, MAX_ROWS
+from ragward.kernels.tokens import FREQUENCY_BITS, MAX_ROWS, spread_frequencies
 from ragward.model.checks import check_integer
 from ragward.model.errors import StoreError
 from ragward.stores.embedded.segment.component import Build, Component, ComponentWriter, Shape
@@ -58,8 +58,7 @@ class PostingsWriter(ComponentWriter):
 
             frequencies = np.zeros((frequent.sum(), shape.rows + -shape.rows % BLOCK_ROWS), np.uint8)
             for by_row, term in zip(frequencies, np.flatnonzero(frequent), strict=True):
-                of_term = postings[offsets[term] : offsets[term + 1]]
-                by_row[of_term >> FREQUENCY_BITS] = of_term & MAX_FREQUENCY
+                spread_frequencies(postings[offsets[term] : offsets[term + 1]], by_row)
             spools[FREQUENT_BITMAPS].append(np.packbits(frequencies, bitorder="little").view(np.int64))
             spools[FREQUENT_FREQUENCIES].append(frequencies)
 
