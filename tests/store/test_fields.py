@@ -75,7 +75,7 @@ class Trie:
         self.bodies, self.root, self.traffic = {}, ABSENT, 0
 
     def read(self, keys):
-        return Tombstones(SimpleNamespace(read=self._get), "index", self.root, keys)
+        return Tombstones.read(SimpleNamespace(read=self._get), "index", self.root, keys)
 
     def write(self, tombstones):
         self.root = self.read([each.key for each in tombstones]).write(self._put, tombstones)
