@@ -21,9 +21,8 @@ _BY_FILE_NAME = dict.fromkeys(["cmakelists.txt", "dockerfile", "gemfile", "makef
 def markups_of(names: list[str]) -> Int64s:
     """Returns the markup of each path or URL, as `kernels/outline.py` numbers them."""
     joined = "".join(names).lower()
-    if "." not in joined and not any(
-        name in joined for name in _BY_FILE_NAME
-    ):  # mere ids, as of a table's rows
+    names_a_file = "." in joined or any(name in joined for name in _BY_FILE_NAME)
+    if not names_a_file:  # they are mere ids, as of a table's rows
         return np.full(len(names), UNKNOWN, np.int64)
     return np.fromiter(map(_markup_of, names), np.int64, len(names))
 
