@@ -171,7 +171,30 @@ def test_a_damaged_stale_or_unwritable_cache_costs_only_a_compilation(tmp_path, 
     for damaged in (b"", data[: len(data) // 2], data[:500] + bytes([data[500] ^ 1]) + data[501:]):
         path.write_bytes(damaged)
         assert (compiles(), compiles()) == (True, False)
-    monkeypatch.setattr(cache, "SOURCE_DIGEST", b"edited")
+    monkeypatch.setitem(cache.SOURCES, "hashing", b"edited")
     assert (compiles(), compiles()) == (True, False)
     monkeypatch.setattr(numba.config, "CACHE_DIR", str(path / "below a file"))
     assert (compiles(), compiles()) == (True, True)
+
+
+@pytest.mark.skipif(numba.config.DISABLE_JIT, reason="nothing is compiled")
+def test_a_cached_kernel_goes_stale_with_the_modules_that_it_imports_and_no_others(tmp_path, monkeypatch):
+    monkeypatch.setattr(jit, "entry_points", [])
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(double, "__module__", "ragward.kernels.own")
+    sources = {
+        "own": b"from ragward.kernels.direct import a\nfrom ragward.kernels import (\n    b,\n    listed,\n)",
+        "direct": b"import ragward.kernels.indirect",
+        "indirect": b"from ragward.kernels import own",
+        "listed": b"",
+        "unrelated": b"from ragward.kernels.own import double",
+    }
+    monkeypatch.setattr(cache, "SOURCES", sources)
+    jit.kernel(double)(1)
+    stale = []
+    for name in sources:
+        sources[name] += b"\n# edited"
+        doubling = jit.kernel(double)
+        assert doubling(21) == 42
+        stale += [name] * bool(doubling.stats.cache_misses)
+    assert stale == ["own", "direct", "indirect", "listed"]

@@ -6,9 +6,11 @@ change to a helper in another file.
 
 import os
 import pickle
+import re
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -24,7 +26,8 @@ _PACKAGE = Path(__file__).parent
 _DIGEST_BYTES = 32
 
 # Read on import: an upgrade under a running process must not file its old code under the new sources.
-SOURCE_DIGEST = sha256(b"".join(path.read_bytes() for path in sorted(_PACKAGE.glob("*.py")))).digest()
+SOURCES = {path.stem: path.read_bytes() for path in _PACKAGE.glob("*.py")}
+_IMPORT = re.compile(rb"ragward\.kernels\.(\w+)|from ragward\.kernels import (\([^)]*|.*)")
 
 # A child forked while another thread loads or compiles a kernel would wait for this lock for ever.
 os.register_at_fork(
@@ -43,12 +46,35 @@ def _folders() -> list[Path]:
     return [folder for folder in folders if folder.is_absolute()]
 
 
+@cache
+def _imported(source: bytes) -> list[str]:
+    """Lists the kernel modules that a source names in an absolute import, and maybe other words."""
+    return re.findall(r"\w+", b" ".join(map(b"".join, _IMPORT.findall(source))).decode())
+
+
+def _source_digest(module: str) -> bytes:
+    """Hashes a kernel module and those that it imports, directly or not. Any other module gets them all."""
+    package, _, name = module.rpartition(".")
+    pending = [name] if package == __package__ else list(SOURCES)
+    found = set()
+    while pending:
+        name = pending.pop()
+        if name in SOURCES and name not in found:
+            found.add(name)
+            pending += _imported(SOURCES[name])
+    return sha256(b"".join(SOURCES[name] for name in sorted(found))).digest()
+
+
 class CompiledCodeCache(NullCache):  # type: ignore[misc]
     """Keeps a file for each kernel and target: a checksum over the sources and the code, then the code."""
 
     def __init__(self, function: Callable[..., Any], on_miss: Callable[[], None]) -> None:
         self._name = f"{function.__module__}.{function.__name__}"
+        self._module = function.__module__
         self._on_miss = on_miss
+
+    def _checksum(self, code: bytes) -> bytes:
+        return sha256(_source_digest(self._module) + code).digest()
 
     def _paths(self, codegen: Any) -> list[Path]:
         target = (numba.__version__, sys.version, numba.config.BOUNDSCHECK, codegen.magic_tuple())
@@ -60,7 +86,7 @@ class CompiledCodeCache(NullCache):  # type: ignore[misc]
             with suppress(OSError):
                 stored = path.read_bytes()
                 code = stored[_DIGEST_BYTES:]
-                if stored[:_DIGEST_BYTES] == sha256(SOURCE_DIGEST + code).digest():
+                if stored[:_DIGEST_BYTES] == self._checksum(code):
                     return CompileResult._rebuild(context, *pickle.loads(code))
         self._on_miss()
         return None
@@ -72,7 +98,7 @@ class CompiledCodeCache(NullCache):  # type: ignore[misc]
             with suppress(OSError):
                 path.parent.mkdir(parents=True, exist_ok=True)
                 try:
-                    draft.write_bytes(sha256(SOURCE_DIGEST + code).digest() + code)
+                    draft.write_bytes(self._checksum(code) + code)
                     draft.replace(path)
                 finally:
                     draft.unlink(missing_ok=True)
