@@ -27,8 +27,9 @@ with needs_extra("mcp"):
     from mcp.server.stdio import stdio_server
 
 if TYPE_CHECKING:
+    from ragward.service.methods.base import Where
     from ragward.service.query import Mode
-    from ragward.service.rag import Rag, Where
+    from ragward.service.rag import Rag
 
 __all__ = ["Caller", "mcp_server", "serve_stdio"]
 

@@ -26,7 +26,8 @@ from ragward.tools.function import tool
 from ragward.tools.retrieval import Principals, ToolScope, numbered
 
 if TYPE_CHECKING:
-    from ragward.service.rag import Rag, Where
+    from ragward.service.methods.base import Where
+    from ragward.service.rag import Rag
 
 _REF = re.compile(r"([0-9]{1,10}):([0-9]{1,10}):([0-9a-f]{8}):(.+)")
 _HARD_TO_COPY = re.compile(r"""[%&<>"'\s\x00-\x1f]""")

@@ -31,8 +31,9 @@ from ragward.tools.function import tool
 from ragward.tools.invocation import Invocation, current_invocation
 
 if TYPE_CHECKING:
+    from ragward.service.methods.base import Where
     from ragward.service.query import Mode
-    from ragward.service.rag import Rag, Where
+    from ragward.service.rag import Rag
 
 Principals = Collection[str] | Callable[[Invocation], Collection[str]]
 FilterKeys = Collection[str] | Mapping[str, Any]

@@ -1,0 +1,48 @@
+"""The state that all methods of `Rag` share."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ragward.embedders.protocol import Embedder, EmbedderLoader
+from ragward.model.context import Context, current_context
+from ragward.model.errors import InvalidInputError, StoreError
+from ragward.model.options import Options
+from ragward.model.sharing import Shared
+from ragward.service.embedding import Embedders
+from ragward.service.scopes import Scopes
+from ragward.stores.protocol import KnowledgeStore, Scope
+
+Where = Mapping[str, Any]  # a value, a list of values, a mapping of operators, or further filters
+
+
+class RagBase:
+    """Holds the store, the embedders and the options, and makes the scope of each call."""
+
+    def __init__(
+        self,
+        store: KnowledgeStore,
+        embedder: Embedder | EmbedderLoader,
+        options: Options | None = None,
+        *,
+        shared: Shared | None = None,
+    ) -> None:
+        if not hasattr(store, "ensure_collection"):
+            raise InvalidInputError("store must be a KnowledgeStore; `connect` opens a folder or an address")
+        if not isinstance(options, Options | None):
+            raise InvalidInputError(f"options must be an Options, not {type(options).__name__}")
+        self.options = options or Options()
+        self._states_chunk_sizes = options is not None
+        self._store, self._scopes = store, Scopes(store, shared)
+        self._embedder, self._embedders = embedder, Embedders(embedder)
+        self._closed = False
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise StoreError("this Rag is closed; connect again")
+
+    def _context(self) -> Context:
+        self._check_open()
+        return current_context()
+
+    def _scope(self, context: Context, collection: str) -> Scope:
+        return self._scopes.own(context, collection)

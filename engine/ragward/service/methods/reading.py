@@ -1,0 +1,114 @@
+"""The methods of `Rag` that read for a caller."""
+
+from collections.abc import Collection
+
+from ragward.embedders.protocol import Reranker
+from ragward.model.access import (
+    Filter,
+    check_caller,
+)
+from ragward.model.checks import (
+    check_collections,
+    check_integer,
+    check_list,
+    check_name,
+    check_string,
+)
+from ragward.model.document import Document
+from ragward.model.identity import key_of
+from ragward.model.results import (
+    FacetValue,
+    SearchResult,
+)
+from ragward.model.where import check_where
+from ragward.service import faceting, searching
+from ragward.service.methods.base import RagBase, Where
+from ragward.service.query import Fusion, Mode, check_query
+from ragward.service.telemetry import observed
+
+
+class ReadingMethods(RagBase):
+    """Returns only what the given principals may read."""
+
+    @observed
+    def search(
+        self,
+        collection: str | Collection[str],
+        query: str,
+        *,
+        principals: Collection[str],
+        where: Where | None = None,
+        top_k: int | None = None,
+        mode: Mode = "hybrid",
+        fusion: Fusion = "auto",
+        min_similarity: float | None = None,
+        exact: bool = False,
+        max_per_document: int | None = None,
+        neighbours: int = 0,
+        reranker: Reranker | None = None,
+        distinct: bool = True,
+        must_contain: Collection[str] | None = None,
+        ids: Collection[str] | None = None,
+    ) -> SearchResult:
+        """Returns the best chunks among those that the caller may read and that match `where`.
+
+        A list of collections, which one embedder must have built, is ranked as if it were one collection.
+        `ids` limits the search to those documents, so an empty list finds nothing.
+        `must_contain` admits only chunks whose text has each of its phrases, folded in case and width.
+        With `distinct`, copies of one embedded text take one place, and fill only the places left over.
+        That, `max_per_document` and `reranker` act before the cut at `top_k`, and a larger `top_k` only adds
+        hits. After the cut, `neighbours` widens each hit by that many chunks on either side, and hits that
+        then meet become one.
+        """
+        context = self._context()
+        checked = check_query(
+            self.options,
+            query,
+            principals,
+            where,
+            top_k,
+            mode,
+            fusion,
+            min_similarity,
+            exact,
+            max_per_document,
+            neighbours,
+            reranker,
+            distinct,
+            must_contain,
+            ids,
+        )
+        if type(collection) is str and collection not in self._scopes.shares:
+            scope = self._scopes.own(context, collection)
+            return searching.search(self._store, scope, self._embedders, self.options, checked)
+        targets = [
+            self._scopes.target(context, name, checked.filter) for name in check_collections(collection)
+        ]
+        return searching.search_targets(self._store, targets, self._embedders, self.options, checked)
+
+    @observed
+    def facets(
+        self,
+        collection: str,
+        keys: Collection[str],
+        *,
+        principals: Collection[str],
+        where: Where | None = None,
+        limit: int = faceting.DEFAULT_VALUES,
+    ) -> dict[str, list[FacetValue]]:
+        """Counts each key's `limit` commonest values in the readable documents that match `where`."""
+        limit = check_integer("limit", limit, 1, faceting.MAX_VALUES)
+        context, room = self._context(), self.options.max_metadata_characters
+        names = [check_string("a key", key, room) for key in check_list("keys", keys, faceting.MAX_KEYS)]
+        filter = Filter(check_caller(principals, self.options.max_principals), check_where(where, room))
+        return faceting.facets(self._store, self._scope(context, collection), filter, names, limit)
+
+    @observed
+    def get(self, collection: str, id: str, *, principals: Collection[str]) -> Document | None:
+        """The document, cleaned. None if it is missing or unreadable: the two look alike."""
+        context = self._context()
+        key, filter = (
+            key_of(check_name("id", id)),
+            Filter(check_caller(principals, self.options.max_principals)),
+        )
+        return self._scopes.document(context, collection, key, filter)

@@ -1,0 +1,158 @@
+"""The methods of `Rag` that write content."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, Literal, Protocol
+
+from ragward.embedders.protocol import Embedder
+from ragward.model.checks import (
+    check_choice,
+    check_name,
+    show,
+)
+from ragward.model.context import Context
+from ragward.model.document import Document
+from ragward.model.errors import InvalidInputError, RagError
+from ragward.model.results import (
+    IndexProgress,
+    IndexReport,
+)
+from ragward.service import copying
+from ragward.service.embedding import Embedders
+from ragward.service.indexing import Indexer
+from ragward.service.methods.base import RagBase
+from ragward.service.scopes import cancellation
+from ragward.service.telemetry import observed
+from ragward.stores.protocol import Scope
+from ragward.stores.records import Collection as StoredCollection
+from ragward.text.chunking import Chunking, ChunkPolicy
+from ragward.text.stemming import check_language
+
+DEFAULT_LANGUAGE = "english"
+
+
+class ArrowStream(Protocol):
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> object: ...
+
+
+class WritingMethods(RagBase):
+    """Writes the tenant's documents, and creates collections that are new."""
+
+    @observed
+    def index(
+        self,
+        collection: str,
+        documents: Iterable[Document] | ArrowStream,
+        *,
+        language: str | None = None,
+        on_error: Literal["raise", "collect"] = "raise",
+        progress: Callable[[IndexProgress], object] | None = None,
+    ) -> IndexReport:
+        """States each document whole, access included, and creates the collection if it is new.
+
+        Atomic for each document, not for the call: a raised error carries the `report` so far. With
+        `on_error="collect"` a document's own fault goes into the report, and the call goes on.
+        `language` is that of a new collection, by default "english". It picks the stemmer, if it has one.
+        """
+        with _nothing_done():
+            context = self._context()
+            _, indexer = self._indexer(
+                context, collection, language, None, self._embedders, on_error, progress
+            )
+        return indexer.run(documents)
+
+    @observed
+    def import_parquet(
+        self, collection: str, path: str | os.PathLike[str], *, from_tenant: str | None = None
+    ) -> IndexReport:
+        """Writes an export into the current tenant, without embedding, and creates the collection if new.
+
+        Another tenant's export is refused unless `from_tenant` names that tenant. Newer access and newer
+        grants in the collection stay. A faulty file changes nothing.
+        """
+        from ragward.service.importing import Importer
+
+        with _nothing_done():
+            context = self._context()
+            collection = self._scopes.own_name(context, collection)
+            from_tenant = context.tenant if from_tenant is None else check_name("from_tenant", from_tenant)
+            identity = getattr(self._embedder, "identity", None)
+        importer = Importer(self._store, self.options, cancellation())
+        return importer.run(context, collection, path, from_tenant, identity)
+
+    @observed
+    def reindex(
+        self,
+        collection: str,
+        target: str,
+        *,
+        embedder: Embedder | None = None,
+        language: str | None = None,
+        on_error: Literal["raise", "collect"] = "raise",
+        progress: Callable[[IndexProgress], object] | None = None,
+    ) -> IndexReport:
+        """Chunks and embeds one snapshot of `collection` into `target`, keeping all else of each document.
+
+        The source's embedder is not needed. With no `embedder`, `target` gets the one that `index` would use.
+        """
+        with _nothing_done():
+            context = self._context()
+            source = self._scope(context, collection)
+            if check_name("target", target) == collection:
+                raise InvalidInputError(f"{show(target)} cannot be reindexed into itself; name a new target")
+            embedders = self._embedders if embedder is None else Embedders(embedder)
+            pieces = copying.dump(self._store, source)
+            scope, indexer = self._indexer(
+                context, target, language, source.collection, embedders, on_error, progress
+            )
+        return indexer.run(copying.restated(pieces, self._store, source, scope))
+
+    def _indexer(
+        self,
+        context: Context,
+        collection: str,
+        language: str | None,
+        copied: StoredCollection | None,
+        embedders: Embedders,
+        on_error: str,
+        progress: Callable[[IndexProgress], object] | None,
+    ) -> tuple[Scope, Indexer]:
+        check_choice("on_error", on_error, ("raise", "collect"))
+        if progress is not None and not callable(progress):
+            raise InvalidInputError(f"progress must be callable, not {type(progress).__name__}")
+        if language is not None:
+            check_language(language)
+        settings = self._store.collection(collection := self._scopes.own_name(context, collection))
+        if settings is None:
+            stemmer = language or (copied.language if copied else DEFAULT_LANGUAGE)
+            size, overlap = self._chunk_sizes(copied)
+            new = embedders.describe(collection, stemmer)._replace(chunk_size=size, chunk_overlap=overlap)
+            settings = self._store.ensure_collection(new)
+        if language not in (None, settings.language):
+            raise InvalidInputError(
+                f"collection {show(collection)} stems {settings.language}, not {language}; "
+                "reindex it into a new collection with that language"
+            )
+        scope, embedder = Scope(context, settings, cancellation()), embedders.of(settings)
+        cut = Chunking.current(*self._chunk_sizes(settings), embedder.max_tokens or 0)
+        policy, collect = ChunkPolicy(cut, self._states_chunk_sizes), on_error == "collect"
+        indexer = Indexer(
+            self._store, scope, embedder, self.options, policy, collect=collect, progress=progress
+        )
+        return scope, indexer
+
+    def _chunk_sizes(self, collection: StoredCollection | None) -> tuple[int, int]:
+        """Returns the collection's size and overlap, unless the caller gave options or it records none."""
+        if collection and collection.chunk_size and not self._states_chunk_sizes:
+            return collection.chunk_size, collection.chunk_overlap
+        return self.options.max_chunk_characters, self.options.chunk_overlap_characters
+
+
+@contextmanager
+def _nothing_done() -> Iterator[None]:
+    try:
+        yield
+    except RagError as error:
+        error.report = IndexReport()
+        raise
