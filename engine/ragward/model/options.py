@@ -19,6 +19,7 @@ class Options:
     max_candidates: int = 50
     max_context_characters: int = 32768
     max_query_characters: int = 8192
+    max_query_cache_bytes: int = 16 * 2**20
     max_document_bytes: int = 256 * 2**20
     max_principals: int = 4096
     max_metadata_characters: int = 65536
@@ -29,7 +30,7 @@ class Options:
     def __post_init__(self) -> None:
         for field in fields(self):
             if field.type is int:
-                lowest = 0 if field.name == "chunk_overlap_characters" else 1
+                lowest = 0 if field.name in ("chunk_overlap_characters", "max_query_cache_bytes") else 1
                 value = check_integer(field.name, getattr(self, field.name), lowest, 2**31 - 1)
                 object.__setattr__(self, field.name, value)
         if self.chunk_overlap_characters >= self.max_chunk_characters:

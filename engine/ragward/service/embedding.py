@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,10 @@ from ragward.embedders.protocol import Embedder, EmbedderLoader, Purpose
 from ragward.kernels.arrays import Bytes, Float32s, Matrix, MatrixOut
 from ragward.kernels.vectors import MAX_DIMENSIONS, normalise
 from ragward.model.checks import check_integer, check_name, show
+from ragward.model.context import ambient_cancellation, current_context
 from ragward.model.errors import EmbedderMismatchError, EmbeddingError, InvalidInputError, RagError
+from ragward.model.options import Options
+from ragward.service.query_cache import QueryCache
 from ragward.stores.records import Collection
 from ragward.text.scripts import LATIN, coverage, sample_letters
 from ragward.text.tokens import cut_to_tokens
@@ -25,9 +29,10 @@ UNUSABLE_VECTOR = "the embedder returned a vector that is zero, infinite or NaN"
 class CheckedEmbedder:
     """An embedder whose answers are checked, and whose failures are `EmbeddingError`."""
 
-    def __init__(self, embedder: Any, dimensions: int) -> None:
-        self._embedder = embedder
-        self.dimensions = dimensions
+    def __init__(self, embedder: Any, collection: Collection, cache: QueryCache, batch_size: int) -> None:
+        self._embedder, self._collection = embedder, collection.name
+        self._cache, self._batch_size = cache, batch_size
+        self.dimensions = collection.dimensions
         self.max_tokens = _declared_limit(embedder, "max_tokens")
         self.max_batch_size = _declared_limit(embedder, "max_batch_size")
         self.max_concurrency = _declared_limit(embedder, "max_concurrency") or 1
@@ -64,14 +69,41 @@ class CheckedEmbedder:
         return normalise(vectors, unit)
 
     def embed_query(self, query: str) -> Float32s:
-        """Returns the unit vector of a query, which is first cut to the model's token limit."""
-        if self.max_tokens:
-            query = cut_to_tokens(query, self.max_tokens, lambda texts: self.count_tokens(texts, "query"))
-        unit = np.empty((1, self.dimensions), np.float32)
-        if self.embed([query], "query", unit):
-            raise EmbeddingError(f"{UNUSABLE_VECTOR} for the query")
-        vector: Float32s = unit[0]
+        """Returns the unit vector of a query, from the cache if the ambient context has asked it before."""
+        caller = current_context()
+        key = (caller.tenant, caller.region, caller.environment, self._collection, query)
+        if (kept := self._cache.get(key)) is not None:
+            return np.frombuffer(kept, np.float32).copy()
+        vector: Float32s = self.embed_anew([query])[0]
+        self._cache.put(key, vector.tobytes())
         return vector
+
+    def embed_queries(self, queries: Sequence[str]) -> Matrix:
+        """Returns a row for each query, as `embed_query` gives it. Those not cached are embedded together."""
+        caller = current_context()
+        scope = (caller.tenant, caller.region, caller.environment, self._collection)
+        kept = {query: self._cache.get((*scope, query)) or b"" for query in queries}
+        missing = [query for query, vector in kept.items() if not vector]
+        size = min(self._batch_size, self.max_batch_size or self._batch_size)
+        for start in range(0, len(missing), size):
+            if cancellation := ambient_cancellation.get():
+                cancellation.check()
+            batch = missing[start : start + size]
+            for query, vector in zip(batch, self.embed_anew(batch), strict=True):
+                kept[query] = vector.tobytes()
+                self._cache.put((*scope, query), kept[query])
+        rows = bytearray().join([kept[query] for query in queries])
+        return np.frombuffer(rows, np.float32).reshape(-1, self.dimensions)
+
+    def embed_anew(self, queries: list[str]) -> Matrix:
+        """Returns the unit vectors of queries, each cut to the model's token limit. It uses no cache."""
+        if limit := self.max_tokens:
+            count = partial(self.count_tokens, purpose="query")
+            queries = [cut_to_tokens(query, limit, count) for query in queries]
+        unit = np.empty((len(queries), self.dimensions), np.float32)
+        if self.embed(queries.copy(), "query", unit):
+            raise EmbeddingError(f"{UNUSABLE_VECTOR} for the query")
+        return unit
 
     def coverage(self, query: str) -> float:
         """Returns the share of the query in scripts that the model knows, or 1 if it does not name them."""
@@ -133,7 +165,7 @@ def _failure(action: str, error: Exception) -> EmbeddingError:
 class Embedders:
     """Finds each collection's embedder: the one that the caller gave, or else the local model on record."""
 
-    def __init__(self, source: Embedder | EmbedderLoader) -> None:
+    def __init__(self, source: Embedder | EmbedderLoader, options: Options) -> None:
         if isinstance(source, type):
             raise InvalidInputError(f"embedder must be an object, not a class; write {source.__name__}(...)")
         if not hasattr(source, "embed") and not callable(source):
@@ -145,25 +177,30 @@ class Embedders:
         self.owns_given = False
         self._loaded: dict[str, Embedder] = {}  # by recipe
         self._checked: dict[str, CheckedEmbedder] = {}  # by collection
+        self._batch_size = options.embedding_batch_size
+        self.query_cache = QueryCache(options.max_query_cache_bytes)
 
     def describe(self, name: str, language: str) -> Collection:
         """Returns the settings that a new collection would get."""
         embedder = self._source if self.is_given else self._load(None)
-        identity, dimensions = _identity(embedder), _dimensions(embedder)
+        new = Collection(name, _identity(embedder), _dimensions(embedder), language, _recipe(embedder))
         # A collection's settings never change, so an unfit embedder must be refused before it creates one.
-        CheckedEmbedder(embedder, dimensions)
-        return Collection(name, identity, dimensions, language, _recipe(embedder))
+        CheckedEmbedder(embedder, new, self.query_cache, self._batch_size)
+        return new
 
     def of(self, collection: Collection) -> CheckedEmbedder:
         """Returns a collection's embedder. Raises EmbedderMismatchError if another one built it."""
         checked = self._checked.get(collection.name)
         if checked is None:
-            checked = CheckedEmbedder(self._matching(collection), collection.dimensions)
+            checked = CheckedEmbedder(
+                self._matching(collection), collection, self.query_cache, self._batch_size
+            )
             self._checked[collection.name] = checked
         return checked
 
     def close(self) -> None:
         """Frees the models that were loaded here. The caller's own embedder is the caller's to close."""
+        self.query_cache.clear()
         for embedder in [self._source] if self.owns_given else list(self._loaded.values()):
             getattr(embedder, "close", lambda: None)()
 

@@ -64,7 +64,7 @@ class Rag(WritingMethods, ReadingMethods, EditingMethods):
         prepare_all()
         # Another process may yet create the collection with another model, so the stand-in has no name.
         settings = settings or self._embedders.describe("", DEFAULT_LANGUAGE)
-        self._embedders.of(settings).embed_query("ready")
+        self._embedders.of(settings).embed_anew(["ready"])
 
     @observed
     def compact(self, collection: str) -> WipeReport:
@@ -76,7 +76,9 @@ class Rag(WritingMethods, ReadingMethods, EditingMethods):
     @observed
     def erase(self, collection: str) -> WipeReport:
         """Removes the tenant's data from the collection, tombstones included. Says where copies remain."""
-        request = Request(self._scope(self._context(), collection))
+        context = self._context()
+        self._embedders.query_cache.forget(context.tenant)
+        request = Request(self._scope(context, collection))
         return WipeReport(remaining=copies.erase(self._store, request, self._store.erase))
 
     @observed

@@ -33,7 +33,7 @@ class RagBase:
         self.options = options or Options()
         self._states_chunk_sizes = options is not None
         self._store, self._scopes = store, Scopes(store, shared)
-        self._embedder, self._embedders = embedder, Embedders(embedder)
+        self._embedder, self._embedders = embedder, Embedders(embedder, self.options)
         self._closed = False
 
     def _check_open(self) -> None:

@@ -101,7 +101,7 @@ class WritingMethods(RagBase):
             source = self._scope(context, collection)
             if check_name("target", target) == collection:
                 raise InvalidInputError(f"{show(target)} cannot be reindexed into itself; name a new target")
-            embedders = self._embedders if embedder is None else Embedders(embedder)
+            embedders = self._embedders if embedder is None else Embedders(embedder, self.options)
             pieces = copying.dump(self._store, source)
             scope, indexer = self._indexer(
                 context, target, language, source.collection, embedders, on_error, progress

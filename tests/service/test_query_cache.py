@@ -1,0 +1,161 @@
+"""Query vectors are cached within a tenant, and many queries are embedded together."""
+
+import os
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import ragward as rw
+from ragward.service.embedding import Embedders
+from ragward.stores.memory import MemoryStore
+from ragward.testing import FakeEmbedder
+from tests.service.support import doc, hits
+
+
+class Recording(FakeEmbedder):
+    def __init__(self, **attributes):
+        super().__init__()
+        self.calls = []
+        vars(self).update(attributes)
+
+    def embed(self, texts, purpose):
+        if purpose == "query":
+            self.calls.append(list(texts))
+        return super().embed(texts, purpose)
+
+
+@pytest.fixture
+def embedder():
+    return Recording()
+
+
+@pytest.fixture(autouse=True)
+def as_acme():
+    with rw.context(tenant="acme"):
+        yield
+
+
+def filled(embedder, shared=None, **options):
+    rag = rw.Rag(MemoryStore(), embedder, rw.Options(**options), shared=shared)
+    rag.index("kb", [doc("a", "red fox", [rw.TENANT, rw.PUBLIC]), doc("b", "tax law")])
+    return rag
+
+
+def checked(embedder, **options):
+    embedders = Embedders(embedder, rw.Options(**options))
+    return embedders.of(embedders.describe("kb", "english"))
+
+
+def test_a_repeated_query_calls_no_model_and_still_checks_access(embedder):
+    rag = filled(embedder)
+    assert hits(rag, "tax law") == hits(rag, "tax law") != []
+    assert hits(rag, "tax law", ["nobody"]) == []
+    assert embedder.calls == [["tax law"]]
+
+
+@pytest.mark.parametrize("other", [{"tenant": "globex"}, {"region": "eu"}, {"environment": "staging"}])
+def test_a_vector_serves_only_the_context_that_asked(embedder, other):
+    rag = filled(embedder)
+    hits(rag, "fox")
+    with rw.context(**other):
+        hits(rag, "fox")
+        hits(rag, "fox")
+    assert embedder.calls == [["fox"]] * 2
+
+
+def test_guests_share_no_vector_with_the_owner_or_each_other(embedder):
+    rag = filled(embedder, shared={"kb": "acme"})
+    for tenant in ["acme", "globex", "initech"] * 2:
+        assert hits(rag.tenant(tenant), "fox", [rw.PUBLIC])
+    assert embedder.calls == [["fox"]] * 3
+
+
+def test_erase_forgets_the_queries_of_that_tenant_alone(embedder):
+    rag = filled(embedder)
+    for _ in range(2):
+        hits(rag, "ours")
+        hits(rag.tenant("globex"), "theirs")
+        rag.erase("kb")
+    assert embedder.calls == [["ours"], ["theirs"], ["ours"]]
+
+
+def test_a_size_of_zero_keeps_nothing(embedder):
+    rag = filled(embedder, max_query_cache_bytes=0)
+    assert hits(rag, "fox") == hits(rag, "fox")
+    assert embedder.calls == [["fox"]] * 2
+
+
+def test_a_query_in_use_outlasts_the_others(embedder):
+    model = checked(embedder, max_query_cache_bytes=5000)
+    for number in [*range(20), 0]:
+        model.embed_query("often")
+        model.embed_query(f"once {number}")
+    assert (embedder.calls.count(["often"]), embedder.calls.count(["once 0"])) == (1, 2)
+
+
+@pytest.mark.parametrize("padding", ["", "\N{FOX FACE}" * 2000])
+def test_memory_stays_within_the_bound(padding):
+    class Constant:
+        identity, dimensions = "constant", 384
+
+        def embed(self, texts, purpose):
+            return np.ones((len(texts), 384), np.float32)
+
+    model = checked(Constant(), max_query_cache_bytes=200_000)
+    model.embed_query("warm")
+    tracemalloc.start()
+    try:
+        for number in range(400):
+            model.embed_query(f"{number}{padding}")
+        assert 100_000 < tracemalloc.get_traced_memory()[0] < 200_000
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_caller_cannot_change_a_cached_vector(embedder):
+    model, expected = checked(embedder), checked(embedder).embed_query("fox")
+    for _ in range(2):
+        model.embed_query("fox")[:] = 0
+        model.embed_queries(["fox"])[:] = 0
+    assert np.array_equal(model.embed_query("fox"), expected)
+
+
+def test_threads_get_their_own_vectors_from_a_full_cache(embedder):
+    model, queries = checked(embedder, max_query_cache_bytes=5000), [f"w{n % 11}" for n in range(300)]
+
+    def ask(tenant):
+        with rw.context(tenant=tenant):
+            return [model.embed_query(query) for query in queries]
+
+    with ThreadPoolExecutor(4) as pool:
+        for vectors in pool.map(ask, "aabb"):
+            assert np.array_equal(vectors, checked(embedder).embed_queries(queries))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_starts_with_an_empty_cache(embedder):
+    model = checked(embedder)
+    model.embed_query("fox")
+    if (child := os.fork()) == 0:
+        try:
+            model.embed_query("fox")
+            model.embed_query("fox")
+        finally:
+            os._exit(len(embedder.calls))
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 2
+
+
+@pytest.mark.parametrize(("declared", "option"), [(2, 64), (None, 2)])
+def test_many_queries_are_cut_and_embedded_in_batches_each_once(declared, option):
+    def count_tokens(texts, purpose):
+        return [len(text.split()) for text in texts]
+
+    one, many = (Recording(max_batch_size=declared, max_tokens=2, count_tokens=count_tokens) for _ in "12")
+    queries, model = ["a", "known", "b", "a", "far too long"], checked(many, embedding_batch_size=option)
+    model.embed_query("known")
+    assert np.array_equal(model.embed_queries(queries), list(map(checked(one).embed_query, queries)))
+    model.embed_query("b")
+    assert many.calls == [["known"], ["a", "b"], ["far too"]]
+    assert model.embed_queries([]).shape == (0, many.dimensions)
