@@ -43,6 +43,7 @@ _LAZY_MODULES = {
     "AsyncRag": "service.async_rag",
     "CrossEncoderReranker": "embedders.cross_encoder",
     "Embedder": "embedders.protocol",
+    "ExternalEmbedder": "embedders.external",
     "KnowledgeStore": "stores.protocol",
     "OnnxEmbedder": "embedders.onnx",
     "Rag": "service.rag",
@@ -56,6 +57,7 @@ _LAZY_MODULES = {
 
 if TYPE_CHECKING:
     from ragward.embedders.cross_encoder import CrossEncoderReranker
+    from ragward.embedders.external import ExternalEmbedder
     from ragward.embedders.onnx import OnnxEmbedder
     from ragward.embedders.protocol import Embedder, Reranker
     from ragward.embedders.static import StaticEmbedder
@@ -101,6 +103,7 @@ __all__ = [
     "Embedder",
     "EmbedderMismatchError",
     "EmbeddingError",
+    "ExternalEmbedder",
     "FacetValue",
     "Hit",
     "IndexFailure",

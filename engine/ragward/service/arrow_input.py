@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from ragward.kernels.arrays import Float32s
 from ragward.model.access import Rules
 from ragward.model.checks import show
 from ragward.model.errors import InvalidInputError
+from ragward.service.ready import VectorColumn, check_vector_type, read_vectors, ready_chunkings
 
 _REQUIRED = ("id", "content", "principals")
 _WHEN_ABSENT: dict[str, object] = {"title": "", "source": "", "metadata": {}}
@@ -22,7 +24,15 @@ class Utf8(NamedTuple):
     data: memoryview
 
 
-def arrow_rows(data: Any, fields: list[str]) -> Iterator[tuple[Any, ...]]:
+class Ready(NamedTuple):
+    """A document with its unit vector, or with the reason why it has none."""
+
+    document: Any
+    vector: Float32s | str
+    chunking: str
+
+
+def arrow_rows(data: Any, fields: list[str], vectors: VectorColumn | None) -> Iterator[tuple[Any, ...]]:
     """The values of `fields` in each row. A null in an optional column counts as absent.
 
     Metadata that cannot be a mapping comes as the error that says why.
@@ -31,9 +41,18 @@ def arrow_rows(data: Any, fields: list[str]) -> Iterator[tuple[Any, ...]]:
         # Through the C interface, an exception from a reader's own source would lose its type.
         reader = data if isinstance(data, pa.RecordBatchReader) else pa.RecordBatchReader.from_stream(data)
         present = _checked_columns(reader.schema.names, fields)
+        if vectors:
+            _check_vector_column(reader.schema, vectors.name)
+            present = list(dict.fromkeys([*present, vectors.name]))
         for batch in reader:
             for piece in _slices(batch.select(present)):
-                yield from zip(*(_values(piece, name) for name in fields), strict=False)
+                rows = zip(*(_values(piece, name) for name in fields), strict=False)
+                if vectors:
+                    unit, fingerprints, faults = read_vectors(piece.column(vectors.name), vectors.dimensions)
+                    found = (faults.get(row, vector) for row, vector in enumerate(unit))
+                    yield from map(Ready, rows, found, ready_chunkings(fingerprints))
+                else:
+                    yield from rows
     except pa.ArrowException as error:
         raise InvalidInputError(f"the Arrow data could not be read: {error}") from error
 
@@ -49,6 +68,14 @@ def _checked_columns(names: list[str], fields: list[str]) -> list[str]:
         if names.count(name) > 1:
             raise InvalidInputError(f"the Arrow data has two columns named {name!r}")
     return [name for name in fields if name in names]
+
+
+def _check_vector_column(schema: pa.Schema, name: str) -> None:
+    if schema.names.count(name) != 1:
+        raise InvalidInputError(
+            f"the Arrow data must have one column {show(name)}; it has {show(schema.names)}"
+        )
+    check_vector_type(name, schema.field(name).type)
 
 
 def _slices(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from ragward.model.errors import StoreError
+from ragward.service.arrow_input import Ready
 from ragward.service.changing import merge_tombstones
 from ragward.service.intake import Restated
 from ragward.service.later_syncs import LaterSyncs
@@ -10,6 +11,7 @@ from ragward.service.notes import merge_notes, read_notes
 from ragward.stores.history import as_copy
 from ragward.stores.protocol import Dumps, KnowledgeStore, Request, Scope
 from ragward.stores.records import Batch, Tombstone
+from ragward.text.chunking import READY
 
 Pieces = Iterator[Batch | list[Tombstone]]
 
@@ -20,16 +22,32 @@ def dump(store: KnowledgeStore, scope: Scope) -> Pieces:
     return store.dump(Request(scope))
 
 
-def restated(pieces: Pieces, store: KnowledgeStore, source: Scope, target: Scope) -> Iterator[Restated]:
-    """Yields the documents of a dump, for `target` to index. Tombstones and grants go straight there."""
+def restated(
+    pieces: Pieces, store: KnowledgeStore, source: Scope, target: Scope
+) -> Iterator[Restated | Ready]:
+    """Yields the documents of a dump, for `target` to index. Tombstones and grants go straight there.
+
+    A document that came with its vector keeps it, unless the target has another model.
+    """
+    is_same_model = (
+        len({(each.collection.embedder, each.collection.dimensions) for each in (source, target)}) == 1
+    )
     merge_notes(store, target, notes := read_notes(store, source))  # first, for a copy that is cut short
     later_syncs = LaterSyncs(store, target, notes)
     for piece in pieces:
         if isinstance(piece, Batch):
             batch = later_syncs.reconcile(piece)
-            for entry, content in zip(batch.entries, batch.content, strict=True):
+            ready = []  # they go together, since a change of kind costs a commit
+            for entry, content, row in zip(
+                batch.entries, batch.content, batch.first_rows()[:-1], strict=True
+            ):
                 access = as_copy(entry.access)
-                yield Restated(entry.to_document(content.as_py()), access.history, access.origin)
+                document = Restated(entry.to_document(content.as_py()), access.history, access.origin)
+                if is_same_model and entry.record.chunking.startswith(READY):
+                    ready.append(Ready(document, batch.vectors[row], entry.record.chunking))
+                else:
+                    yield document
+            yield from ready
         else:
             merge_tombstones(store, target, piece)
     merge_notes(store, target, read_notes(store, source))

@@ -14,13 +14,16 @@ from ragward.model.context import CapturedContext
 from ragward.model.errors import InvalidInputError
 from ragward.model.options import Options
 from ragward.model.results import IndexFailure
+from ragward.service.arrow_input import Ready
 from ragward.service.intake import Checker, Draft, Restated, failure_of, rows_of
+from ragward.service.ready import VectorColumn
 
 logger = logging.getLogger("ragward")
 
 # Groups start small, so that a long call soon shows progress, and grow to a segment's worth.
 _FIRST_GROUP_BYTES, _MAX_GROUP_BYTES = 2**20, 2**24
 MAX_GROUP_DOCUMENTS = 2**15
+MAX_VECTOR_BYTES = 2**26
 GATHERING_SECONDS = 2.0
 _CHECKS_A_GROUP = 8  # how often, within that time, a stalled stream is looked for
 
@@ -34,6 +37,7 @@ class Group:
     accesses: list[Access] = field(default_factory=list)
     headings: dict[str, str] = field(default_factory=dict)  # by id, for documents that state their own
     former_ids: dict[str, str] = field(default_factory=dict)  # by id, for documents that were moved
+    ready: list[Ready] = field(default_factory=list)  # for all of the documents, or for none
     failures: list[IndexFailure] = field(default_factory=list)
 
 
@@ -51,9 +55,9 @@ class Gatherer:
         self._max_size = _FIRST_GROUP_BYTES
         self._begin_group()
 
-    def run(self, documents: object) -> None:
+    def run(self, documents: object, vectors: VectorColumn | None = None) -> None:
         """If `documents` itself raises, the documents before that are still consumed."""
-        rows = rows_of(documents)
+        rows = rows_of(documents, vectors)
         # A generator may be suspended inside another tenant's context. With a copy of its own, that reaches
         # neither this call nor, after a failure, the caller.
         reading, position = copy_context(), 0
@@ -83,12 +87,16 @@ class Gatherer:
         ids = self._ids
         size = self._size + len(content) + self._checker.principal_bytes
         is_full = size > self._max_size or len(ids) == MAX_GROUP_DOCUMENTS
+        is_full |= (type(values) is Ready) != bool(self._group.ready) or self._vector_bytes > MAX_VECTOR_BYTES
         if ids and (is_full or id in ids or time.monotonic() > self._deadline):
             self._flush()
         group = self._group
         group.drafts.append(draft)
         group.contents.append(content)
         group.accesses.append(access)
+        if type(values) is Ready:
+            group.ready.append(values._replace(document=None))
+            self._vector_bytes += 4 * len(values.vector)
         if type(values) is Restated and values.heading is not None:
             group.headings[id] = values.heading
             if values.former_id is not None:
@@ -98,7 +106,7 @@ class Gatherer:
         return True
 
     def _begin_group(self) -> None:
-        self._group, self._ids = Group(), set[str]()
+        self._group, self._ids, self._vector_bytes = Group(), set[str](), 0
         self._size = -self._checker.principal_bytes  # so that those of earlier groups do not count
         self._deadline = time.monotonic() + GATHERING_SECONDS
 

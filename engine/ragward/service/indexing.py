@@ -8,8 +8,9 @@ from operator import itemgetter
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
-from ragward.kernels.arrays import MatrixOut, Table
+from ragward.kernels.arrays import Matrix, MatrixOut, Table
 from ragward.kernels.chunking import BYTE_END, BYTE_START, OWNER
 from ragward.model.access import decode_rules
 from ragward.model.checks import show
@@ -21,6 +22,7 @@ from ragward.service.changing import keep_access_of_stale
 from ragward.service.embedding import UNUSABLE_VECTOR, CheckedEmbedder
 from ragward.service.gathering import Gatherer, Group
 from ragward.service.keeping import KeptChunks, as_stored
+from ragward.service.ready import VectorColumn, ready_text_keys, whole_chunks
 from ragward.service.vectorising import Vectoriser, keys_of_texts
 from ragward.stores.ordering import AllNew, Outcome, change_to, resolve_write
 from ragward.stores.protocol import (
@@ -65,9 +67,10 @@ class Indexer:
         self._failures: list[IndexFailure] = []
         self._settled = 0  # documents
 
-    def run(self, documents: object) -> IndexReport:
+    def run(self, documents: object, vector_column: str | None = None) -> IndexReport:
+        vectors = None if vector_column is None else VectorColumn(vector_column, self._embedder.dimensions)
         try:
-            Gatherer(self._options, self._index, stop_at_failure=not self._collect).run(documents)
+            Gatherer(self._options, self._index, stop_at_failure=not self._collect).run(documents, vectors)
         except RagError as error:
             error.report = self._report()
             raise
@@ -91,7 +94,9 @@ class Indexer:
                 data, offsets = buffers(content)
                 content = slices(data, offsets[:-1][wanted], offsets[1:][wanted])
                 entries = entries.take(wanted)
-            if entries:
+            if entries and group.ready:
+                self._write_ready(entries, content, np.array([group.ready[at].vector for at in wanted]))
+            elif entries:
                 self._warn_of_other_sizes()
                 self._write(entries, content, kept)
         self._announce(0)
@@ -112,10 +117,12 @@ class Indexer:
     def _entries(self, group: Group, content: pa.Array) -> Entries:
         digests = [key.hex() for key in keys_of_texts(content)]
         titles = list({title for _, _, title, _, _, _ in group.drafts})
-        headings = fitting.headings(titles, self._embedder.max_tokens, self._count)
+        headings = fitting.headings(titles, None if group.ready else self._embedder.max_tokens, self._count)
         heading_of, chunking = dict(zip(titles, headings, strict=True)), self.policy.chunking.encode()
         keys, records = [], []
-        for (id, version, title, source, pages, sequence), digest in zip(group.drafts, digests, strict=True):
+        chunkings = [each.chunking for each in group.ready] or [chunking] * len(digests)
+        for draft, digest, chunking in zip(group.drafts, digests, chunkings, strict=True):
+            id, version, title, source, pages, sequence = draft
             version = version or default_version(digest, title)
             keys.append(key_of(id))
             heading = group.headings.get(id, heading_of[title])
@@ -168,6 +175,11 @@ class Indexer:
             ):
                 if isinstance(former, Entry):
                     kept.offer(entry, former)
+
+    def _write_ready(self, entries: Entries, content: pa.Array, vectors: Matrix) -> None:
+        text_keys = ready_text_keys(entries.field("digest"), entries.field("chunking"))
+        written = self._replace(Batch(entries, content, whole_chunks(content), text_keys, vectors))
+        self._counts.update(chunks=int(written.sum()), reused=int(written.sum()))
 
     def _write(self, entries: Entries, content: pa.Array, kept: KeptChunks) -> None:
         data, offsets = buffers(content)
@@ -242,18 +254,22 @@ class Indexer:
                 self._fail(batch.entries[owner], EmbeddingError, UNUSABLE_VECTOR)
         if not documents:
             return
-        outcomes = replace_documents(self._store, self._scope, batch.select(documents))
-        if isinstance(outcomes, AllNew):
-            self._tally(outcomes)
-        else:  # another writer may have taken a version since the look-up
-            self._tally([outcome for outcome in outcomes if not outcome.conflict])
-            for outcome in outcomes:
-                if outcome.conflict and outcome.entry:
-                    self._fail_conflict(outcome.entry)
         written = np.zeros(len(batch.entries), bool)
-        written[documents] = isinstance(outcomes, AllNew) or [outcome.new_content for outcome in outcomes]
+        written[documents] = self._replace(batch.select(documents))
         chunks, embedded = int(written[owners].sum()), int((written[owners] & work.embedded).sum())
         self._counts.update(chunks=chunks, embedded=embedded, reused=chunks - embedded)
+
+    def _replace(self, batch: Batch) -> NDArray[np.bool_]:
+        """Writes and counts the documents. Returns, for each, whether its content was written."""
+        outcomes = replace_documents(self._store, self._scope, batch)
+        if isinstance(outcomes, AllNew):
+            self._tally(outcomes)
+            return np.ones(len(outcomes), bool)
+        self._tally([outcome for outcome in outcomes if not outcome.conflict])
+        for outcome in outcomes:  # another writer may have taken a version since the look-up
+            if outcome.conflict and outcome.entry:
+                self._fail_conflict(outcome.entry)
+        return np.array([outcome.new_content for outcome in outcomes])
 
     def _embed(self, texts: list[str], unit: MatrixOut) -> int:
         return self._embedder.embed(texts, "document", unit)

@@ -22,7 +22,8 @@ from ragward.model.document import FIELDS, Document
 from ragward.model.errors import InvalidInputError
 from ragward.model.options import Options
 from ragward.model.results import IndexFailure
-from ragward.service.arrow_input import Utf8, arrow_rows
+from ragward.service.arrow_input import Ready, Utf8, arrow_rows
+from ragward.service.ready import VectorColumn
 from ragward.stores.history import History
 from ragward.text.cleaning import cleaned_offsets
 
@@ -64,10 +65,12 @@ class Restated:
         return Restated(document, access.history, origin, heading)
 
 
-def rows_of(documents: Any) -> Iterator[Any]:
+def rows_of(documents: Any, vectors: VectorColumn | None) -> Iterator[Any]:
     """Returns, for each document, what `Checker.check` takes."""
     if hasattr(documents, "__arrow_c_stream__"):
-        return arrow_rows(documents, FIELDS)
+        return arrow_rows(documents, FIELDS, vectors)
+    if vectors:
+        raise InvalidInputError(f"vector_column needs Arrow data, not a {type(documents).__name__}")
     if isinstance(documents, str | bytes | Mapping) or not isinstance(documents, Iterable):
         raise InvalidInputError(
             f"documents must be an iterable of Document or Arrow data, not one {type(documents).__name__}"
@@ -75,14 +78,17 @@ def rows_of(documents: Any) -> Iterator[Any]:
     return (_values_of(each) if isinstance(each, Document) else _other(each) for each in documents)
 
 
-def _other(value: object) -> Restated | InvalidInputError:
-    if isinstance(value, Restated | InvalidInputError):  # the error is from a reader of ours, for a bad row
+def _other(value: object) -> Restated | Ready | InvalidInputError:
+    if isinstance(
+        value, Restated | Ready | InvalidInputError
+    ):  # the error is from a reader of ours, for a bad row
         return value
     return InvalidInputError(f"expected a Document, not {type(value).__name__}")
 
 
 def failure_of(values: Any, position: int, error: InvalidInputError) -> IndexFailure:
     """Names the document that `Checker.check` refused."""
+    values = values.document if type(values) is Ready else values
     id = values.document.id if type(values) is Restated else None if values is error else values[0]
     id = id if isinstance(id, str) else None
     name = f"at position {position}" if id is None else show(id)
@@ -137,10 +143,17 @@ class Checker:
         return (id, version, title, source, pages, sequence), encoded, access
 
     def _check_other(
-        self, value: Document | Restated | InvalidInputError
+        self, value: Document | Restated | Ready | InvalidInputError
     ) -> tuple[Draft, bytes | memoryview, Access]:
         if isinstance(value, InvalidInputError):
             raise value
+        if isinstance(value, Ready):
+            checked = self.check(value.document)
+            if isinstance(value.vector, str):
+                raise InvalidInputError(value.vector)
+            if not str(checked[1], "utf-8").lstrip("\ufeff").strip():
+                raise InvalidInputError("content must not be blank in a row that brings its vector")
+            return checked
         if isinstance(value, Document):
             return self.check(_values_of(value))
         draft, content, access = self.check(

@@ -10,7 +10,7 @@ from ragward.kernels.chunking import BYTE_END, BYTE_START, CHUNK_COLUMNS, END, L
 from ragward.model.access import Filter, readers_of
 from ragward.stores.protocol import KnowledgeStore, ReadsSpans, ScanRequest, Scope, SpansRequest
 from ragward.stores.records import Entries, Entry, Record, Span
-from ragward.text.chunking import CHUNKER_VERSION, Chunking, ChunkPolicy
+from ragward.text.chunking import CHUNKER_VERSION, READY, Chunking, ChunkPolicy
 from ragward.text.column import buffers, slices
 from ragward.text.placing import Outline
 
@@ -21,7 +21,8 @@ def as_stored(entry: Entry, stored: Record, policy: ChunkPolicy) -> Entry:
     """Returns the entry with the stored record's chunking, if its text keeps the stored chunks."""
     record = entry.record
     is_same_text = (record.digest, record.heading) == (stored.digest, stored.heading)
-    if record.chunking != stored.chunking and is_same_text and policy.keeps(stored.chunking):
+    is_cut_otherwise = record.chunking != stored.chunking and not record.chunking.startswith(READY)
+    if is_cut_otherwise and is_same_text and policy.keeps(stored.chunking):
         return entry._replace(record=record._replace(chunking=stored.chunking))
     return entry
 
@@ -30,8 +31,10 @@ def has_older_chunks(store: KnowledgeStore, scope: Scope) -> bool:
     """Returns whether this is a collection of an earlier release, with a document that it cut."""
     if scope.collection.chunk_size:
         return False  # only release 0.1.0 recorded none
-    entries = store.scan(ScanRequest(scope, ()))
-    return any(Chunking.parse(entry.record.chunking).version < CHUNKER_VERSION for entry in entries)
+    chunkings = (entry.record.chunking for entry in store.scan(ScanRequest(scope, ())))
+    return any(
+        not each.startswith(READY) and Chunking.parse(each).version < CHUNKER_VERSION for each in chunkings
+    )
 
 
 class KeptChunks:

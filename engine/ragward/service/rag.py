@@ -3,6 +3,7 @@
 import os
 from typing import Self
 
+from ragward.embedders.external import ExternalEmbedder
 from ragward.kernels.warming import prepare_all
 from ragward.model.access import (
     Filter,
@@ -64,7 +65,9 @@ class Rag(WritingMethods, ReadingMethods, EditingMethods):
         prepare_all()
         # Another process may yet create the collection with another model, so the stand-in has no name.
         settings = settings or self._embedders.describe("", DEFAULT_LANGUAGE)
-        self._embedders.of(settings).embed_anew(["ready"])
+        embedder = self._embedders.of(settings)
+        if not isinstance(self._embedder, ExternalEmbedder):
+            embedder.embed_anew(["ready"])
 
     @observed
     def compact(self, collection: str) -> WipeReport:

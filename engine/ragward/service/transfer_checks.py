@@ -4,6 +4,7 @@ Kernels read through offsets unchecked, so each offset is checked here with NumP
 """
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
@@ -52,10 +53,11 @@ from ragward.model.identity import KEY_BYTES, key_of
 from ragward.model.options import Options
 from ragward.service.intake import MAX_PAGES
 from ragward.service.notes import Note
+from ragward.service.ready import ready_text_keys
 from ragward.service.transfer_format import SPAN_FIELDS
 from ragward.stores.history import NO_RULE, REMEMBERED_NAMES, History, as_copy
 from ragward.stores.records import Batch, Entry, Record, Tombstone
-from ragward.text.chunking import Chunking, blobs_of, split_spans
+from ragward.text.chunking import READY, Chunking, blobs_of, split_spans
 from ragward.text.cleaning import clean_column
 from ragward.text.column import blanks, buffers, from_strings
 from ragward.text.fitting import model_inputs
@@ -65,6 +67,7 @@ _LENGTH_TOLERANCE = 1e-5  # rounding to float32 leaves far less
 _MAX_REPEATS = 4  # a document's chunks may hold this many times `max_document_bytes`
 _MAX_STRUCTURE_BYTES = 2**14  # the chunker writes less
 _ROWS_AT_A_TIME = 2**12
+_READY_CHUNKING = re.compile(READY + "[0-9a-f]{16}")
 
 
 def checked_tombstones(rows: pa.RecordBatch, options: Options) -> list[Tombstone]:
@@ -116,6 +119,13 @@ def checked_documents(rows: pa.RecordBatch, options: Options) -> Batch:
     structures = _structures(ids, chunks[:, OWNER], rows["structures"])
     headings = from_strings([entry.record.heading for entry in entries])
     text_keys = _text_keys(content, chunks, headings, structures)
+    ready = {at: each.record for at, each in enumerate(entries) if each.record.chunking.startswith(READY)}
+    if ready:
+        counts = np.bincount(chunks[:, OWNER], minlength=len(ids))[list(ready)]
+        _require(ids, counts == 1, "it came with its vector, but is not one chunk", np.array(list(ready)))
+        text_keys[np.searchsorted(chunks[:, OWNER], list(ready))] = ready_text_keys(
+            [each.digest for each in ready.values()], [each.chunking for each in ready.values()]
+        )
     chunks[:, BYTE_START : BYTE_END + 1] -= buffers(content)[1][chunks[:, OWNER], np.newaxis]
     return Batch(entries, content, chunks, text_keys, vectors, structures)
 
@@ -190,6 +200,8 @@ def _checked_heading(heading: object) -> str:
 @lru_cache(16)
 def _checked_chunking(chunking: str) -> str:
     """The chunker does not end with settings that `Options` would refuse."""
+    if _READY_CHUNKING.fullmatch(chunking):
+        return chunking
     with _malformed(f"its chunk settings {show(chunking)}"):
         settings = Chunking.parse(chunking)
         Options(max_chunk_characters=settings.size, chunk_overlap_characters=settings.overlap)

@@ -21,6 +21,7 @@ from ragward.text.column import as_column, buffers, from_strings, slices
 from ragward.text.markup import markups_of
 
 CHUNKER_VERSION = 2  # raise it whenever the same text and settings would give other chunks
+READY = "ready/"  # starts the `Record.chunking` of a document that came with its vector, and was never cut
 
 _DEFAULTS = Options()
 _BATCH_BYTES = 2**22
@@ -63,6 +64,8 @@ class ChunkPolicy(NamedTuple):
 
         A newer chunker alone is no reason to embed again. Stated sizes and another token limit are.
         """
+        if stored.startswith(READY):
+            return False
         old, new = Chunking.parse(stored), self.chunking
         has_same_sizes = (old.size, old.overlap) == (new.size, new.overlap)
         return old.max_tokens == new.max_tokens and (has_same_sizes or not self.is_stated)

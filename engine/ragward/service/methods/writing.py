@@ -46,6 +46,7 @@ class WritingMethods(RagBase):
         documents: Iterable[Document] | ArrowStream,
         *,
         language: str | None = None,
+        vector_column: str | None = None,
         on_error: Literal["raise", "collect"] = "raise",
         progress: Callable[[IndexProgress], object] | None = None,
     ) -> IndexReport:
@@ -54,13 +55,21 @@ class WritingMethods(RagBase):
         Atomic for each document, not for the call: a raised error carries the `report` so far. With
         `on_error="collect"` a document's own fault goes into the report, and the call goes on.
         `language` is that of a new collection, by default "english". It picks the stemmer, if it has one.
+        With `vector_column`, each Arrow row is one chunk, and that column holds the embedder's vector for it.
         """
         with _nothing_done():
             context = self._context()
+            if vector_column is not None:
+                vector_column = check_name("vector_column", vector_column)
+                if not self._embedders.is_given:  # nobody has said that they are the default model's
+                    raise InvalidInputError(
+                        "vector_column needs the model that made the vectors; connect with that embedder, "
+                        "or with embedder=ExternalEmbedder(identity, dimensions)"
+                    )
             _, indexer = self._indexer(
                 context, collection, language, None, self._embedders, on_error, progress
             )
-        return indexer.run(documents)
+        return indexer.run(documents, vector_column)
 
     @observed
     def import_parquet(

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
+import pyarrow as pa
 import pytest
 
 from ragward.model.access import TENANT
@@ -46,6 +47,18 @@ class Writing(Base):
             subject.index(document("a", "other content", version="1"))
         assert len(before) == 3
         assert subject.hits("handbook") == before
+
+    def test_a_row_that_brings_its_vector_is_stored_with_it(self, subject: Subject) -> None:
+        def index(like: str) -> IndexReport:
+            row = {"id": ["a"], "content": [paragraphs("a", 3)], "principals": [[TENANT]]}
+            vectors = subject.embedder.embed([like], "query").tolist()
+            return subject.rag.index(subject.name, pa.table(row | {"v": vectors}), vector_column="v")
+
+        for like in ("plums", "pears"):
+            assert (index(like).indexed, index(like).unchanged) == (1, 1)
+            (hit,) = subject.hits(like, mode="vector")
+            assert (hit.text, hit.similarity) == (paragraphs("a", 3), pytest.approx(1, abs=1e-3))
+        assert subject.found("handbook") == ["a"]
 
     def test_a_version_that_a_rival_takes_first_is_a_conflict(self, subject: Subject) -> None:
         rival, embed = Subject(subject.store, subject.name), subject.embedder.embed
