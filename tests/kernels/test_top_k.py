@@ -12,7 +12,7 @@ from ragward.kernels.filtering import RowSet
 from ragward.kernels.lexical import LexicalScratch, allocate_plan, top_by_terms
 from ragward.kernels.nearest import VectorQuery, VectorScratch, top_by_vector
 from ragward.kernels.scan import chosen_scan
-from ragward.kernels.segments import FilterSections, SegmentView
+from ragward.kernels.segments import NO_ROW, FilterSections, SegmentView
 from ragward.kernels.structs import dtype_of, read_only
 from ragward.kernels.top_k import allocate_top
 from ragward.kernels.vectors import COSINE_UNIT, rotation_for
@@ -36,7 +36,7 @@ def batch():
     words, odds = [f"w{n}" for n in range(500)], [1 / (n + 1) for n in range(500)]
     texts = [" ".join(chance.choices(words, odds, k=chance.randint(1, 20))) for _ in range(ROWS)]
     with rw.context(tenant="acme"):
-        documents = [rw.Document(f"{n:04}", text, principals=["p"]) for n, text in enumerate(texts)]
+        documents = [rw.Document(f"{n * 7 % ROWS}", text, principals=["p"]) for n, text in enumerate(texts)]
         rw.Rag(store, FakeEmbedder(4)).index("kb", documents)
     scope = Scope(Context(tenant="acme"), store.collection("kb"), CancellationToken())
     return Batch.concatenate(list(store.dump(Request(scope))))
@@ -67,15 +67,17 @@ def test_a_few_close_rows_do_not_make_the_vector_leg_visit_all_the_others(closen
     assert K <= visited < ROWS / 2
 
 
+@pytest.mark.parametrize("k", [1, K, 1000])
 @pytest.mark.parametrize("text", ["w0", "w400", "w0 w1 w2 w2", "w3 w0 w450 w20 w499 w1 absent"])
-def test_the_lexical_leg_ranks_as_scoring_every_row_does(text, batch, tmp_path):
+def test_the_lexical_leg_ranks_as_scoring_every_row_does(text, k, batch, tmp_path):
     _segment, views, readable = open_segment(tmp_path, batch)
     terms, boosts = ANALYZER.query(text)
-    no_vector, top = np.empty(0, np.float32), allocate_top(K)
+    no_vector, top = np.empty(0, np.float32), allocate_top(k)
     plan, scratch = allocate_plan(1, len(terms)), LexicalScratch.allocate(BLOCKS)
     top_by_terms(views, readable, readable.bitmap, terms, boosts, no_vector, -COSINE_UNIT, plan, scratch, top)
 
     scores = bm25(batch.postings(ANALYZER), terms, boosts)
-    best = sorted(range(ROWS), key=lambda row: (-scores[row], batch.entries[row].record.id))[:K]
-    assert top["address"].tolist() == best
-    assert (top["score"] / BM25_UNIT).tolist() == scores[best].tolist()
+    ids = [entry.record.id for entry in batch.entries]
+    best = sorted(np.flatnonzero(scores).tolist(), key=lambda row: (-scores[row], ids[row]))[:k]
+    assert top["address"].tolist() == best + [NO_ROW] * (k - len(best))
+    assert (top["score"][: len(best)] / BM25_UNIT).tolist() == scores[best].tolist()

@@ -8,7 +8,7 @@ from ragward.kernels.jit import brief_kernel
 from ragward.kernels.lexical import LexicalScratch, Plan, lexical_score
 from ragward.kernels.segments import NO_ROW, Segments, split_address
 from ragward.kernels.similarity import cosine, prefetch_vector
-from ragward.kernels.top_k import TopK
+from ragward.kernels.top_k import TopK, position_of
 from ragward.kernels.vectors import COSINE_UNIT
 
 
@@ -32,33 +32,36 @@ def score_candidates(
 
     Returns the number of rows, or `~number` of a segment in which any step of the search has met damage.
     """
+    # The lexical leg's rows wait here, and each that the vector leg also found is struck out.
+    lexical_only = addresses[len(nearest) : len(nearest) + len(matches)]
+    for index in range(len(matches)):
+        lexical_only[index] = matches[index].address
+
     count = 0
     while count < len(nearest) and nearest[count].address != NO_ROW:
-        addresses[count] = nearest[count].address
+        address = nearest[count].address
+        addresses[count] = address
         ranks[count, VECTOR], ranks[count, LEXICAL] = count + 1, 0
         scores[count, VECTOR], scores[count, LEXICAL] = nearest[count].score / COSINE_UNIT, 0
         if len(matches):
-            number, row = split_address(addresses[count])
+            number, row = split_address(address)
             score = lexical_score(segments[number], row, plan[number], scratch)
             scores[count, LEXICAL] = score / BM25_UNIT
+            at = position_of(segments, matches, score, address)
+            if at >= 0:
+                lexical_only[at], ranks[count, LEXICAL] = NO_ROW, at + 1
         count += 1
 
-    from_vector_leg = count
     for index in range(len(matches)):
-        address = matches[index].address
-        if address == NO_ROW:
-            break
-        if index + 2 < len(matches) and matches[index + 2].address != NO_ROW:
-            prefetch_vector(segments, matches[index + 2].address, len(query))
-        at = 0
-        while at < from_vector_leg and addresses[at] != address:
-            at += 1
-        if at == from_vector_leg:
-            at, count = count, count + 1
+        if index + 2 < len(matches) and lexical_only[index + 2] != NO_ROW:
+            prefetch_vector(segments, lexical_only[index + 2], len(query))
+        address = lexical_only[index]
+        if address != NO_ROW:
             number, row = split_address(address)
-            addresses[at], ranks[at, VECTOR] = address, 0
-            scores[at, VECTOR] = cosine(segments[number], row, query) / COSINE_UNIT if len(query) else 0
-        scores[at, LEXICAL], ranks[at, LEXICAL] = matches[index].score / BM25_UNIT, index + 1
+            addresses[count], ranks[count, VECTOR], ranks[count, LEXICAL] = address, 0, index + 1
+            scores[count, VECTOR] = cosine(segments[number], row, query) / COSINE_UNIT if len(query) else 0
+            scores[count, LEXICAL] = matches[index].score / BM25_UNIT
+            count += 1
 
     for number in range(len(segments)):
         if is_damaged(segments[number].file):

@@ -29,7 +29,7 @@ from ragward.kernels.segments import BLOCK_ROWS, Segments, SegmentView, row_addr
 from ragward.kernels.similarity import cosine
 from ragward.kernels.structs import array_of, dtype_of, struct
 from ragward.kernels.tokens import FREQUENCY_BITS, MAX_FREQUENCY
-from ragward.kernels.top_k import TopK, clear, collect
+from ragward.kernels.top_k import TopK, clear, collect, finish, threshold
 from ragward.kernels.vectors import COSINE_UNIT
 
 _POSTINGS_AHEAD = 12  # an infrequent term's rows lie far apart, so each would miss the cache
@@ -171,8 +171,8 @@ def _score_infrequent_terms(
 
 
 @helper
-def _competitive_rows(bitmaps: Int64s, blocks: int, block: int, frequent: TermInfos, threshold: int) -> int:
-    """Returns a bitmap of the rows of a block whose frequent terms alone might score `threshold`.
+def _competitive_rows(bitmaps: Int64s, blocks: int, block: int, frequent: TermInfos, needed: int) -> int:
+    """Returns a bitmap of the rows of a block whose frequent terms alone might score `needed`.
 
     Each row is judged by the heaviest term that it holds. The row is out if that term and all lighter ones
     together fall short. If that term falls short by itself, the row must hold a lighter one too.
@@ -184,8 +184,8 @@ def _competitive_rows(bitmaps: Int64s, blocks: int, block: int, frequent: TermIn
             int(frequent[index].weight),
         )
         total_weight += weight
-        if total_weight >= threshold:
-            rows |= has_term if weight >= threshold else has_term & has_lighter_term
+        if total_weight >= needed:
+            rows |= has_term if weight >= needed else has_term & has_lighter_term
         has_lighter_term |= has_term
     return rows
 
@@ -211,26 +211,26 @@ def _collect_segment(
         max_frequent_score += int(infos[count].weight)
         count += 1
     frequent = infos[:count]
-    if not with_infrequent_term and max_frequent_score < top[-1].score:
+    if not with_infrequent_term and max_frequent_score < threshold(top):
         return
     for block in range(blocks):
         rows = scratch.has_infrequent_term[first + block]
         if not with_infrequent_term:
-            rows = _competitive_rows(bitmaps, blocks, block, frequent, top[-1].score) & ~rows
+            rows = _competitive_rows(bitmaps, blocks, block, frequent, threshold(top)) & ~rows
             rows &= bitmap[first + block]
         while rows:
             lane = trailing_zeros(rows)
             rows = without_lowest_bit(rows)
-            row, threshold = block * BLOCK_ROWS + lane, top[-1].score
+            row, needed = block * BLOCK_ROWS + lane, threshold(top)
             score = bound = scratch.infrequent_scores[first * BLOCK_ROWS + row] if with_infrequent_term else 0
-            if score + max_frequent_score < threshold:
+            if score + max_frequent_score < needed:
                 continue
             for index in range(count):
                 has_term = bitmaps[frequent[index].frequent_index * blocks + block] >> lane & 1
                 bound += has_term * int(frequent[index].weight)
-            if bound >= threshold:
+            if bound >= needed:
                 score += _frequent_score(segment, frequent, row)
-                if score >= threshold and (
+                if score >= needed and (
                     min_cosine <= -COSINE_UNIT or cosine(segment, row, vector) >= min_cosine
                 ):
                     collect(segments, top, score, row_address(number, row))
@@ -299,6 +299,7 @@ def top_by_terms(
                 scratch,
                 top,
             )
+    finish(segments, top)
 
 
 @helper

@@ -29,7 +29,7 @@ from ragward.kernels.scan import TABLE_BYTES, ScanQueries, ScanQuery, fill_table
 from ragward.kernels.segments import BLOCK_ROWS, Segments, SegmentView, row_address, row_id, split_address
 from ragward.kernels.similarity import CACHE_LINE, cosine, prefetch_vector
 from ragward.kernels.structs import array_of, dtype_of, read_only, struct
-from ragward.kernels.top_k import TopK, clear, collect
+from ragward.kernels.top_k import TopK, clear, collect, finish, threshold
 from ragward.kernels.vectors import COSINE_UNIT, FINE_STEP, dot, fine_dot, padded_dimensions, rotate
 
 # The mean squared error of the best uniform quantiser with 16 levels, for a unit Gaussian. Estimates shrink
@@ -216,7 +216,7 @@ def top_by_vector(
             floor = scratch.block_max[block]
     band, waiting, visited = _WIDEST_BAND, 0, 0
     while True:
-        floor = max(floor - band, top[-1].score / COSINE_UNIT)
+        floor = max(floor - band, threshold(top) / COSINE_UNIT)
         if floor <= _LOWEST_COSINE:
             floor = -math.inf
         queued = _visit_band(segments, blocks, scratch, floor, waiting)
@@ -244,10 +244,9 @@ def top_by_vector(
         for index in range(first_due, queued):
             prefetch_vector(segments, queue[min(index + _VECTORS_AHEAD, queued - 1)], len(query.vector))
             number, row = split_address(queue[index])
-            threshold = top[-1].score
-            if threshold < -COSINE_UNIT or bounds[row_id(segments[number], row)] * COSINE_UNIT >= threshold:
-                score = cosine(segments[number], row, query.vector)
-                if score >= threshold:
-                    collect(segments, top, score, queue[index])
-        if floor <= top[-1].score / COSINE_UNIT:
+            needed = threshold(top)
+            if needed < -COSINE_UNIT or bounds[row_id(segments[number], row)] * COSINE_UNIT >= needed:
+                collect(segments, top, cosine(segments[number], row, query.vector), queue[index])
+        if floor <= threshold(top) / COSINE_UNIT:
+            finish(segments, top)
             return visited
