@@ -1,13 +1,16 @@
 """Real text: Debian's documentation packages, or any folder."""
 
 import gzip
+import random
 import re
 import subprocess
+import tarfile
 import tempfile
 import unicodedata
 from pathlib import Path
 
 PACKAGES = ("linux-doc-6.1", "python3.11-doc", "dict-gcide")
+KERNEL_PACKAGE = "linux-source-6.1"
 SUFFIXES = {".md", ".rst", ".txt"}
 DICTIONARY_PAGE_CHARACTERS = 10_000
 
@@ -24,14 +27,26 @@ def read_folder(folder: Path, pattern: str = "*") -> list[str]:
 
 def debian_manuals(cache: Path) -> list[str]:
     """The reST sources of the Linux and Python documentation: 35 MB."""
-    return read_folder(_unpacked(cache), "*.rst.txt")
+    return read_folder(_unpacked(cache / "debian", PACKAGES), "*.rst.txt")
 
 
 def debian_dictionary(cache: Path) -> list[str]:
     """GCIDE, 40 MB, cut into pages that stand for documents."""
-    packed = (_unpacked(cache) / "usr/share/dictd/gcide.dict.dz").read_bytes()
+    packed = (_unpacked(cache / "debian", PACKAGES) / "usr/share/dictd/gcide.dict.dz").read_bytes()
     text = gzip.decompress(packed).decode(errors="replace")
     return re.findall(rf"(?s).{{1,{DICTIONARY_PAGE_CHARACTERS}}}(?:\n\n|\n|\Z)", text)
+
+
+def kernel_sources(cache: Path, characters: int) -> list[str]:
+    """C files of Linux, drawn at random until they have about this many characters."""
+    archive = _unpacked(cache / "kernel", (KERNEL_PACKAGE,)) / f"usr/src/{KERNEL_PACKAGE}.tar.xz"
+    with tarfile.open(archive, "r|xz") as members:
+        files = [
+            members.extractfile(one).read() for one in members if one.isfile() and one.name.endswith(".c")
+        ]
+    share = characters / sum(map(len, files))
+    drawn = random.Random(0).sample(files, min(round(share * len(files)), len(files)))
+    return [file.decode(errors="replace") for file in drawn]
 
 
 def chinese(texts: list[str]) -> list[str]:
@@ -44,19 +59,18 @@ def tidy(text: str) -> str:
     return unicodedata.normalize("NFC", _CONTROLS.sub(" ", text))
 
 
-def _unpacked(cache: Path) -> Path:
+def _unpacked(root: Path, packages: tuple[str, ...]) -> Path:
     """Downloads and unpacks the packages, once. Nothing is installed."""
-    root = cache / "debian"
     if not root.exists():
-        cache.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=cache) as scratch:
+        root.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=root.parent) as scratch:
             try:
-                subprocess.run(["apt-get", "download", *PACKAGES], cwd=scratch, check=True)
+                subprocess.run(["apt-get", "download", *packages], cwd=scratch, check=True)
                 for package in sorted(Path(scratch).glob("*.deb")):
                     subprocess.run(["dpkg", "-x", package, "files"], cwd=scratch, check=True)
             except (OSError, subprocess.CalledProcessError) as error:
                 raise SystemExit(
-                    f"Could not get {', '.join(PACKAGES)} ({error}). Run apt-get update on Debian 12, or "
+                    f"Could not get {', '.join(packages)} ({error}). Run apt-get update on Debian 12, or "
                     "name a folder of text with --text."
                 ) from error
             Path(scratch, "files").rename(root)

@@ -1,7 +1,8 @@
 """The search workload: passages with tenants, roles, categories and vectors, and queries for them.
 
-One tenant holds 59% of the passages and 99 small ones the rest. Each source document has 1 to 3 of 20
-roles and 1 of 10 categories. Queries are 8-word runs of the text. Everything is seeded and cached.
+One tenant holds 59% of the passages and 99 small ones the rest. Past the full size, C source code is added,
+and one tenant holds everything. Each source document has 1 to 3 of 20 roles and 1 of 10 categories. Queries
+are 8-word runs of the text. Everything is seeded and cached.
 """
 
 import argparse
@@ -20,7 +21,7 @@ import pyarrow.parquet as pq
 import ragward as rw
 from corpus import sources
 
-FULL_SIZE = 200_000
+FULL_SIZE, MILLION = 200_000, 1_000_000
 LARGE_TENANT = "large"
 LARGE_SHARE = 0.59
 SMALL_TENANTS = [f"small-{number}" for number in range(99)]
@@ -63,7 +64,12 @@ class Recipe:
         return sources.read_folder(self.text) if self.text else sources.debian_manuals(self.cache)
 
     def documents(self) -> list[str]:
-        return self.manuals() + ([] if self.text else sources.debian_dictionary(self.cache))
+        if self.text:
+            return self.manuals()
+        documents = self.manuals() + sources.debian_dictionary(self.cache)
+        if self.passages > FULL_SIZE:
+            documents += sources.kernel_sources(self.cache, (self.passages - FULL_SIZE) * PASSAGE_CHARACTERS)
+        return documents
 
     def folder(self) -> Path:
         name = "debian"
@@ -135,7 +141,7 @@ def _build(documents: list[str], count: int, folder: Path) -> None:
 
     rng = random.Random(0)
     groups = cut_passages(documents, count, rng)
-    large_rows = LARGE_SHARE * sum(map(len, groups))
+    large_rows = (1 if count > FULL_SIZE else LARGE_SHARE) * sum(map(len, groups))
     rows: list[dict] = []
     for group in groups:
         tenant = LARGE_TENANT if len(rows) < large_rows else rng.choice(SMALL_TENANTS)
