@@ -52,3 +52,26 @@ def test_facets(ragward):
         "facets": {"kind": [{"value": "y", "documents": 1}]}
     }
     assert ragward.json("facets kind --principal other") == {"facets": {"kind": []}}
+
+
+@pytest.mark.parametrize(
+    ("pair", "advice"),
+    [
+        ("size>=3", '{"size": {"$gte": 3}}'),
+        ("size <= 3", '{"size": {"$lte": 3}}'),
+        ("size=>3", '{"size": {"$gte": 3}}'),
+        ("due<2024-01-01", '{"due": {"$lt": "2024-01-01"}}'),
+        ("kind!=x", '{"kind": {"$ne": "x"}}'),
+        ("kind==x", '{"kind": {"$eq": "x"}}'),
+        ("kind = x", '{"kind": {"$eq": "x"}}'),
+    ],
+)
+def test_a_comparison_in_where_is_refused_with_the_filter_to_use(ragward, pair, advice):
+    for command in ("list", "delete-where"):
+        ending = ragward(f"{command} --where", pair)
+        assert (ending.status, f"--where-json '{advice}'" in ending.err) == (2, True)
+
+
+def test_a_value_of_where_may_hold_the_signs_of_a_comparison(ragward):
+    ragward.json("update a --meta kind=<none> --meta sum=a>=b")
+    assert list(ragward.stored("id", "--where kind=<none> --where sum=a>=b")) == ["a"]

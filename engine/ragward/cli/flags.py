@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections import defaultdict
 from typing import Annotated, Any
 
@@ -14,6 +15,10 @@ from ragward.model.errors import InvalidInputError
 from ragward.model.where import both
 
 Scalar = str | int | float | bool
+
+_OPERATORS = {">=": "$gte", "=>": "$gte", "<=": "$lte", "!=": "$ne", "<>": "$ne", ">": "$gt", "<": "$lt"}
+# Any sign around the first `=`, a space before it, or a comparison that has none.
+_COMPARISON = re.compile(r"([^=]+?)(\s*[<>!]=|\s*=[=>]|\s+=|\s*(?:<>|[<>])(?!.*=))\s*(.*)")
 
 Store = Annotated[str | None, Option("--store", metavar="FOLDER_OR_URL", help="Default: ./.ragward")]
 Collection = Annotated[str | None, Option("--collection", metavar="NAME", help="Default: default")]
@@ -77,6 +82,8 @@ def metadata_of(pairs: list[str], flag: str = "--meta") -> Metadata:
 
 def where_of(pairs: list[str] | None, text: str | None) -> dict[str, Any]:
     """Joins both flags. A pair matches what `--meta` would store for it, alone or in a list."""
+    for pair in pairs or []:
+        _refuse_comparison(pair)
     plain = {
         key: [read(each) for each in texts for read in (_typed, _as_text)]
         for key, texts in _grouped("--where", pairs or []).items()
@@ -108,6 +115,14 @@ def from_json(flag: str, text: str) -> Any:
         return json.loads(text)
     except (ValueError, RecursionError) as error:
         raise InvalidInputError(f"{flag} is {show(text)}, which is not JSON: {error}") from error
+
+
+def _refuse_comparison(pair: str) -> None:
+    """Read as a plain pair, `views>=3` would ask for the key `views>`, and silently match nothing."""
+    if match := _COMPARISON.fullmatch(pair):
+        key, sign, value = match.groups()
+        tree = json.dumps({key: {_OPERATORS.get(sign.strip(), "$eq"): _typed(value)}}, ensure_ascii=False)
+        raise InvalidInputError(f"--where takes KEY=VALUE, not {show(pair)}; use --where-json '{tree}'")
 
 
 def _grouped(flag: str, pairs: list[str]) -> dict[str, list[str]]:
