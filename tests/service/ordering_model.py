@@ -310,14 +310,23 @@ class Model:
             if value is not None:
                 register.patch(value, some, new.content, new.sequence)
 
-    def patch_the_rest(self, holding, stand_ins, edit, going):
-        """Patches the updates that wait, and extends each removal of `holding` to its stand-ins."""
+    def patch_the_rest(self, selection, stand_ins, edit, going, removal=None):
+        """Patches the updates that wait, and extends each removal of `holding` to its stand-ins.
+
+        `removal` is the edit without its additions and metadata, for an update that may or may not match.
+        """
+        holding, where = selection.get("holding"), selection.get("where")
         for id, registers in self.registers.items():
             principals, metadata, require, deny = (each.shown for each in registers)
-            if id not in self.contents and holding in names_in(
-                [*(principals or ()), *(require or ()), *(deny or ())]
+            is_unknown = where is not None and (metadata is None or registers[1].is_hidden)
+            held = names_in([*(principals or ()), *(require or ()), *(deny or ())])
+            if (
+                id not in self.contents
+                and id in selection.get("ids", [id])
+                and holding in (None, *held)
+                and (is_unknown or matches(metadata, where))
             ):
-                new = edit(
+                new = (removal if is_unknown else edit)(
                     rw.Document(
                         id,
                         "",
@@ -331,8 +340,10 @@ class Model:
                 for register, value, some in zip(registers, values, going, strict=True):
                     if register.value is not None and not register.is_hidden:
                         register.patch(value, some, None, None)
+                    elif register.is_hidden and "ids" in selection:
+                        register.taken |= some
             for register, some in zip(registers, stand_ins, strict=True):
-                if register.taken:
+                if register.taken and holding:
                     register.extend_removal(holding, some)
 
     def readable(self, principals, where=None, ids=None, **_):

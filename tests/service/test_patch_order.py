@@ -130,3 +130,75 @@ def test_a_patch_selects_by_both_its_conditions_and_its_principal():
     patch = Patch(options=rw.Options(), conditions=check_selection({"k": 1}, 100), holding="s")
     accesses = [(("s",), '{"k":1}'), (("s",), '{"k":2}'), (("t",), '{"k":1}')]
     assert [patch.selects(Access(*each, None)) for each in accesses] == [True, False, False]
+
+
+@pytest.fixture(params=["reindex", "import"])
+def copy(request, rag, tmp_path):
+    def copy():
+        if request.param == "reindex":
+            return rag.reindex("kb", "copy")
+        rag.export_parquet("kb", tmp_path / "kb.parquet")
+        return rag.import_parquet("copy", tmp_path / "kb.parquet")
+
+    return copy
+
+
+@pytest.mark.parametrize("number", [None, 1])
+@pytest.mark.parametrize(("ours", "theirs"), [(1, 3), (2, 2), (3, 1)])
+def test_where_both_sides_had_updates_a_copy_undoes_those_of_neither(rag, copy, number, ours, theirs):
+    restate(rag, "s", "t", "u", deny=[], access_sequence=number)
+    copy()
+    for name, count, kept in (("kb", ours, "t"), ("copy", theirs, "u")):
+        for step in reversed(range(count)):
+            rag.update(name, ["a"], principals=["s", kept, *"xyz"[:step]], deny=[name, *"xyz"[:step]])
+    for _ in range(2):
+        assert copy().stale == 1
+        assert (stored(rag, collection="copy"), stored(rag, "deny", "copy")) == (
+            {"a": ["s"]},
+            {"a": ["copy", "kb"]},
+        )
+
+
+def test_a_copy_does_not_restore_a_deleted_document_over_an_update_that_it_has_not_seen(rag, copy):
+    restate(rag, "s", "eve")
+    copy()
+    rag.update("copy", ["a"], principals=["s"])
+    rag.delete("copy", ["a"])
+    for name in "xy":
+        rag.update("kb", ["a"], principals=["s", "eve", name])
+    copy()
+    assert stored(rag, collection="copy") == {"a": [rw.NOBODY]}
+
+
+def test_a_copy_follows_the_updates_of_its_source_while_it_has_none_of_its_own(rag, copy):
+    restate(rag, "s")
+    for readers in (["t"], ["t", "u"], ["v"]):
+        rag.update("kb", ["a"], principals=["x"])
+        rag.update("kb", ["a"], principals=readers)
+        assert (copy().stale, stored(rag, collection="copy")) == (0, {"a": readers})
+
+
+@pytest.mark.parametrize(
+    ("selection", "metadata", "readers"),
+    [
+        ({"ids": ["a"]}, None, ["guest", "s"]),
+        ({"where": {"k": 1}}, {"k": 1}, ["guest", "s"]),
+        ({"where": {"k": 1}}, {"k": 2}, ["eve", "s"]),
+        ({"where": {"k": 1}}, None, ["s"]),
+        ({"where": {"k": {"$ne": 1}}}, None, ["s"]),
+    ],
+)
+def test_a_patch_by_ids_or_where_reaches_an_update_that_waits(rag, selection, metadata, readers):
+    rag.index("kb", [doc("other", "s", metadata={"k": 1})])
+    rag.update("kb", ["a"], principals=["s", "eve"], metadata=metadata, access_sequence=5)
+    rag.patch("kb", **selection, remove_principals=["s"], dry_run=True)
+    rag.patch("kb", **selection, add_principals=["guest"], remove_principals=["eve"])
+    assert restate(rag, "s", metadata={"k": 1}, access_sequence=4) == readers
+
+
+@pytest.mark.parametrize(("number", "readers"), [(None, ["s"]), (1, [rw.NOBODY])])
+def test_a_removal_by_id_holds_when_a_deleted_document_returns(rag, number, readers):
+    restate(rag, "s", "eve", access_sequence=number)
+    rag.delete("kb", ["a"])
+    assert rag.patch("kb", ids=["a"], remove_principals=["eve"]) == rw.PatchReport(missing=1)
+    assert restate(rag, "s", "eve", access_sequence=number) == readers

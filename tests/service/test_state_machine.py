@@ -168,10 +168,13 @@ class Histories(RuleBasedStateMachine):
         self.check_patch(
             tenant, chosen, going, lambda rag, **how: rag.patch("kb", **selection, **edits, **how)
         )
-        if holding:
-            self.models[tenant].patch_the_rest(
-                holding, (added, [], [], []), lambda each: patched(each, **selection, **edits), going
-            )
+        self.models[tenant].patch_the_rest(
+            selection,
+            (added, [], [], []),
+            lambda each: patched(each, **selection, **edits),
+            going,
+            lambda each: patched(each, remove_principals=edits["remove_principals"]),
+        )
 
     @rule(tenant=tenants, roles=st.permutations(ROLES))
     def rename(self, tenant, roles):
@@ -182,7 +185,7 @@ class Histories(RuleBasedStateMachine):
             tenant, chosen, going, lambda rag, **how: rag.rename_principal("kb", old, new, **how)
         )
         self.models[tenant].patch_the_rest(
-            old, ([new], [], [new], []), lambda each: renamed(each, old, new), going
+            {"holding": old}, ([new], [], [new], []), lambda each: renamed(each, old, new), going
         )
 
     def check_patch(self, tenant, chosen, going, call):

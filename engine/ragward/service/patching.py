@@ -62,17 +62,17 @@ def patch_documents(
     tally, dry_run = _Tally(counts_missing=keys is not None), check_flag("dry_run", dry_run)
     try:
         scope.cancellation.check()
+        if keys is None and not dry_run:
+            _patch_tombstones(store, scope, patch, _scan_tombstones(store, scope, patch))
         if patch.holding is not None:  # first, so that a sync that starts meanwhile gives the new principals
-            if not dry_run:
-                _patch_tombstones(store, scope, patch)
             _patch_grants(store, scope, patch, tally, dry_run)
         found = _scan(store, scope, patch.conditions, patch) if keys is None else b"".join(keys)
         for batch in _batches(scope, found):
-            changes = [AccessChange(key, History(), patch=patch) for key in batch]
             if dry_run:
-                tally.add(map(resolve_change, store.lookup(LookupRequest(scope, batch)), changes))
+                states = store.lookup(LookupRequest(scope, batch))
+                tally.add(map(resolve_change, states, _changes(batch, patch)))
             else:
-                tally.add(store.update(UpdateRequest(scope, changes)))
+                tally.add(_patch_keys(store, scope, patch, batch))
         if failures := tally.failures:
             raise InvalidInputError(
                 f"{show(failures[0].id)} cannot be patched: {failures[0].reason}. "
@@ -163,13 +163,36 @@ def _batches(scope: Scope, keys: bytes | bytearray) -> Iterator[list[bytes]]:
         yield [batch[at : at + KEY_BYTES] for at in range(0, len(batch), KEY_BYTES)]
 
 
-def _patch_tombstones(store: KnowledgeStore, scope: Scope, patch: Patch) -> None:
-    """Patches the updates that wait for their documents, and the removals that deleted ones remember."""
+def _changes(keys: list[bytes], patch: Patch) -> list[AccessChange]:
+    return [AccessChange(key, History(), patch=patch) for key in keys]
+
+
+def _patch_keys(store: KnowledgeStore, scope: Scope, patch: Patch, keys: list[bytes]) -> list[Outcome]:
+    """Patches each key's document, or else its tombstone."""
+    outcomes = store.update(UpdateRequest(scope, _changes(keys, patch)))
+    if missing := [key for key, outcome in zip(keys, outcomes, strict=True) if outcome.entry is None]:
+        _patch_tombstones(store, scope, patch, b"".join(missing))
+        again = store.update(UpdateRequest(scope, _changes(missing, patch)))  # some may have come meanwhile
+        outcomes = [outcome for outcome in outcomes if outcome.entry] + again
+    return outcomes
+
+
+def _scan_tombstones(store: KnowledgeStore, scope: Scope, patch: Patch) -> bytearray:
+    """Returns the joined keys of the tombstones that the patch may change."""
     keys, name = bytearray(), to_json(patch.holding)
     for each in store.tombstones(Request(scope)) if isinstance(store, ListsTombstones) else ():
         scope.cancellation.check()
-        if name in each.history or _has_lost(each.key, each.history, patch):
+        if (
+            History.of_tombstone(each).has_update
+            if patch.holding is None
+            else name in each.history or _has_lost(each.key, each.history, patch)
+        ):
             keys += each.key
+    return keys
+
+
+def _patch_tombstones(store: KnowledgeStore, scope: Scope, patch: Patch, keys: bytes | bytearray) -> None:
+    """Patches the updates that wait for their documents, and the removals that deleted ones remember."""
     # An error would undo the whole batch, and a name that stayed in a tombstone would return.
     unlimited = replace(patch.options, max_principals=_NO_LIMIT, max_metadata_characters=_NO_LIMIT)
     patch = replace(patch, options=unlimited)
@@ -216,5 +239,5 @@ def _patch_grants(store: KnowledgeStore, scope: Scope, patch: Patch, tally: _Tal
         entries = store.scan(ScanRequest(scope, (), is_read_at_once=True))
         lost = (each for each in entries if _has_lost(each.key, each.access.history, patch))
         for batch in _batches(scope, b"".join(each.key for each in lost if not patch.selects(each.access))):
-            store.update(UpdateRequest(scope, [AccessChange(key, History(), patch=patch) for key in batch]))
+            store.update(UpdateRequest(scope, _changes(batch, patch)))
     merge_notes(store, scope, changes)

@@ -215,7 +215,7 @@ def _checked_history(history: History, options: Options) -> History:
     for each in history.assignments.values():
         check_sequence("a sequence", each.sequence)
         check_sequence("a revision", each.revision)
-        check_label("a digest", each.digest + each.replaced + each.earlier + each.unpatched)
+        check_label("a digest", each.digest + each.replaced + each.earlier + each.unpatched + each.updates)
         for digest, heir in check_list("the names that patches took", each.withdrawn, REMEMBERED_NAMES):
             check_label("a digest", digest)
             if heir is not None:

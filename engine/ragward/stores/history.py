@@ -68,6 +68,7 @@ class Assignment(NamedTuple):
     withdrawn: tuple[
         tuple[str, str | None], ...
     ] = ()  # digests of the names that they took, each with its heir
+    updates: str = ""  # digests of the latest updates that had no number, which tell what a copy has seen
 
     @property
     def is_patched(self) -> bool:
@@ -165,6 +166,11 @@ class History(NamedTuple):
             return {}
         rules = ("require", self.require), ("deny", self.deny)
         return {name: rule for name, rule in rules if rule.revision != UNKNOWN}
+
+    @property
+    def has_update(self) -> bool:
+        """Whether `update` set a value that has not been wiped. In a tombstone, that one waits."""
+        return any(each.setter == Setter.UPDATE and not each.digest for each in self.assignments.values())
 
     @property
     def rules(self) -> Rules:

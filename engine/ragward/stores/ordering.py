@@ -8,7 +8,7 @@ from ragward.model.conditions import Condition
 from ragward.model.errors import InvalidInputError
 from ragward.model.patch import Patch
 from ragward.stores.history import NO_RULE, UNKNOWN, History, Setter
-from ragward.stores.precedence import Content, merge, patched, with_removals_extended
+from ragward.stores.precedence import Content, merge, patched, with_removals_extended, with_removals_noted
 from ragward.stores.records import Entry, Record, Tombstone
 
 Stored = Entry | Tombstone | None
@@ -182,12 +182,17 @@ def _resolve_patch(stored: Entry, patch: Patch) -> Outcome:
 
 def _patch_tombstone(stored: Tombstone, patch: Patch) -> Tombstone | None:
     before = after = History.of_tombstone(stored)
-    if patch.selects(before.to_access()):
-        waiting = [
-            name for name, each in before.assignments.items() if not each.digest and each.revision != UNKNOWN
-        ]
+    waiting = [
+        name for name, each in before.assignments.items() if not each.digest and each.revision != UNKNOWN
+    ]
+    if patch.holding is None and not patch.conditions:
+        after = with_removals_noted(stored.key, before, patch)
+    if patch.conditions and "metadata" not in waiting:
+        # The document may match once it comes, so it loses the removed names, and gains none.
+        patch = Patch(options=patch.options, removed=patch.removed)
+    if waiting and patch.selects(before.to_access()):
         edited = patched(stored.key, before, patch, Content())
-        after = before.having({name: getattr(edited, name) for name in waiting})
+        after = after.having({name: getattr(edited, name) for name in waiting})
     after = with_removals_extended(stored.key, after, patch)
     return None if after == before else after.to_tombstone(stored.key)
 

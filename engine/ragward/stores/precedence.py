@@ -19,7 +19,7 @@ from ragward.stores.history import (
     positioned,
 )
 
-_REMEMBERED_VALUES = 128
+_REMEMBERED_VALUES, _REMEMBERED_UPDATES = 128, 32
 
 
 class Content(NamedTuple):
@@ -47,12 +47,27 @@ def merge(key: bytes, stored: History, stated: History, content: Content) -> tup
             is_stated = assignment.revision != UNKNOWN
             refused_principals = stale or (is_stated and _has_others(merged[name].value, assignment.value))
         merged[name] = _without_lost_heirs(merged[name], FIELDS[name])
+        if assignment.revision is None and assignment.setter == Setter.UPDATE:
+            merged[name] = _with_update_noted(key, getattr(stored, name), merged[name])
         is_stale |= stale
     deletions = {
         "deletions": max(stored.deletions, stated.deletions),
         "deleted_at": highest(stored.deleted_at, stated.deleted_at),
     }
     return stored.having(merged | deletions), is_stale
+
+
+def _with_update_noted(key: bytes, before: Assignment, after: Assignment) -> Assignment:
+    if after == before:
+        return after
+    updates = [*before.updates.split(), digest_of(key, [after.position, after.value])]
+    return after._replace(updates=" ".join(updates[-_REMEMBERED_UPDATES:]))
+
+
+def _has_missed(one: Assignment, other: Assignment) -> bool:
+    """Says whether `other` stems from an update without a number that `one` knows nothing of."""
+    latest = other.updates.rpartition(" ")[2]
+    return other.setter == Setter.UPDATE and latest not in one.updates
 
 
 def _has_others(merged: tuple[str, ...], stated: tuple[str, ...]) -> bool:
@@ -84,6 +99,16 @@ def with_removals_extended(key: bytes, stored: History, patch: Patch) -> History
         if (digest_of(key, patch.holding), None) in before.withdrawn:
             held, withdrawn = set(FIELDS[name].names(before.value)), dict(before.withdrawn)
             withdrawn |= {digest_of(key, each): None for each in stand_ins if each not in held}
+            changed[name] = before._replace(withdrawn=tuple(withdrawn.items())[-REMEMBERED_NAMES:])
+    return stored.having(changed)
+
+
+def with_removals_noted(key: bytes, stored: History, patch: Patch) -> History:
+    """Withdraws the removed names from each wiped value, which may have had them and may be stated again."""
+    changed = {}
+    for name, before in stored.assignments.items():
+        if before.digest and (going := patch.replacements(name)):
+            withdrawn = dict(before.withdrawn) | {digest_of(key, each): None for each in going}
             changed[name] = before._replace(withdrawn=tuple(withdrawn.items())[-REMEMBERED_NAMES:])
     return stored.having(changed)
 
@@ -280,6 +305,12 @@ def _merge(
         stored = stored._replace(value=stated.value, digest="")
     if content.is_stale and stated.setter == stored.setter == Setter.INDEX and stored.sequence is None:
         return _reassign(stored, stated, True, field)  # the stored access came with later content
+    if stated.revision is not None and stated.sequence == stored.sequence:
+        # Each collection counts revisions by itself, so a higher one does not show that a copy is later.
+        ahead, behind = (stated, stored) if stated.position > stored.position else (stored, stated)
+        if _has_missed(ahead, behind):
+            narrowed = _narrowed(stored, stated.value, field)
+            return narrowed, narrowed.value != stated.value
     if stated.revision is not None and stated.position > stored.position:
         is_unordered = stated.sequence == stored.sequence and not (stated.digest or stored.digest)
         if is_unordered and field.strictest and stated.setter < stored.setter == Setter.UPDATE:
@@ -342,4 +373,4 @@ def _reassign(
     applied = Assignment(
         value, stored.sequence, revision + 1, setter, replaced=source.replaced, earlier=stored.earlier
     )
-    return applied, value != stated.value
+    return applied._replace(updates=stored.updates), value != stated.value

@@ -53,6 +53,14 @@ class Bulk(Base):
         rag.index(name, [Document("late", "text", principals=["b"], access_sequence=4)])
         assert [each.principals for each in rag.documents(name)] == [["new"], ["b"]]
 
+    def test_a_patch_by_id_reaches_an_update_that_waits(self, subject: Subject) -> None:
+        rag, name = subject.rag, subject.name
+        subject.index(document("other"))
+        rag.update(name, ["late"], principals=["eve", "hr"], access_sequence=5)
+        assert rag.patch(name, ids=["late", "typo"], remove_principals=["eve"]) == PatchReport(missing=2)
+        subject.index(document("late", "budget", "eve", "hr", access_sequence=4))
+        assert (subject.found("budget", "eve"), subject.found("budget", "hr")) == ([], ["late"])
+
     def test_random_patches_agree_with_the_oracle(self, subject: Subject) -> None:
         chance, rag, name = random.Random(4), subject.rag, subject.name
 
