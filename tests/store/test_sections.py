@@ -1,6 +1,7 @@
 """A segment's directory of sections can grow, and a segment is the same however its documents arrive."""
 
 import random
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -12,9 +13,12 @@ from ragward.stores.embedded.disk import Disk
 from ragward.stores.embedded.segment.checked_file import Seal
 from ragward.stores.embedded.segment.component import Component, ComponentWriter
 from ragward.stores.embedded.segment.file import Section
+from ragward.stores.embedded.segment.postings import Postings
 from ragward.stores.embedded.segment.segment import COMPONENTS, Segment, write_segment
+from ragward.stores.embedded.segment.vectors import VECTORS
 from ragward.stores.memory import MemoryStore
 from ragward.stores.protocol import Request, Scope
+from ragward.stores.records import Batch
 from ragward.testing import FakeEmbedder
 from ragward.text.analyzer import Analyzer
 from tests.store.format_1 import FOLDER
@@ -110,6 +114,40 @@ def test_a_segment_of_an_older_format_is_not_damage():
 def test_section_names_are_distinct_and_fit_the_directory():
     names = [section.name for component in COMPONENTS for section in component.sections]
     assert len({name.encode()[:32].decode() for name in names} & set(names)) == len(names)
+
+
+@pytest.mark.parametrize("language", ["english", "german"])
+def test_a_merge_gives_the_postings_and_vectors_that_its_documents_give(tmp_path, language):
+    chance = random.Random(0)
+    words, odds = [f"w{n}ing" for n in range(5000)], [1 / (n + 1) for n in range(5000)]
+
+    def live_batches(name, count, share):
+        texts = [
+            " ".join(chance.choices(words, odds, k=chance.randrange(60))) + " x" * 300 * (n == 7)
+            for n in range(count)
+        ]
+        batch = batch_of(
+            [document(f"{name}{n}", text, title=f"only{name}{n}") for n, text in enumerate(texts)]
+        )
+        accesses = [entry.access if chance.random() < share else None for entry in batch.entries]
+        segment = Segment(*write(tmp_path / name, [batch]))
+        return list(segment.batches(lambda start, stop: accesses[start : min(stop, start + 100)]))
+
+    a, few, b = live_batches("a", 300, 0.7), live_batches("few", 5, 1), live_batches("b", 250, 1)
+    batches = [*a[:-1], Batch.concatenate([a[-1], b[1]]), b[0], *few, *b[2:]]
+    assert all(batch.copied for batch in batches)
+    analyzer, analysed = Analyzer(language), []
+    analyzer.postings = lambda *rows: analysed.append(len(rows[1])) or Analyzer(language).postings(*rows)
+
+    def merged(name, batches):
+        path = tmp_path / f"{name * 32}.seg"
+        return Segment(path, write_segment(Disk(), path, batches, analyzer).seal).file
+
+    copied = merged("1", batches)
+    assert sum(analysed) == sum(len(each.chunks) for each in (few if language == "english" else batches))
+    expected = merged("2", [replace(batch, copied=()) for batch in batches])
+    for section in (*Postings.sections, VECTORS):
+        assert copied.array(section).tolist() == expected.array(section).tolist(), section.name
 
 
 def test_many_batches_give_the_sections_that_one_batch_gives(tmp_path):

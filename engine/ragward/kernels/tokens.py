@@ -17,6 +17,7 @@ from ragward.kernels.intrinsics import (
     copy_bytes,
     load64,
     multiply_add,
+    prefetch,
     shift_left,
     shift_right,
     wide,
@@ -57,6 +58,7 @@ def tokenize(
     stops: Int64s,
     seed: int,
     bounds: Int64sOut,
+    keys: Int64sOut,
     slots: TableOut,
     spellings: BytesOut,
     word_spans: TableOut,
@@ -65,9 +67,9 @@ def tokenize(
 ) -> int:
     """Numbers the distinct words, copies each to `spellings`, and writes each token's number to `tokens`.
 
-    `word_spans` gets where each word lies in `spellings`. `bounds` is scratch for `find_tokens`. `slots` is a
-    zeroed hash table, a power of two long, and twice as long as `word_spans`. Returns the number of words, or
-    -1 if `slots`, `spellings` or `tokens` is too small.
+    `word_spans` gets where each word lies in `spellings`. `bounds` is scratch for `find_tokens`, and `keys`
+    is half as long. `slots` is a zeroed hash table, a power of two long, and twice as long as `word_spans`.
+    Returns the number of words, or -1 if `slots`, `spellings` or `tokens` is too small.
     """
     count = words = spelled = 0
     token_offsets[0] = 0
@@ -75,13 +77,16 @@ def tokenize(
         found = find_tokens(table, text, starts[span], stops[span], bounds)
         if count + found // 2 > len(tokens):
             return -1
-        for index in range(0, found, 2):
-            first, end = bounds[index], bounds[index + 1]
-            key = _word_key(text, first, end, seed)
+        for index in range(found // 2):  # apart from the look-ups, so that their cache misses overlap
+            keys[index] = key = _word_key(text, bounds[2 * index], bounds[2 * index + 1], seed)
+            prefetch(slots[(key >> 1) & (len(slots) - 1)], 0)
+        for index in range(found // 2):
+            key = keys[index]
             slot = (key >> 1) & (len(slots) - 1)
             while slots[slot, 0] != key and slots[slot, 0] != 0:
                 slot = (slot + 1) & (len(slots) - 1)
             if slots[slot, 0] == 0:
+                first, end = bounds[2 * index], bounds[2 * index + 1]
                 if words == len(word_spans) or spelled + end - first > len(spellings):
                     return -1
                 slots[slot, 0], slots[slot, 1] = key, words

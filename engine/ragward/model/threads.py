@@ -1,9 +1,10 @@
-"""The thread pool that indexing uses.
+"""The thread pool that indexing and `search_many` use.
 
 The standard pool refuses work, and cannot even be imported, once the main thread has ended. A program may
 well go on indexing after that, on another thread or in an exit handler.
 """
 
+import os
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
@@ -12,6 +13,10 @@ from threading import Lock, Thread, current_thread
 from typing import Any, TypeVar
 
 Result = TypeVar("Result")
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class ThreadPool(Executor):

@@ -1,6 +1,6 @@
 """Reads documents from an Arrow stream, a bounded slice at a time."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import repeat
 from typing import Any, NamedTuple
 
@@ -9,11 +9,15 @@ import pyarrow as pa
 from ragward.kernels.arrays import Float32s
 from ragward.model.access import Rules
 from ragward.model.checks import show
+from ragward.model.document import FIELDS
 from ragward.model.errors import InvalidInputError
 from ragward.service.ready import VectorColumn, check_vector_type, read_vectors, ready_chunkings
 
+TakeWhole = Callable[[pa.RecordBatch], object]
+
 _REQUIRED = ("id", "content", "principals")
 _WHEN_ABSENT: dict[str, object] = {"title": "", "source": "", "metadata": {}}
+_MAX_SLICE_ROWS = 4096
 _SLICE_ROWS, _SLICE_BYTES = 256, 2**23  # a slice's objects die before the garbage collector promotes them
 _PLAIN_TEXT = (pa.string(), pa.large_string())  # rows share no bytes, so `nbytes` is their size as strings
 
@@ -32,29 +36,46 @@ class Ready(NamedTuple):
     chunking: str
 
 
-def arrow_rows(data: Any, fields: list[str], vectors: VectorColumn | None) -> Iterator[tuple[Any, ...]]:
-    """The values of `fields` in each row. A null in an optional column counts as absent.
+def arrow_rows(data: Any, vectors: VectorColumn | None, take_whole: TakeWhole) -> Iterator[Any]:
+    """Yields what `take_whole` makes of each slice; or, where that is None, the fields of each row.
 
-    Metadata that cannot be a mapping comes as the error that says why.
+    A null in an optional column counts as absent. Metadata that cannot be a mapping comes as the error that
+    says why.
     """
     try:
         # Through the C interface, an exception from a reader's own source would lose its type.
         reader = data if isinstance(data, pa.RecordBatchReader) else pa.RecordBatchReader.from_stream(data)
-        present = _checked_columns(reader.schema.names, fields)
+        present = _checked_columns(reader.schema.names, FIELDS)
         if vectors:
             _check_vector_column(reader.schema, vectors.name)
-            present = list(dict.fromkeys([*present, vectors.name]))
+            present.append(vectors.name)
         for batch in reader:
-            for piece in _slices(batch.select(present)):
-                rows = zip(*(_values(piece, name) for name in fields), strict=False)
-                if vectors:
-                    unit, fingerprints, faults = read_vectors(piece.column(vectors.name), vectors.dimensions)
-                    found = (faults.get(row, vector) for row, vector in enumerate(unit))
-                    yield from map(Ready, rows, found, ready_chunkings(fingerprints))
-                else:
-                    yield from rows
+            (batch := batch.select(present)).validate(full=True)
+            yield from _read(batch, _MAX_SLICE_ROWS, vectors, take_whole)
     except pa.ArrowException as error:
         raise InvalidInputError(f"the Arrow data could not be read: {error}") from error
+
+
+def _read(
+    batch: pa.RecordBatch, step: int, vectors: VectorColumn | None, take_whole: TakeWhole
+) -> Iterator[Any]:
+    for start in range(0, len(batch), step):
+        piece = batch.slice(start, step)
+        if (whole := take_whole(piece)) is not None:
+            yield whole
+        elif len(piece) > _SLICE_ROWS:
+            yield from _read(piece, max(len(piece) // 4, _SLICE_ROWS), vectors, take_whole)
+        else:
+            yield from _rows(piece, vectors)
+
+
+def _rows(piece: pa.RecordBatch, vectors: VectorColumn | None) -> Iterator[tuple[Any, ...]]:
+    rows = zip(*(column_values(piece, name) for name in FIELDS), strict=False)
+    if not vectors:
+        return rows
+    unit, fingerprints, faults = read_vectors(piece.column(vectors.name), vectors.dimensions)
+    found = (faults.get(row, vector) for row, vector in enumerate(unit))
+    return map(Ready, rows, found, ready_chunkings(fingerprints))
 
 
 def _checked_columns(names: list[str], fields: list[str]) -> list[str]:
@@ -71,6 +92,8 @@ def _checked_columns(names: list[str], fields: list[str]) -> list[str]:
 
 
 def _check_vector_column(schema: pa.Schema, name: str) -> None:
+    if name in FIELDS:
+        raise InvalidInputError(f"vector_column cannot be {name!r}, which is a field of each document")
     if schema.names.count(name) != 1:
         raise InvalidInputError(
             f"the Arrow data must have one column {show(name)}; it has {show(schema.names)}"
@@ -78,12 +101,8 @@ def _check_vector_column(schema: pa.Schema, name: str) -> None:
     check_vector_type(name, schema.field(name).type)
 
 
-def _slices(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
-    batch.validate(full=True)
-    return (batch.slice(start, _SLICE_ROWS) for start in range(0, len(batch), _SLICE_ROWS))
-
-
-def _values(batch: pa.RecordBatch, name: str) -> Iterable[Any]:
+def column_values(batch: pa.RecordBatch, name: str) -> Iterable[Any]:
+    """Returns one field of each row. For a column that is absent, the values never end."""
     absent = _WHEN_ABSENT.get(name)
     if name not in batch.schema.names:
         return repeat(absent)

@@ -4,7 +4,10 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from functools import partial
 from operator import itemgetter
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,16 +17,18 @@ from ragward.kernels.arrays import Matrix, MatrixOut, Table
 from ragward.kernels.chunking import BYTE_END, BYTE_START, OWNER
 from ragward.model.access import decode_rules
 from ragward.model.checks import show
+from ragward.model.context import CapturedContext
 from ragward.model.errors import EmbeddingError, RagError, VersionConflictError
 from ragward.model.identity import default_version, key_of
 from ragward.model.options import Options
 from ragward.model.results import IndexFailure, IndexProgress, IndexReport
+from ragward.model.threads import ThreadPool
 from ragward.service.changing import keep_access_of_stale
 from ragward.service.embedding import UNUSABLE_VECTOR, CheckedEmbedder
 from ragward.service.gathering import Gatherer, Group
 from ragward.service.keeping import KeptChunks, as_stored
 from ragward.service.ready import VectorColumn, ready_text_keys, whole_chunks
-from ragward.service.vectorising import Vectoriser, keys_of_texts
+from ragward.service.vectorising import Vectoriser
 from ragward.stores.ordering import AllNew, Outcome, change_to, resolve_write
 from ragward.stores.protocol import (
     KnowledgeStore,
@@ -37,13 +42,23 @@ from ragward.stores.records import Batch, Entries, Entry
 from ragward.text import fitting
 from ragward.text.chunking import ChunkPolicy, split
 from ragward.text.cleaning import clean_column
-from ragward.text.column import buffers, from_buffers, from_strings, offsets_of, slices
+from ragward.text.column import allocate, buffers, from_buffers, from_strings, offsets_of, take
+from ragward.text.keys import hex_of, keys_of_texts
 from ragward.text.placing import Outline
 
 logger = logging.getLogger("ragward")
 
 COMMIT_SECONDS = 5.0  # the most embedding work that a crash may cost, beyond one document
 MAX_VECTOR_BYTES = 2**27  # held at a time, unless one document needs more
+MIN_DOCUMENTS_TO_OVERLAP = 2048
+
+
+class _Commit(NamedTuple):
+    """A batch that another thread is writing. Nothing else asks the store until it is done."""
+
+    batch: Batch
+    embedded: NDArray[np.bool_]  # for each chunk, whether the embedder was called for it
+    outcomes: Future[Sequence[Outcome]]
 
 
 class Indexer:
@@ -66,11 +81,17 @@ class Indexer:
         self._counts = Counter[str]()
         self._failures: list[IndexFailure] = []
         self._settled = 0  # documents
+        self._committing: _Commit | None = None
 
     def run(self, documents: object, vector_column: str | None = None) -> IndexReport:
         vectors = None if vector_column is None else VectorColumn(vector_column, self._embedder.dimensions)
         try:
-            Gatherer(self._options, self._index, stop_at_failure=not self._collect).run(documents, vectors)
+            try:
+                Gatherer(self._options, self._index, stop_at_failure=not self._collect).run(
+                    documents, vectors
+                )
+            finally:
+                self._await_commit()
         except RagError as error:
             error.report = self._report()
             raise
@@ -81,25 +102,31 @@ class Indexer:
 
     def _index(self, group: Group) -> None:
         self._scope.cancellation.check()
+        if group.drafts:  # this much needs no store, so the last group's commit goes on meanwhile
+            content, vectors = _cleaned(group), _joined(group.vectors)
+            entries = self._entries(group, content)
+        self._await_commit()
+        self._raise_failure()
         self._failures += group.failures
         self._settled += len(group.failures)
         if group.drafts:
             require_enforcement(self._store, (decode_rules(each.rules) for each in group.accesses))
-            content = _cleaned(group.contents)
-            entries = self._entries(group, content)
             kept = KeptChunks(self._store, self._scope, self.policy)
             wanted = self._settle_without_writing(entries, kept)
             self._offer_moved(entries, group.former_ids, kept)
             if len(wanted) < len(entries):
-                data, offsets = buffers(content)
-                content = slices(data, offsets[:-1][wanted], offsets[1:][wanted])
-                entries = entries.take(wanted)
-            if entries and group.ready:
-                self._write_ready(entries, content, np.array([group.ready[at].vector for at in wanted]))
+                rows = np.array(wanted, np.int64)
+                entries, content = entries.take(wanted), take(content, rows)
+                vectors = None if vectors is None else vectors[rows]
+            if entries and vectors is not None:
+                self._write_ready(entries, content, vectors, group.is_full)
             elif entries:
                 self._warn_of_other_sizes()
-                self._write(entries, content, kept)
-        self._announce(0)
+                self._write(entries, content, kept, group.is_full)
+        self._announce(len(self._committing.batch.entries) if self._committing else 0)
+        self._raise_failure()
+
+    def _raise_failure(self) -> None:
         if self._failures and not self._collect:
             raise self._failures[-1].error  # each stage stops before an earlier stage's failure
 
@@ -115,19 +142,24 @@ class Indexer:
             )
 
     def _entries(self, group: Group, content: pa.Array) -> Entries:
-        digests = [key.hex() for key in keys_of_texts(content)]
-        titles = list({title for _, _, title, _, _, _ in group.drafts})
-        headings = fitting.headings(titles, None if group.ready else self._embedder.max_tokens, self._count)
-        heading_of, chunking = dict(zip(titles, headings, strict=True)), self.policy.chunking.encode()
-        keys, records = [], []
-        chunkings = [each.chunking for each in group.ready] or [chunking] * len(digests)
-        for draft, digest, chunking in zip(group.drafts, digests, chunkings, strict=True):
-            id, version, title, source, pages, sequence = draft
-            version = version or default_version(digest, title)
-            keys.append(key_of(id))
-            heading = group.headings.get(id, heading_of[title])
-            records.append((id, version, title, source, heading, digest, chunking, pages, sequence))
-        return Entries(keys, records, group.accesses)
+        ids, versions, titles, sources, pages, sequences = (
+            list(map(itemgetter(column), group.drafts)) for column in range(6)
+        )
+        digests, headings = hex_of(keys_of_texts(content)), titles
+        if any(titles):
+            distinct, limit = list(set(titles)), None if group.chunkings else self._embedder.max_tokens
+            heading_of = dict(zip(distinct, fitting.headings(distinct, limit, self._count), strict=True))
+            headings = list(map(heading_of.__getitem__, titles))
+        if group.headings:
+            headings = list(map(group.headings.get, ids, headings))
+        if any(titles) or any(versions):
+            stated = zip(versions, digests, titles, strict=True)
+            versions = [version or default_version(digest, title) for version, digest, title in stated]
+        else:
+            versions = digests
+        chunkings = group.chunkings or [self.policy.chunking.encode()] * len(ids)
+        fields = ids, versions, titles, sources, headings, digests, chunkings, pages, sequences
+        return Entries.of_fields(keys_of_texts(from_strings(ids)), fields, group.accesses)
 
     def _settle_without_writing(self, entries: Entries, kept: KeptChunks) -> Sequence[int]:
         """Deals with documents whose content stays as it is. Returns the positions of the others."""
@@ -176,12 +208,12 @@ class Indexer:
                 if isinstance(former, Entry):
                     kept.offer(entry, former)
 
-    def _write_ready(self, entries: Entries, content: pa.Array, vectors: Matrix) -> None:
+    def _write_ready(self, entries: Entries, content: pa.Array, vectors: Matrix, more_follows: bool) -> None:
         text_keys = ready_text_keys(entries.field("digest"), entries.field("chunking"))
-        written = self._replace(Batch(entries, content, whole_chunks(content), text_keys, vectors))
-        self._counts.update(chunks=int(written.sum()), reused=int(written.sum()))
+        batch = Batch(entries, content, whole_chunks(content), text_keys, vectors)
+        self._replace(batch, np.zeros(len(entries), bool), more_follows)
 
-    def _write(self, entries: Entries, content: pa.Array, kept: KeptChunks) -> None:
+    def _write(self, entries: Entries, content: pa.Array, kept: KeptChunks, more_follows: bool) -> None:
         data, offsets = buffers(content)
         self._embedder.warn_if_not_covered(self._scope.collection.name, data[offsets[0] : offsets[-1]])
         headings = from_strings(entries.field("heading"))
@@ -203,14 +235,19 @@ class Indexer:
             rows = slice(first_rows[start], first_rows[stop])
             run = chunks[rows]
             run[:, OWNER] -= start
-            if not self._embed_and_commit(
-                entries[start:stop], content[start:stop], run, headings[start:stop], structures[rows]
-            ):
+            some = entries[start:stop], content[start:stop], run, headings[start:stop], structures[rows]
+            if not self._embed_and_commit(*some, more_follows and stop == len(entries)):
                 return
             start = stop
 
     def _embed_and_commit(
-        self, entries: Entries, content: pa.Array, chunks: Table, headings: pa.Array, structures: pa.Array
+        self,
+        entries: Entries,
+        content: pa.Array,
+        chunks: Table,
+        headings: pa.Array,
+        structures: pa.Array,
+        more_follows: bool,
     ) -> bool:
         """Commits whole documents as their vectors arrive, also when it fails. False means stop."""
         work = Vectoriser(
@@ -231,16 +268,16 @@ class Indexer:
                     break
                 if time.monotonic() > deadline and complete > committed:
                     start, committed = committed, complete
-                    self._commit(batch, work, start, complete)
+                    self._commit(batch, work, start, complete, False)
                     deadline = time.monotonic() + COMMIT_SECONDS
                 self._announce(complete - committed)
             else:
                 complete = len(entries)
         finally:
-            self._commit(batch, work, committed, complete)
+            self._commit(batch, work, committed, complete, more_follows)
         return self._collect or not work.any_unusable
 
-    def _commit(self, batch: Batch, work: Vectoriser, start: int, stop: int) -> None:
+    def _commit(self, batch: Batch, work: Vectoriser, start: int, stop: int, more_follows: bool) -> None:
         owners = batch.chunks[:, OWNER]
         documents: Sequence[int] = range(start, stop)
         if work.any_unusable:
@@ -254,22 +291,36 @@ class Indexer:
                 self._fail(batch.entries[owner], EmbeddingError, UNUSABLE_VECTOR)
         if not documents:
             return
-        written = np.zeros(len(batch.entries), bool)
-        written[documents] = self._replace(batch.select(documents))
-        chunks, embedded = int(written[owners].sum()), int((written[owners] & work.embedded).sum())
-        self._counts.update(chunks=chunks, embedded=embedded, reused=chunks - embedded)
+        is_whole = len(documents) == len(batch.entries)
+        embedded = work.embedded if is_whole else work.embedded[np.isin(owners, documents)]
+        self._replace(batch.select(documents), embedded, more_follows)
 
-    def _replace(self, batch: Batch) -> NDArray[np.bool_]:
-        """Writes and counts the documents. Returns, for each, whether its content was written."""
-        outcomes = replace_documents(self._store, self._scope, batch)
+    def _replace(self, batch: Batch, embedded: NDArray[np.bool_], more_follows: bool) -> None:
+        """Writes a batch. A large one is written on another thread, while this one reads the next group."""
+        write = partial(replace_documents, self._store, self._scope, batch)
+        if more_follows and len(batch.entries) >= MIN_DOCUMENTS_TO_OVERLAP:
+            outcomes = ThreadPool(1, "ragward-write").submit(CapturedContext().run, write)
+            self._committing = _Commit(batch, embedded, outcomes)
+        else:
+            self._count_written(batch, embedded, write())
+
+    def _await_commit(self) -> None:
+        if commit := self._committing:
+            commit.outcomes.exception()  # only waits, so that an interrupt leaves it to be awaited again
+            self._committing = None
+            self._count_written(commit.batch, commit.embedded, commit.outcomes.result())
+
+    def _count_written(self, batch: Batch, embedded: NDArray[np.bool_], outcomes: Sequence[Outcome]) -> None:
         if isinstance(outcomes, AllNew):
             self._tally(outcomes)
-            return np.ones(len(outcomes), bool)
-        self._tally([outcome for outcome in outcomes if not outcome.conflict])
-        for outcome in outcomes:  # another writer may have taken a version since the look-up
-            if outcome.conflict and outcome.entry:
-                self._fail_conflict(outcome.entry)
-        return np.array([outcome.new_content for outcome in outcomes])
+        else:  # another writer may have taken a version since the look-up
+            self._tally([outcome for outcome in outcomes if not outcome.conflict])
+            for outcome in outcomes:
+                if outcome.conflict and outcome.entry:
+                    self._fail_conflict(outcome.entry)
+            embedded = embedded[np.array([each.new_content for each in outcomes])[batch.chunks[:, OWNER]]]
+        count = int(embedded.sum())
+        self._counts.update(chunks=len(embedded), embedded=count, reused=len(embedded) - count)
 
     def _embed(self, texts: list[str], unit: MatrixOut) -> int:
         return self._embedder.embed(texts, "document", unit)
@@ -323,8 +374,17 @@ def count_outcomes(outcomes: Sequence[Outcome]) -> dict[str, int]:
     return counts
 
 
-def _cleaned(contents: list[bytes | memoryview]) -> pa.Array:
-    offsets = offsets_of(np.fromiter(map(len, contents), np.int64, len(contents)))
+def _cleaned(group: Group) -> pa.Array:
+    contents, offsets = group.contents, offsets_of(np.array(group.content_sizes, np.int64))
     data = np.frombuffer(contents[0] if len(contents) == 1 else b"".join(contents), np.uint8)
     contents.clear()
     return clean_column(from_buffers(data, offsets))
+
+
+def _joined(pieces: list[Matrix]) -> Matrix | None:
+    if len(pieces) < 2:
+        return pieces.pop() if pieces else None
+    vectors = allocate(sum(piece.nbytes for piece in pieces)).view(np.float32).reshape(-1, pieces[0].shape[1])
+    np.concatenate(pieces, out=vectors)
+    pieces.clear()
+    return vectors

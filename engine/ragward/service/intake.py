@@ -22,7 +22,7 @@ from ragward.model.document import FIELDS, Document
 from ragward.model.errors import InvalidInputError
 from ragward.model.options import Options
 from ragward.model.results import IndexFailure
-from ragward.service.arrow_input import Ready, Utf8, arrow_rows
+from ragward.service.arrow_input import Ready, TakeWhole, Utf8, arrow_rows
 from ragward.service.ready import VectorColumn
 from ragward.stores.history import History
 from ragward.text.cleaning import cleaned_offsets
@@ -65,10 +65,10 @@ class Restated:
         return Restated(document, access.history, origin, heading)
 
 
-def rows_of(documents: Any, vectors: VectorColumn | None) -> Iterator[Any]:
-    """Returns, for each document, what `Checker.check` takes."""
+def rows_of(documents: Any, vectors: VectorColumn | None, take_whole: TakeWhole) -> Iterator[Any]:
+    """Returns, for each document, what `Checker.check` takes, unless `take_whole` takes its Arrow slice."""
     if hasattr(documents, "__arrow_c_stream__"):
-        return arrow_rows(documents, FIELDS, vectors)
+        return arrow_rows(documents, vectors, take_whole)
     if vectors:
         raise InvalidInputError(f"vector_column needs Arrow data, not a {type(documents).__name__}")
     if isinstance(documents, str | bytes | Mapping) or not isinstance(documents, Iterable):
@@ -103,7 +103,7 @@ class Checker:
     """
 
     def __init__(self, options: Options) -> None:
-        self._options = options
+        self.options = options
         self._accesses: dict[tuple[object, ...], Access] = {}
         self._principals: dict[tuple[object, ...], tuple[str, ...]] = {}
         self.principal_bytes = self._forgotten_bytes = 0
@@ -128,12 +128,7 @@ class Checker:
             id = check_name("id", id)
             title, source = check_label("title", title), check_label("source", source)
         encoded = self._content(content)
-        access = self._access(principals, metadata)
-        if number is not None:
-            access = Access(access.principals, access.metadata, check_sequence("access_sequence", number))
-        if require is not None or deny is not None:
-            rules = check_rules(require, deny, rule_limit or self._options.max_principals).encode()
-            access = access._replace(rules=rules)
+        access = self.access(principals, metadata, number, require, deny, rule_limit)
         if version is not None:
             version = check_name("version", version)
         if pages is not None:
@@ -141,6 +136,18 @@ class Checker:
         if sequence is not None:
             sequence = check_sequence("sequence", sequence)
         return (id, version, title, source, pages, sequence), encoded, access
+
+    def access(
+        self, principals: Any, metadata: Any, sequence: Any, require: Any, deny: Any, rule_limit: int = 0
+    ) -> Access:
+        """Validates the fields that make up a document's access."""
+        access = self._access(principals, metadata)
+        if sequence is not None:
+            access = Access(access.principals, access.metadata, check_sequence("access_sequence", sequence))
+        if require is not None or deny is not None:
+            rules = check_rules(require, deny, rule_limit or self.options.max_principals).encode()
+            access = access._replace(rules=rules)
+        return access
 
     def _check_other(
         self, value: Document | Restated | Ready | InvalidInputError
@@ -151,18 +158,18 @@ class Checker:
             checked = self.check(value.document)
             if isinstance(value.vector, str):
                 raise InvalidInputError(value.vector)
-            if not str(checked[1], "utf-8").lstrip("\ufeff").strip():
+            if is_blank(checked[1]):
                 raise InvalidInputError("content must not be blank in a row that brings its vector")
             return checked
         if isinstance(value, Document):
             return self.check(_values_of(value))
         draft, content, access = self.check(
-            _values_of(value.document), stored_rule_limit(self._options.max_principals)
+            _values_of(value.document), stored_rule_limit(self.options.max_principals)
         )
         return draft, content, access._replace(history=value.history, origin=value.origin)
 
     def _content(self, content: object) -> bytes | memoryview:
-        limit = self._options.max_document_bytes
+        limit = self.options.max_document_bytes
         if isinstance(content, str):
             if len(content) <= limit and len(encoded := to_utf8("content", content)) <= limit:
                 return encoded
@@ -192,7 +199,7 @@ class Checker:
             raise metadata
         access = Access(
             self._shared_principals(principals),
-            check_metadata(metadata, self._options.max_metadata_characters),
+            check_metadata(metadata, self.options.max_metadata_characters),
             None,
         )
         if statement and len(access.metadata) + len("".join(access.principals)) < 1024:
@@ -206,13 +213,17 @@ class Checker:
                 return principals
         except TypeError:  # something unhashable, which the check will name
             statement = None
-        principals = check_principals(stated, self._options.max_principals)
+        principals = check_principals(stated, self.options.max_principals)
         if self.principal_bytes - self._forgotten_bytes > _REMEMBERED_PRINCIPAL_BYTES:
             self._principals, self._forgotten_bytes = {}, self.principal_bytes
         self.principal_bytes += _STRING_BYTES * len(statement or principals) + len("".join(principals))
         if statement:
             self._principals[statement] = principals
         return principals
+
+
+def is_blank(content: bytes | memoryview) -> bool:
+    return not str(content, "utf-8").lstrip("\ufeff").strip()
 
 
 def _pages(pages: object, content: str) -> tuple[int, ...] | None:

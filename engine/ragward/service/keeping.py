@@ -63,18 +63,18 @@ class KeptChunks:
         """Puts the kept chunks in place of new ones. Returns the entries, the chunks and their structures."""
         if not self._spans:
             return entries, chunks, outline.structures(chunks)
-        records, kept, is_plain = list(entries.records), {}, np.zeros(len(entries), bool)
+        restored, kept, is_plain = list(entries), {}, np.zeros(len(entries), bool)
         for owner, key in enumerate(entries.keys):
             record, spans = self._spans.get(key, (None, []))
             # They fall short if the document changed while they were read.
             if record and (table := _located(outline.content, owner, spans)) is not None:
-                records[owner], kept[owner] = record, table
+                restored[owner], kept[owner] = restored[owner]._replace(record=record), table
                 is_plain[owner] = Chunking.parse(record.chunking).version == 1  # which knew no structure
         chunks = np.concatenate([chunks[~np.isin(chunks[:, OWNER], list(kept))], *kept.values()])
         chunks = chunks[np.argsort(chunks[:, BYTE_START], kind="stable")]
         data, offsets = buffers(outline.structures(chunks))
         ends = np.where(is_plain[chunks[:, OWNER]], offsets[:-1], offsets[1:])
-        return Entries(entries.keys, records, entries.accesses), chunks, slices(data, offsets[:-1], ends)
+        return Entries.of(restored), chunks, slices(data, offsets[:-1], ends)
 
 
 def _located(content: pa.Array, owner: int, spans: list[Span]) -> Table | None:

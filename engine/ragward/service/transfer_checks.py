@@ -61,6 +61,7 @@ from ragward.text.chunking import READY, Chunking, blobs_of, split_spans
 from ragward.text.cleaning import clean_column
 from ragward.text.column import blanks, buffers, from_strings
 from ragward.text.fitting import model_inputs
+from ragward.text.keys import keys_of_texts
 from ragward.text.structure import ENCODED_STRUCTURE, leads_of
 
 _LENGTH_TOLERANCE = 1e-5  # rounding to float32 leaves far less
@@ -312,12 +313,12 @@ def _structures(ids: list[str], owners: Int64s, lists: pa.Array) -> pa.Array:
 
 
 def _text_keys(content: pa.Array, chunks: Table, headings: pa.Array, structures: pa.Array) -> Table:
-    keys = bytearray()
+    keys = np.empty((len(chunks), 2), np.int64)
     for start in range(0, len(chunks), _ROWS_AT_A_TIME):
         rows = slice(start, start + _ROWS_AT_A_TIME)
         texts = model_inputs(content, chunks[rows], leads_of(headings, chunks[rows, OWNER], structures[rows]))
-        keys += b"".join(map(key_of, texts.to_pylist()))
-    return np.frombuffer(keys, np.int64).reshape(-1, 2)
+        keys[rows] = keys_of_texts(texts)
+    return keys
 
 
 def _require(ids: Sequence[str], sound: NDArray[np.bool_], fault: str, owners: Int64s | None = None) -> None:

@@ -1,9 +1,8 @@
 """Finds a vector for every chunk of a batch, embedding only the texts that have none yet."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
-from hashlib import sha256
-from itertools import count, pairwise
+from itertools import count
 
 import numpy as np
 import pyarrow as pa
@@ -11,21 +10,14 @@ import pyarrow as pa
 from ragward.embedders.overlapping import overlapped
 from ragward.kernels.arrays import Int64s, Matrix, MatrixOut, Table
 from ragward.kernels.chunking import BYTE_END, BYTE_START, OWNER
-from ragward.model.identity import KEY_BYTES
 from ragward.stores.protocol import KnowledgeStore, ReusesVectors, Scope, VectorsRequest
 from ragward.text.column import allocate, buffers, byte_count, slices, take
 from ragward.text.fitting import model_inputs
+from ragward.text.keys import keys_of_texts
 from ragward.text.structure import leads_of
 
 ROWS_AT_A_TIME = 2**12  # bounds the copies of a huge document's text
 _KEYS_A_REQUEST = 2**15
-
-
-def keys_of_texts(texts: pa.Array) -> list[bytes]:
-    """Returns the `key_of` each text in a column."""
-    data, offsets = buffers(texts)
-    text = data.data
-    return [sha256(text[start:stop]).digest()[:KEY_BYTES] for start, stop in pairwise(offsets.tolist())]
 
 
 class Vectoriser:
@@ -38,7 +30,7 @@ class Vectoriser:
     def __init__(
         self,
         content: pa.Array,
-        digests: list[str],
+        digests: Sequence[str],
         chunks: Table,
         headings: pa.Array,
         structures: pa.Array,
@@ -104,7 +96,7 @@ class Vectoriser:
         if not len(new):
             yield done_before(0)
 
-    def _text_keys(self, digests: list[str]) -> Table:
+    def _text_keys(self, digests: Sequence[str]) -> Table:
         """Returns each chunk's text key. For the whole of a document with no lead, that is the digest."""
         owners = self._chunks[:, OWNER]
         keys = np.frombuffer(bytes.fromhex("".join(digests)), np.int64).reshape(-1, 2)[owners]
@@ -113,7 +105,7 @@ class Vectoriser:
         others = np.flatnonzero(self._chunks[:, BYTE_END] - self._chunks[:, BYTE_START] != sizes)
         for start in range(0, len(others), ROWS_AT_A_TIME):
             rows = others[start : start + ROWS_AT_A_TIME]
-            keys[rows] = np.frombuffer(b"".join(keys_of_texts(self._inputs(rows))), np.int64).reshape(-1, 2)
+            keys[rows] = keys_of_texts(self._inputs(rows))
         return keys
 
     def _inputs(self, rows: Int64s) -> pa.Array:

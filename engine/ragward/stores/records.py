@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from operator import itemgetter
 from typing import Any, NamedTuple, overload
 
@@ -13,6 +14,7 @@ from ragward.kernels.arrays import Bytes, Int64s, Matrix, Scores, Table
 from ragward.kernels.chunking import BYTE_END, BYTE_START, END, FIRST_LINE, LAST_LINE, OWNER, START
 from ragward.model.access import Access, decode_rules
 from ragward.model.document import Document
+from ragward.model.identity import KEY_BYTES
 from ragward.model.results import DocumentInfo
 from ragward.text.analyzer import Analyzer, Postings
 from ragward.text.cleaning import clean_column
@@ -47,6 +49,9 @@ class Record(NamedTuple):
     sequence: int | None
 
 
+RECORD_FIELDS = len(Record._fields)
+
+
 class Entry(NamedTuple):
     """A document's stored state."""
 
@@ -76,23 +81,56 @@ class Entry(NamedTuple):
 
 
 class Entries(Sequence[Entry]):
-    """Entries kept as columns, each record a plain tuple of `Record`'s fields.
+    """Entries kept as columns, so that bulk writes and merges need no objects for each document.
 
-    The garbage collector never lets go of a named tuple. Two for each document set off so many full
-    collections that they took a sixth of a bulk load.
+    `key_table` has each key as two int64. `records` has each record's fields as `parse_record` takes them,
+    with NULs between. The id is first, so that these texts sort by id.
     """
 
-    def __init__(self, keys: list[bytes], records: list[Any], accesses: list[Access]) -> None:
-        self.keys, self.records, self.accesses = keys, records, accesses
+    def __init__(self, key_table: Table, records: pa.Array, accesses: list[Access]) -> None:
+        self.key_table, self.records, self.accesses = key_table, records, accesses
+        self._columns: Sequence[Sequence[str]] | None = None
 
     @staticmethod
     def of(entries: Sequence[Entry]) -> "Entries":
         if isinstance(entries, Entries):
             return entries
-        return Entries(*([entry[column] for entry in entries] for column in range(3)))  # type: ignore[arg-type]
+        records = [entry.record for entry in entries]
+        fields = [list(map(itemgetter(column), records)) for column in range(RECORD_FIELDS)]
+        keys = np.frombuffer(b"".join([entry.key for entry in entries]), np.int64).reshape(-1, 2)
+        return Entries.of_fields(keys, fields, [entry.access for entry in entries])
+
+    @staticmethod
+    def of_fields(key_table: Table, fields: Sequence[list[Any]], accesses: list[Access]) -> "Entries":
+        """Takes a list for each field of `Record`."""
+        *texts, pages, sequences = fields
+        columns = [
+            *texts,
+            [",".join(map(str, offsets)) if offsets else "" for offsets in pages],
+            ["" if sequence is None else str(sequence) for sequence in sequences],
+        ]
+        entries = Entries(key_table, from_strings(map("\0".join, zip(*columns, strict=True))), accesses)
+        entries._columns = columns
+        return entries
+
+    @staticmethod
+    def concatenate(parts: Sequence["Entries"]) -> "Entries":
+        return Entries(
+            np.concatenate([part.key_table for part in parts]),
+            pa.concat_arrays([part.records for part in parts]),
+            list(chain.from_iterable(part.accesses for part in parts)),
+        )
+
+    @property
+    def keys(self) -> list[bytes]:
+        keys: list[bytes] = np.frombuffer(self.key_table.tobytes(), f"V{KEY_BYTES}").tolist()
+        return keys
 
     def __len__(self) -> int:
-        return len(self.keys)
+        return len(self.accesses)
+
+    def __iter__(self) -> Iterator[Entry]:
+        return map(Entry, self.keys, map(parse_record, zip(*self._fields(), strict=True)), self.accesses)
 
     @overload
     def __getitem__(self, at: int) -> Entry: ...
@@ -100,16 +138,34 @@ class Entries(Sequence[Entry]):
     def __getitem__(self, at: slice) -> "Entries": ...
     def __getitem__(self, at: int | slice) -> "Entry | Entries":
         if isinstance(at, slice):
-            return Entries(self.keys[at], self.records[at], self.accesses[at])
-        return Entry(self.keys[at], Record._make(self.records[at]), self.accesses[at])
+            positions = range(len(self))[at]
+            return self if positions == range(len(self)) else self.take(positions)
+        record = parse_record([column[at] for column in self._fields()])
+        return Entry(self.key_table[at].tobytes(), record, self.accesses[at])
 
     def take(self, positions: Sequence[int]) -> "Entries":
-        columns: tuple[list[Any], ...] = self.keys, self.records, self.accesses
-        return Entries(*([column[at] for at in positions] for column in columns))
+        rows, accesses = np.array(positions, np.int64), list(map(self.accesses.__getitem__, positions))
+        return Entries(self.key_table[rows], take(self.records, rows), accesses)
 
-    def field(self, name: str) -> list[Any]:
-        """One field of every record."""
-        return list(map(itemgetter(Record._fields.index(name)), self.records))
+    def field(self, name: str) -> Sequence[Any]:
+        """Returns one field of every record."""
+        if name in ("pages", "sequence"):
+            return [getattr(entry.record, name) for entry in self]
+        return self._fields()[Record._fields.index(name)]
+
+    def _fields(self) -> Sequence[Sequence[str]]:
+        if self._columns is None:
+            fields = "\0".join(self.records.to_pylist()).split("\0") if len(self) else []
+            self._columns = [fields[column::RECORD_FIELDS] for column in range(RECORD_FIELDS)]
+        return self._columns
+
+
+def parse_record(fields: Sequence[str]) -> Record:
+    """Returns the record that has these encoded fields. Raises ValueError if they are malformed."""
+    id, version, title, source, heading, digest, chunking, pages, sequence = fields
+    page_offsets = tuple(map(int, pages.split(","))) if pages else None
+    number = int(sequence) if sequence else None
+    return Record._make((id, version, title, source, heading, digest, chunking, page_offsets, number))
 
 
 class Tombstone(NamedTuple):
@@ -178,6 +234,13 @@ class Candidates(NamedTuple):
 NO_CANDIDATES = Candidates(np.empty((0, 2)), np.empty((0, 2), np.int64), lambda _: [])
 
 
+class CopiedRows(NamedTuple):
+    """Chunks that were read from a store's own index, which may have done work on them that it can keep."""
+
+    source: object
+    row_ids: Int64s  # ascending
+
+
 @dataclass(frozen=True)
 class Batch:
     """Whole documents with distinct ids, and their chunks in the same order."""
@@ -188,6 +251,9 @@ class Batch:
     text_keys: Table  # for each chunk, the key of what the embedder saw, as two int64
     vectors: Matrix  # of unit length
     structures: pa.Array = None  # for each chunk, an encoded `Structure`; by default all are empty
+    copied: Sequence[
+        CopiedRows
+    ] = ()  # where all of the chunks were read from, in order, if they are unchanged
 
     def __post_init__(self) -> None:
         if self.structures is None:
@@ -232,7 +298,11 @@ class Batch:
             structures = take(self.structures, rows)
         chunks = self.chunks[rows].copy()
         chunks[:, OWNER] = np.searchsorted(documents, chunks[:, OWNER])
-        entries = [self.entries[document] for document in documents]
+        entries: Sequence[Entry]
+        if isinstance(self.entries, Entries) and len(documents) > 1:
+            entries = self.entries.take(documents)
+        else:
+            entries = [self.entries[document] for document in documents]
         return Batch(entries, content, chunks, self.text_keys[rows], self.vectors[rows], structures)
 
     @staticmethod
@@ -241,19 +311,22 @@ class Batch:
         earlier = np.cumsum([0, *(len(batch.entries) for batch in batches[:-1])])
         chunks[:, OWNER] += np.repeat(earlier, [len(batch.chunks) for batch in batches])
         return Batch(
-            [entry for batch in batches for entry in batch.entries],
+            Entries.concatenate([Entries.of(batch.entries) for batch in batches]),
             pa.concat_arrays([batch.content for batch in batches]),
             chunks,
             np.concatenate([batch.text_keys for batch in batches]),
             np.concatenate([batch.vectors for batch in batches]),
             pa.concat_arrays([batch.structures for batch in batches]),
+            [each for batch in batches for each in batch.copied]
+            if all(each.copied for each in batches)
+            else (),
         )
 
 
 def postings_of(
     analyzer: Analyzer,
-    headings: list[str],
-    sources: list[str],
+    headings: Sequence[str],
+    sources: Sequence[str],
     owners: Int64s,
     structures: pa.Array,
     data: Bytes,
@@ -265,7 +338,7 @@ def postings_of(
     `headings` and `sources` are by document, and the other arrays by chunk. The embedder never sees the name,
     so that a renamed file keeps its vectors.
     """
-    titles = from_strings(headings)
+    titles = from_strings(headings) if any(headings) else blanks(len(headings))
     if any(sources):
         titles = clean_column(from_strings(map(with_name, headings, sources)))
     if byte_count(structures):

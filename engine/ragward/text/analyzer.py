@@ -6,23 +6,26 @@ Terms are stored, so any change to them must raise `ANALYZER_VERSION`, and migra
 """
 
 import secrets
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from ragward.kernels.arrays import Bytes, Float64s, Int32s, Int64s, Table, UInt32s
-from ragward.kernels.characters import character_table
+from ragward.kernels.characters import NEWLINE, character_table
+from ragward.kernels.chunking import gather
 from ragward.kernels.terms import CACHE_COLUMNS, boost_terms, cache_terms, read_cached_terms
 from ragward.kernels.tokens import FREQUENCY_BITS, MAX_FREQUENCY, MAX_ROWS, hash_lines, invert, tokenize
 from ragward.kernels.words import BOUNDS_PER_BYTE, find_tokens
 from ragward.model.checks import check_integer
+from ragward.model.threads import ThreadPool, usable_cores
 from ragward.text.cleaning import normalise
 from ragward.text.column import buffers, offsets_of, slices
 from ragward.text.stemming import WordStemmer, check_language
 
 ANALYZER_VERSION = 2
+SHARD_BYTES = 2**20  # the least text that is worth a thread
 
 _SEED = secrets.randbits(63)  # so that no text can be written to collide in the table of words
 _WORDS_AT_A_TIME = 4096  # stemming holds the GIL
@@ -110,11 +113,11 @@ class Analyzer:
         starts, stops, heading_of_row = (
             np.ascontiguousarray(array, np.int64) for array in (starts, stops, heading_of_row)
         )
-        body = _tokenize(data, starts, stops)
+        body, body_terms = self._words_in_shards(data, starts, stops)
         heading_data, bounds = buffers(headings)
         head = _tokenize(heading_data, bounds[:-1], bounds[1:])
 
-        body_terms, head_terms = (self.terms_of(words.spellings, words.spans) for words in (body, head))
+        head_terms = self.terms_of(head.spellings, head.spans) if len(head.spans) else body_terms[:0]
         terms, numbers = _numbered(np.concatenate([body_terms, head_terms]))
         rows = (body.tokens, body.offsets, head.tokens + len(body_terms), head.offsets, heading_of_row)
 
@@ -128,23 +131,44 @@ class Analyzer:
         used = sizes > 0  # a heading may have no rows
         return Postings(terms[used], offsets_of(sizes[used]), postings, lengths.astype(np.int32))
 
+    def _words_in_shards(self, data: Bytes, starts: Int64s, stops: Int64s) -> tuple[_Words, Table]:
+        """Returns the tokens of some spans, and the terms of the words that those are numbers of.
+
+        Much text is tokenized in shards on the cores that are to spare. Each shard numbers its own words.
+        """
+        shards = min(int((stops - starts).sum()) // SHARD_BYTES, usable_cores() - 1)
+        if shards < 2:
+            words = _tokenize(data, starts, stops)
+            return words, self.terms_of(words.spellings, words.spans)
+        tokens, counts, terms = [], [], list[Table]()
+        with ThreadPool(shards, "ragward-tokenize") as pool:
+            spans = np.array_split(starts, shards), np.array_split(stops, shards)
+            for words in pool.map(partial(_tokenize, data), *spans):
+                tokens.append(words.tokens + sum(map(len, terms)))
+                counts.append(np.diff(words.offsets))
+                terms.append(self.terms_of(words.spellings, words.spans))
+        joined = _NO_WORDS._replace(tokens=np.concatenate(tokens), offsets=offsets_of(np.concatenate(counts)))
+        return joined, np.concatenate(terms)
+
     def _cached_terms(self, cache: Table, text: Bytes, spans: Table) -> Table:
         hashes, missing = np.empty(len(spans), np.int64), np.empty(len(spans), np.int64)
         terms = np.empty((len(spans), 2), np.int64)
         if not (count := read_cached_terms(cache, _SEED, text, spans, hashes, terms, missing)):
             return terms
-        view = text.data
         for tokens in _by_script(text, spans, missing[:count]):
-            bounds = zip(*spans.take(tokens, axis=0).T.tolist(), strict=True)
-            terms[tokens] = found = self._terms(b"\n".join([view[start:stop] for start, stop in bounds]))
+            terms[tokens] = found = self._terms(_lines(text, spans.take(tokens, axis=0)))
             cache_terms(cache, hashes[tokens], found)
         return terms
 
     def _terms(self, lines: bytes) -> Table:
         """Folds, stems and hashes the word on each line."""
         terms = np.empty((2, lines.count(b"\n") + 1), np.int64)
-        for stems, hashes in zip(self._stemmer.stems(lines), terms, strict=True):
-            hash_lines(np.frombuffer(stems, np.uint8), 0, hashes)
+        stems, plain_stems = self._stemmer.stems(lines)
+        hash_lines(np.frombuffer(stems, np.uint8), 0, terms[0])
+        if plain_stems == stems:
+            terms[1] = terms[0]
+        else:
+            hash_lines(np.frombuffer(plain_stems, np.uint8), 0, terms[1])
         return terms.T.copy()
 
 
@@ -152,6 +176,17 @@ def token_spans(text: Bytes) -> Table:
     """Returns where each token of UTF-8 text starts and stops. Tokens overlap, and are in no order."""
     bounds = np.empty(BOUNDS_PER_BYTE * len(text), np.int64)
     return bounds[: find_tokens(character_table(), text, 0, len(text), bounds)].reshape(-1, 2)
+
+
+def _lines(text: Bytes, spans: Table) -> bytes:
+    """Returns the tokens with a newline between each two."""
+    if len(spans) <= _WORDS_IN_ANY_ORDER:
+        view = text.data
+        return b"\n".join([view[start:stop] for start, stop in spans.tolist()])
+    starts, sizes = spans[:, 0].copy(), spans[:, 1] - spans[:, 0]
+    offsets = offsets_of(sizes + 1)
+    gather(text, starts, sizes, offsets, lines := np.full(offsets[-1] - 1, NEWLINE, np.uint8))
+    return lines.tobytes()
 
 
 def _by_script(text: Bytes, spans: Table, tokens: Int64s) -> list[Int64s]:
@@ -174,10 +209,14 @@ def _term_cache(language: str, purpose: str) -> Table:
 def _numbered(pairs: Table) -> tuple[Int64s, UInt32s]:
     """Returns the distinct terms of these pairs, sorted, and each pair as two positions among them."""
     differing = np.flatnonzero(pairs[:, 0] != pairs[:, 1])  # the rest are sorted only once
-    terms, positions = np.unique(np.concatenate([pairs[:, 0], pairs[differing, 1]]), return_inverse=True)
-    numbers = positions[: len(pairs)].astype(np.uint32).repeat(2)
+    listed = np.concatenate([pairs[:, 0], pairs[differing, 1]])
+    order, is_first = listed.argsort(), np.ones(len(listed), bool)
+    ordered, positions = listed[order], np.empty(len(listed), np.uint32)
+    np.not_equal(ordered[1:], ordered[:-1], out=is_first[1:])
+    positions[order] = is_first.cumsum() - 1
+    numbers = positions[: len(pairs)].repeat(2)
     numbers[2 * differing + 1] = positions[len(pairs) :]
-    return terms, numbers
+    return ordered[is_first], numbers
 
 
 def _tokenize(data: Bytes, starts: Int64s, stops: Int64s) -> _Words:
@@ -186,7 +225,7 @@ def _tokenize(data: Bytes, starts: Int64s, stops: Int64s) -> _Words:
     if not (size := int(sizes.sum())):
         return _NO_WORDS._replace(offsets=np.zeros(len(starts) + 1, np.int64))
     bounds = np.empty(BOUNDS_PER_BYTE * int(sizes.max()), np.int64)
-    offsets = np.empty(len(starts) + 1, np.int64)
+    keys, offsets = np.empty(len(bounds) // 2, np.int64), np.empty(len(starts) + 1, np.int64)
     bits = max(min(size, 2**15), min(size // 32, 2**20), 1).bit_length()
     room = size
     while True:
@@ -194,7 +233,18 @@ def _tokenize(data: Bytes, starts: Int64s, stops: Int64s) -> _Words:
         spellings, tokens = np.empty(4 * room, np.uint8), np.empty(room, np.uint32)
         spans = np.empty((len(slots) // 2, 2), np.int64)
         words = tokenize(
-            character_table(), data, starts, stops, _SEED, bounds, slots, spellings, spans, tokens, offsets
+            character_table(),
+            data,
+            starts,
+            stops,
+            _SEED,
+            bounds,
+            keys,
+            slots,
+            spellings,
+            spans,
+            tokens,
+            offsets,
         )
         if words >= 0:
             return _Words(spellings, spans[:words], tokens[: offsets[-1]], offsets)

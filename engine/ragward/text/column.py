@@ -3,7 +3,7 @@
 A column is a `large_string` array of valid UTF-8 without nulls. It may be a slice of another.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -41,9 +41,18 @@ def from_buffers(data: Bytes, offsets: Int64s) -> pa.Array:
 
 
 def from_strings(texts: Iterable[str]) -> pa.Array:
-    encoded = [to_utf8("a text", text) for text in texts]
+    texts = texts if isinstance(texts, list) else list(texts)
+    encoded: Sequence[str | bytes] = texts
+    if all(map(str.isascii, texts)):  # each has as many bytes as characters
+        data = "".join(texts).encode()
+    else:
+        try:
+            encoded = pieces = list(map(str.encode, texts))
+        except UnicodeEncodeError:
+            encoded = pieces = [to_utf8("a text", text) for text in texts]  # which says what is wrong
+        data = b"".join(pieces)
     sizes = np.fromiter(map(len, encoded), np.int64, len(encoded))
-    return from_buffers(np.frombuffer(b"".join(encoded), np.uint8), offsets_of(sizes))
+    return from_buffers(np.frombuffer(data, np.uint8), offsets_of(sizes))
 
 
 def blanks(count: int) -> pa.Array:

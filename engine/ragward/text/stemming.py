@@ -22,6 +22,7 @@ _SCRIPTS = {"а-џ": ("russian", "serbian"), "ά-ώ": ("greek",), "\u0621-\u064a
 _OTHER_NAMES = ("bengali", "mandarin", "tagalog")  # CLDR says bangla, chinese and filipino
 # Links that a joined spelling leaves out. A dot stays between digits, so that 3.14 is not 314.
 _DASHES, _DOTS = b"-_", re.compile(rb"\.(?:(?![0-9])|(?<![0-9]\.))")
+_REST_OF_ADDRESS = re.compile(rb"@.*")
 
 
 def check_language(language: object) -> None:
@@ -76,10 +77,11 @@ class WordStemmer(threading.local):
             stems = joined.split(b"\n")
         else:
             stems = self._stemmer.stemWords(self._stem_other_scripts(joined).split(b"\n"))
-        if b"@" in lines:
-            stems = [
-                word if b"@" in word else stem for word, stem in zip(lines.split(b"\n"), stems, strict=True)
-            ]
+        line = start = 0
+        for address in _REST_OF_ADDRESS.finditer(lines):
+            line += lines.count(b"\n", start, address.start())
+            start = lines.rfind(b"\n", 0, address.start()) + 1
+            stems[line] = lines[start : address.end()]
         return b"\n".join(stems)
 
     def _stem_other_scripts(self, lines: bytes) -> bytes:

@@ -18,6 +18,8 @@ from ragward.stores.embedded.tenant_index import TenantIndex, files_in
 from ragward.stores.embedded.tombstones import Tombstones
 from ragward.stores.records import Tombstone
 
+WriteSegment = Callable[[Callable[[], None]], Draft]
+
 
 class Commit:
     """Gathers changes to `snapshot`. The caller holds the writer lock from taking it until `apply` ends."""
@@ -26,12 +28,15 @@ class Commit:
         self._disk, self._index, self._snapshot = disk, index, snapshot
         self._manifest = snapshot.manifest
         self._segments = {info.name: info for info in snapshot.manifest.segments}
-        self._write_segment: Callable[[], Draft] | None = None
+        self._write_segment: WriteSegment | None = None
         self._edited_pages: dict[LiveSegment, dict[int, dict[int, Access | None]]] = {}
         self._records: dict[str, bytes | None] = {}
 
-    def add(self, write_segment: Callable[[], Draft]) -> None:
-        """Adds a segment. `apply` calls `write_segment`, which puts its synced file in the index's folder."""
+    def add(self, write_segment: WriteSegment) -> None:
+        """Adds a segment. `apply` calls `write_segment`, which puts its synced file in the index's folder.
+
+        It is given a function to call before it does, so that the syncs of that can overlap its own work.
+        """
         self._write_segment = write_segment
 
     def drop(self, name: str) -> None:
@@ -65,12 +70,11 @@ class Commit:
         if manifest == self._snapshot.manifest and not self._write_segment:
             return None
         index = self._index
-        if not self._snapshot.segments:  # whoever made the folder may not have synced it
-            self._disk.sync(index.folder.parent)
-        if self._snapshot.checksum is None:  # first, so that files without a manifest can only mean damage
-            index.catalog.commit({index.name: Manifest().encode()}, [])
         if self._write_segment:
-            manifest = manifest._replace(segments=(*manifest.segments, self._list(self._write_segment())))
+            draft = self._write_segment(self._prepare_folder)
+            manifest = manifest._replace(segments=(*manifest.segments, self._list(draft)))
+        else:
+            self._prepare_folder()
         if not manifest.segments:  # or else damage that hid the manifest would hide its tombstones unnoticed
             self._disk.write(index.folder / MARKER_FILE, [])
         dropped = [info.name for info in self._snapshot.manifest.segments if info.name not in self._segments]
@@ -79,6 +83,13 @@ class Commit:
             {**self._records, index.name: manifest.encode()}, [f"{index.name}/{name}" for name in dropped]
         )
         return manifest
+
+    def _prepare_folder(self) -> None:
+        index = self._index
+        if not self._snapshot.segments:  # whoever made the folder may not have synced it
+            self._disk.sync(index.folder.parent)
+        if self._snapshot.checksum is None:  # first, so that files without a manifest can only mean damage
+            index.catalog.commit({index.name: Manifest().encode()}, [])
 
     def _encode_edited_pages(self) -> None:
         encoder = PageEncoder()

@@ -1,5 +1,6 @@
 """Every change that the store makes to the file system, so that tests can fail or forget each one."""
 
+import ctypes
 import fcntl
 import os
 import sqlite3
@@ -13,6 +14,8 @@ from typing import IO
 from ragward.stores.embedded.permissions import Permissions
 
 _RESERVE_PIECE = 2**20
+_WRITEBACK_BYTES, _SYNC_FILE_RANGE_WRITE = 2**18, 2
+_sync_file_range = getattr(ctypes.CDLL(None), "sync_file_range", None)  # a hint, whose failure `sync` reports
 _FULL_SYNC = getattr(fcntl, "F_FULLFSYNC", None)  # on macOS, fsync leaves the data in the drive's cache
 
 
@@ -27,9 +30,19 @@ class Disk:
                 (permissions or Permissions.of(path.parent)).apply(path)
 
     def write(self, path: Path, pieces: Iterable[memoryview], permissions: Permissions | None = None) -> None:
-        """Writes a whole file. It takes its folder's permissions by default, whatever the umask."""
+        """Writes a whole file. It takes its folder's permissions by default, whatever the umask.
+
+        On Linux the disk starts on large pieces at once, so that `sync` has less to wait for.
+        """
         with _open(path, "wb", permissions or Permissions.of(path.parent)) as file:
-            file.writelines(pieces)
+            flushed = size = 0
+            for piece in pieces:
+                size += file.write(piece)
+                if _sync_file_range and size - flushed >= _WRITEBACK_BYTES:
+                    file.flush()
+                    span = ctypes.c_int64(flushed), ctypes.c_int64(size - flushed)
+                    _sync_file_range(file.fileno(), *span, _SYNC_FILE_RANGE_WRITE)
+                    flushed = size
 
     def temporary_file(self, folder: Path) -> IO[bytes]:
         """Opens a file without a name, which vanishes when it is closed or its process dies."""

@@ -1,7 +1,7 @@
 """A new segment that no manifest lists yet."""
 
 import secrets
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -19,12 +19,21 @@ from ragward.text.analyzer import Analyzer
 class Draft:
     """Writes one or more batches as a segment in `folder`, and syncs it. The access pages stay in memory."""
 
-    def __init__(self, disk: Disk, folder: Path, batches: Iterable[Batch], analyzer: Analyzer) -> None:
+    def __init__(
+        self,
+        disk: Disk,
+        folder: Path,
+        batches: Iterable[Batch],
+        analyzer: Analyzer,
+        before_writing: Callable[[], None] = lambda: None,
+    ) -> None:
         self.name = secrets.token_hex(16)
         self.path = folder / f"{self.name}{SEGMENT_SUFFIX}"
         self.pages: list[bytes] = []
         try:
-            self._written = write_segment(disk, self.path, self._with_pages(batches), analyzer)
+            self._written = write_segment(
+                disk, self.path, self._with_pages(batches), analyzer, before_writing=before_writing
+            )
             disk.sync(self.path)
         except OSError:
             with suppress(OSError):  # on a full disk, give the space back

@@ -148,7 +148,8 @@ class Merger:
         if manifest := commit.apply():
             sweep(self._disk, self._index.folder, manifest)  # at once, so that compaction needs little room
 
-    def _move_in(self, draft: Draft) -> Draft:
+    def _move_in(self, draft: Draft, prepare_folder: Callable[[], None]) -> Draft:
+        prepare_folder()
         self._disk.rename(draft.path, path := self._index.folder / draft.path.name)
         draft.path = path
         return draft

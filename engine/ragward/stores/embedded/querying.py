@@ -19,10 +19,9 @@ from ragward.kernels.structs import read_only
 from ragward.kernels.top_k import allocate_top
 from ragward.kernels.vectors import COSINE_UNIT, rotation_for
 from ragward.stores.embedded.format import damaged
-from ragward.stores.embedded.segment.text import RECORD_FIELDS, parse_record
 from ragward.stores.embedded.snapshot import Snapshot
 from ragward.stores.protocol import SearchRequest, TermsRequest
-from ragward.stores.records import NO_CANDIDATES, Candidates, Passage
+from ragward.stores.records import NO_CANDIDATES, RECORD_FIELDS, Candidates, Passage, parse_record
 from ragward.text.analyzer import Analyzer
 from ragward.text.phrases import phrase_test
 from ragward.text.scoring import TermCounts

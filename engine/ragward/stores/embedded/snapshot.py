@@ -112,6 +112,8 @@ class Snapshot:
     def locate(self, keys: list[bytes]) -> list[Location | None]:
         """Returns where the document with each key is, or None if it is absent or deleted."""
         locations: list[Location | None] = [None] * len(keys)
+        if not self.segments:
+            return locations
         wanted = key_directory(key_table(keys))
         for live in self.segments:
             by_page: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)

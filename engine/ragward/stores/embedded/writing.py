@@ -67,7 +67,7 @@ class Writer:
                 if location and (outcome.new_content or outcome.new_access):
                     commit.set_access(location, None if outcome.new_content else outcome.entry.access)
             if written:
-                self._add(commit, dataclasses.replace(batch.select(written), entries=entries))
+                self._add(commit, dataclasses.replace(batch.select(written), entries=Entries.of(entries)))
                 revived = filter(None, (tombstones.found.get(entry.key) for entry in entries))
                 commit.add_tombstones(tombstones, [new for old in revived if (new := wiped(old)) != old])
             return outcomes

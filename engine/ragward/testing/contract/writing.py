@@ -57,7 +57,8 @@ class Writing(Base):
         for like in ("plums", "pears"):
             assert (index(like).indexed, index(like).unchanged) == (1, 1)
             (hit,) = subject.hits(like, mode="vector")
-            assert (hit.text, hit.similarity) == (paragraphs("a", 3), pytest.approx(1, abs=1e-3))
+            assert hit.text == paragraphs("a", 3)
+            assert (hit.similarity or 0) > 0.999
         assert subject.found("handbook") == ["a"]
 
     def test_a_version_that_a_rival_takes_first_is_a_conflict(self, subject: Subject) -> None:

@@ -21,6 +21,7 @@ from ragward.stores.embedded.segment.spooling import in_multiples
 
 _CHECKSUM = struct.Struct("<q")
 _SMALL_FILE_BYTES = 2**16
+_RUN_BYTES = 2**22  # the disk writes one while the next is hashed and copied
 _madvise = ctypes.CDLL(None).madvise  # `mmap.mmap` has it too, but holds a descriptor for each file
 
 
@@ -47,7 +48,8 @@ def write_checked(disk: Disk, path: Path, pieces: Iterable[Bytes]) -> Seal:
 
     def with_checksums() -> Iterator[memoryview]:
         nonlocal size
-        for run in filter(len, in_multiples(pieces, CHECKSUM_BLOCK)):
+        runs = in_multiples(pieces, CHECKSUM_BLOCK)
+        for run in (each[at : at + _RUN_BYTES] for each in runs for at in range(0, len(each), _RUN_BYTES)):
             checksums.append(np.empty(-(-len(run) // CHECKSUM_BLOCK), np.int64))
             checksum_blocks(run, checksums[-1])
             size += len(run)

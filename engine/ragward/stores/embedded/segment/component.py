@@ -18,6 +18,13 @@ class Shape(NamedTuple):
     dimensions: int
 
 
+class Source(NamedTuple):
+    """A stored segment, as the `source` of a batch's `copied` rows. A writer may read its sections again."""
+
+    file: SectionFile
+    shape: Shape
+
+
 class Build(NamedTuple):
     """What the writers of one segment share."""
 

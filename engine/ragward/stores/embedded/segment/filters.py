@@ -219,16 +219,23 @@ class Page:
     def accesses(self, slots: Sequence[int] | None = None) -> list[Access | None]:
         """Returns the access in each slot, or None for a deleted document. What is equal is decoded once."""
         slots = range(self.documents) if slots is None else slots
-        spans = [(self._span(self._spans, slot), self._span(self._provenance_spans, slot)) for slot in slots]
+        attributes, provenances = (
+            memoryview(self._body)[start : start + self.documents * _SPAN.size].cast("Q")
+            for start in (self._spans, self._provenance_spans)
+        )
+        spans = [(attributes[slot], provenances[slot]) for slot in slots]  # each span as one number
         slot_of = dict(zip(spans, slots, strict=True))
-        fields = {pair: text.decode().split("\0") for pair in slot_of if (text := self._text(pair[0]))}
+        texts = {pair: self._text(self._span(self._spans, slot)) for pair, slot in slot_of.items()}
+        fields = {pair: text.decode().split("\0") for pair, text in texts.items() if text}
         long_acls = self._long_acls(
             {each[2]: (slot_of[pair], each[3]) for pair, each in fields.items() if each[2]}
         )
         decoded = {}
         for pair, (metadata, sequence, fingerprint, rules, *names) in fields.items():
             principals, rules = long_acls[fingerprint] if fingerprint else (tuple(names), rules)
-            history, _, origin = self._text(pair[1]).decode().partition("\0")
+            history, _, origin = (
+                self._text(self._span(self._provenance_spans, slot_of[pair])).decode().partition("\0")
+            )
             decoded[pair] = Access(
                 principals=principals,
                 metadata=metadata,

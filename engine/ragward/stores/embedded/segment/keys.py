@@ -33,6 +33,9 @@ def key_directory(keys: Table) -> Table:
 def keys_at(directory: Table, start: int, stop: int) -> Table:
     """Returns the `key_table` of a range of a directory's positions."""
     keys = np.zeros((stop - start, 2), np.int64)
+    if len(keys) == directory.shape[1]:
+        keys[directory[2]] = directory[:2].T
+        return keys
     for first in range(0, directory.shape[1], _KEYS_AT_A_TIME):
         highs, lows, positions = directory[:, first : first + _KEYS_AT_A_TIME]
         found = (positions >= start) & (positions < stop)
@@ -47,7 +50,7 @@ class KeysWriter(ComponentWriter):
         self._mergers = {section: RunMerger(build.spill_area) for section in Keys.sections}
 
     def add(self, batch: Batch, before: Shape) -> None:
-        self._add(DOCUMENT_KEYS, key_table(Entries.of(batch.entries).keys), before.documents)
+        self._add(DOCUMENT_KEYS, Entries.of(batch.entries).key_table, before.documents)
         self._add(TEXT_KEYS, batch.text_keys, before.rows)
 
     def finish(self, shape: Shape) -> None:
@@ -83,6 +86,10 @@ class Keys(Component):
     def find_texts(self, wanted: Table) -> Table:
         """Looks up a `key_directory` of texts. Returns pairs: a found key's position, and its row."""
         return self._find(TEXT_KEYS, wanted)
+
+    def document_keys(self, start: int, stop: int) -> Table:
+        """Returns the keys of a range of documents."""
+        return keys_at(self._directory(DOCUMENT_KEYS), start, stop)
 
     def text_keys(self, start: int, stop: int) -> Table:
         """Returns the keys of a range of rows."""

@@ -1,16 +1,21 @@
 """The inverted index. A frequent term has a bitmap and a byte for every row. Any other has postings."""
 
-import numpy as np
+from collections.abc import Sequence
+from typing import Any, cast
 
+import numpy as np
+from numpy.typing import NDArray
+
+from ragward.kernels.arrays import Int32s, Int64s
 from ragward.kernels.segments import BLOCK_ROWS, PostingSections
-from ragward.kernels.tokens import FREQUENCY_BITS, MAX_ROWS, spread_frequencies
+from ragward.kernels.tokens import FREQUENCY_BITS, MAX_FREQUENCY, MAX_ROWS, spread_frequencies
 from ragward.model.checks import check_integer
 from ragward.model.errors import StoreError
-from ragward.stores.embedded.segment.component import Build, Component, ComponentWriter, Shape
+from ragward.stores.embedded.segment.component import Build, Component, ComponentWriter, Shape, Source
 from ragward.stores.embedded.segment.file import Section
-from ragward.stores.embedded.segment.sorting import Run, RunMerger
+from ragward.stores.embedded.segment.sorting import Run, RunMerger, bucket_offsets
 from ragward.stores.embedded.segment.spooling import OffsetSpool
-from ragward.stores.records import Batch
+from ragward.stores.records import Batch, CopiedRows
 from ragward.text.analyzer import Analyzer
 from ragward.text.column import offsets_of
 
@@ -25,6 +30,9 @@ FREQUENT_BITMAPS = Section("frequent_bitmaps", "<i8")  # for each frequent term,
 FREQUENT_FREQUENCIES = Section("frequent_frequencies", "u1")  # likewise, a byte
 
 _FREQUENT_SHARE, _MIN_FREQUENT_ROWS = 32, 64  # a frequent term is in one row of 32, and in at least 64
+_MIN_COPIED_ROWS = (
+    128  # of a segment; fewer are analysed again in less time than it takes to read their terms
+)
 
 
 class PostingsWriter(ComponentWriter):
@@ -34,15 +42,42 @@ class PostingsWriter(ComponentWriter):
             OffsetSpool(self.spools[TOKEN_OFFSETS]),
             RunMerger(build.spill_area),
         )
+        self._sound: dict[Source, bool] = {}
+        self._run: _StoredRun | None = None  # that of the last rows, if they were copied
 
     def add(self, batch: Batch, before: Shape) -> None:
         check_integer("the number of rows", before.rows + len(batch.chunks), 0, MAX_ROWS)
-        terms, offsets, postings, lengths = batch.postings(self.build.analyzer)
+        if batch.copied and all(map(self._can_copy, batch.copied)):
+            lengths = self._copy(batch.copied, before.rows)
+        else:
+            terms, offsets, postings, lengths = batch.postings(self.build.analyzer)
+            if before.rows and len(postings):
+                postings = postings + np.uint32(before.rows << FREQUENCY_BITS)
+            self._merger.add(Run(terms, offsets, postings))
+            self._run = None
         self.spools[LENGTHS].append(lengths)
         self._token_offsets.append(offsets_of(lengths.astype(np.int64))[batch.first_rows()])
-        if before.rows and len(postings):
-            postings = postings + np.uint32(before.rows << FREQUENCY_BITS)
-        self._merger.add(Run(terms, offsets, postings))
+
+    def _can_copy(self, rows: CopiedRows) -> bool:
+        """Tells whether these rows' stored postings serve, so that their text need not be analysed again."""
+        source = rows.source
+        if not isinstance(source, Source) or source.shape.rows < _MIN_COPIED_ROWS:
+            return False
+        if source not in self._sound:
+            self._sound[source] = Postings(*source).is_sound_for(self.build.analyzer)
+        return self._sound[source]
+
+    def _copy(self, copied: Sequence[CopiedRows], first: int) -> Int32s:
+        """Has the merger read these rows' postings where they are stored, and returns their lengths."""
+        lengths = []
+        for source, row_ids in cast(Sequence[tuple[Source, Int64s]], copied):
+            if not (self._run and self._run.can_add(source, row_ids)):
+                self._merger.add_bucketed(run := _StoredRun(source))
+                self._run = run
+            self._run.add(row_ids, first)
+            lengths.append(source.file.array(LENGTHS)[row_ids])
+            first += len(row_ids)
+        return np.concatenate(lengths)
 
     def finish(self, shape: Shape) -> None:
         spools, posting_offsets = self.spools, OffsetSpool(self.spools[POSTING_OFFSETS])
@@ -80,6 +115,21 @@ class Postings(Component):
             )
         return version == analyzer.version and analyzer.language in languages
 
+    def is_sound_for(self, analyzer: Analyzer) -> bool:
+        """Tells whether these are an analyzer's terms, and whole. If not, a merge makes them anew."""
+        try:
+            self.check()
+            for section in self.sections:
+                self.file.array(section)
+            is_sorted = all(
+                (terms[:-1] < terms[1:]).all()
+                for terms in map(self.file.array, (INFREQUENT_TERMS, FREQUENT_TERMS))
+            )
+            is_in_range = self.file.array(POSTINGS).max(initial=0) >> FREQUENCY_BITS < self.shape.rows
+            return bool(is_sorted and is_in_range and self.suit(analyzer))
+        except StoreError:
+            return False
+
     def view(self) -> PostingSections:
         self.check()
         return PostingSections(
@@ -107,3 +157,55 @@ class Postings(Component):
         version, *languages = self.file.array(ANALYZER).tobytes().decode("ascii", "replace").split(" ")
         self.file.require(version.isdecimal() and len(version) < 10, ANALYZER)
         return int(version), languages
+
+
+class _StoredRun:
+    """The postings of some of a segment's rows, read where they are, under those rows' new numbers."""
+
+    def __init__(self, source: Source) -> None:
+        self._source, file = source, source.file
+        self._new_rows = np.full(
+            source.shape.rows + -source.shape.rows % BLOCK_ROWS, -1, np.int32
+        )  # -1 leaves a row out
+        self._last_row = -1
+        self._terms, self._offsets = file.array(INFREQUENT_TERMS), file.array(POSTING_OFFSETS)
+        self._frequent_terms = file.array(FREQUENT_TERMS)
+        self._firsts, self._frequent_firsts = map(bucket_offsets, (self._terms, self._frequent_terms))
+        self.bytes_before = 16 * self._firsts + 4 * self._offsets[self._firsts]
+        self.bytes_before += len(self._new_rows) * self._frequent_firsts
+
+    def can_add(self, source: Source, row_ids: Int64s) -> bool:
+        return source == self._source and bool((row_ids[:1] > self._last_row).all())
+
+    def add(self, row_ids: Int64s, first: int) -> None:
+        """Includes some more rows, and numbers them from `first`."""
+        self._new_rows[row_ids] = np.arange(first, first + len(row_ids))
+        self._last_row = row_ids.max(initial=self._last_row)
+
+    def read(self, first_bucket: int, stop_bucket: int) -> list[Run]:
+        file, width = self._source.file, len(self._new_rows)
+        start, stop = self._firsts[first_bucket], self._firsts[stop_bucket]
+        offsets = self._offsets[start : stop + 1]
+        postings = file.slice(POSTINGS, offsets[0], offsets[-1])
+        rows, frequencies = postings >> FREQUENCY_BITS, postings & MAX_FREQUENCY
+        infrequent = self._renumbered(self._terms[start:stop], offsets - offsets[0], rows, frequencies)
+
+        start, stop = self._frequent_firsts[first_bucket], self._frequent_firsts[stop_bucket]
+        by_row = file.slice(FREQUENT_FREQUENCIES, start * width, stop * width)
+        cells = np.flatnonzero(by_row != 0)
+        offsets = cells.searchsorted(firsts := np.arange(stop - start + 1) * width)
+        rows = cells - firsts[:-1].repeat(np.diff(offsets))
+        frequent = self._renumbered(self._frequent_terms[start:stop], offsets, rows, by_row[cells])
+        file.release()
+        return [infrequent, frequent]
+
+    def _renumbered(
+        self, terms: Int64s, offsets: Int64s, rows: NDArray[Any], frequencies: NDArray[Any]
+    ) -> Run:
+        """A term that only rows left out had is left out too, so that nothing remains of deleted text."""
+        new_rows = self._new_rows.take(rows)
+        postings = new_rows.view(np.uint32) << FREQUENCY_BITS | frequencies
+        if len(left_out := np.flatnonzero(new_rows < 0)):
+            offsets, postings = offsets - left_out.searchsorted(offsets), np.delete(postings, left_out)
+        is_used = offsets[:-1] < offsets[1:]
+        return Run(terms[is_used], np.append(offsets[:-1][is_used], len(postings)), postings)

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
 
+from ragward.kernels.chunking import OWNER
 from ragward.kernels.segments import (
     BLOCK_ROWS,
     FilterSections,
@@ -22,14 +24,14 @@ from ragward.model.identity import key_of
 from ragward.model.threads import ThreadPool
 from ragward.stores.embedded.disk import Disk
 from ragward.stores.embedded.segment.checked_file import Seal
-from ragward.stores.embedded.segment.component import Build, Component, ComponentWriter, Shape
+from ragward.stores.embedded.segment.component import Build, Component, ComponentWriter, Shape, Source
 from ragward.stores.embedded.segment.file import Section, SectionFile, write_sections
 from ragward.stores.embedded.segment.keys import Keys
 from ragward.stores.embedded.segment.postings import Postings
 from ragward.stores.embedded.segment.spooling import SpillArea, Spool
 from ragward.stores.embedded.segment.text import CONTENT, RECORDS, Text, batch_ranges, estimate_bytes
 from ragward.stores.embedded.segment.vectors import Vectors
-from ragward.stores.records import Batch, Entries, Entry
+from ragward.stores.records import Batch, CopiedRows, Entries, Entry
 from ragward.text.analyzer import Analyzer
 
 Reader = TypeVar("Reader", bound=Component)
@@ -38,7 +40,7 @@ Components = Sequence[type[Component]]
 COMPONENTS: Components = (Postings, Text, Keys, Vectors)  # the slowest to write is first
 SHAPE = Section("shape", "<i8")  # a `Shape`
 
-_MIN_ROWS_FOR_TWO_THREADS = 512
+_MIN_ROWS_FOR_TWO_THREADS = 128
 
 
 class Written(NamedTuple):
@@ -55,11 +57,13 @@ def write_segment(
     *,
     languages: Sequence[str] = (),
     components: Components = COMPONENTS,
+    before_writing: Callable[[], None] = lambda: None,
 ) -> Written:
     """Writes the documents of one or more batches as a segment. It does not sync the file.
 
     It holds two batches at a time. If there are several, the sections wait in a temporary file beside `path`.
     `languages` replaces the analyzer's own, for a caller that knows several to give the same terms here.
+    `before_writing` is called before the file is made, and while another thread works on it.
     """
     batches = iter(batches)
     batch: Batch | None = next(batches)
@@ -69,21 +73,28 @@ def write_segment(
         spools = {section: Spool(spill_area) for section in _sections_of(components)}
         build = Build(spools, spill_area, analyzer, tuple(languages) or (analyzer.language,))
         writers = [component.writer(build) for component in components]
-        shape = Shape(0, 0, 0)
+        pool, shape = stack.enter_context(ThreadPool(1, "ragward-encode")), Shape(0, 0, 0)
         while batch:
             rows, dimensions = batch.vectors.shape
             before, shape = shape, Shape(shape.documents + len(batch.entries), shape.rows + rows, dimensions)
             feed = partial(_feed, batch, before, None if following else shape)
-            if shape.rows < _MIN_ROWS_FOR_TWO_THREADS:
-                feed(writers)
-            else:
-                with ThreadPool(1, "ragward-encode") as pool:
-                    others = pool.submit(feed, writers[1:])
-                    feed(writers[:1])
-                    others.result()
-            batch, following = following, next(batches, None)
+            finish_slowest: Callable[[], None] = partial(feed, writers[:1])
+            if shape.rows >= _MIN_ROWS_FOR_TWO_THREADS:
+                finish_slowest = pool.submit(finish_slowest).result
+            feed(writers[1:])
+            if batch := following:
+                finish_slowest()
+                following = next(batches, None)
         spools[SHAPE].append(np.array(shape))
-        seal = write_sections(disk, path, spools.items())
+
+        def sections() -> Iterator[tuple[Section, Spool]]:
+            """The others are on their way to the disk while the slowest component is still at work."""
+            yield from ((section, spools[section]) for section in _sections_of(components[1:]))
+            finish_slowest()
+            yield from ((section, spools[section]) for section in components[0].sections)
+
+        before_writing()
+        seal = write_sections(disk, path, sections())
     text_bytes = spools[RECORDS].byte_count + spools[CONTENT].byte_count
     return Written(seal, shape, estimate_bytes(text_bytes, shape.rows, shape.dimensions))
 
@@ -131,15 +142,25 @@ class Segment:
         for start, stop in batch_ranges(self.shape.documents, self.text.estimated_bytes):
             while start < stop:
                 accesses = accesses_of(start, stop)
-                if live := [position for position, access in enumerate(accesses) if access]:
-                    # The entries of deleted documents have no access, but `select` drops them.
-                    yield self._batch(start, cast(list[Access], accesses)).select(live)
+                if any(accesses):
+                    yield self._live_batch(start, accesses)
                 start += len(accesses)
+
+    def _live_batch(self, start: int, accesses: list[Access | None]) -> Batch:
+        # The entries of deleted documents have no access, but `select` drops them.
+        batch = self._batch(start, cast(list[Access], accesses))
+        row_ids = self.text.first_rows[start] + np.arange(len(batch.chunks))
+        if not all(accesses):
+            is_live = np.fromiter(map(bool, accesses), bool, len(accesses))
+            batch, row_ids = (
+                batch.select(is_live.nonzero()[0].tolist()),
+                row_ids[is_live[batch.chunks[:, OWNER]]],
+            )
+        return replace(batch, copied=[CopiedRows(Source(self.file, self.shape), row_ids)])
 
     def _batch(self, start: int, accesses: list[Access]) -> Batch:
         stop = start + len(accesses)
-        records = list(map(self.text.record, range(start, stop)))
-        entries = Entries([key_of(each.id) for each in records], records, accesses)
+        entries = Entries(self.keys.document_keys(start, stop), self.text.records(start, stop), accesses)
         rows = self.text.first_rows[start], self.text.first_rows[stop]
         by_row = self.keys.text_keys(*rows), self.vectors.read(*rows), self.text.structures(*rows)
         content, chunks = self.text.read(start, stop)

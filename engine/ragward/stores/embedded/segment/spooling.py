@@ -1,7 +1,7 @@
 """Where a segment's writers put arrays aside, so that a large segment is built in bounded memory."""
 
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Any
 
 import numpy as np
@@ -29,6 +29,7 @@ class SpilledArray:
 
 
 KeptArray = NDArray[Any] | SpilledArray
+ReadAgain = Callable[[], Iterator[NDArray[Any]]]
 
 
 class SpillArea:
@@ -36,6 +37,7 @@ class SpillArea:
 
     def __init__(self, file: IO[bytes] | None) -> None:
         self._file, self._lock = file, threading.Lock()
+        self.is_on_disk = file is not None
 
     def keep(self, array: NDArray[Any]) -> KeptArray:
         """Puts aside an array, which must not change afterwards. Slice the result to get it back."""
@@ -47,12 +49,17 @@ class Spool:
 
     def __init__(self, spill_area: SpillArea) -> None:
         self._spill_area = spill_area
-        self._pieces: list[KeptArray] = []
+        self._pieces: list[KeptArray | ReadAgain] = []
         self.byte_count = 0
 
     def append(self, array: NDArray[Any]) -> None:
         self._pieces.append(self._spill_area.keep(array))
         self.byte_count += array.nbytes
+
+    def append_stored(self, read: ReadAgain, byte_count: int) -> None:
+        """Appends what is stored elsewhere, and so need not be put aside. Each pass calls `read` for it."""
+        self._pieces.append(read)
+        self.byte_count += byte_count
 
     def extend(self, other: "Spool") -> None:
         """Appends the pieces of another spool, without copying them."""
@@ -60,7 +67,11 @@ class Spool:
         self.byte_count += other.byte_count
 
     def __iter__(self) -> Iterator[NDArray[Any]]:
-        return (piece[:] for piece in self._pieces)
+        for piece in self._pieces:
+            if callable(piece):
+                yield from piece()
+            else:
+                yield piece[:]
 
 
 class OffsetSpool:

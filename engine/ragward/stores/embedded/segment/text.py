@@ -1,5 +1,6 @@
 """The documents' stored fields and text, and where each chunk lies in that text."""
 
+import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
 
@@ -13,20 +14,21 @@ from ragward.stores.embedded.format import damaged
 from ragward.stores.embedded.segment.component import Build, Component, ComponentWriter, Shape
 from ragward.stores.embedded.segment.file import Section, SectionFile
 from ragward.stores.embedded.segment.spooling import OffsetSpool
-from ragward.stores.records import Batch, Entries, Record
-from ragward.text.column import buffers, from_buffers, offsets_of
+from ragward.stores.records import RECORD_FIELDS, Batch, Entries, Record, parse_record
+from ragward.text.column import buffers, from_buffers, slices
 
 # Where each document starts in the rows, in RECORDS and in CONTENT, and where the last one ends.
 FIRST_ROWS = Section("first_rows", "<i8")
 RECORD_OFFSETS = Section("record_offsets", "<i8")
 CONTENT_OFFSETS = Section("content_offsets", "<i8")
 CHUNKS = Section("chunks", "<i8")  # for each row, the columns of `kernels.chunking`
-RECORDS = Section("records", "u1")  # UTF-8, as `_encode_records` lays it out
+RECORDS = Section("records", "u1")  # UTF-8, as `Entries.records` has them
 CONTENT = Section("content", "u1")  # the cleaned text, in UTF-8
 STRUCTURE_OFFSETS = Section("structure_offsets", "<i8")  # where each row starts in STRUCTURES, then the end
 STRUCTURES = Section("structures", "u1")  # each row's encoded `text.structure.Structure`, in UTF-8
 
-RECORD_FIELDS = 9  # in an encoded record
+# The last two fields of some records, each with the NUL before it.
+_NUMBERS = re.compile(rb"(?:\0(?:\d{1,19}(?:,\d{1,19})*+)?\0(?:-?\d{1,19})?)*+")
 
 # A segment is read in batches of this size, unless one document is larger.
 BATCH_BYTES, BATCH_DOCUMENTS = 2**24, 2**14
@@ -47,16 +49,16 @@ class TextWriter(ComponentWriter):
 
     def add(self, batch: Batch, before: Shape) -> None:
         data, offsets = buffers(batch.content)
-        records = _encode_records(Entries.of(batch.entries))
+        records, record_offsets = buffers(Entries.of(batch.entries).records)
         chunks = batch.chunks
         if before.documents:
             chunks = chunks.copy()
             chunks[:, OWNER] += before.documents
         self._first_rows.append(batch.first_rows())
-        self._record_offsets.append(offsets_of(np.fromiter(map(len, records), np.int64, len(records))))
+        self._record_offsets.append(record_offsets - record_offsets[0])
         self._content_offsets.append(offsets - offsets[0])
         self.spools[CHUNKS].append(chunks)
-        self.spools[RECORDS].append(np.frombuffer(b"".join(records), np.uint8))
+        self.spools[RECORDS].append(records[record_offsets[0] : record_offsets[-1]])
         self.spools[CONTENT].append(data[offsets[0] : offsets[-1]])
         data, offsets = buffers(batch.structures)
         self._structure_offsets.append(offsets - offsets[0])
@@ -90,6 +92,14 @@ class Text(Component):
         try:
             encoded = self.file.read(self._records + start, self._records + stop)
             return parse_record(str(encoded, "utf-8").split("\0"))
+        except ValueError as error:
+            raise damaged(self.file.path, "a record is malformed") from error
+
+    def records(self, start: int, stop: int) -> pa.Array:
+        """Returns the encoded records of a range of documents."""
+        offsets = np.asarray(self._record_offsets[start : stop + 1])
+        try:
+            return _checked_records(self.file.slice(RECORDS, offsets[0], offsets[-1]), offsets - offsets[0])
         except ValueError as error:
             raise damaged(self.file.path, "a record is malformed") from error
 
@@ -151,8 +161,7 @@ class Text(Component):
         for start, stop in batch_ranges(self.shape.documents, self.estimated_bytes):
             self.read(start, stop)
             self.structures(self.first_rows[start], self.first_rows[stop])
-            for document in range(start, stop):
-                self.record(document)
+            self.records(start, stop)
 
 
 def batch_ranges(documents: int, estimated_bytes: Callable[[int, int], int]) -> Iterator[tuple[int, int]]:
@@ -189,19 +198,12 @@ def checked_text(
     return content, chunks
 
 
-def _encode_records(entries: Entries) -> list[bytes]:
-    """Returns each record with NULs between its fields. The id is first, so that records sort by id."""
-    columns = (
-        *map(entries.field, ("id", "version", "title", "source", "heading", "digest", "chunking")),
-        [",".join(map(str, pages)) if pages else "" for pages in entries.field("pages")],
-        ["" if sequence is None else str(sequence) for sequence in entries.field("sequence")],
-    )
-    return ["\0".join(fields).encode() for fields in zip(*columns, strict=True)]
-
-
-def parse_record(fields: list[str]) -> Record:
-    """Returns the record that has these encoded fields. Raises ValueError if they are malformed."""
-    id, version, title, source, heading, digest, chunking, pages, sequence = fields
-    page_offsets = tuple(map(int, pages.split(","))) if pages else None
-    number = int(sequence) if sequence else None
-    return Record._make((id, version, title, source, heading, digest, chunking, page_offsets, number))
+def _checked_records(data: Bytes, offsets: Int64s) -> pa.Array:
+    """Returns stored records as a column. Raises ValueError unless `parse_record` would take each."""
+    (records := from_buffers(data, offsets)).validate(full=True)
+    separators = np.flatnonzero(data == 0).reshape(len(records), RECORD_FIELDS - 1)
+    if (separators[:, 0] < offsets[:-1]).any() or (separators[:, -1] >= offsets[1:]).any():
+        raise ValueError("a record has too many fields")
+    if not _NUMBERS.fullmatch(buffers(slices(data, separators[:, -2], offsets[1:]))[0].data):
+        raise ValueError("a record's pages or sequence are not numbers")
+    return records

@@ -1,11 +1,14 @@
 """The rows' vectors, and the codes that `kernels.vectors` derives from them."""
 
+from collections.abc import Iterator
+from functools import partial
+
 import numpy as np
 
 from ragward.kernels.arrays import Int64s, Matrix
 from ragward.kernels.segments import BLOCK_ROWS, VectorSections
 from ragward.kernels.vectors import encode, padded_dimensions
-from ragward.stores.embedded.segment.component import Build, Component, ComponentWriter, Shape
+from ragward.stores.embedded.segment.component import Build, Component, ComponentWriter, Shape, Source
 from ragward.stores.embedded.segment.file import Section, SectionFile
 from ragward.stores.embedded.segment.spooling import in_multiples
 from ragward.stores.records import Batch
@@ -28,6 +31,13 @@ class VectorsWriter(ComponentWriter):
 
     def add(self, batch: Batch, before: Shape) -> None:
         self._sum = self._sum + batch.vectors.sum(axis=0)
+        if self.build.spill_area.is_on_disk and len(batch.copied) == 1:
+            ((source, row_ids),) = batch.copied
+            if isinstance(source, Source) and len(row_ids):
+                self.spools[VECTORS].append_stored(
+                    partial(_read_again, source, row_ids), batch.vectors.nbytes
+                )
+                return
         self.spools[VECTORS].append(batch.vectors)
 
     def finish(self, shape: Shape) -> None:
@@ -39,6 +49,12 @@ class VectorsWriter(ComponentWriter):
             self.spools[FACTORS].append(encoded.factors)
             self.spools[FINE_CODES].append(encoded.fine_codes)
         self.spools[CENTROIDS].append(encoded.centroids)
+
+
+def _read_again(source: Source, row_ids: Int64s) -> Iterator[Matrix]:
+    vectors = Vectors(*source).read(int(row_ids[0]), int(row_ids[-1]) + 1)
+    yield vectors if len(vectors) == len(row_ids) else vectors[row_ids - row_ids[0]]
+    source.file.release()
 
 
 class Vectors(Component):
