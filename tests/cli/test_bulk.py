@@ -59,7 +59,7 @@ def test_a_renamed_group_leaves_the_grant_and_the_old_job_is_refused(ragward, li
     assert len(ragward.json("rename-principal old new")["grants"]) == 1
     write("docs/later.md", "A later file.")
     status, _, err = nightly("old")
-    assert (status, "old was renamed or removed in the grant of" in err) == (2, True)
+    assert (status, "'old' was renamed to 'new'" in err) == (2, True)
     ragward.json("index docs")
     assert list(readers(ragward).values()) == [["new"]] * 3
     assert nightly("new").status == nightly("board").status == 0
@@ -108,6 +108,7 @@ def test_cells_cannot_bring_an_old_name_back_and_can_still_revoke(ragward):
     write_rows("t.jsonl", {"id": "a", "principals": ["old"], "deny": ["old", "bob"]})
     ragward.json("index t.jsonl")
     assert (readers(ragward), ragward.stored("deny")) == ({"a": ["new"]}, {"a": ["bob", "new", "old"]})
+    ragward.json("rename-principal old old")
     ragward.json("index t.jsonl --clear-grants")
     assert readers(ragward) == {"a": ["old"]}
 

@@ -15,7 +15,7 @@ from ragward.files.fingerprints import Fingerprint
 from ragward.model.context import CancellationToken
 from ragward.model.identity import key_of
 from ragward.stores.embedded.store import EmbeddedStore
-from ragward.stores.protocol import Request, Scope
+from ragward.stores.protocol import NotesRequest, Scope
 from tests.cli.conftest import FakeModel, move, update, write, write_notes
 from tests.cli.returning import (
     ADVICE,
@@ -316,7 +316,7 @@ def test_files_that_share_a_footer_are_not_all_compared_with_each_other(ragward,
 
 def stored_notes():
     with closing(open_store(".ragward", None, None)) as store, rw.context("default") as context:
-        return store.notes(Request(Scope(context, store.collection("default"), CancellationToken())))
+        return store.notes(NotesRequest(Scope(context, store.collection("default"), CancellationToken())))
 
 
 def test_open_content_leaves_no_notes(ragward):

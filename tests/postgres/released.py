@@ -13,7 +13,7 @@ import numpy as np
 import ragward as rw
 from ragward.model.context import CancellationToken, current_context
 from ragward.model.identity import key_of
-from ragward.stores.protocol import Request, Scope
+from ragward.stores.protocol import NotesRequest, Scope
 
 OPTIONS = rw.Options(max_chunk_characters=20, chunk_overlap_characters=0)
 TRAVEL = rw.Document(
@@ -62,7 +62,7 @@ def rag_on(store):
 
 
 def notes_of(store):
-    return store.notes(Request(Scope(current_context(), store.collection("kb"), CancellationToken())))
+    return store.notes(NotesRequest(Scope(current_context(), store.collection("kb"), CancellationToken())))
 
 
 def check_terms_are_rebuilt(store):

@@ -7,7 +7,7 @@ import ragward as rw
 from ragward.model.context import CancellationToken, current_context
 from ragward.stores.postgres import PostgresStore, copying, writing
 from ragward.stores.postgres.schema import TENANT_TABLES, vectors_table_name
-from ragward.stores.protocol import Request, Scope
+from ragward.stores.protocol import NotesRequest, Request, Scope
 from ragward.testing import FakeEmbedder
 from tests.postgres.corpus import OPTIONS
 
@@ -120,9 +120,9 @@ def test_erasing_leaves_no_row_and_notes_are_the_tenants_own(postgres, open_stor
     request = Request(Scope(current_context(), store.collection("kb"), CancellationToken()))
     for text in ("first", "second\0 笔记"):
         store.set_notes(request, {b"key": text})
-    assert store.notes(request) == {b"key": "second\0 笔记"}
+    assert store.notes(NotesRequest(request.scope)) == {b"key": "second\0 笔记"}
     with rw.context("globex") as other:
-        assert store.notes(Request(request.scope._replace(context=other))) == {}
+        assert store.notes(NotesRequest(request.scope._replace(context=other))) == {}
 
     tables = [*TENANT_TABLES, vectors_table_name(request.scope.collection)]
     held = "SELECT " + ", ".join(f"EXISTS (SELECT FROM {schema}.{table})" for table in tables)

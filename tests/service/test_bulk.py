@@ -117,9 +117,10 @@ def test_a_patch_outlasts_a_deletion_whose_tombstone_has_no_name(rag, tmp_path):
     rag.rename_principal("kb", "eve", "heiress")
     rag.delete("kb", ["a", "b"])
     rag.export_parquet("kb", tmp_path / "gone.parquet")
-    assert "heiress" not in str(pq.read_table(tmp_path / "gone.parquet").to_pylist())
+    tombstones = [row for row in pq.read_table(tmp_path / "gone.parquet").to_pylist() if row["tombstone"]]
+    assert (len(tombstones), "heiress" in str(tombstones)) == (2, False)
     assert rag.index("kb", documents).stale == 2
-    assert (stored(rag)["a"], stored(rag, "deny")["b"]) == (["hr"], ["eve", "ragward:anyone"])
+    assert (stored(rag)["a"], stored(rag, "deny")["b"]) == (["hr"], ["eve", "heiress", "ragward:anyone"])
     rag.index("kb", [doc("a", "heiress"), doc("b", "hr", deny=["heiress"])])
     assert (stored(rag)["a"], stored(rag, "deny")["b"]) == (["heiress"], ["heiress"])
 

@@ -33,6 +33,7 @@ def test_a_source_that_has_caught_up_in_part_can_take_it_back_too(rag):
 def test_a_return_to_the_name_before_a_renaming_shuts_out_the_new_one(rag, numbers, readers):
     restate(rag, "old", sequence=numbers[0])
     rag.rename_principal("kb", "old", "new")
+    rag.rename_principal("kb", "old", "old")
     restate(rag, "new", sequence=numbers[1])
     assert restate(rag, "old", sequence=numbers[2]) == readers
 
@@ -43,7 +44,7 @@ def test_a_return_to_the_name_before_a_renaming_shuts_out_the_new_one(rag, numbe
         ("a", ["ab"], "ab", ["a", "b"]),
         ("ac", ["ab", "ca"], "acx", ["a", "b", "c", "x"]),
         ("a", ["ab", "ba"], "ax", ["a", "x"]),
-        ("ac", ["ab", "ca", "ad"], "ax", ["a", "ragward:anyone", "x"]),
+        ("ac", ["ab", "ca", "ad"], "ax", ["a", "b", "d", "ragward:anyone", "x"]),
     ],
 )
 def test_a_denied_name_stays_beside_its_heir(rag, first, renamings, stated, denied):
@@ -85,9 +86,9 @@ def test_a_repeated_copy_undoes_no_patch_in_its_target(rag, number, is_source_pa
     rag.rename_principal("kb", "u7", "u8")
     rag.reindex("kb", "copy")
     assert stored(rag, collection="copy") == {"a": ["s"]}
-    restate(rag, "u7", access_sequence=2)
+    restate(rag, "u8", access_sequence=2)
     rag.reindex("kb", "copy")
-    assert stored(rag, collection="copy") == {"a": ["u7"]}
+    assert stored(rag, collection="copy") == {"a": ["u8"]}
 
 
 def test_a_repeated_copy_undoes_no_update_in_its_target_and_still_revokes(rag):
@@ -117,7 +118,7 @@ def test_compact_leaves_no_heir_and_nothing_that_waited(tmp_path, embedder):
 
     with rw.connect(tmp_path / "kb", embedder=embedder) as rag, rw.context("acme"):
         rag.index("kb", [doc("b", "s", "old", deny=["old"])])
-        rag.rename_principal("kb", "old", "heiress")
+        rag.patch("kb", holding="old", add_principals=["heiress"], remove_principals=["old"])
         rag.update("kb", ["a"], principals=["s", "waiter"], access_sequence=5)
         restate(rag, "s", access_sequence=4)
         assert files_with(b"heiress")

@@ -184,6 +184,8 @@ class Histories(RuleBasedStateMachine):
         self.check_patch(
             tenant, chosen, going, lambda rag, **how: rag.rename_principal("kb", old, new, **how)
         )
+        # The model knows what each document remembers. The collection's renamings have tests of their own.
+        self.on_both(tenant, lambda rag: rag.rename_principal("kb", old, old))
         self.models[tenant].patch_the_rest(
             {"holding": old}, ([new], [], [new], []), lambda each: renamed(each, old, new), going
         )

@@ -63,14 +63,14 @@ def patch(
 
 def rename_principal(
     old: Annotated[str, Argument(metavar="OLD", help="Its name until now.")],
-    new: Annotated[str, Argument(metavar="NEW", help="Its name from now on.")],
+    new: Annotated[str, Argument(metavar="NEW", help="Its name from now on. OLD again releases that name.")],
     dry_run: DryRun = False,
     store: flags.Store = None,
     collection: flags.Collection = None,
     tenant: flags.Tenant = None,
     as_json: flags.Json = False,
 ) -> None:
-    """Rename a group or user in all principals, rules and grants."""
+    """Rename a group or user in all principals, rules, grants and later writes."""
     settings = load(store, collection, tenant)
     from ragward.cli.session import open_collection
 

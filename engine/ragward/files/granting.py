@@ -11,6 +11,7 @@ from ragward.files.inventory import Inventory
 from ragward.files.listing import Listing
 from ragward.model.errors import InvalidInputError
 from ragward.service.notes import WITHDRAWN, granted, withdrawal_key
+from ragward.service.renaming import refuse_renamed
 
 Given = dict[Field, Any]  # principals, metadata or both, in the form that `Access` has
 
@@ -47,6 +48,7 @@ def give_grants(
 ) -> dict[Path, Given]:
     """Changes `grants` as the request says. Returns the grants of single files, which documents keep."""
     _check_named_links(request, listing, grants)
+    _check_renamed(request, grants)
     _clear(request.cleared, listing, inventory, grants)
     if request.grants_file:
         request.grants_file.give(grants)
@@ -71,6 +73,14 @@ def give_grants(
         give(path, {name: to for name, to in request.given.items() if to != grants.value(path, name)})
     _check_withdrawn(request, grants)
     return of_files
+
+
+def _check_renamed(request: Request, grants: Grants) -> None:
+    """Grants have the present names, so a run may give no name that has another meaning by now."""
+    file = request.grants_file
+    lists = [given.get("principals", ()) for given in (request.given, request.retried or {})]
+    lists += [*file.paths.values(), *file.patterns.values()] if file else []
+    refuse_renamed(grants.renamings(), set().union(*lists))
 
 
 def _check_withdrawn(request: Request, grants: Grants) -> None:

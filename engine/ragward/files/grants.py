@@ -14,6 +14,8 @@ from ragward.model.access import TENANT, check_metadata, check_principals, to_js
 from ragward.model.errors import CorruptStoreError, InvalidInputError
 from ragward.model.identity import key_of
 from ragward.service.notes import MOVED, Note, next_time
+from ragward.service.renaming import events_in, replayed
+from ragward.stores.renamed import Renamings
 
 Field = Literal["principals", "metadata"]
 
@@ -120,6 +122,9 @@ class Grants:
                 self.put(path, "path", None)
 
     # What else a sync remembers.
+
+    def renamings(self) -> Renamings:
+        return replayed(events_in(self._notes))
 
     def rows_decide(self, table: Path) -> bool | None:
         """Says whether the table's rows state their own principals, if that is known."""

@@ -16,6 +16,7 @@ from ragward.model.identity import default_version, key_of
 from ragward.model.options import Options
 from ragward.service.intake import Checker, Restated
 from ragward.service.keeping import as_stored
+from ragward.service.renaming import Renamer
 from ragward.stores.history import History, Setter
 from ragward.stores.ordering import AccessChange, resolve_change, resolve_write
 from ragward.stores.records import Entry, Record
@@ -58,6 +59,7 @@ def plan(survey: Survey, options: Options) -> tuple[Plan, Result]:
     regrants = {each.after.record.id: each for each in survey.regrants() if each.after != each.before}
     readers = {id: (_readers(each.before), _readers(each.after)) for id, each in regrants.items()}
     updated = {id: None for id, each in regrants.items() if each.alters_access}
+    renamer, renamings = target and Renamer(target.store, target.scope), survey.grants.renamings()
     old_of = {str(new): old for old, new in survey.moved_files}
     planned.move = [
         {"from": str(old), "to": str(new)} for old, new in [*survey.moved_files, *survey.moved_tables.items()]
@@ -65,7 +67,9 @@ def plan(survey: Survey, options: Options) -> tuple[Plan, Result]:
 
     def compare() -> None:
         states = target.lookup([entry.record.id for entry in stated]) if target else [None] * len(stated)
-        for stored, entry in zip(states, stated, strict=True):
+        for stored, entry in zip(
+            states, renamer.stating(stated, renamings) if renamer else stated, strict=True
+        ):
             id = entry.record.id
             before = (
                 stored if isinstance(stored, Entry) else survey.inventory.files.get(old_of.get(id, Path()))

@@ -149,8 +149,6 @@ def check_renaming(options: Options, old: object, new: object) -> Patch:
     (old_name,), (new_name,) = check_principals([old], 1), check_principals([new], 1)
     if NOBODY in (old_name, new_name):
         raise InvalidInputError("no caller can hold NOBODY, so it can be neither name; use `patch`")
-    if old_name == new_name:
-        raise InvalidInputError(f"the old and the new name are both {show(old_name)}")
     return Patch(options=options, holding=old_name, new_name=new_name)
 
 

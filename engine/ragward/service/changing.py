@@ -3,8 +3,17 @@
 from collections.abc import Iterable
 
 from ragward.model.errors import StoreError
+from ragward.service.renaming import Renamer
 from ragward.stores.history import History
-from ragward.stores.ordering import AccessChange, Outcome, Stored, change_to, resolve_deletion, tombstone_of
+from ragward.stores.ordering import (
+    AccessChange,
+    Outcome,
+    RenamedTombstone,
+    Stored,
+    change_to,
+    resolve_deletion,
+    tombstone_of,
+)
 from ragward.stores.protocol import (
     DeleteRequest,
     KnowledgeStore,
@@ -14,6 +23,7 @@ from ragward.stores.protocol import (
     require_enforcement,
 )
 from ragward.stores.records import Entry, Tombstone
+from ragward.stores.renamed import Renamings, names_in
 
 _MAX_RACES = 16
 
@@ -27,6 +37,28 @@ def change_access(
     change that has no number does not wait for an id that was never stored, so a typing error leaves nothing.
     """
     require_enforcement(store, (change.stated.rules for change in changes))
+    renamer = Renamer(store, scope)
+    if renamings := renamer.read():
+        for stated in {id(change.stated): change.stated for change in changes}.values():
+            renamer.warn_of(names_in(stated), renamings)
+        changes = [change._replace(renamings=renamings) for change in changes]
+    outcomes = _change(store, scope, changes, keeps_all)
+    catch_up(store, scope, renamer, renamings, (change.key for change in changes))
+    return outcomes
+
+
+def catch_up(
+    store: KnowledgeStore, scope: Scope, renamer: Renamer, applied: Renamings, keys: Iterable[bytes]
+) -> None:
+    """Call it after writing these keys. A renaming that began meanwhile may have scanned too early."""
+    if (renamings := renamer.read()) != applied:
+        changes = [AccessChange(key, History(), renamings=renamings) for key in keys]
+        _change(store, scope, changes, keeps_all=False)
+
+
+def _change(
+    store: KnowledgeStore, scope: Scope, changes: list[AccessChange], keeps_all: bool
+) -> list[Outcome]:
     outcomes = dict.fromkeys((change.key for change in changes), Outcome(None))
     for _ in range(_MAX_RACES):
         results = store.update(UpdateRequest(scope, changes))
@@ -44,19 +76,23 @@ def keep_access_of_stale(store: KnowledgeStore, scope: Scope, entries: Iterable[
     replaying a feed must not store anything of a deleted document again.
     """
     changes = [
-        change_to(entry)._replace(stated=History.of(entry.access).applied().wiped(entry.key))
-        for entry in entries
-        if entry.access.sequence is not None
+        change._replace(stated=change.stated.applied().wiped(change.key))
+        for change in map(change_to, entries)
+        if change.stated.sequence is not None
     ]
     if changes:
         change_access(store, scope, changes)
 
 
-def merge_tombstones(store: KnowledgeStore, scope: Scope, tombstones: list[Tombstone]) -> None:
+def merge_tombstones(
+    store: KnowledgeStore, scope: Scope, tombstones: list[Tombstone], renamer: Renamer
+) -> None:
     """Writes the tombstones of another collection. A document that outlives one still takes its access."""
-    store.delete(DeleteRequest(scope, tombstones))
-    changes = [AccessChange(each.key, History.of_tombstone(each)) for each in tombstones]
+    renamings = renamer.read()
+    store.delete(DeleteRequest(scope, [RenamedTombstone.of(each, renamings) for each in tombstones]))
+    changes = [AccessChange(each.key, History.of_tombstone(each), renamings=renamings) for each in tombstones]
     store.update(UpdateRequest(scope, changes))
+    catch_up(store, scope, renamer, renamings, (each.key for each in tombstones))
 
 
 def _keep(

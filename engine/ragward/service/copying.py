@@ -7,7 +7,8 @@ from ragward.service.arrow_input import Ready
 from ragward.service.changing import merge_tombstones
 from ragward.service.intake import Restated
 from ragward.service.later_syncs import LaterSyncs
-from ragward.service.notes import merge_notes, read_notes
+from ragward.service.notes import read_notes
+from ragward.service.renaming import Renamer, take_notes
 from ragward.stores.history import as_copy
 from ragward.stores.protocol import Dumps, KnowledgeStore, Request, Scope
 from ragward.stores.records import Batch, Tombstone
@@ -23,7 +24,7 @@ def dump(store: KnowledgeStore, scope: Scope) -> Pieces:
 
 
 def restated(
-    pieces: Pieces, store: KnowledgeStore, source: Scope, target: Scope
+    pieces: Pieces, store: KnowledgeStore, source: Scope, target: Scope, renamer: Renamer
 ) -> Iterator[Restated | Ready]:
     """Yields the documents of a dump, for `target` to index. Tombstones and grants go straight there.
 
@@ -32,7 +33,7 @@ def restated(
     is_same_model = (
         len({(each.collection.embedder, each.collection.dimensions) for each in (source, target)}) == 1
     )
-    merge_notes(store, target, notes := read_notes(store, source))  # first, for a copy that is cut short
+    take_notes(store, target, notes := read_notes(store, source))  # first, for a copy that is cut short
     later_syncs = LaterSyncs(store, target, notes)
     for piece in pieces:
         if isinstance(piece, Batch):
@@ -49,5 +50,5 @@ def restated(
                     yield document
             yield from ready
         else:
-            merge_tombstones(store, target, piece)
-    merge_notes(store, target, read_notes(store, source))
+            merge_tombstones(store, target, piece, renamer)
+    take_notes(store, target, read_notes(store, source))

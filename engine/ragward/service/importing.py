@@ -17,7 +17,8 @@ from ragward.model.results import IndexReport
 from ragward.service.changing import merge_tombstones
 from ragward.service.indexing import count_outcomes, replace_documents
 from ragward.service.later_syncs import LaterSyncs
-from ragward.service.notes import Note, merge_notes
+from ragward.service.notes import Note
+from ragward.service.renaming import Renamer, take_notes
 from ragward.service.transfer_checks import checked_documents, checked_notes, checked_tombstones
 from ragward.service.transfer_format import MAX_GROUP_ROWS, header_of, migrated
 from ragward.stores.history import History
@@ -53,12 +54,12 @@ class Importer:
                 collection = self._store.ensure_collection(stated)
                 _check_embedder(stated, collection)  # another writer may have been first
                 scope = Scope(context, collection, self._cancellation)
-                merge_notes(self._store, scope, notes)  # first, so that no document is without its grant
-                later = LaterSyncs(self._store, scope, notes)
+                take_notes(self._store, scope, notes)  # first, so that no document is without its grant
+                later, renamer = LaterSyncs(self._store, scope, notes), Renamer(self._store, scope, notes)
                 for batch, tombstones, _ in self._pieces(file):
                     current = later.reconcile(batch)
                     self._counts.update(stale=len(batch.entries) - len(current.entries))
-                    self._write(scope, current, tombstones)
+                    self._write(scope, current, tombstones, renamer)
         except RagError as error:
             error.report = self._report()
             raise
@@ -78,11 +79,11 @@ class Importer:
         if count != file.metadata.num_rows:
             raise InvalidInputError(f"it holds {count:,} of its {file.metadata.num_rows:,} rows")
 
-    def _write(self, scope: Scope, batch: Batch, tombstones: list[Tombstone]) -> None:
+    def _write(self, scope: Scope, batch: Batch, tombstones: list[Tombstone], renamer: Renamer) -> None:
         if tombstones:
-            merge_tombstones(self._store, scope, tombstones)
+            merge_tombstones(self._store, scope, tombstones, renamer)
         if batch.entries:
-            outcomes = replace_documents(self._store, scope, batch)
+            outcomes = replace_documents(self._store, scope, batch, renamer)
             rows = batch.first_rows()
             chunks = int((rows[1:] - rows[:-1])[[outcome.new_content for outcome in outcomes]].sum())
             settled = [outcome for outcome in outcomes if not outcome.conflict]

@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from dataclasses import replace
 from functools import partial
 from operator import itemgetter
 from typing import NamedTuple
@@ -23,11 +24,12 @@ from ragward.model.identity import default_version, key_of
 from ragward.model.options import Options
 from ragward.model.results import IndexFailure, IndexProgress, IndexReport
 from ragward.model.threads import ThreadPool
-from ragward.service.changing import keep_access_of_stale
+from ragward.service.changing import catch_up, keep_access_of_stale
 from ragward.service.embedding import UNUSABLE_VECTOR, CheckedEmbedder
 from ragward.service.gathering import Gatherer, Group
 from ragward.service.keeping import KeptChunks, as_stored
 from ragward.service.ready import VectorColumn, ready_text_keys, whole_chunks
+from ragward.service.renaming import Renamer
 from ragward.service.vectorising import Vectoriser
 from ragward.stores.ordering import AllNew, Outcome, change_to, resolve_write
 from ragward.stores.protocol import (
@@ -78,7 +80,7 @@ class Indexer:
         self._store, self._scope, self._embedder, self._options = store, scope, embedder, options
         self._collect, self._progress = collect, progress
         self.policy, self._has_warned = policy, False
-        self._counts = Counter[str]()
+        self.renamer, self._counts = Renamer(store, scope), Counter[str]()
         self._failures: list[IndexFailure] = []
         self._settled = 0  # documents
         self._committing: _Commit | None = None
@@ -167,7 +169,8 @@ class Indexer:
         states = self._store.lookup(LookupRequest(self._scope, entries.keys))
         if not any(states):
             return range(len(entries))
-        for position, (stored, entry) in enumerate(zip(states, entries, strict=True)):
+        stated = self.renamer.stating(entries, renamings := self.renamer.read())
+        for position, (stored, entry) in enumerate(zip(states, stated, strict=True)):
             if stored is None:
                 wanted.append(position)
                 continue
@@ -194,6 +197,7 @@ class Indexer:
         self._tally(settled)
         if changes:
             outcomes = self._store.update(UpdateRequest(self._scope, [change for change, _ in changes]))
+            catch_up(self._store, self._scope, self.renamer, renamings, (change.key for change, _ in changes))
             keep_access_of_stale(self._store, self._scope, _deleted([each for _, each in changes], outcomes))
             pairs = zip(outcomes, stale_content, strict=True)
             self._tally([outcome._replace(stale=outcome.stale or stale) for outcome, stale in pairs])
@@ -297,7 +301,7 @@ class Indexer:
 
     def _replace(self, batch: Batch, embedded: NDArray[np.bool_], more_follows: bool) -> None:
         """Writes a batch. A large one is written on another thread, while this one reads the next group."""
-        write = partial(replace_documents, self._store, self._scope, batch)
+        write = partial(replace_documents, self._store, self._scope, batch, self.renamer)
         if more_follows and len(batch.entries) >= MIN_DOCUMENTS_TO_OVERLAP:
             outcomes = ThreadPool(1, "ragward-write").submit(CapturedContext().run, write)
             self._committing = _Commit(batch, embedded, outcomes)
@@ -350,9 +354,14 @@ class Indexer:
         return IndexReport(**self._counts, failures=list(self._failures))
 
 
-def replace_documents(store: KnowledgeStore, scope: Scope, batch: Batch) -> Sequence[Outcome]:
+def replace_documents(
+    store: KnowledgeStore, scope: Scope, batch: Batch, renamer: Renamer
+) -> Sequence[Outcome]:
     """Writes the batch. Of a document that loses to a deletion, the order of its access is still kept."""
+    if renamings := renamer.read():
+        batch = replace(batch, entries=renamer.stating(batch.entries, renamings))
     outcomes = store.replace(ReplaceRequest(scope, batch))
+    catch_up(store, scope, renamer, renamings, (entry.key for entry in batch.entries))
     if not isinstance(outcomes, AllNew):
         keep_access_of_stale(store, scope, _deleted(batch.entries, outcomes))
     return outcomes

@@ -11,7 +11,7 @@ from typing import Any
 
 from ragward.model.access import NOBODY, to_json
 from ragward.model.identity import key_of
-from ragward.stores.protocol import KeepsNotes, KnowledgeStore, Request, Scope
+from ragward.stores.protocol import KeepsNotes, KnowledgeStore, NotesRequest, Request, Scope
 
 Note = dict[str, list[Any]]
 
@@ -19,11 +19,12 @@ MOVED = "moved"  # the field that changes whenever a sync finds that a path's co
 # The field of a note about one principal that a patch took from one grant: its heir, or else True. A store
 # writes a note whole, so only removals that have a note each can never undo one another.
 WITHDRAWN = "withdrawn"
+RENAMING = "renaming"  # the field of a note about one renaming: the old name and the new one
 
 
 def read_notes(store: KnowledgeStore, scope: Scope) -> dict[bytes, Note]:
     """Returns the notes. No grant in them has a principal that is withdrawn from it."""
-    stored = store.notes(Request(scope)) if isinstance(store, KeepsNotes) else {}
+    stored = store.notes(NotesRequest(scope)) if isinstance(store, KeepsNotes) else {}
     notes = {key: json.loads(text) for key, text in stored.items() if text.startswith("{")}
     withdrawals = {key: note[WITHDRAWN][1] for key, note in notes.items() if value_of(note, WITHDRAWN)}
     for key, note in notes.items() if withdrawals else ():
@@ -66,7 +67,7 @@ def merge_notes(store: KnowledgeStore, scope: Scope, notes: Mapping[bytes, Note]
     """Writes each field that is newer than the stored one. A store that keeps no notes drops them."""
     if not notes or not isinstance(store, KeepsNotes):
         return
-    stored, changed = store.notes(Request(scope)), {}
+    stored, changed = store.notes(NotesRequest(scope)), {}
     for key, note in notes.items():
         old = json.loads(text) if (text := stored.get(key, "")).startswith("{") else {}
         if newer := {

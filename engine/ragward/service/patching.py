@@ -26,6 +26,7 @@ from ragward.service.notes import (
     value_of,
     withdrawal_key,
 )
+from ragward.service.renaming import Renamer, note_renaming, refuse_renamed
 from ragward.stores.history import History, digest_of
 from ragward.stores.ordering import (
     AccessChange,
@@ -62,6 +63,12 @@ def patch_documents(
     tally, dry_run = _Tally(counts_missing=keys is not None), check_flag("dry_run", dry_run)
     try:
         scope.cancellation.check()
+        if patch.holding and patch.new_name:  # first, so that no write after the scan keeps the old name
+            note_renaming(store, scope, patch.holding, patch.new_name, dry_run=dry_run)
+            if patch.holding == patch.new_name:
+                return tally.report()
+        else:
+            refuse_renamed(Renamer(store, scope).read(), [patch.holding, *patch.added, *patch.removed])
         if keys is None and not dry_run:
             _patch_tombstones(store, scope, patch, _scan_tombstones(store, scope, patch))
         if patch.holding is not None:  # first, so that a sync that starts meanwhile gives the new principals

@@ -51,8 +51,9 @@ from ragward.model.checks import (
 from ragward.model.errors import InvalidInputError
 from ragward.model.identity import KEY_BYTES, key_of
 from ragward.model.options import Options
+from ragward.model.patch import check_renaming
 from ragward.service.intake import MAX_PAGES
-from ragward.service.notes import Note
+from ragward.service.notes import RENAMING, Note
 from ragward.service.ready import ready_text_keys
 from ragward.service.transfer_format import SPAN_FIELDS
 from ragward.stores.history import NO_RULE, REMEMBERED_NAMES, History, as_copy
@@ -99,6 +100,8 @@ def checked_notes(rows: pa.RecordBatch) -> dict[bytes, Note]:
                 for name, (time, value) in json.loads(text).items()
             }
             to_utf8("a note", to_json(notes[key]))
+            if RENAMING in notes[key]:
+                check_renaming(Options(), *check_list("a renaming", notes[key][RENAMING][1]))
     return notes
 
 

@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 from ragward.model.errors import CorruptStoreError, RagError
 from ragward.model.identity import framed, key_of
-from ragward.stores.protocol import KeepsNotes, KnowledgeStore, Request
+from ragward.stores.protocol import KeepsNotes, KnowledgeStore, NotesRequest, Request
 
 LOCAL = "local:"  # starts a note that belongs to this store alone, and is never exported
 RECORD = LOCAL + "{"  # starts the note of a copy that may still exist
@@ -58,7 +58,7 @@ def name_of(folder: Path) -> str:
 def record(store: KnowledgeStore, request: Request, folder: Path) -> None:
     """Notes in the store that this host has a copy in `folder`. The caller holds the folder's lock."""
     copy = Copy(socket.gethostname(), str(folder.parent.resolve()), name_of(folder))
-    if isinstance(store, KeepsNotes) and store.notes(request).get(copy.key) != copy.note:
+    if isinstance(store, KeepsNotes) and store.notes(NotesRequest(request.scope)).get(copy.key) != copy.note:
         store.set_notes(request, {copy.key: copy.note})
 
 
@@ -107,7 +107,7 @@ def _sentences(result: object) -> list[str]:
 
 
 def _recorded(store: KnowledgeStore, request: Request) -> list[Copy]:
-    notes = store.notes(request).values() if isinstance(store, KeepsNotes) else ()
+    notes = store.notes(NotesRequest(request.scope)).values() if isinstance(store, KeepsNotes) else ()
     return sorted(Copy(**json.loads(note.removeprefix(LOCAL))) for note in notes if note.startswith(RECORD))
 
 

@@ -185,9 +185,10 @@ class MemoryStore:
         with self._lock:
             return iter(list(self._index(request.scope).tombstones.values()))
 
-    def notes(self, request: protocol.Request) -> dict[bytes, str]:
+    def notes(self, request: protocol.NotesRequest) -> dict[bytes, str]:
         with self._lock:
-            return dict(self._index(request.scope).notes)
+            notes = self._index(request.scope).notes
+            return {key: notes[key] for key in request.keys or notes if key in notes}
 
     def set_notes(self, request: protocol.Request, notes: Mapping[bytes, str]) -> None:
         with self._lock:

@@ -10,6 +10,7 @@ from ragward.model.patch import Patch
 from ragward.stores.history import NO_RULE, UNKNOWN, History, Setter
 from ragward.stores.precedence import Content, merge, patched, with_removals_extended, with_removals_noted
 from ragward.stores.records import Entry, Record, Tombstone
+from ragward.stores.renamed import Renamings, merge_renamed
 
 Stored = Entry | Tombstone | None
 
@@ -23,6 +24,37 @@ class AccessChange(NamedTuple):
     record: Record | None = None  # the content that came with it, if any did
     only_for: Record | None = None  # access stated for this content must not land on another writer's
     patch: Patch | None = None  # in place of `stated`: a change relative to what is stored
+    renamings: Renamings | None = None  # of the collection, to apply afterwards
+
+
+class RenamedAccess(Access):
+    """Stated access that has an old name or a new one. Its value is what a new document gets."""
+
+    stated: Access
+    renamings: Renamings
+
+    @classmethod
+    def of(cls, entry: Entry, renamings: Renamings) -> "RenamedAccess":
+        key, record, stated = entry
+        content = Content(record.digest, sequence=record.sequence)
+        history, is_renamed = merge_renamed(key, History(), History.of(stated), content, renamings)
+        access = cls(*(history.to_access(stated.origin) if is_renamed else stated))
+        access.stated, access.renamings = stated, renamings
+        return access
+
+
+class RenamedTombstone(Tombstone):
+    """A tombstone to merge, after which the collection's renamings apply."""
+
+    renamings: Renamings
+
+    @classmethod
+    def of(cls, tombstone: Tombstone, renamings: Renamings | None) -> Tombstone:
+        if not renamings:
+            return tombstone
+        tombstone = cls(*tombstone)
+        tombstone.renamings = renamings
+        return tombstone
 
 
 class ConditionalDeletion(Tombstone):
@@ -87,6 +119,8 @@ def resolve_write(stored: Stored, stated: Entry) -> Outcome:
     sequence applies, and keeps the stored sequence. `precedence.merge` decides the access.
     """
     if stored is None:
+        if isinstance(stated.access, RenamedAccess):  # so that what is stored never counts as stated
+            stated = stated._replace(access=Access(*stated.access))
         return Outcome(stated, True, True)
     if isinstance(stored, Tombstone):
         return _revive(stored, stated)
@@ -143,20 +177,26 @@ def resolve_deletion(stored: Stored, deletion: Tombstone) -> tuple[bool, Tombsto
         return False, None
     else:
         before = History()
-    after, _ = merge(deletion.key, before, stated, Content())
+    renamings = deletion.renamings if isinstance(deletion, RenamedTombstone) else None
+    after, _ = _merged(before, AccessChange(deletion.key, stated, renamings=renamings), Content())
     is_removed = isinstance(stored, Entry)
     return is_removed, after.to_tombstone(deletion.key) if is_removed or after != before else None
 
 
 def change_to(stated: Entry, only_for: Record | None = None) -> AccessChange:
     """Returns what a stated document asks of the access of the stored one."""
-    access = stated.access
-    return AccessChange(stated.key, History.of(access), access.origin, stated.record, only_for)
+    access, renamings = stated.access, None
+    if isinstance(access, RenamedAccess):
+        renamings, access = access.renamings, access.stated
+    return AccessChange(
+        stated.key, History.of(access), access.origin, stated.record, only_for, None, renamings
+    )
 
 
 def tombstone_of(change: AccessChange) -> Tombstone:
     """Returns the tombstone that keeps a change until its document comes. It deletes nothing."""
-    return History().having(change.stated.assignments).to_tombstone(change.key)
+    tombstone = History().having(change.stated.assignments).to_tombstone(change.key)
+    return RenamedTombstone.of(tombstone, change.renamings)
 
 
 def wiped(tombstone: Tombstone) -> Tombstone:
@@ -201,6 +241,12 @@ def _is_closed(history: History) -> bool:
     return (NOBODY,) in (history.principals.value, *history.require.value)
 
 
+def _merged(before: History, change: AccessChange, content: Content) -> tuple[History, bool]:
+    if change.renamings:
+        return merge_renamed(change.key, before, change.stated, content, change.renamings)
+    return merge(change.key, before, change.stated, content)
+
+
 def _changed(stored: Entry, change: AccessChange) -> tuple[Access, bool]:
     before, content = History.of(stored.access).applied(), Content(stored.record.digest)
     if record := change.record:
@@ -212,7 +258,7 @@ def _changed(stored: Entry, change: AccessChange) -> tuple[Access, bool]:
     sequence = stored.record.sequence
     if sequence is not None and (record is None or record.sequence in (None, sequence)):
         content = content._replace(sequence=sequence)
-    after, stale = merge(stored.key, before, change.stated, content)
+    after, stale = _merged(before, change, content)
     origin = change.origin if change.origin and not content.is_stale else stored.access.origin
     return stored.access._replace(origin=origin) if after == before else after.to_access(origin), stale
 
@@ -224,7 +270,8 @@ def _revive(tombstone: Tombstone, stated: Entry) -> Outcome:
         record = record._replace(sequence=tombstone.sequence)
     elif tombstone.sequence is not None and record.sequence <= tombstone.sequence:
         return Outcome(None, stale=True)
-    before, new = History.of_tombstone(tombstone), History.of(stated.access)
+    change = change_to(stated)
+    before, new = History.of_tombstone(tombstone), change.stated
     # What a sync states for new documents alone is meant for this one.
     principals = new.principals._replace(overrides=max(new.principals.overrides, Setter.ROW))
     metadata = new.metadata._replace(overrides=Setter.UPDATE) if before.metadata.digest else new.metadata
@@ -240,7 +287,8 @@ def _revive(tombstone: Tombstone, stated: Entry) -> Outcome:
             and name not in new.stated_rules
         ):
             before = before.having({name: NO_RULE})
-    after, stale = merge(stated.key, before, new._replace(principals=principals, metadata=metadata), content)
+    new = new._replace(principals=principals, metadata=metadata)
+    after, stale = _merged(before, change._replace(stated=new), content)
     stale |= any(rule.digest for rule in after.stated_rules.values())
     return Outcome(Entry(stated.key, record, after.to_access(stated.access.origin)), True, True, stale)
 

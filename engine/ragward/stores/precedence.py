@@ -82,7 +82,7 @@ def patched(key: bytes, stored: History, patch: Patch, content: Content) -> Hist
     changed = {}
     for name, before in stored.assignments.items():
         if (value := patch.apply(name, before.value)) != before.value:
-            after = _patched(key, before, value, patch.replacements(name), content, FIELDS[name])
+            after = with_value_patched(key, before, value, patch.replacements(name), content, FIELDS[name])
             changed[name] = _without_lost_heirs(after, FIELDS[name])
     return stored.having(changed)
 
@@ -113,9 +113,10 @@ def with_removals_noted(key: bytes, stored: History, patch: Patch) -> History:
     return stored.having(changed)
 
 
-def _patched(
+def with_value_patched(
     key: bytes, before: Assignment, value: Any, going: Replacements, content: Content, field: Field
 ) -> Assignment:
+    """Gives an assignment its patched value, and remembers the names that are `going`."""
     withdrawn = {digest: heir and going.get(heir, heir) for digest, heir in before.withdrawn}
     for name in sorted(going.keys() & field.names(before.value)):
         digest, heir = digest_of(key, name), going[name]

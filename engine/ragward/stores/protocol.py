@@ -37,6 +37,11 @@ class LookupRequest(NamedTuple):
     keys: list[bytes]
 
 
+class NotesRequest(NamedTuple):
+    scope: Scope
+    keys: list[bytes] | None = None  # if given, a store may leave out the other notes
+
+
 class ReplaceRequest(NamedTuple):
     scope: Scope
     batch: Batch
@@ -213,10 +218,10 @@ class ListsTombstones(Protocol):
 
 @runtime_checkable
 class KeepsNotes(Protocol):
-    """Small strings under 16-byte keys, in which the tenant's grants are kept. `erase` removes them."""
+    """Small strings under 16-byte keys, in which grants and renamings are kept. `erase` removes them."""
 
-    def notes(self, request: Request) -> dict[bytes, str]:
-        """Returns all of the tenant's notes in this collection."""
+    def notes(self, request: NotesRequest) -> dict[bytes, str]:
+        """Returns the tenant's notes in this collection. Every write asks for one by its key."""
 
     def set_notes(self, request: Request, notes: Mapping[bytes, str]) -> None:
         """Writes these notes, each atomically, and leaves the others as they are."""

@@ -105,7 +105,10 @@ class EditingMethods(RagBase):
 
     @observed
     def rename_principal(self, collection: str, old: str, new: str, *, dry_run: bool = False) -> PatchReport:
-        """Patches a principal's new name into all `principals`, `require`, `deny` and grants that name it."""
+        """Patches a principal's new name into all `principals`, `require`, `deny` and grants that name it.
+
+        Later writes of the old name are renamed too. Renaming that name to itself releases it for a new use.
+        """
         context, patch = self._context(), check_renaming(self.options, old, new)
         return patching.patch_documents(self._store, self._scope(context, collection), patch, None, dry_run)
 

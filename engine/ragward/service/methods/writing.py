@@ -22,6 +22,8 @@ from ragward.service import copying
 from ragward.service.embedding import Embedders
 from ragward.service.indexing import Indexer
 from ragward.service.methods.base import RagBase
+from ragward.service.notes import read_notes
+from ragward.service.renaming import Renamer
 from ragward.service.scopes import cancellation
 from ragward.service.telemetry import observed
 from ragward.stores.protocol import Scope
@@ -115,7 +117,8 @@ class WritingMethods(RagBase):
             scope, indexer = self._indexer(
                 context, target, language, source.collection, embedders, on_error, progress
             )
-        return indexer.run(copying.restated(pieces, self._store, source, scope))
+            indexer.renamer = Renamer(self._store, scope, read_notes(self._store, source))
+        return indexer.run(copying.restated(pieces, self._store, source, scope, indexer.renamer))
 
     def _indexer(
         self,

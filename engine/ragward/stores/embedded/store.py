@@ -213,8 +213,10 @@ class EmbeddedStore:
         )
 
     @_typed_errors
-    def notes(self, request: protocol.Request) -> dict[bytes, str]:
-        return {bytes.fromhex(key): text for key, text in self._index(request.scope).notes().items()}
+    def notes(self, request: protocol.NotesRequest) -> dict[bytes, str]:
+        index, keys = self._index(request.scope), request.keys
+        notes = index.notes() if keys is None else index.some_notes([key.hex() for key in keys])
+        return {bytes.fromhex(key): text for key, text in notes.items()}
 
     @_typed_errors
     def set_notes(self, request: protocol.Request, notes: Mapping[bytes, str]) -> None:

@@ -30,6 +30,7 @@ class TenantIndex:
     def __init__(self, catalog: Catalog, folder: Path, dimensions: int) -> None:
         self.catalog, self.folder, self.name = catalog, folder, folder.name
         self._dimensions = dimensions
+        self._some_notes: tuple[object, dict[str, str]] = None, {}
         self.unmap()
 
     @property
@@ -56,6 +57,16 @@ class TenantIndex:
 
     def notes(self) -> dict[str, str]:
         return self._read(lambda records, manifest: read_notes(records, self.name, manifest))[1]
+
+    def some_notes(self, keys: list[str]) -> dict[str, str]:
+        """Returns the notes of these keys. All notes are one record, so the last answer is kept."""
+        question, notes = self._some_notes
+        if question != (checksum := self.snapshot().manifest.notes, keys):
+            # They may be newer than the checksum, which then never comes up again.
+            stored = {} if checksum == ABSENT else self.notes()
+            notes = {key: stored[key] for key in keys if key in stored}
+            self._some_notes = (checksum, keys), notes
+        return notes
 
     def _is_current(self, snapshot: Snapshot) -> bool:
         return snapshot.checksum is not None and self.catalog.checksum(self.name) == snapshot.checksum

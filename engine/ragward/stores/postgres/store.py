@@ -230,9 +230,12 @@ class PostgresStore:
         with self._reading(request.scope) as index:
             yield from index.tombstones()
 
-    def notes(self, request: protocol.Request) -> dict[bytes, str]:
+    def notes(self, request: protocol.NotesRequest) -> dict[bytes, str]:
         with self._reading(request.scope) as index:
-            rows = index.run("SELECT key, note FROM notes WHERE scope = %(scope)s AND key <> ''")
+            wanted = "key <> ''" if request.keys is None else "key = ANY(%(keys)b::bytea[])"
+            rows = index.run(
+                f"SELECT key, note FROM notes WHERE scope = %(scope)s AND {wanted}", keys=request.keys
+            )
             return {key: str(note, "utf-8", "surrogatepass") for key, note in rows}
 
     def set_notes(self, request: protocol.Request, notes: Mapping[bytes, str]) -> None:

@@ -204,8 +204,13 @@ class QdrantStore:
         for heads in _heads(self._index(request.scope), among("kind", [GONE])):
             yield from (head.tombstone for head in heads if head.tombstone)
 
-    def notes(self, request: protocol.Request) -> dict[bytes, str]:
-        payloads = self._index(request.scope).payloads(equals("kind", NOTE))
+    def notes(self, request: protocol.NotesRequest) -> dict[bytes, str]:
+        index = self._index(request.scope)
+        if request.keys is None:
+            payloads = index.payloads(equals("kind", NOTE))
+        else:
+            records = index.fetch(index.id(NOTE, key.hex()) for key in request.keys)
+            payloads = (record.payload or {} for record in records if record)
         # The upgrade leaves a note without a key if it cannot tell which path the note is for.
         return {bytes.fromhex(each["key"]): each["text"] for each in payloads if "key" in each}
 

@@ -197,7 +197,7 @@ class TantivyStore:
         return TenantIndex(home, self.inner, self._analyzer(language))
 
 
-def _notes_but_for_copies(inner: protocol.KeepsNotes, request: protocol.Request) -> dict[bytes, str]:
+def _notes_but_for_copies(inner: protocol.KeepsNotes, request: protocol.NotesRequest) -> dict[bytes, str]:
     """Leaves out the notes of copies, since `TantivyStore` sees to those itself."""
     return {key: text for key, text in inner.notes(request).items() if not text.startswith(copies.LOCAL)}
 

@@ -12,7 +12,7 @@ from ragward.model.access import NOBODY
 from ragward.model.document import Document
 from ragward.model.errors import InvalidInputError
 from ragward.model.results import PatchReport
-from ragward.stores.protocol import KnowledgeStore, ListsTombstones, ScanRequest
+from ragward.stores.protocol import KeepsNotes, KnowledgeStore, ListsTombstones, ScanRequest
 from ragward.stores.records import Entry
 from ragward.testing.contract.base import OPTIONS, Base, Subject, document, paragraphs
 from ragward.testing.oracle import may_read, names, patched, renamed
@@ -44,14 +44,31 @@ def _access(each: Any) -> tuple[object, ...]:
 
 class Bulk(Base):
     def test_a_renaming_reaches_an_update_that_waits(self, subject: Subject) -> None:
-        if not isinstance(subject.store, ListsTombstones):
-            pytest.skip("this store does not list its tombstones")
+        if not (isinstance(subject.store, ListsTombstones) and isinstance(subject.store, KeepsNotes)):
+            pytest.skip("this store does not list its tombstones, or keeps no notes")
         rag, name = subject.rag, subject.name
         rag.index(name, [Document("other", "text", principals=["b"])])
         rag.update(name, ["late"], principals=["old"], access_sequence=5)
         rag.rename_principal(name, "old", "new")
         rag.index(name, [Document("late", "text", principals=["b"], access_sequence=4)])
         assert [each.principals for each in rag.documents(name)] == [["new"], ["b"]]
+
+    def test_a_renaming_reaches_later_writes_of_its_tenant_until_erasure(self, subject: Subject) -> None:
+        if not isinstance(subject.store, KeepsNotes):
+            pytest.skip("this store keeps no notes")
+        rag, name, stale = subject.rag, subject.name, document("a", "budget", "old", access_sequence=1)
+        (other := rag.tenant(self.TENANTS[1])).index(name, [stale])
+        subject.index(document("b", "budget", "hr"))
+        rag.rename_principal(name, "old", "new")
+        rag.update(name, ["c"], principals=["old"], access_sequence=2)
+        for _ in range(2):
+            subject.index(stale, document("b", "budget anew", "old"), replace(stale, id="c"))
+            assert (subject.found("budget", "new"), subject.found("budget", "old")) == (["a", "b", "c"], [])
+        other.index(name, [replace(stale, id="b")])
+        assert [each.principals for each in other.documents(name)] == [["old"]] * 2
+        rag.erase(name)
+        subject.index(stale)
+        assert subject.found("budget", "old") == ["a"]
 
     def test_a_patch_by_id_reaches_an_update_that_waits(self, subject: Subject) -> None:
         rag, name = subject.rag, subject.name
@@ -81,8 +98,9 @@ class Bulk(Base):
             before, (old, new) = documents, chance.sample(_NAMES, 2)
             edits: dict[str, Any] = {"add_principals": [new], "remove_principals": [old]}
             edits |= {"set_metadata": {"step": step}, "unset_metadata": ["old"]}
-            if step % 4 == 0:
+            if step % 4 == 0 and isinstance(subject.store, KeepsNotes):
                 report = rag.rename_principal(name, old, new)
+                rag.rename_principal(name, old, old)
                 documents = [renamed(each, old, new) for each in before]
             else:
                 selection, chosen = [
@@ -157,6 +175,7 @@ class Bulk(Base):
         subject.index(stated)
         other = subject.rag.tenant(self.TENANTS[1])
         other.index(name, [stated])
-        assert other.rename_principal(name, "hr", "people").changed == other.delete_where(name, {"k": 1}) == 1
+        assert other.patch(name, holding="hr", add_principals=["x"]).changed == 1
+        assert other.delete_where(name, {"k": 1}) == 1
         assert other.patch(name, ids=["a"], remove_principals=["hr"]) == PatchReport(missing=1)
         assert subject.found("budget", "hr") == ["a"]

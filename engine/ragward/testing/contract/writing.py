@@ -14,7 +14,7 @@ from ragward.model.context import CancellationToken, context, current_context
 from ragward.model.errors import RagError, VersionConflictError
 from ragward.model.identity import key_of
 from ragward.model.results import IndexReport
-from ragward.stores.protocol import Dumps, KeepsNotes, Request, ReusesVectors, Scope
+from ragward.stores.protocol import Dumps, KeepsNotes, NotesRequest, Request, ReusesVectors, Scope
 from ragward.stores.records import Batch
 from ragward.testing.contract.base import OPTIONS, Base, Subject, document, paragraphs
 
@@ -182,13 +182,14 @@ class Writing(Base):
         if isinstance(store, KeepsNotes):
             store.set_notes(request, {key: "replaced", key_of("other"): "kept"})
             store.set_notes(request, {key: "笔记"})
-            assert store.notes(request) == {key: "笔记", key_of("other"): "kept"}
+            assert store.notes(NotesRequest(request.scope)) == {key: "笔记", key_of("other"): "kept"}
+            assert store.notes(NotesRequest(request.scope, [key, key_of("absent")]))[key] == "笔记"
             with context(self.TENANTS[1]) as other:
-                assert store.notes(Request(request.scope._replace(context=other))) == {}
+                assert store.notes(NotesRequest(request.scope._replace(context=other))) == {}
         subject.rag.erase(subject.name)
         assert subject.found("budget") == subject.ids() == []
         assert subject.name not in subject.rag.collections()
-        assert not isinstance(store, KeepsNotes) or store.notes(request) == {}
+        assert not isinstance(store, KeepsNotes) or store.notes(NotesRequest(request.scope)) == {}
         assert subject.index(document("b", sequence=1)).indexed == 1
 
     def test_a_listing_is_complete(self, subject: Subject) -> None:
