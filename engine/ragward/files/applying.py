@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from itertools import islice
 from pathlib import Path
 
+from ragward.files.failed_rows import narrowings
 from ragward.files.grants import FIELDS, Grants, with_parents
 from ragward.files.inheritance import Inheritance
 from ragward.files.job import Job, Result, Target
@@ -15,7 +16,14 @@ from ragward.service.changing import change_access
 from ragward.service.notes import merge_notes, read_notes
 from ragward.stores.history import History, Setter
 from ragward.stores.ordering import AccessChange
-from ragward.stores.protocol import DeleteRequest, KnowledgeStore, ScanRequest, Scope, UpdateRequest
+from ragward.stores.protocol import (
+    DeleteRequest,
+    KnowledgeStore,
+    ScanRequest,
+    Scope,
+    UpdateRequest,
+    require_enforcement,
+)
 from ragward.stores.records import Entry, Tombstone
 
 _CHANGES_A_WRITE = 2**14
@@ -40,6 +48,7 @@ class Applier:
         finally:
             self._finish_moves()
             self._follow_other_runs()
+        self._narrow_failed_rows(result)
         survey.note_departures(row for rows in result.overwritten_rows.values() for row in rows)
         for table in result.tables_with_principals:
             self._grants.set_rows_decide(table, True)
@@ -68,6 +77,11 @@ class Applier:
                 changes.append(AccessChange(key_of(str(source.file.path)), History().having(own)))
         if changes:
             change_access(self._store, self._scope, changes, keeps_all=True)
+
+    def _narrow_failed_rows(self, result: Result) -> None:
+        changes = [change for _, change in narrowings(self._survey, result)]
+        require_enforcement(self._store, (change.stated.rules for change in changes))
+        _update(self._store, self._scope, changes)
 
     def _finish_moves(self) -> None:
         """Removes the old id of each file stored at its new path. A revocation meanwhile goes along."""

@@ -8,12 +8,13 @@ import re
 import unicodedata
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ragward.files.damage import without_colours
-from ragward.model.access import LOOKS_LIKE_SEVERAL, NOBODY, Rules
-from ragward.model.checks import check_list, check_name, check_string, show
+from ragward.model.access import LOOKS_LIKE_SEVERAL, NOBODY, Rules, check_principals, check_rules
+from ragward.model.checks import check_list, check_name, check_sequence, check_string, show
 from ragward.model.document import FIELDS, Document
 from ragward.model.errors import InvalidInputError
 from ragward.model.values import time_of
@@ -71,6 +72,13 @@ class Item(NamedTuple):
     states_metadata: bool = False
     has_version_cell: bool = False  # whether or not it was taken as the version
     fault: InvalidInputError | None = None  # to report, though the row is written, so that its access applies
+
+
+class Cells(NamedTuple):
+    """What a row says of its access, whatever else is wrong with it. The item's document has no content."""
+
+    item: Item
+    illegible: tuple[str, ...]  # the fields whose cells cannot be used
 
 
 class MissingColumnError(InvalidInputError):
@@ -159,6 +167,24 @@ class Layout:
         content = without_colours(text) if isinstance(text := self._text(row), str) else text
         document, fault = Document(content=content, **stated), next(iter(faults), None)
         return Item(document, self.has_principals, states_metadata, self._has_version, fault)
+
+    def access_of(self, row: Mapping[str, Any], id: str, limit: int) -> Cells:
+        """Reads each cell of access by itself. `limit` bounds the principals in one."""
+        stated: dict[str, Any] = {}
+        for field in self._fields.keys() & {*_ACCESS_FIELDS, "access_sequence"}:
+            value = self._cell(row, self._fields[field])
+            with suppress(InvalidInputError):
+                if field == "access_sequence":
+                    stated[field] = check_sequence(field, _as_integer(value))
+                elif field == "principals":
+                    stated[field] = check_principals(self._names_in(field, value), limit)
+                else:
+                    rules = {"require": None, "deny": None, field: self._rule(field, value)}
+                    stated[field] = getattr(check_rules(**rules, limit=limit), field)
+        illegible = tuple(field for field in _ACCESS_FIELDS if field in self._fields.keys() - stated.keys())
+        principals = stated.pop("principals", None)
+        document = Document(id, "", principals=principals or [NOBODY], **stated)
+        return Cells(Item(document, principals is not None), illegible)
 
     def _cell(self, row: Mapping[str, Any], name: str) -> Any:
         """Without the padding that a spreadsheet does not show."""

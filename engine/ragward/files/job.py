@@ -79,7 +79,6 @@ class Job:
     columns: Columns
     tables: dict[Path, File]  # all that the run reads
     pruned_tables: set[Path]  # which are gone, and whose rows the run removes
-    tracks_rows: bool  # for pruning
     shard: tuple[int, int] = (0, 1)  # of the rows of tables, by id: this one, and how many there are
 
     @property

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ragward.files import versions
+from ragward.files.failed_rows import narrowings
 from ragward.files.grants import UNDECIDED, is_below, with_parents
 from ragward.files.job import LOOKUP_KEYS, Result
 from ragward.files.reading import read
@@ -101,6 +102,8 @@ def plan(survey: Survey, options: Options) -> tuple[Plan, Result]:
         else:
             result.failures.append(outcome)
     compare()
+    for entry, change in narrowings(survey, result):
+        readers[entry.record.id] = _readers(entry), _readers(resolve_change(entry, change).entry or entry)
     planned.update = list(updated)
     planned.access = [
         _difference(id, before, after) for id, (before, after) in sorted(readers.items()) if before != after

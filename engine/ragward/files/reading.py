@@ -27,7 +27,7 @@ from ragward.model.errors import InvalidInputError
 from ragward.model.identity import key_of
 from ragward.model.options import Options
 from ragward.service.intake import Restated
-from ragward.stores.history import Assignment, History, Setter
+from ragward.stores.history import Assignment, History, Setter, digest_of
 from ragward.stores.ordering import Stored
 from ragward.stores.records import Entry
 
@@ -139,7 +139,7 @@ class _Tables:
 
     def _row(self, source: Source, item: Item, stored: Stored, keys: "array[int]") -> Restated | Failure:
         file, document = source.file, item.document
-        key, access = short_key(key_of(document.id)), _with_cells(source.access, item)
+        key, access = short_key(key_of(document.id)), with_cells(source.access, item)
         try:
             if document.sequence is None and (rival := self._ids.table_of(key)):
                 raise taken(document.id, rival)
@@ -150,7 +150,7 @@ class _Tables:
                     )
                 elif _is_only_regranted(source, document, stored):
                     self._result.regranted_rows += 1
-                _check_cell(access.principals, History.of(stored.access).principals)
+                _check_cell(stored.key, access.principals, History.of(stored.access).principals)
                 self._note_overwritten(file.path, document, stored)
         except InvalidInputError as error:
             return Failure(
@@ -158,8 +158,7 @@ class _Tables:
             )
         if document.sequence is None:
             keys.append(key)
-        if self._job.tracks_rows:
-            self._result.rows.append(key)
+        self._result.rows.append(key)
         return Restated.of(document, access, origin=str(file.path))
 
     def _note_overwritten(self, table: Path, document: Document, stored: Entry) -> None:
@@ -213,7 +212,7 @@ class _Tables:
         return present is not None and present.table_of(short_key(key_of(id))) is None
 
 
-def _with_cells(access: History, item: Item) -> History:
+def with_cells(access: History, item: Item) -> History:
     """A row's own cells are more specific than any grant, and its `access_sequence` orders them."""
     principals, metadata, document = access.principals, access.metadata, item.document
 
@@ -231,10 +230,14 @@ def _with_cells(access: History, item: Item) -> History:
     return History(principals, metadata).stating(rules, lambda rule, _: of_row(rule), None)
 
 
-def _check_cell(stated: Assignment, held: Assignment) -> None:
+def _check_cell(key: bytes, stated: Assignment, held: Assignment) -> None:
     """Raises if a cell adds principals to a row that may have been revoked, or whose order is unknown."""
     is_plain_cell = stated.setter == stated.overrides == Setter.ROW and stated.sequence is None
     is_unexplained = held.setter == Setter.INDEX or (held.setter == Setter.ROW and held.sequence is not None)
+    if held.digest and held.digest == digest_of(
+        key, stated.value
+    ):  # a failure closed it, and it is as before
+        return
     if is_plain_cell and is_unexplained and not set(stated.value) <= set(held.value):
         raise InvalidInputError(
             "its cell adds principals, and its stored ones may be a revocation; if the cells are right, add "

@@ -43,7 +43,7 @@ class Survey:
         options: Options,
         progress: Callable[[int], object] = lambda _: None,
     ) -> None:
-        self.target, self.listing, self.request = target, listing, request
+        self.target, self.listing, self.request, self.options = target, listing, request, options
         self.inventory = Inventory(self.scan(), listing)
         self._give_grants()
         self._arrivals = Arrivals(
@@ -195,7 +195,6 @@ class Survey:
             columns=request.columns,
             tables=self.listing.tables,
             pruned_tables=(self.pruned if request.prune else set()) | self.forgotten,
-            tracks_rows=request.prune,
         )
 
     def _is_current(self, file: File) -> bool:

@@ -7,10 +7,10 @@ from functools import lru_cache
 from typing import Any, BinaryIO
 
 from ragward.files import damage, rows
-from ragward.files.columns import Columns, Item, Layout, MissingColumnError, fold, required
+from ragward.files.columns import Cells, Columns, Item, Layout, MissingColumnError, fold, required
 from ragward.files.failures import Failure, located
 from ragward.files.kinds import File
-from ragward.model.checks import show
+from ragward.model.checks import check_name, show
 from ragward.model.document import Document
 from ragward.model.errors import InvalidInputError
 from ragward.model.options import Options
@@ -53,7 +53,7 @@ class TableReader:
         self.rules, self._expected_rules = set[str](), expected_rules
         self._file, self._encoding, self._columns = file, encoding, columns
         self._limit, self._check = options.max_document_bytes + _ROW_SLACK, Checker(options).check
-        self._may_pass_over = access_is_known
+        self._may_pass_over, self._max_principals = access_is_known, options.max_principals
         self._layout_of = lru_cache(256)(self._fit)
         self._header: Layout | None = None  # JSON has none: each row has its own names
         self._never_met: list[tuple[str, str]] | None = None
@@ -86,6 +86,23 @@ class TableReader:
             raise InvalidInputError("it has no rows")
         if self._never_met:
             raise InvalidInputError(f"no row has the column {show(self._never_met[0][1])}")
+
+    def read_access(self, stream: BinaryIO) -> Generator[Cells | None]:
+        """Yields what each row says of its access, or None for a row whose id cannot be told."""
+        with closing(self._rows(stream)) as source:
+            for count, (_, row) in enumerate(source):
+                if not count:
+                    self._settle_access()
+                try:
+                    if isinstance(row, InvalidInputError):
+                        raise row
+                    layout = self._header or self._layout_of(tuple(row))
+                    cells = layout.access_of(row, check_name("id", layout.id_of(row)), self._max_principals)
+                except InvalidInputError:
+                    yield None
+                else:
+                    lacking = ("principals",) * (self.has_principals and not layout.has_principals)
+                    yield cells._replace(illegible=cells.illegible + lacking)
 
     def _rows(self, stream: BinaryIO) -> rows.Rows:
         table = rows.Table(stream, self._encoding, self._limit, required(self._columns), self._choose)

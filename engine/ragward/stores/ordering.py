@@ -8,7 +8,14 @@ from ragward.model.conditions import Condition
 from ragward.model.errors import InvalidInputError
 from ragward.model.patch import Patch
 from ragward.stores.history import NO_RULE, UNKNOWN, History, Setter
-from ragward.stores.precedence import Content, merge, patched, with_removals_extended, with_removals_noted
+from ragward.stores.precedence import (
+    Content,
+    merge,
+    only_narrowed,
+    patched,
+    with_removals_extended,
+    with_removals_noted,
+)
 from ragward.stores.records import Entry, Record, Tombstone
 from ragward.stores.renamed import Renamings, merge_renamed
 
@@ -25,6 +32,8 @@ class AccessChange(NamedTuple):
     only_for: Record | None = None  # access stated for this content must not land on another writer's
     patch: Patch | None = None  # in place of `stated`: a change relative to what is stored
     renamings: Renamings | None = None  # of the collection, to apply afterwards
+    # Set for a row that failed, which may only take readers away: the fields whose cells could not be read.
+    illegible: tuple[str, ...] | None = None
 
 
 class RenamedAccess(Access):
@@ -259,6 +268,8 @@ def _changed(stored: Entry, change: AccessChange) -> tuple[Access, bool]:
     if sequence is not None and (record is None or record.sequence in (None, sequence)):
         content = content._replace(sequence=sequence)
     after, stale = _merged(before, change, content)
+    if change.illegible is not None:
+        after = only_narrowed(stored.key, before, after, change.illegible)
     origin = change.origin if change.origin and not content.is_stale else stored.access.origin
     return stored.access._replace(origin=origin) if after == before else after.to_access(origin), stale
 

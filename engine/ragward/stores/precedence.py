@@ -74,6 +74,30 @@ def _has_others(merged: tuple[str, ...], stated: tuple[str, ...]) -> bool:
     return merged != stated and not set(merged).issubset(stated)
 
 
+def only_narrowed(key: bytes, stored: History, merged: History, illegible: tuple[str, ...]) -> History:
+    """Returns the stored access without the readers that `merged` lacks, and closed if a field is illegible.
+
+    Each field keeps its position, so the mended write applies as if this one had not come. A closed field
+    keeps a digest, by which its former value opens it again.
+    """
+    changed: dict[str, Assignment] = {}
+    for name, field in FIELDS.items():
+        before, after = getattr(stored, name), getattr(merged, name)
+        if before.digest or not field.strictest:
+            continue
+        if before.revision == UNKNOWN:
+            before = Assignment(before.value, revision=0, setter=Setter.ROW)
+        # A cell does not overrule an update, and one closed field is enough.
+        is_closed = changed.get("principals", stored.principals).digest
+        if name in illegible and before.setter != Setter.UPDATE and not is_closed:
+            changed[name] = before._replace(
+                value=field.blank, digest=digest_of(key, before.value), unpatched=""
+            )
+        elif (value := field.strictest(before.value, after.value)) != before.value:
+            changed[name] = before._replace(value=value)
+    return stored.having(changed)
+
+
 def patched(key: bytes, stored: History, patch: Patch, content: Content) -> History:
     """Applies a patch to stored access, or raises if a field would pass its limit.
 
