@@ -43,16 +43,20 @@ def change_access(
             renamer.warn_of(names_in(stated), renamings)
         changes = [change._replace(renamings=renamings) for change in changes]
     outcomes = _change(store, scope, changes, keeps_all)
-    catch_up(store, scope, renamer, renamings, (change.key for change in changes))
+    catch_up(store, scope, renamer, renamings, changes)
     return outcomes
 
 
 def catch_up(
-    store: KnowledgeStore, scope: Scope, renamer: Renamer, applied: Renamings, keys: Iterable[bytes]
+    store: KnowledgeStore,
+    scope: Scope,
+    renamer: Renamer,
+    applied: Renamings,
+    written: Iterable[Entry | AccessChange | Tombstone],
 ) -> None:
-    """Call it after writing these keys. A renaming that began meanwhile may have scanned too early."""
+    """Call it after these were written. A renaming that began meanwhile may have scanned too early."""
     if (renamings := renamer.read()) != applied:
-        changes = [AccessChange(key, History(), renamings=renamings) for key in keys]
+        changes = [AccessChange(each.key, History(), renamings=renamings) for each in written]
         _change(store, scope, changes, keeps_all=False)
 
 
@@ -92,7 +96,7 @@ def merge_tombstones(
     store.delete(DeleteRequest(scope, [RenamedTombstone.of(each, renamings) for each in tombstones]))
     changes = [AccessChange(each.key, History.of_tombstone(each), renamings=renamings) for each in tombstones]
     store.update(UpdateRequest(scope, changes))
-    catch_up(store, scope, renamer, renamings, (each.key for each in tombstones))
+    catch_up(store, scope, renamer, renamings, tombstones)
 
 
 def _keep(

@@ -197,7 +197,7 @@ class Indexer:
         self._tally(settled)
         if changes:
             outcomes = self._store.update(UpdateRequest(self._scope, [change for change, _ in changes]))
-            catch_up(self._store, self._scope, self.renamer, renamings, (change.key for change, _ in changes))
+            catch_up(self._store, self._scope, self.renamer, renamings, (change for change, _ in changes))
             keep_access_of_stale(self._store, self._scope, _deleted([each for _, each in changes], outcomes))
             pairs = zip(outcomes, stale_content, strict=True)
             self._tally([outcome._replace(stale=outcome.stale or stale) for outcome, stale in pairs])
@@ -361,7 +361,7 @@ def replace_documents(
     if renamings := renamer.read():
         batch = replace(batch, entries=renamer.stating(batch.entries, renamings))
     outcomes = store.replace(ReplaceRequest(scope, batch))
-    catch_up(store, scope, renamer, renamings, (entry.key for entry in batch.entries))
+    catch_up(store, scope, renamer, renamings, batch.entries)
     if not isinstance(outcomes, AllNew):
         keep_access_of_stale(store, scope, _deleted(batch.entries, outcomes))
     return outcomes

@@ -66,7 +66,7 @@ class Renamer:
                 affected[id(access)] = not involved.isdisjoint(names)
             if affected[id(access)]:
                 accesses[at] = RenamedAccess.of(columns[at], renamings)
-        return Entries(columns.keys, columns.records, accesses)
+        return Entries(columns.key_table, columns.records, accesses)
 
     def warn_of(self, names: set[str], renamings: Renamings) -> None:
         """Warns of each old name among these, once."""
