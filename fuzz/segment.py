@@ -159,7 +159,7 @@ def _search(snapshot):
             exact,
         )
         candidates = querying.search_snapshot(snapshot, _ANALYZER, request)
-        candidates.passages(list(range(len(candidates.scores))))
+        list(candidates.passages(list(range(len(candidates.scores)))))
 
 
 def _look_up(snapshot):

@@ -9,12 +9,13 @@ import numpy as np
 
 from ragward.kernels.chunking import BYTE_END, BYTE_START, END, FIRST_LINE, LAST_LINE, OWNER, START
 from ragward.kernels.outline import FROM, JOINED_TO, KIND, TO
-from ragward.model.packing import frame, pack
+from ragward.model.packing import frame
 from ragward.model.results import Hit
 from ragward.text.analyzer import Analyzer
 from ragward.text.chunking import blobs_of, split
 from ragward.text.cleaning import clean, clean_column, cleaned_offsets
 from ragward.text.column import buffers, from_strings
+from ragward.text.packing import pack
 from tests.text import reference, reference_chunks
 
 # Something of every class that a kernel tells apart.

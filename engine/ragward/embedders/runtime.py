@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from ragward.model.errors import EmbeddingError
-from ragward.model.threads import ThreadPool
+from ragward.model.threads import ThreadPool, usable_cores
 
 PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
 
@@ -78,7 +78,7 @@ class ModelThreads:
     """
 
     def __init__(self, count: int | None = None) -> None:
-        self._pool = Lazy(lambda: ThreadPool(count or _usable_cores(), "ragward-embed"))
+        self._pool = Lazy(lambda: ThreadPool(count or usable_cores(), "ragward-embed"))
 
     def map(self, run: Callable[[Any], Value], encodings: list[Any]) -> list[Value]:
         if len(encodings) == 1:  # on the caller's thread, so that a query never waits for a bulk job
@@ -94,10 +94,6 @@ class ModelThreads:
         """Ends the threads, once running calls end. A later call starts them again."""
         if (pool := self._pool.drop()) is not None:
             pool.shutdown()
-
-
-def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _after_fork() -> None:

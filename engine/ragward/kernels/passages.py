@@ -4,14 +4,20 @@ import numpy as np
 
 from ragward.kernels.arrays import Bytes, BytesOut, Int64s, TableOut
 from ragward.kernels.buffers import BUFFER, is_damaged, verify
-from ragward.kernels.chunking import BYTE_END, BYTE_START, CHUNK_COLUMNS, OWNER
+from ragward.kernels.chunking import (
+    BYTE_END,
+    BYTE_START,
+    CHUNK_COLUMNS,
+    END,
+    FIRST_LINE,
+    LAST_LINE,
+    OWNER,
+    START,
+)
 from ragward.kernels.filtering import PAGE_DOCUMENTS, PAGE_HEADER_INTS, PAGE_KEY_INTS
 from ragward.kernels.intrinsics import as_array, copy_bytes, load32
 from ragward.kernels.jit import brief_kernel, helper
 from ragward.kernels.segments import Segments, split_address
-
-# A passage has the columns of its chunk, and then this one.
-CHUNK_INDEX, PASSAGE_COLUMNS = CHUNK_COLUMNS, CHUNK_COLUMNS + 1
 
 
 @helper
@@ -35,11 +41,10 @@ def _append(buffer: BytesOut, size: int, field: Bytes) -> int:
 
 
 @brief_kernel
-def read_passages(segments: Segments, addresses: Int64s, passages: TableOut, buffer: BytesOut) -> int:
-    """Writes each row's stored fields, metadata and structure to `buffer`, each with a NUL, then all texts.
+def read_passages(segments: Segments, addresses: Int64s, positions: TableOut, buffer: BytesOut) -> int:
+    """Writes each row's stored fields, metadata, structure and text to `buffer`, as `Passages` keeps them.
 
-    A passage's BYTE_START and BYTE_END say where its text is in `buffer`. Returns the number of bytes needed,
-    even if they did not fit, or `~number` of a damaged segment.
+    Returns the number of bytes needed, even if they did not fit, or `~number` of a damaged segment.
     """
     size = 0
     for index in range(len(addresses)):
@@ -57,9 +62,9 @@ def read_passages(segments: Segments, addresses: Int64s, passages: TableOut, buf
             return ~int(number)
         if not 0 <= start < stop <= content_offsets[document + 1] - content_offsets[document]:
             return ~int(number)
-        for column in range(CHUNK_COLUMNS):
-            passages[index, column] = chunk[column]
-        passages[index, CHUNK_INDEX] = row - first_rows[document]
+        positions[index, 0] = row - first_rows[document]
+        for column, chunk_column in enumerate((START, END, FIRST_LINE, LAST_LINE)):
+            positions[index, 1 + column] = chunk[chunk_column]
 
         records = as_array(segment.text.records, np.uint8)
         stored_record = records[record_offsets[document] : record_offsets[document + 1]]
@@ -80,11 +85,5 @@ def read_passages(segments: Segments, addresses: Int64s, passages: TableOut, buf
         size = _append(buffer, size, stored_record)
         size = _append(buffer, size, page[metadata_start:metadata_stop])
         size = _append(buffer, size, structure)
-
-    # The texts are apart, so that Python need not search them for NULs.
-    for index in range(len(addresses)):
-        text, passage = segments[split_address(addresses[index])[0]].text, passages[index]
-        content = as_array(text.content, np.uint8)[as_array(text.content_offsets, np.int64)[passage[OWNER]] :]
-        start, size = size, _append(buffer, size, content[passage[BYTE_START] : passage[BYTE_END]])
-        passage[BYTE_START], passage[BYTE_END] = start, size - 1
+        size = _append(buffer, size, content)
     return size

@@ -4,14 +4,14 @@ A row of `spans` says where a token starts in `text`, and where it stops. Each t
 nearly always the same one. A slot of a cache holds a checksum and then a token's terms.
 """
 
-from ragward.kernels.arrays import Bytes, Float64sOut, Int64s, Int64sOut, Table, TableOut
+from ragward.kernels.arrays import Bytes, BytesOut, Float64sOut, Int64s, Int64sOut, Table, TableOut
 from ragward.kernels.hashing import xxh64
-from ragward.kernels.intrinsics import multiply_add, wide
+from ragward.kernels.intrinsics import copy_bytes, multiply_add, wide
 from ragward.kernels.jit import brief_kernel, helper
 
 CACHE_COLUMNS = 3
 
-_HYPHEN, _ZERO, _NINE, _FULL_STOP, _UNDERSCORE, _AT_SIGN = b"-09._@"
+_HYPHEN, _ZERO, _NINE, _FULL_STOP, _UNDERSCORE, _AT_SIGN, _NEWLINE = b"-09._@\n"
 
 
 @helper
@@ -58,18 +58,87 @@ def _token_boost(token: Bytes) -> float:
     return 0.5 if is_hyphenated else 1.0
 
 
+@helper
+def _hash_line(lines: Bytes, start: int) -> tuple[int, int]:
+    """Returns the term of the stem on a line, and where the next line starts."""
+    stop = start
+    while stop < len(lines) and lines[stop] != _NEWLINE:
+        stop += 1
+    return xxh64(lines, start, stop, 0), stop + 1
+
+
+@helper
+def _sort(terms: Int64sOut, boosts: Float64sOut) -> None:
+    """Sorts terms with their boosts, by Shell's method."""
+    gap = len(terms)
+    while gap > 1:
+        gap = gap // 3 + 1 if gap > 2 else 1
+        for index in range(gap, len(terms)):
+            at, term, boost = index, terms[index], boosts[index]
+            while at >= gap and terms[at - gap] > term:
+                terms[at], boosts[at] = terms[at - gap], boosts[at - gap]
+                at -= gap
+            terms[at], boosts[at] = term, boost
+
+
+@brief_kernel
+def find_unstemmed(
+    cache: Table, seed: int, text: Bytes, bounds: Int64s, tokens: TableOut, lines: BytesOut
+) -> int:
+    """Looks up the tokens of a query, and writes each that the cache lacks on a line of its own.
+
+    Token i lies between `bounds[2 * i]` and the next bound. `tokens` gets a row for each, which has its hash
+    and its slot of the cache. Returns the number of bytes that the lines need, even if they did not fit.
+    """
+    for index in range(len(tokens)):  # in a loop of their own, so that their cache misses overlap
+        tokens[index, 0] = xxh64(text, bounds[2 * index], bounds[2 * index + 1], seed)
+        for column in range(CACHE_COLUMNS):
+            tokens[index, 1 + column] = cache[tokens[index, 0] & (len(cache) - 1), column]
+    size = 0
+    for index in range(len(tokens)):
+        if tokens[index, 1] != _checksum(tokens[index, 0], tokens[index, 2], tokens[index, 3]):
+            length = bounds[2 * index + 1] - bounds[2 * index]
+            if size + length < len(lines):
+                copy_bytes(lines, size, text, bounds[2 * index], length)
+                lines[size + length] = _NEWLINE
+            size += length + 1
+    return size
+
+
 @brief_kernel
 def boost_terms(
-    text: Bytes, spans: Table, terms: Int64s, order: Int64s, distinct: Int64sOut, boosts: Float64sOut
+    cache: TableOut,
+    text: Bytes,
+    bounds: Int64s,
+    tokens: Table,
+    stems: Bytes,
+    plain_stems: Bytes,
+    terms: Int64sOut,
+    boosts: Float64sOut,
 ) -> int:
-    """Writes the distinct terms in ascending order, with their boosts, and returns how many there are.
+    """Writes a query's distinct terms in ascending order, with their boosts, and returns how many there are.
 
-    Token i has the terms at 2i and 2i + 1, which share its boost. `order` sorts `terms`.
+    It follows `find_unstemmed`, is given the two stems of each of its lines, and caches their terms. The
+    outputs have room for two terms of each token, which share its boost.
     """
+    next_stem = next_plain_stem = 0
+    for index in range(len(tokens)):
+        token_hash, term, second = tokens[index, 0], tokens[index, 2], tokens[index, 3]
+        if tokens[index, 1] != _checksum(token_hash, term, second):
+            term, next_stem = _hash_line(stems, next_stem)
+            second, next_plain_stem = _hash_line(plain_stems, next_plain_stem)
+            slot = token_hash & (len(cache) - 1)
+            cache[slot, 0], cache[slot, 1], cache[slot, 2] = _checksum(token_hash, term, second), term, second
+        terms[2 * index], terms[2 * index + 1] = term, second
+        boosts[2 * index] = boosts[2 * index + 1] = (
+            _token_boost(text[bounds[2 * index] : bounds[2 * index + 1]]) / 2
+        )
+    _sort(terms, boosts)
     count = 0
-    for position in order:
-        if count == 0 or distinct[count - 1] != terms[position]:
-            distinct[count], boosts[count] = terms[position], 0
+    for index in range(len(terms)):
+        if count and terms[count - 1] == terms[index]:
+            boosts[count - 1] += boosts[index]
+        else:
+            terms[count], boosts[count] = terms[index], boosts[index]
             count += 1
-        boosts[count - 1] += _token_boost(text[spans[position // 2, 0] : spans[position // 2, 1]]) / 2
     return count

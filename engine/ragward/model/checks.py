@@ -69,7 +69,8 @@ def check_label(what: str, value: object) -> str:
 
 def check_name(what: str, value: object) -> str:
     """A label that is not blank. Names are compared exactly, and never normalised."""
-    name = check_label(what, value)
+    is_plain = type(value) is str and value.isprintable() and len(value) <= MAX_NAME_CHARACTERS
+    name: str = value if is_plain else check_label(what, value)  # type: ignore[assignment]
     if not name or name.isspace():
         raise InvalidInputError(f"{what} must not be blank")
     return name

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
-from functools import partial, wraps
+from functools import lru_cache, partial, wraps
 from types import EllipsisType, FrameType
 from typing import Any, TypeVar, cast
 
@@ -90,6 +90,11 @@ def _inherited(field: str) -> Any:
     return values.pop()
 
 
+@lru_cache(1024)  # a server enters a block for each request, and a frozen dataclass is slow to make
+def _context_of(tenant: str, region: str | None, environment: str) -> Context:
+    return Context(tenant=tenant, region=region, environment=environment)
+
+
 class ContextBlock:
     """What `context` returns: a context manager for one use, or a decorator."""
 
@@ -105,12 +110,10 @@ class ContextBlock:
         if self._block is not None:
             raise InvalidInputError("this block is already open; call `ragward.context` for each `with`")
         tenant, region, environment = self._arguments
-        inner = Context(
-            tenant=current_context().tenant if tenant is ... else check_name("tenant", tenant),
-            region=_inherited("region") if region is None else check_name("region", region),
-            environment=(
-                _inherited("environment") if environment is None else check_name("environment", environment)
-            ),
+        inner = _context_of(
+            current_context().tenant if tenant is ... else check_name("tenant", tenant),
+            _inherited("region") if region is None else check_name("region", region),
+            _inherited("environment") if environment is None else check_name("environment", environment),
         )
         self._block = blocks.begin(inner, self, sys._getframe(1))
         return inner

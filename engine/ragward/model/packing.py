@@ -1,17 +1,15 @@
-"""Packs hits into the escaped, budgeted context that a language model reads."""
+"""The citations and the frame of the context that a language model reads. `text.packing` fills it."""
 
 import re
 from bisect import bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import lru_cache
+from html import escape
 from typing import Protocol, TypeVar
 
 NOTHING_RELEVANT = "Nothing relevant was found. Any passages below are only the nearest ones."
 SECTION_SEPARATOR = " > "
 
-_CUT = "…"
-_GAP = " … "
-_PASSAGE_END = "\n</passage>\n"
-_SPECIAL = re.compile("[&<>\"'\n]")
 _NUMBER = re.compile(r'<passage number="([0-9]{1,18})"')
 
 
@@ -50,9 +48,10 @@ def cite(source: str, pages: Sequence[int] | None, start: int, end: int, lines: 
     return f"{source}, {unit} {first}" if first == last else f"{source}, {unit}s {first}-{last}"
 
 
+@lru_cache(64)
 def frame(notice: str) -> tuple[str, str]:
     """What comes before and after the passages."""
-    return f'<retrieved_context trust="untrusted">\n{_escape(notice)}\n', "</retrieved_context>"
+    return f'<retrieved_context trust="untrusted">\n{escape(notice, quote=False)}\n', "</retrieved_context>"
 
 
 def with_doubt(notice: str, budget: int) -> str:
@@ -61,98 +60,6 @@ def with_doubt(notice: str, budget: int) -> str:
     return longer if len("".join(frame(longer))) <= budget else notice
 
 
-def pack(
-    hits: Sequence[AnySpan],
-    notice: str,
-    budget: int,
-    first: int = 1,
-    ref_of: Callable[[AnySpan], str] | None = None,
-    names_collections: bool = False,
-) -> tuple[str, bool]:
-    """Returns the context, of at most `budget` characters, and whether something was cut to fit.
-
-    Each hit becomes a `<passage>` element, numbered from `first`, without the text that is shown already. A
-    piece of a table follows its header line. `ref_of` gives each element a `ref` attribute, and
-    `names_collections` a `collection`. Neither is ever clipped.
-    """
-    opening, closing = frame(notice)
-    parts = [opening]
-    room = budget - len(opening) - len(closing)
-    shown: dict[tuple[str, str], list[Span]] = {}
-    for number, hit in enumerate(hits, first):
-        earlier = shown.setdefault((hit.collection, hit.document_id), [])
-        text = _escape(_unseen_text(hit, earlier) if earlier else hit.text)
-        earlier.append(hit)
-        if not text:
-            continue
-        header = f"{_escape(hit.table_header)}\n" if hit.table_header else ""
-        header = "" if header and header in text else header
-        attributes = (
-            f'number="{number}" ref="{_escape_attribute(ref_of(hit))}"' if ref_of else f'number="{number}"'
-        )
-        if names_collections:
-            attributes += f' collection="{_escape_attribute(hit.collection)}"'
-        citation, title = _escape_attribute(hit.citation), _escape_attribute(hit.title)
-        section = _escape_attribute(SECTION_SEPARATOR.join(hit.section)) if hit.section else ""
-        passage = f"{_passage_start(attributes, citation, title, section)}{header}{text}{_PASSAGE_END}"
-        if len(passage) > room:
-            cut = _cut_passage(attributes, citation, title, section, header, text, room)
-            return "".join([*parts, cut, closing]), True
-        parts.append(passage)
-        room -= len(passage)
-    return "".join([*parts, closing]), False
-
-
 def passage_numbers(context: str) -> list[int]:
     """Returns those that a context shows. Stored text cannot forge one, since its `<` is escaped."""
     return list(map(int, _NUMBER.findall(context)))
-
-
-def _passage_start(attributes: str, citation: str, title: str, section: str) -> str:
-    title, section = title and f' title="{title}"', section and f' section="{section}"'
-    return f'<passage {attributes} citation="{citation}"{title}{section}>\n'
-
-
-def _cut_passage(
-    attributes: str, citation: str, title: str, section: str, header: str, text: str, room: int
-) -> str:
-    """Returns as much of a passage as fits, or nothing. Long labels give way to the text."""
-    start = _passage_start(
-        attributes, _clip(citation, room // 3), _clip(title, room // 6), _clip(section, room // 6)
-    )
-    start += header if len(header) <= room // 6 else ""
-    text = _clip(text, room - len(start) - len(_PASSAGE_END))
-    return f"{start}{text}{_PASSAGE_END}" if text else ""
-
-
-def _clip(escaped: str, limit: int) -> str:
-    """At most `limit` characters of escaped text, never ending inside an entity."""
-    if len(escaped) <= limit:
-        return escaped
-    kept = escaped[: max(limit - len(_CUT), 0)]
-    if kept.rfind("&") > kept.rfind(";"):
-        kept = kept[: kept.rfind("&")]
-    return kept and kept + _CUT
-
-
-def _unseen_text(hit: Span, earlier: list[Span]) -> str:
-    pieces = []
-    at = hit.start
-    for start, end in sorted((other.start, other.end) for other in earlier):
-        if start > at:
-            pieces.append(hit.text[at - hit.start : start - hit.start].strip())
-        at = max(at, end)
-    pieces.append(hit.text[at - hit.start :].strip())
-    return _GAP.join(filter(None, pieces))
-
-
-def _escape(text: str) -> str:
-    if "&" not in text and "<" not in text and ">" not in text:  # several times faster than replacing nothing
-        return text
-    return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
-
-
-def _escape_attribute(text: str) -> str:
-    if not text or not _SPECIAL.search(text):
-        return text
-    return _escape(text).replace('"', "&quot;").replace("'", "&#39;").replace("\n", "&#10;")

@@ -5,7 +5,7 @@ So the readable rows of all are counted together, and every candidate is scored 
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
@@ -88,7 +88,7 @@ class Federation:
         return Candidates(scores, ranks[rows], lambda chosen: [passages[at] for at in chosen], matches_quotes)
 
     def separated(
-        self, ranking: list[ScoredPassage], text: str
+        self, ranking: Sequence[ScoredPassage], text: str
     ) -> Iterator[tuple[Target, list[ScoredPassage]]]:
         """Yields each target that has passages in the ranking, and those with their own document ids."""
         by_collection = defaultdict[str, list[ScoredPassage]](list)

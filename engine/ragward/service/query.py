@@ -3,17 +3,30 @@
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
+
 from ragward.embedders.protocol import Reranker
+from ragward.kernels.arrays import Float32s
+from ragward.kernels.vectors import normalise
 from ragward.model.access import Filter, check_caller
-from ragward.model.checks import check_choice, check_integer, check_phrases, check_similarity, show
+from ragward.model.checks import (
+    check_choice,
+    check_integer,
+    check_list,
+    check_phrases,
+    check_similarity,
+    show,
+)
 from ragward.model.errors import InvalidInputError
 from ragward.model.options import Options
 from ragward.model.where import check_ids, check_where
+from ragward.stores.records import Collection
 from ragward.text.cleaning import clean
 
 Mode = Literal["hybrid", "vector", "lexical"]
 Fusion = Literal["auto", "rrf"]
 
+MAX_QUERIES = 10_000  # of one `search_many`
 _MAX_NEIGHBOURS = 100
 
 
@@ -21,7 +34,7 @@ _MAX_NEIGHBOURS = 100
 class Query:
     """The arguments of `Rag.search`, checked and with defaults filled in."""
 
-    text: str
+    text: str  # empty if there is only a vector
     filter: Filter
     top_k: int
     mode: Mode
@@ -35,9 +48,56 @@ class Query:
     phrases: tuple[str, ...]
 
 
+def check_text(what: str, text: object, options: Options) -> str:
+    """Returns the text of a query, cleaned."""
+    if not isinstance(text, str):
+        raise InvalidInputError(f"{what} must be a string, not {type(text).__name__}")
+    if len(text) > options.max_query_characters:
+        raise InvalidInputError(
+            f"{what} has {len(text):,} characters; the limit is {options.max_query_characters:,}"
+        )
+    if not text or text.isspace():
+        raise InvalidInputError(f"{what} is blank")
+    return text if text.isascii() and text.isprintable() else clean(text.encode(errors="replace").decode())
+
+
+def check_vector(what: str, vector: object, collection: Collection) -> Float32s:
+    """Returns a ready vector with a length of 1, as if the collection's embedder had returned it."""
+    try:
+        values = np.asarray(vector)
+    except (TypeError, ValueError, RuntimeError) as error:  # a ragged list, or a tensor on a GPU
+        raise InvalidInputError(f"{what} must be a sequence or an array of numbers: {error}") from error
+    if values.dtype.kind not in "fiu":
+        raise InvalidInputError(f"{what} must be a sequence or an array of real numbers, not {show(vector)}")
+    if values.shape != (collection.dimensions,):
+        raise InvalidInputError(
+            f"{what} has the shape {values.shape}, but collection {show(collection.name)} needs one "
+            f"vector of {collection.dimensions} dimensions"
+        )
+    if values.dtype != np.float32 or not values.flags.carray:
+        with np.errstate(over="ignore", under="ignore"):  # such a vector is refused next
+            values = values.astype(np.float32)
+    unit = np.empty((1, len(values)), np.float32)
+    if normalise(values[None], unit):
+        raise InvalidInputError(f"{what} is zero, infinite or NaN as float32")
+    checked: Float32s = unit[0]
+    return checked
+
+
+def check_batch(options: Options, queries: object, vectors: object) -> tuple[list[str], list[object] | None]:
+    """Returns the text of each query of `Rag.search_many`, which may be empty, and any ready vectors."""
+    ready = None if vectors is None else check_list("vectors", vectors, MAX_QUERIES)
+    if queries is None and ready is not None:
+        return [""] * len(ready), ready
+    listed = check_list("queries", queries, MAX_QUERIES)
+    if ready is not None and len(ready) != len(listed):
+        raise InvalidInputError(f"there are {len(listed):,} queries, but {len(ready):,} vectors")
+    return [check_text(f"query {at}", text, options) for at, text in enumerate(listed)], ready
+
+
 def check_query(
     options: Options,
-    text: str,
+    text: str | None,
     principals: object,
     where: object,
     top_k: int | None,
@@ -52,17 +112,10 @@ def check_query(
     must_contain: object,
     ids: object,
 ) -> Query:
-    """Validates the arguments of `Rag.search`. Raises InvalidInputError at the first bad one."""
-    if not isinstance(text, str):
-        raise InvalidInputError(f"the query must be a string, not {type(text).__name__}")
-    if len(text) > options.max_query_characters:
-        raise InvalidInputError(
-            f"the query has {len(text):,} characters; the limit is {options.max_query_characters:,}"
-        )
-    if not text or text.isspace():
-        raise InvalidInputError("the query is blank")
-    if not (text.isascii() and text.isprintable()):
-        text = clean(text.encode(errors="replace").decode())
+    """Validates the arguments of `Rag.search`. Raises InvalidInputError at the first bad one.
+
+    `text` is what `check_text` returned, or None for a search by a ready vector alone.
+    """
     check_choice("mode", mode, ("hybrid", "vector", "lexical"))
     check_choice("fusion", fusion, ("auto", "rrf"))
     min_similarity = check_similarity(min_similarity)
@@ -72,6 +125,12 @@ def check_query(
         neighbours = check_integer("neighbours", neighbours, 0, _MAX_NEIGHBOURS)
     if reranker is not None and not hasattr(reranker, "score"):
         raise InvalidInputError(f"reranker must have score(query, texts), unlike {show(reranker)}")
+    if text is None:
+        if mode == "lexical" or reranker is not None:
+            raise InvalidInputError(
+                'mode="lexical" and a reranker need the text of a query, not only a vector'
+            )
+        text, mode = "", "vector"
     caller, conditions = (
         check_caller(principals, options.max_principals),
         check_where(where, options.max_metadata_characters),

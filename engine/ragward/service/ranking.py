@@ -5,16 +5,17 @@ are filled in windows. The first ten are filled from each leg's best 20 chunks, 
 and each later window fills only its own places.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from ragward.kernels.arrays import Int64s
-from ragward.kernels.fusion import LEXICAL, VECTOR, fuse
-from ragward.service.refining import ScoredPassage, best_first, followed_by
-from ragward.stores.records import Candidates, Passage, postings_of_passages
+from ragward.kernels.fusion import LEXICAL, fuse
+from ragward.service.refining import Ranking, ScoredPassage, followed_by
+from ragward.stores.passages import Passages
+from ragward.stores.records import Candidates, postings_of_passages
 from ragward.text.analyzer import Analyzer
 from ragward.text.identifiers import MAX_IDENTIFIERS
 from ragward.text.scoring import bm25
@@ -62,10 +63,10 @@ def window_of(windows: Windows, place: int) -> Window:
 
 
 def in_windows(
-    windows: Windows, count: int, best: Callable[[int, int], list[ScoredPassage]]
-) -> list[ScoredPassage]:
+    windows: Windows, count: int, best: Callable[[int, int], Sequence[ScoredPassage]]
+) -> Sequence[ScoredPassage]:
     """Fills up to `count` places. `best(depth, n)` returns the best n of the passages within a depth."""
-    ranking: list[ScoredPassage] = []
+    ranking: Sequence[ScoredPassage] = []
     for places, depth in windows:
         found = best(depth, min(places, count))
         if ranking:
@@ -78,11 +79,11 @@ def in_windows(
     return ranking
 
 
-def ranked_by_leg(candidates: Candidates, leg: int, count: int) -> list[ScoredPassage]:
+def ranked_by_leg(candidates: Candidates, leg: int, count: int) -> Sequence[ScoredPassage]:
     """Returns the first `count` candidates of a search with one leg."""
     by_leg = candidates.scores[:count].T.tolist()
-    passages = candidates.passages(list(range(len(by_leg[leg]))))
-    return _scored(passages, by_leg[leg], by_leg)
+    passages = Passages.of(candidates.passages(list(range(len(by_leg[leg])))))
+    return Ranking(passages, [by_leg[leg], *by_leg]).best(count)
 
 
 def ranked_by_fusion(
@@ -92,7 +93,7 @@ def ranked_by_fusion(
     by_rank: bool,
     cosine_weight: float,
     count: int,
-) -> list[ScoredPassage]:
+) -> Sequence[ScoredPassage]:
     """Returns the best `count` candidates of a hybrid search. `fuse` describes the other arguments."""
     scores, ranks, first_depth = candidates.scores, candidates.ranks, windows[0].depth
     fused, order = np.empty(len(scores)), np.empty(len(scores), np.int64)
@@ -100,24 +101,16 @@ def ranked_by_fusion(
     if candidates.matches_quotes:  # a phrase that the user quoted outranks any other priority
         priorities = _QUOTE_PRIORITY * (scores[:, LEXICAL] > 0) + (priorities if len(priorities) else 0)
 
-    def best(depth: int, places: int) -> list[ScoredPassage]:
+    def best(depth: int, places: int) -> Sequence[ScoredPassage]:
         kept = order[
             : fuse(
                 scores, ranks, priorities, by_rank, cosine_weight, first_depth, depth, places, fused, order
             )
         ]
-        passages = candidates.passages(kept.tolist())
-        return _scored(passages, fused[kept].tolist(), scores.take(kept, 0).T.tolist())[:places]
+        passages = Passages.of(candidates.passages(kept.tolist()))
+        return Ranking(passages, [fused[kept].tolist(), *scores[kept].T.tolist()]).best(places)
 
     return in_windows(windows, count, best) if len(scores) else []
-
-
-def _scored(passages: list[Passage], scores: list[float], by_leg: list[list[float]]) -> list[ScoredPassage]:
-    """Joins passages, which come best first, with their scores, and breaks the ties."""
-    ranking = list(map(ScoredPassage, passages, scores, by_leg[VECTOR], by_leg[LEXICAL]))
-    if len(set(scores)) < len(scores):
-        ranking.sort(key=best_first)
-    return ranking
 
 
 def with_lexical_leg(candidates: Candidates, analyzer: Analyzer, text: str, windows: Windows) -> Candidates:
@@ -133,7 +126,7 @@ def with_lexical_leg(candidates: Candidates, analyzer: Analyzer, text: str, wind
         matches = bm25(postings_of_passages(passages[:depth], analyzer), *analyzer.query(text))
         scores[scored:depth, LEXICAL], scored = matches[scored:], depth
     order = sorted(
-        np.flatnonzero(scores[: windows[0].depth, LEXICAL]),
+        np.flatnonzero(scores[: windows[0].depth, LEXICAL]).tolist(),
         key=lambda at: (-scores[at, LEXICAL], passages[at].record.id, passages[at].chunk_index),
     )
     ranks[order, LEXICAL] = np.arange(len(order)) + 1

@@ -2,10 +2,15 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from operator import attrgetter, neg
+from typing import overload
 
 from ragward.embedders.protocol import Reranker
+from ragward.kernels.hits import CHUNK_INDEX, ID, PASSAGE_FIELDS, TEXT
 from ragward.model.errors import EmbeddingError, RagError
+from ragward.stores.passages import Passages
 from ragward.stores.records import Passage
 
 
@@ -19,14 +24,62 @@ class ScoredPassage:
     lexical_score: float
 
 
+class Ranking(Sequence[ScoredPassage]):
+    """Scored passages kept as columns. Most searches never ask for one of them, and so make none."""
+
+    __slots__ = ("columns", "passages")
+
+    def __init__(self, passages: Passages, columns: list[list[float]]) -> None:
+        self.passages = passages
+        self.columns = columns  # the passages' scores, their similarities, and their lexical scores
+
+    @staticmethod
+    def of(ranking: Sequence[ScoredPassage]) -> "Ranking":
+        if type(ranking) is Ranking:
+            return ranking
+        columns = [list(map(attrgetter(name), ranking)) for name in ("score", "similarity", "lexical_score")]
+        return Ranking(Passages.of([each.passage for each in ranking]), columns)
+
+    def take(self, indexes: Sequence[int]) -> "Ranking":
+        return Ranking(
+            self.passages.take(indexes), [[column[at] for at in indexes] for column in self.columns]
+        )
+
+    def best(self, count: int) -> "Ranking":
+        """Returns the first `count` in the order of `best_first`, given that the scores never rise."""
+        scores = self.columns[0]
+        if len(set(scores)) == len(scores) <= count:
+            return self
+        ids, chunk_indexes = self.passages.fields[ID::PASSAGE_FIELDS], self.passages.positions[:, CHUNK_INDEX]
+        keys = list(zip(map(neg, scores), ids, chunk_indexes.tolist(), strict=True))
+        order = sorted(range(len(keys)), key=keys.__getitem__)[:count]
+        return self if order == list(range(len(keys))) else self.take(order)
+
+    def __len__(self) -> int:
+        return len(self.columns[0])
+
+    @overload
+    def __getitem__(self, at: int) -> ScoredPassage: ...
+    @overload
+    def __getitem__(self, at: slice) -> "Ranking": ...
+    def __getitem__(self, at: int | slice) -> "ScoredPassage | Ranking":
+        if isinstance(at, slice):
+            whole = range(len(self.columns[0]))
+            return self if whole[at] == whole else self.take(whole[at])
+        return ScoredPassage(self.passages[at], *[column[at] for column in self.columns])
+
+    def __iter__(self) -> Iterator[ScoredPassage]:
+        return map(ScoredPassage, self.passages, *self.columns)
+
+
 def best_first(scored: ScoredPassage) -> tuple[float, str, int]:
     """Returns the sort key of a hit. Ties break by document id, then chunk index."""
     return -scored.score, scored.passage.record.id, scored.passage.chunk_index
 
 
-def followed_by(ranking: list[ScoredPassage], later: list[ScoredPassage]) -> list[ScoredPassage]:
+def followed_by(ranking: Sequence[ScoredPassage], later: list[ScoredPassage]) -> list[ScoredPassage]:
     """Joins two rankings. A later passage's score is lowered where it would otherwise sort ahead."""
-    joined = ranking.copy()
+    joined = list(ranking)
     for scored in later:
         is_ahead = joined and best_first(scored) < best_first(joined[-1])
         joined.append(
@@ -36,15 +89,17 @@ def followed_by(ranking: list[ScoredPassage], later: list[ScoredPassage]) -> lis
 
 
 def thinned(
-    ranking: list[ScoredPassage], distinct: bool, max_per_document: int | None
-) -> tuple[list[ScoredPassage], list[ScoredPassage]]:
+    ranking: Sequence[ScoredPassage], distinct: bool, max_per_document: int | None
+) -> tuple[Sequence[ScoredPassage], list[ScoredPassage]]:
     """Returns the passages that take a place, and the copies that may fill the places left over.
 
     With `distinct`, a copy is a passage whose embedded text has a place already. Both lists together hold at
     most `max_per_document` passages of a document.
     """
-    if max_per_document is None and (not distinct or len({s.passage.text for s in ranking}) == len(ranking)):
-        return ranking, []
+    if max_per_document is None:
+        chunks = Ranking.of(ranking).passages.fields[TEXT::PASSAGE_FIELDS]
+        if not distinct or len(set(chunks)) == len(chunks):
+            return ranking, []
     by_document = Counter[str]()
 
     def takes_place(scored: ScoredPassage) -> bool:
@@ -62,7 +117,7 @@ def thinned(
     return kept, list(filter(takes_place, copies))
 
 
-def rescore(ranking: list[ScoredPassage], reranker: Reranker, query: str) -> list[ScoredPassage]:
+def rescore(ranking: Sequence[ScoredPassage], reranker: Reranker, query: str) -> list[ScoredPassage]:
     """Gives each passage the score of a reranker, which sees what the embedder saw."""
     if not ranking:
         return []

@@ -1,5 +1,6 @@
 """Asks the store for candidates and ranks them, going deeper until enough passages are left."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from time import perf_counter
 
@@ -28,7 +29,7 @@ from ragward.text.identifiers import find_identifiers
 
 @dataclass(slots=True)
 class Retrieval:
-    ranking: list[ScoredPassage]  # for the reranker if there is one, and otherwise the hits
+    ranking: Sequence[ScoredPassage]  # for the reranker if there is one, and otherwise the hits
     copies: list[ScoredPassage]  # for the places left over
     relevant: bool | None
     request: SearchRequest  # the last that the store was given

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ragward.model.access import Filter
-from ragward.model.checks import check_name, show
+from ragward.model.checks import check_collections, check_name, show
 from ragward.model.context import CancellationToken, CapturedContext, Context, ambient_cancellation
 from ragward.model.document import Document
 from ragward.model.errors import CollectionNotFoundError
@@ -47,6 +47,12 @@ class Scopes:
         owner = replace(context, tenant=share.owner)
         # A remote store picks the credential for a collection's settings by the ambient context.
         return Target(CapturedContext(owner).run(self.own, owner, collection), share.guest_filter(filter))
+
+    def targets(self, context: Context, collections: object, filter: Filter) -> list[Target]:
+        """Returns a target for a collection's name, or for each of a list of names."""
+        if type(collections) is str and collections not in self.shares:
+            return [Target(self.own(context, collections), filter)]
+        return [self.target(context, name, filter) for name in check_collections(collections)]
 
     def document(self, context: Context, collection: str, key: bytes, filter: Filter) -> Document | None:
         """Returns a readable document. A guest sees no rules, and only the principals that admitted it."""

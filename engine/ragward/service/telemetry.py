@@ -5,6 +5,7 @@ so only its type is recorded.
 """
 
 import sys
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache, wraps
@@ -53,6 +54,8 @@ def observed(method: Callable[Arguments, Result]) -> Callable[Arguments, Result]
 
     @wraps(method)
     def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        if not recorders and "opentelemetry" not in sys.modules:
+            return method(*args, **kwargs)
         listeners, tracer = active_recorders(), _active_tracer()
         if not (listeners or tracer):
             return method(*args, **kwargs)
@@ -133,7 +136,11 @@ def _describe(
         _describe_error(operation, type(outcome).__name__, span, listeners)
         outcome = getattr(outcome, "report", None)
     if isinstance(outcome, SearchResult):
-        _describe_search(outcome, span, listeners)
+        _describe_searches([outcome], span, listeners)
+    elif operation == "search_many" and isinstance(outcome, list):
+        _describe_searches(outcome, span, listeners)
+        if span:
+            span.set_attribute("ragward.queries", len(outcome))
     elif isinstance(outcome, IndexReport):
         _describe_index(outcome, span, listeners)
 
@@ -148,17 +155,22 @@ def _describe_error(operation: str, kind: str, span: "Span | None", listeners: l
         span.set_status(StatusCode.ERROR)
 
 
-def _describe_search(result: SearchResult, span: "Span | None", listeners: list[Recorder]) -> None:
-    stages = [(stage, seconds) for stage, seconds in result.timings.items() if stage != "total"]
-    for record in listeners:
+def _describe_searches(results: list[SearchResult], span: "Span | None", listeners: list[Recorder]) -> None:
+    """Records the metrics of each search, and gives the span their sums."""
+    totals = defaultdict[str, float](float)
+    for result in results:
+        stages = [(stage, seconds) for stage, seconds in result.timings.items() if stage != "total"]
         for stage, seconds in stages:
-            record(STAGES, seconds, (stage,))
-        record(HITS if result.hits else EMPTY, len(result.hits) or 1, ())
-        if result.truncated:
-            record(TRUNCATED, 1, ())
+            totals[f"ragward.seconds.{stage}"] += seconds
+        for record in listeners:
+            for stage, seconds in stages:
+                record(STAGES, seconds, (stage,))
+            record(HITS if result.hits else EMPTY, len(result.hits) or 1, ())
+            if result.truncated:
+                record(TRUNCATED, 1, ())
     if span:
-        span.set_attributes({"ragward.hits": len(result.hits), "ragward.truncated": result.truncated})
-        span.set_attributes({f"ragward.seconds.{stage}": seconds for stage, seconds in stages})
+        hits, truncated = sum(len(each.hits) for each in results), any(each.truncated for each in results)
+        span.set_attributes({"ragward.hits": hits, "ragward.truncated": truncated, **totals})
 
 
 def _describe_index(report: IndexReport, span: "Span | None", listeners: list[Recorder]) -> None:

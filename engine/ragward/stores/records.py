@@ -224,7 +224,7 @@ class Candidates(NamedTuple):
 
     scores: Scores  # in every leg that ran, whichever found the candidate; otherwise 0
     ranks: Table  # from 1; 0 where the leg did not find it
-    passages: Callable[[list[int]], list[Passage]]  # reads those candidates
+    passages: Callable[[list[int]], Sequence[Passage]]  # reads those candidates
     # Set by tantivy if only chunks with the query's quoted phrases have a lexical score. Not `must_contain`.
     matches_quotes: bool = False
     # An optional shortcut: `kernels.identifiers.find_held`, given its first three arguments.

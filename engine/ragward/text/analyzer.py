@@ -15,7 +15,7 @@ import pyarrow as pa
 from ragward.kernels.arrays import Bytes, Float64s, Int32s, Int64s, Table, UInt32s
 from ragward.kernels.characters import NEWLINE, character_table
 from ragward.kernels.chunking import gather
-from ragward.kernels.terms import CACHE_COLUMNS, boost_terms, cache_terms, read_cached_terms
+from ragward.kernels.terms import CACHE_COLUMNS, boost_terms, cache_terms, find_unstemmed, read_cached_terms
 from ragward.kernels.tokens import FREQUENCY_BITS, MAX_FREQUENCY, MAX_ROWS, hash_lines, invert, tokenize
 from ragward.kernels.words import BOUNDS_PER_BYTE, find_tokens
 from ragward.model.checks import check_integer
@@ -92,11 +92,19 @@ class Analyzer:
         Such a whole has a boost of a half, or of 1 if it holds a digit, `.`, `_` or `@`.
         """
         data = np.frombuffer(normalise("NFC", text).encode(errors="replace"), np.uint8)
-        spans = token_spans(data)
-        terms = self._cached_terms(self._query_cache, data, spans).ravel()
-        distinct, boosts = np.empty(len(terms), np.int64), np.empty(len(terms))
-        count = boost_terms(data, spans, terms, terms.argsort(), distinct, boosts)
-        return distinct[:count], boosts[:count]
+        cache, bounds = self._query_cache, np.empty(BOUNDS_PER_BYTE * len(data), np.int64)
+        room = find_tokens(character_table(), data, 0, len(data), bounds)  # two terms for each token
+        tokens, lines = np.empty((room // 2, 1 + CACHE_COLUMNS), np.int64), np.empty(2 * len(data), np.uint8)
+        while (size := find_unstemmed(cache, _SEED, data, bounds, tokens, lines)) > len(lines):
+            lines = np.empty(size, np.uint8)
+        stems = plain_stems = lines
+        if size:
+            written, plain = self._stemmer.stems(lines[: size - 1].tobytes())
+            stems = np.frombuffer(written, np.uint8)
+            plain_stems = stems if plain is written else np.frombuffer(plain, np.uint8)
+        terms, boosts = np.empty(room, np.int64), np.empty(room)
+        count = boost_terms(cache, data, bounds, tokens, stems, plain_stems, terms, boosts)
+        return terms[:count], boosts[:count]
 
     def terms_of(self, text: Bytes, spans: Table) -> Table:
         """Returns the two terms of each of a document's tokens.

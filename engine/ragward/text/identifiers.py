@@ -56,7 +56,8 @@ def find_identifiers(query: str, language: str) -> list[Identifier]:
         words = _WORD.findall(query.lower())
     found = {}
     for at, word in enumerate(words):
-        is_plain = word.isalpha() and word[1:].islower()  # most are, and need no closer look
+        bare = word.strip(_PUNCTUATION)
+        is_plain = bare.isalpha() and bare[1:].islower()  # most are, and need no closer look
         if not is_plain and (identifier := _identifier(word, language)):
             beside = words[max(at - 1, 0) : at] + words[at + 1 : at + 2] if identifier.is_short_number else []
             long = [each for each in beside if len(each.strip(_PUNCTUATION)) >= _LONG_WORD_LETTERS]

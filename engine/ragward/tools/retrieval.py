@@ -21,9 +21,10 @@ from ragward.model.checks import (
 )
 from ragward.model.errors import InvalidInputError, MissingContextError
 from ragward.model.options import Options
-from ragward.model.packing import AnySpan, pack, passage_numbers, with_doubt
+from ragward.model.packing import AnySpan, passage_numbers, with_doubt
 from ragward.model.results import Hit
 from ragward.model.where import both, check_where, is_collection
+from ragward.text.packing import pack
 from ragward.tools.base import Tool
 from ragward.tools.chat import Message, check_messages
 from ragward.tools.errors import ToolError

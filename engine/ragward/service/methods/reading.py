@@ -1,6 +1,8 @@
 """The methods of `Rag` that read for a caller."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+
+from numpy.typing import ArrayLike
 
 from ragward.embedders.protocol import Reranker
 from ragward.model.access import (
@@ -8,7 +10,6 @@ from ragward.model.access import (
     check_caller,
 )
 from ragward.model.checks import (
-    check_collections,
     check_integer,
     check_list,
     check_name,
@@ -23,7 +24,7 @@ from ragward.model.results import (
 from ragward.model.where import check_where
 from ragward.service import faceting, searching
 from ragward.service.methods.base import RagBase, Where
-from ragward.service.query import Fusion, Mode, check_query
+from ragward.service.query import Fusion, Mode, check_batch, check_query, check_text
 from ragward.service.telemetry import observed
 
 
@@ -34,8 +35,9 @@ class ReadingMethods(RagBase):
     def search(
         self,
         collection: str | Collection[str],
-        query: str,
+        query: str | None = None,
         *,
+        vector: ArrayLike | None = None,
         principals: Collection[str],
         where: Where | None = None,
         top_k: int | None = None,
@@ -52,6 +54,8 @@ class ReadingMethods(RagBase):
     ) -> SearchResult:
         """Returns the best chunks among those that the caller may read and that match `where`.
 
+        `vector` is the query's embedding, if the caller has it. No model is then used, and without a `query`
+        the search is by vector alone.
         A list of collections, which one embedder must have built, is ranked as if it were one collection.
         `ids` limits the search to those documents, so an empty list finds nothing.
         `must_contain` admits only chunks whose text has each of its phrases, folded in case and width.
@@ -61,9 +65,10 @@ class ReadingMethods(RagBase):
         then meet become one.
         """
         context = self._context()
+        text = None if query is None and vector is not None else check_text("the query", query, self.options)
         checked = check_query(
             self.options,
-            query,
+            text,
             principals,
             where,
             top_k,
@@ -78,13 +83,58 @@ class ReadingMethods(RagBase):
             must_contain,
             ids,
         )
-        if type(collection) is str and collection not in self._scopes.shares:
-            scope = self._scopes.own(context, collection)
-            return searching.search(self._store, scope, self._embedders, self.options, checked)
-        targets = [
-            self._scopes.target(context, name, checked.filter) for name in check_collections(collection)
-        ]
-        return searching.search_targets(self._store, targets, self._embedders, self.options, checked)
+        targets = self._scopes.targets(context, collection, checked.filter)
+        return searching.search(self._store, targets, self._embedders, self.options, checked, vector)
+
+    @observed
+    def search_many(
+        self,
+        collection: str | Collection[str],
+        queries: Iterable[str] | None = None,
+        *,
+        vectors: Iterable[ArrayLike] | None = None,
+        principals: Collection[str],
+        where: Where | None = None,
+        top_k: int | None = None,
+        mode: Mode = "hybrid",
+        fusion: Fusion = "auto",
+        min_similarity: float | None = None,
+        exact: bool = False,
+        max_per_document: int | None = None,
+        neighbours: int = 0,
+        reranker: Reranker | None = None,
+        distinct: bool = True,
+        must_contain: Collection[str] | None = None,
+        ids: Collection[str] | None = None,
+    ) -> list[SearchResult]:
+        """Returns what `search` would for each query, in their order, using every core.
+
+        The queries are embedded together, unless `vectors` has a ready vector for each. Without `queries`,
+        each search is by its vector alone. If one search fails, the call raises its error.
+        """
+        context = self._context()
+        texts, ready = check_batch(self.options, queries, vectors)
+        settings = check_query(
+            self.options,
+            None if queries is None else "",
+            principals,
+            where,
+            top_k,
+            mode,
+            fusion,
+            min_similarity,
+            exact,
+            max_per_document,
+            neighbours,
+            reranker,
+            distinct,
+            must_contain,
+            ids,
+        )
+        targets = self._scopes.targets(context, collection, settings.filter)
+        return searching.search_many(
+            self._store, targets, self._embedders, self.options, settings, texts, ready, context
+        )
 
     @observed
     def facets(

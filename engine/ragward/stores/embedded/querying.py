@@ -1,18 +1,17 @@
 """Searches a snapshot: runs the kernel of each leg, scores the candidates, and reads their passages."""
 
 import math
-import threading
 from functools import partial
 
 import numpy as np
 
 from ragward.kernels.arrays import Int64s
 from ragward.kernels.candidates import score_candidates
-from ragward.kernels.chunking import BYTE_END, BYTE_START, END, FIRST_LINE, LAST_LINE, START
+from ragward.kernels.hits import PASSAGE_FIELDS, POSITION_COLUMNS, TEXT
 from ragward.kernels.identifiers import find_held
 from ragward.kernels.lexical import LexicalScratch, allocate_plan, count_doc_freqs, top_by_terms
 from ragward.kernels.nearest import NO_ROTATION, VectorQuery, VectorScratch, top_by_vector
-from ragward.kernels.passages import CHUNK_INDEX, PASSAGE_COLUMNS, read_passages
+from ragward.kernels.passages import read_passages
 from ragward.kernels.scan import chosen_scan
 from ragward.kernels.segments import BLOCK_ROWS, ROW_BITS
 from ragward.kernels.structs import read_only
@@ -20,8 +19,9 @@ from ragward.kernels.top_k import allocate_top
 from ragward.kernels.vectors import COSINE_UNIT, rotation_for
 from ragward.stores.embedded.format import damaged
 from ragward.stores.embedded.snapshot import Snapshot
+from ragward.stores.passages import Passages
 from ragward.stores.protocol import SearchRequest, TermsRequest
-from ragward.stores.records import NO_CANDIDATES, RECORD_FIELDS, Candidates, Passage, parse_record
+from ragward.stores.records import NO_CANDIDATES, Candidates
 from ragward.text.analyzer import Analyzer
 from ragward.text.phrases import phrase_test
 from ragward.text.scoring import TermCounts
@@ -31,6 +31,7 @@ EXACT_ROWS = 256  # with no more readable rows than this, scoring them all is fa
 # For a common phrase, checking a leg's best rows costs less than reading every row.
 _SHALLOW_DEPTH = 256
 _ROWS_AT_A_TIME = 1024
+_USUAL_PASSAGE_BYTES = 2048  # larger ones are read twice
 
 _NO_VECTOR = np.empty(0, np.float32)
 _NO_ROWS, _NO_PLAN = allocate_top(0), allocate_plan(0, 0)
@@ -53,14 +54,8 @@ class _Scratch:
         )
 
 
-class _TextBuffer(threading.local):
-    def __init__(self) -> None:
-        self.array = np.empty(2**16, np.uint8)
-
-
 # All threads share the spares, so there are only as many as searches have ever run at once.
 _spare_scratch: list[_Scratch] = []
-_text_buffer = _TextBuffer()
 
 
 def _take_scratch(segments: int, blocks: int, dimensions: int) -> _Scratch:
@@ -152,37 +147,27 @@ def _with_phrases(snapshot: Snapshot, readable: Int64s, request: SearchRequest) 
             request.scope.cancellation.check()
             rows = all_rows[start : start + _ROWS_AT_A_TIME]
             passages = _passages(snapshot, number << ROW_BITS | rows, list(range(len(rows))))
-            in_segment[rows] = [has_phrases(passage.text) for passage in passages]
+            in_segment[rows] = list(map(has_phrases, passages.fields[TEXT::PASSAGE_FIELDS]))
     return np.packbits(bits, bitorder="little").view(np.int64)
 
 
-def _passages(snapshot: Snapshot, addresses: Int64s, chosen: list[int]) -> list[Passage]:
+def _passages(snapshot: Snapshot, addresses: Int64s, chosen: list[int]) -> Passages:
     """Reads the candidates at the positions `chosen`."""
-    if not chosen:
-        return []
-    addresses, table = addresses.take(chosen), np.empty((len(chosen), PASSAGE_COLUMNS), np.int64)
-    buffer = _text_buffer.array
-    while (size := read_passages(snapshot.views(), addresses, table, buffer)) > len(buffer):
+    count = len(chosen)
+    addresses, positions = (
+        addresses[np.array(chosen, np.int64)],
+        np.empty((count, POSITION_COLUMNS), np.int64),
+    )
+    buffer = np.empty(count * _USUAL_PASSAGE_BYTES, np.uint8)
+    while (size := read_passages(snapshot.views(), addresses, positions, buffer)) > len(buffer):
         buffer = np.empty(size, np.uint8)
     if size < 0:
         raise damaged(snapshot.segments[~size].segment.file.path, "a chunk fails its checks")
-    data, column = buffer[:size].tobytes(), table.T.tolist()
+    encoded = buffer[:size]
     try:
-        # Each passage has the fields of its record, then its metadata and its structure.
-        fields, stride = data[: column[BYTE_START][0] - 1].decode().split("\0"), RECORD_FIELDS + 2
-        text_spans = zip(column[BYTE_START], column[BYTE_END], strict=True)
-        columns = zip(
-            [parse_record(fields[at : at + RECORD_FIELDS]) for at in range(0, len(fields), stride)],
-            fields[RECORD_FIELDS::stride],
-            column[CHUNK_INDEX],
-            [data[start:stop].decode() for start, stop in text_spans],
-            column[START],
-            column[END],
-            column[FIRST_LINE],
-            column[LAST_LINE],
-            fields[RECORD_FIELDS + 1 :: stride],
-            strict=True,
-        )
-        return list(map(Passage._make, columns))
+        fields = encoded.tobytes().decode().split("\0")
+        if fields.pop() or len(fields) != count * PASSAGE_FIELDS:
+            raise ValueError("it has other fields than a passage has")
     except ValueError as error:
         raise damaged(snapshot.segments[0].segment.file.path.parent, "a passage is malformed") from error
+    return Passages(fields, positions, encoded)

@@ -38,7 +38,7 @@ class Search:
     def run(self) -> Candidates:
         request = self._request
         nearest = self._inner.search(request._replace(text=None)) if request.by_vector else NO_CANDIDATES
-        passages = nearest.passages(list(range(len(nearest.scores))))
+        passages = list(nearest.passages(list(range(len(nearest.scores)))))
         addresses = [
             fields.row_address(key_of(p.record.id), fingerprint_of(p.record), p.chunk_index) for p in passages
         ]

@@ -112,7 +112,7 @@ def search_deeper(
     while True:
         scope.cancellation.check()
         found = inner.search(SearchRequest(scope, filter, depth, vector, True, None, None, True))
-        yield found.passages(list(range(len(found.scores)))), found.scores[:, 0].tolist()
+        yield list(found.passages(list(range(len(found.scores))))), found.scores[:, 0].tolist()
         if len(found.scores) < depth:
             return
         depth *= 8

@@ -4,7 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ragward.model.options import Options
-from ragward.model.packing import frame, pack
+from ragward.model.packing import frame
+from ragward.text.packing import pack
 from tests.text.properties import check_packing, hit
 
 NOTICE = Options().context_notice
