@@ -1,16 +1,19 @@
 """Hybrid search of the large tenant at 3 roles under load, against Ragward at rest.
 
-The writer is another process. It aims at 20 calls a second, each of one document, in the same tenant.
+The writer is another process. It aims at 20 calls a second, each of one document, in the same tenant. Two
+processes share no interpreter, so they show the most that two threads could reach on this machine.
 """
 
+import gc
 import itertools
 import random
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing import get_context
 from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +21,7 @@ from corpus.workload import LARGE_TENANT, ROLES, Recipe
 
 import ragward as rw
 from benches import ours
-from benches.cases import ALL_ROLES, THREE_ROLES, Scope
+from benches.cases import ALL_ROLES, THREE_ROLES, TOP_K, Query, Scope
 from benches.report import Row, Timing
 from benches.run import Run
 from benches.timing import ROUNDS, Trial, median_seconds
@@ -32,7 +35,7 @@ def measure(run: Run) -> Iterator[Row]:
         search = ours.searcher(rag, "hybrid", THREE_ROLES)
         Trial().run(search, run.queries(200))
         yield _new_principals(run, rag)
-        yield _two_threads(run, search)
+        yield from _two_cores(run, rag, search, store)
         yield from _beside_a_writer(run, search, store)
 
 
@@ -50,26 +53,69 @@ def _new_principals(run: Run, rag: rw.Rag) -> Row:
     )
 
 
-def _two_threads(run: Run, search) -> Row:
-    blocks = [run.queries(600) for _ in range(2 * ROUNDS)]
+def _two_cores(run: Run, rag: rw.Rag, search, store: Path) -> Iterator[Row]:
+    blocks = [run.queries(400) for _ in range(3 * ROUNDS)]
     count = len(blocks[0])
+    # The other processes have not seen these queries either.
+    warming, *their_blocks = blocks[: 1 + ROUNDS]
+    pipes, readers = zip(*(_spawn(_read, run.recipe, store) for _ in range(2)), strict=True)
 
-    def serve(threads: int) -> None:
+    def on_threads(threads: int) -> None:
         block = blocks.pop()
         list(pool.map(lambda first: Trial().run(search, block[first::threads]), range(threads)))
 
+    def in_processes(block: list[Query]) -> None:
+        for first, pipe in enumerate(pipes):
+            pipe.send([query.text for query in block[first::2]])
+        assert sum(pipe.recv() for pipe in pipes) == len(block)
+
+    def as_a_batch() -> None:
+        texts, principals = [query.text for query in blocks.pop()], list(THREE_ROLES.roles)
+        with rw.context(tenant=LARGE_TENANT):
+            results = rag.search_many(ours.COLLECTION, texts, principals=principals, top_k=TOP_K)
+        assert len(results) == count
+
+    in_processes(warming)
+    works = {
+        "one thread": lambda: on_threads(1),
+        "Throughput on 2 threads": lambda: on_threads(2),
+        "Throughput in 2 processes": lambda: in_processes(their_blocks.pop()),
+        "Throughput of `search_many`": as_a_batch,
+    }
     with ThreadPoolExecutor(2) as pool:
-        seconds = median_seconds({"two": lambda: serve(2), "one": lambda: serve(1)}, ROUNDS)
-    two, one = (Timing(total / count, note=f"{count / total:,.0f} a second") for total in seconds.values())
-    return Row("Throughput on 2 threads", two, "one thread", one)
+        seconds = median_seconds(works, ROUNDS)
+    for pipe, reader in zip(pipes, readers, strict=True):
+        pipe.send(None)
+        reader.join()
+    timings = {
+        name: Timing(total / count, note=f"{count / total:,.0f} a second") for name, total in seconds.items()
+    }
+    one = timings.pop("one thread")
+    return (Row(name, timing, "one thread", one) for name, timing in timings.items())
+
+
+def _spawn(target: Callable[..., None], *arguments: object) -> tuple[Connection, BaseProcess]:
+    """Starts a process whose first argument is a pipe. Returns the other end, and the process."""
+    processes = get_context("spawn")
+    orders, theirs = processes.Pipe()
+    process = processes.Process(target=target, args=(theirs, *arguments), daemon=True)
+    process.start()
+    theirs.close()
+    return orders, process
+
+
+def _read(orders: Connection, recipe: Recipe, store: Path) -> None:
+    """Searches for each list of texts that it is sent, and answers with how many there were."""
+    with rw.connect(store, embedder=Run(recipe, store.parent).embedder) as rag:
+        search = ours.searcher(rag, "hybrid", THREE_ROLES)
+        gc.freeze()
+        while texts := orders.recv():
+            Trial().run(search, [Query(text, None) for text in texts])
+            orders.send(len(texts))
 
 
 def _beside_a_writer(run: Run, search, store: Path) -> Iterator[Row]:
-    processes = get_context("spawn")
-    orders, theirs = processes.Pipe()
-    writer = processes.Process(target=_write, args=(theirs, run.recipe, store), daemon=True)
-    writer.start()
-    theirs.close()
+    orders, writer = _spawn(_write, run.recipe, store)
     orders.recv()
     idle, busy = Trial(), {"documents": Trial(), "ACL changes": Trial()}
     rates = {kind: [] for kind in busy}
