@@ -1,5 +1,6 @@
 import asyncio
 import threading
+import time
 from contextvars import Context
 
 import pytest
@@ -8,6 +9,7 @@ import ragward as rw
 from ragward.model.context import current_context
 from ragward.model.threads import usable_cores
 from ragward.service import telemetry
+from ragward.service.batching import answer_all
 from ragward.service.query import MAX_QUERIES
 from ragward.stores.memory import MemoryStore
 from ragward.testing import FakeEmbedder
@@ -26,6 +28,24 @@ class Watched(MemoryStore):
     def search(self, request):
         self.on_search(request)
         return super().search(request)
+
+
+class Distant:
+    """An `on_search` that makes the store slow, until a second thread has come. It notes each request."""
+
+    def __init__(self, then=lambda request: None):
+        self.requests, self.threads, self.met, self.then = [], set(), threading.Event(), then
+
+    def __call__(self, request):
+        self.requests.append(request)
+        self.threads.add(threading.get_ident())
+        if len(self.threads) > 1:
+            self.met.set()
+        self.met.wait(0.02)
+        self.then(request)
+
+
+two_cores = pytest.mark.skipif(usable_cores() < 2, reason="needs two cores")
 
 
 @pytest.fixture
@@ -95,26 +115,33 @@ def test_bad_input_is_refused_before_any_search(store, watched):
         Context().run(watched.search_many, "kb", [], principals=ALL)
 
 
-@pytest.mark.skipif(usable_cores() < 2, reason="needs two cores")
+@two_cores
 def test_every_thread_works_for_the_callers_tenant_alone(store, watched):
-    seen, met = [], threading.Event()
-
-    def on_search(request):
-        seen.append((threading.get_ident(), current_context().tenant, request.scope.context.tenant))
-        if len({thread for thread, *_ in seen}) > 1:
-            met.set()
-        assert len(seen) == 1 or met.wait(30)
+    tenants, queries = set(), QUERIES * 25
 
     def stream():
         with rw.context(tenant="acme"):
-            yield watched.search_many("kb", QUERIES, principals=ALL, mode="vector")
+            yield watched.search_many("kb", queries, principals=ALL, mode="vector")
 
-    store.on_search = on_search
+    store.on_search = Distant(
+        lambda each: tenants.update([current_context().tenant, each.scope.context.tenant])
+    )
     with rw.context(tenant="borealis"):
         (results,) = stream()
-    assert met.is_set()
-    assert {tuple(tenants) for _, *tenants in seen} == {("acme", "acme")}
-    assert all(each.hits for each in results)
+    assert (store.on_search.met.is_set(), tenants) == (True, {"acme"})
+    alone = [watched.tenant("acme").search("kb", query, principals=ALL, mode="vector") for query in QUERIES]
+    assert untimed(results) == untimed(alone) * 25
+
+
+def test_searches_that_are_mostly_python_stay_on_one_thread():
+    def answer(number):
+        timings = {"search": 1.0 if number else 1000.0, "fuse": 0.25, "pack": 0.5}
+        time.sleep(0.001)
+        return rw.SearchResult(
+            hits=[], context=threading.current_thread().name, truncated=False, timings=timings
+        )
+
+    assert {each.context for each in answer_all(answer, 50, None)} == {threading.current_thread().name}
 
 
 def test_a_guest_gets_what_its_own_searches_would(store):
@@ -127,43 +154,39 @@ def test_a_guest_gets_what_its_own_searches_would(store):
     assert {hit.document_id for each in results for hit in each.hits} == {"open"}
 
 
-def test_a_failure_on_any_thread_is_raised_and_stops_the_rest(store, watched):
-    requests = []
+@two_cores
+@pytest.mark.parametrize("on_this_thread", [True, False])
+def test_a_failure_on_any_thread_is_raised_and_stops_the_rest(store, watched, on_this_thread):
+    here = threading.get_ident()
 
-    def on_search(request):
-        requests.append(request)
-        if request.text == "bad":
+    def fail(request):
+        if store.on_search.met.is_set() and (threading.get_ident() == here) == on_this_thread:
             raise rw.StoreError("down")
 
-    store.on_search = on_search
-    for at in range(4):
-        requests.clear()
-        with pytest.raises(rw.StoreError, match="down"):
-            watched.tenant("acme").search_many("kb", ["a"] * at + ["bad"] + ["b"] * 5000, principals=ALL)
-        assert len(requests) < 5000
-        assert "ragward-search" not in {thread.name for thread in threading.enumerate()}
+    store.on_search = Distant(fail)
+    with pytest.raises(rw.StoreError, match="down"):
+        watched.tenant("acme").search_many("kb", ["a"] * 5000, principals=ALL, mode="vector")
+    assert len(store.on_search.requests) < 5000
+    assert "ragward-search" not in {thread.name for thread in threading.enumerate()}
 
 
+@two_cores
 def test_cancelling_the_task_stops_the_searches(store, watched):
-    requests, begun, cancelled = [], threading.Event(), threading.Event()
-
-    def on_search(request):
-        requests.append(request)
-        if len(requests) > 1:
-            begun.set()
-            cancelled.wait(30)
+    cancelled = threading.Event()
+    store.on_search = distant = Distant(lambda request: distant.met.is_set() and cancelled.wait(30))
 
     async def cancel():
         rag = rw.AsyncRag(watched).tenant("acme")
         task = asyncio.ensure_future(rag.search_many("kb", ["a"] * 999, principals=ALL, mode="vector"))
-        await asyncio.to_thread(begun.wait, 30)
+        assert await asyncio.to_thread(distant.met.wait, 30)
         task.cancel()
         await asyncio.wait([task])
+        begun = len(distant.requests)
         cancelled.set()
+        return begun
 
-    store.on_search = on_search
-    asyncio.run(cancel())  # which waits for the call's thread
-    assert 1 < len(requests) <= 1 + usable_cores()
+    begun = asyncio.run(cancel())  # which waits for the call's thread
+    assert len(distant.requests) < begun + usable_cores() < 999
 
 
 def test_it_is_recorded_as_one_call_and_many_searches(store, watched, monkeypatch):

@@ -11,7 +11,7 @@ from ragward.model.errors import InvalidInputError
 from ragward.model.options import Options
 from ragward.model.packing import with_doubt
 from ragward.model.results import Hit, SearchResult
-from ragward.service.batching import map_on_all_cores
+from ragward.service.batching import answer_all
 from ragward.service.embedding import CheckedEmbedder, Embedders
 from ragward.service.federating import Federation
 from ragward.service.hits import make_hits
@@ -76,7 +76,7 @@ def search_many(
             store, federation, targets[0], options, queries[at], vectors[at], coverages[at], seconds
         )
 
-    return map_on_all_cores(answer, range(len(texts)), caller)
+    return answer_all(answer, len(texts), caller)
 
 
 def _federation(store: KnowledgeStore, targets: list[Target], query: Query) -> Federation | None:
