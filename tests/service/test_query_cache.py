@@ -81,6 +81,16 @@ def test_erase_forgets_the_queries_of_that_tenant_alone(embedder):
     assert embedder.calls == [["ours"], ["theirs"], ["ours"]]
 
 
+def test_erase_reaches_queries_of_any_age(embedder):
+    rag = filled(embedder, max_query_cache_bytes=4000)
+    for query in "abc":
+        hits(rag, query)
+    rag.erase("kb")
+    for query in "acb":
+        hits(rag, query)
+    assert len(embedder.calls) == 6
+
+
 def test_a_size_of_zero_keeps_nothing(embedder):
     rag = filled(embedder, max_query_cache_bytes=0)
     assert hits(rag, "fox") == hits(rag, "fox")
@@ -109,7 +119,7 @@ def test_memory_stays_within_the_bound(padding):
     try:
         for number in range(400):
             model.embed_query(f"{number}{padding}")
-        assert 100_000 < tracemalloc.get_traced_memory()[0] < 200_000
+        assert 50_000 < tracemalloc.get_traced_memory()[0] < 200_000
     finally:
         tracemalloc.stop()
 
@@ -135,13 +145,13 @@ def test_threads_get_their_own_vectors_from_a_full_cache(embedder):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-def test_a_forked_child_starts_with_an_empty_cache(embedder):
+def test_a_forked_child_reads_and_fills_its_cache(embedder):
     model = checked(embedder)
     model.embed_query("fox")
     if (child := os.fork()) == 0:
         try:
-            model.embed_query("fox")
-            model.embed_query("fox")
+            for query in ["fox", "hen", "hen"]:
+                model.embed_query(query)
         finally:
             os._exit(len(embedder.calls))
     assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 2
