@@ -2,20 +2,25 @@
 
 The first two rows use MiniLM, which has a float32 ONNX file to compare with. The plain loop embeds the same
 chunks with that file on all cores, in padded batches of 64, and stores nothing. Both sides load their model
-inside the timing. Time in the model is the time for which at least one `embed` call was running. The last
-two rows use the default model.
+inside the timing. Time in the model is the time for which at least one `embed` call was running. The other
+rows use the default model. That of version 0.1.0 was MiniLM in int8, which runs here as it did there, behind
+today's chunker and store. Once loaded, the two take turns on the same text, each cut to its own token limit.
 """
 
+import os
 import random
 import subprocess
 import sys
 import sysconfig
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from corpus.vectors import load_model, mean_pooled
+from huggingface_hub import hf_hub_download
 
 import ragward as rw
 from benches.report import Row, Timing
@@ -23,6 +28,8 @@ from benches.run import Run
 from benches.timing import ROUNDS, median_seconds, seconds_of
 from ragward.embedders.choosing import DEFAULT_MODEL
 from ragward.embedders.onnx import OnnxEmbedder
+from ragward.embedders.onnx_files import MINILM
+from ragward.embedders.runtime import load_tokenizer, open_session
 
 BATCH = 64
 QUESTION = "how do I run a subprocess with a timeout"
@@ -56,6 +63,29 @@ class WatchedEmbedder(OnnxEmbedder):
         return total
 
 
+class ReleasedEmbedder:
+    """The default of version 0.1.0. The caller tokenises, and each text runs on one thread, longest first."""
+
+    identity, dimensions, max_tokens = "MiniLM as in 0.1.0", 384, 256
+
+    def __init__(self) -> None:
+        self._tokenizer = load_tokenizer(Path(hf_hub_download(MINILM, "tokenizer.json")))
+        self._session = open_session(Path(hf_hub_download(MINILM, "onnx/model_quantized.onnx")), "cpu")
+        self._pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
+
+    def count_tokens(self, texts, purpose):
+        return [len(self._tokenizer.encode(text)) for text in texts]
+
+    def embed(self, texts, purpose):
+        inputs = [np.array([self._tokenizer.encode(text).ids]) for text in texts]
+        order = np.argsort([-ids.size for ids in inputs])
+        return np.stack(list(self._pool.map(self._run, [inputs[row] for row in order])))[np.argsort(order)]
+
+    def _run(self, ids: np.ndarray) -> np.ndarray:
+        feed = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+        return self._session.run(None, feed)[0][0].mean(axis=0)
+
+
 def measure(run: Run) -> Iterator[Row]:
     documents = _sample(run.recipe.manuals(), 500_000 if run.is_full_size else 25_000)
     _index(
@@ -74,10 +104,26 @@ def measure(run: Run) -> Iterator[Row]:
     yield Row(
         "Time in the model", Timing(embedder.busy_seconds()), "all of indexing", Timing(whole), is_cost=True
     )
-    store = run.scratch / "default-model"
-    default = seconds_of(lambda: _index(store, OnnxEmbedder(DEFAULT_MODEL), documents))
-    yield Row("Indexing with the default model", Timing(default), "with MiniLM", Timing(whole), is_cost=True)
-    yield _one_off_search(store, ROUNDS if run.is_full_size else 1)
+    rounds = ROUNDS if run.is_full_size else 1
+    yield from _against_the_release(run.scratch, documents, rounds)
+    yield _one_off_search(run.scratch / "default", rounds)
+
+
+def _against_the_release(scratch: Path, documents: list[rw.Document], rounds: int) -> Iterator[Row]:
+    makers = {"default": partial(OnnxEmbedder, DEFAULT_MODEL), "released": ReleasedEmbedder}
+    embedders, seconds = {}, dict.fromkeys(makers, 0.0)
+
+    def load(name: str) -> None:
+        embedders[name] = makers[name]()
+        embedders[name].embed([QUESTION], "query")
+
+    loading = [Timing(seconds_of(partial(load, name))) for name in makers]
+    for turn in range(rounds):
+        for name, embedder in embedders.items():
+            seconds[name] += seconds_of(partial(_index, scratch / name, embedder, documents[turn::rounds]))
+    mine, theirs = map(Timing, seconds.values())
+    yield Row("Indexing with the default model", mine, "0.1.0's default", theirs)
+    yield Row("Loading the default model", loading[0], "0.1.0's default", loading[1], is_cost=True)
 
 
 def _sample(texts: list[str], characters: int) -> list[rw.Document]:
@@ -89,7 +135,7 @@ def _sample(texts: list[str], characters: int) -> list[rw.Document]:
     return documents
 
 
-def _index(store: Path, embedder: OnnxEmbedder, documents: list[rw.Document]) -> None:
+def _index(store: Path, embedder: rw.Embedder, documents: list[rw.Document]) -> None:
     with rw.connect(store, embedder=embedder) as rag, rw.context(tenant="default"):
         rag.index("default", documents)
 
