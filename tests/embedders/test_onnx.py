@@ -285,7 +285,8 @@ def test_offline_with_an_empty_cache_says_what_to_do(tmp_path):
     assert "pass a folder" in printed
 
 
-def test_threads_embed_on_both_sides_of_a_fork_with_no_home_folder(folder):
+@pytest.mark.parametrize("variables", [{}, {"TOKENIZERS_PARALLELISM": "true"}])
+def test_threads_embed_on_both_sides_of_a_fork_with_no_home_folder(folder, variables):
     script = """
 import os, sys
 from concurrent.futures import ThreadPoolExecutor
@@ -298,7 +299,7 @@ if not child:
     os._exit(0 if same else 1)
 print(same, os.waitpid(child, 0)[1])
 """
-    assert run_python(script, str(folder), cwd=folder, HOME="/dev/null/home") == "True 0\n"
+    assert run_python(script, str(folder), cwd=folder, HOME="/dev/null/home", **variables) == "True 0\n"
     assert {path.name for path in folder.iterdir()} == {"model.onnx", "tokenizer.json"}
 
 

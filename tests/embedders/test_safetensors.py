@@ -11,7 +11,9 @@ import pytest
 from huggingface_hub import hf_hub_download
 
 import ragward as rw
+from ragward.embedders.encoder import WEIGHTS, Encoder
 from ragward.embedders.onnx_files import GRANITE, MINILM
+from ragward.embedders.runtime import load_tokenizer, tokenise
 from tests.embedders.needs import need
 
 st, torch, transformers = need("sentence_transformers"), need("torch"), need("transformers")
@@ -104,6 +106,15 @@ def test_granite_agrees_with_sentence_transformers():
 def test_each_architecture_and_pooling_agrees(tmp_path, family, kind, dtype, pooling):
     declare(small_model(tmp_path, family, kind, dtype), **pooling)
     assert np.min(cosines(rw.OnnxEmbedder(tmp_path), tmp_path, TEXTS)) > 0.998
+
+
+@pytest.mark.parametrize("text", ["", "dog", "Quarterly tax is due in April. " * 4])
+def test_the_first_token_alone_gets_the_state_that_it_has_among_all(tmp_path, text):
+    config = json.loads((small_model(tmp_path) / "config.json").read_text())
+    encoding = tokenise(load_tokenizer(tmp_path / "tokenizer.json"), text)
+    alone, every = (Encoder(config, tmp_path / WEIGHTS, only, "cpu")(encoding) for only in (True, False))
+    assert (len(alone), len(every)) == (1, len(encoding))
+    np.testing.assert_allclose(alone[0], every[0], atol=0.05)
 
 
 def test_prompts_dense_layers_and_lower_case_are_followed(tmp_path):

@@ -9,7 +9,7 @@ from typing import Any
 from ragward.embedders import declared, encoder
 from ragward.embedders.encoder import Encoder, Linear
 from ragward.embedders.hub import ModelSource, failing_to
-from ragward.embedders.runtime import Lazy, ModelThreads, load_tokenizer
+from ragward.embedders.runtime import Lazy, ModelThreads, load_tokenizer, tokenise
 from ragward.embedders.transformer import TorchCrossEncoder
 from ragward.model.checks import check_name, show
 from ragward.model.errors import EmbeddingError
@@ -63,14 +63,13 @@ class _Int8CrossEncoder:
         self._threads = ModelThreads()
 
     def score(self, query: str, texts: list[str]) -> list[float]:
-        return self._threads.map(
-            self._run, [self._tokenizer.encode(query.strip(), text.strip()) for text in texts]
-        )
+        return self._threads.map(partial(self._run, query), texts)
 
     def close(self) -> None:
         self._threads.close()
 
-    def _run(self, encoding: Any) -> float:
+    def _run(self, query: str, text: str) -> float:
+        encoding = tokenise(self._tokenizer, (query.strip(), text.strip()))
         logit = float(self._classifier(self._pooler(self._encoder(encoding)[0]))[0])
         return (1 + math.tanh(logit / 2)) / 2 if self._has_sigmoid else logit  # this form cannot overflow
 

@@ -16,7 +16,7 @@ from ragward.embedders.encoder import Encoder, Linear
 from ragward.embedders.hub import ModelSource, failing_to
 from ragward.embedders.onnx_files import MINILM, ModelFiles, find_files
 from ragward.embedders.protocol import Purpose
-from ragward.embedders.runtime import PROVIDERS, Lazy, ModelThreads, load_tokenizer, open_session
+from ragward.embedders.runtime import PROVIDERS, Lazy, ModelThreads, load_tokenizer, open_session, tokenise
 from ragward.embedders.tensors import map_tensors
 from ragward.model.checks import check_choice, check_integer, check_label, check_name, show
 from ragward.model.errors import EmbeddingError, InvalidInputError
@@ -141,18 +141,21 @@ class OnnxEmbedder:
 
     def count_tokens(self, texts: list[str], purpose: Purpose) -> list[int]:
         with self._failing_to("tokenise for"):
-            return [len(encoding) for encoding in self._encode(texts, purpose)]
+            return self._threads.map(lambda text: len(self._encode(text, purpose)), texts)
 
     def embed(self, texts: list[str], purpose: Purpose) -> NDArray[np.float32]:
         if not texts:
             return np.empty((0, self.dimensions), np.float32)
-        with self._failing_to("run"):
-            encodings = list(self._encode(texts, purpose))
-            if (longest := max(map(len, encodings))) > self.max_tokens:
+
+        def embed_text(text: str) -> NDArray[np.float32]:
+            if len(encoding := self._encode(text, purpose)) > self.max_tokens:
                 raise EmbeddingError(
-                    f"A text has {longest:,} tokens, and the model reads {self.max_tokens:,}; split it"
+                    f"A text has {len(encoding):,} tokens, and the model reads {self.max_tokens:,}; split it"
                 )
-            return np.stack(self._threads.map(self._run, encodings))
+            return self._run(encoding)
+
+        with self._failing_to("run"):
+            return np.array(self._threads.map(embed_text, texts))
 
     def close(self) -> None:
         """Frees the model and the threads, once running calls end. A later call loads them again."""
@@ -160,15 +163,12 @@ class OnnxEmbedder:
         self._network.drop()
         self._tokenizer.drop()
 
-    def _encode(self, texts: list[str], purpose: Purpose) -> Iterator[Any]:
+    def _encode(self, text: str, purpose: Purpose) -> Any:
         files = self._files.get()
-        inputs = [files.prefixes[purpose] + text for text in texts]
-        if files.encoder:  # as sentence-transformers prepares them
-            inputs = [
-                text.strip().lower() if files.encoder.is_lower_case else text.strip() for text in inputs
-            ]
-        # The tokenizer's batch call has a thread pool of its own, which does not survive fork.
-        return map(self._tokenizer.get().encode, inputs)
+        text = files.prefixes[purpose] + text
+        if files.encoder:  # as sentence-transformers prepares it
+            text = text.strip().lower() if files.encoder.is_lower_case else text.strip()
+        return tokenise(self._tokenizer.get(), text)
 
     def _run(self, encoding: Any) -> NDArray[np.float32]:
         output = self._network.get()(encoding)

@@ -45,6 +45,13 @@ def load_tokenizer(path: Path) -> Any:
     return tokenizer
 
 
+def tokenise(tokenizer: Any, text: str | tuple[str, str]) -> Any:
+    """Returns the `tokenizers.Encoding` of a text or a pair, without offsets. Other threads run meanwhile."""
+    # Only the batch calls release the GIL. A batch of one stays on this thread, and so keeps clear of the
+    # library's own thread pool, which does not survive fork.
+    return tokenizer.encode_batch_fast([text])[0]
+
+
 class Lazy(Generic[Value]):
     """A value that is loaded on first need, by one thread. A forked child loads its own."""
 
@@ -80,13 +87,13 @@ class ModelThreads:
     def __init__(self, count: int | None = None) -> None:
         self._pool = Lazy(lambda: ThreadPool(count or usable_cores(), "ragward-embed"))
 
-    def map(self, run: Callable[[Any], Value], encodings: list[Any]) -> list[Value]:
-        if len(encodings) == 1:  # on the caller's thread, so that a query never waits for a bulk job
-            return [run(encodings[0])]
+    def map(self, run: Callable[[str], Value], texts: list[str]) -> list[Value]:
+        if len(texts) == 1:  # on the caller's thread, so that a query never waits for a bulk job
+            return [run(texts[0])]
         # Longest first, so that the threads finish together.
-        order = sorted(range(len(encodings)), key=lambda row: -len(encodings[row]))
+        order = sorted(range(len(texts)), key=lambda row: -len(texts[row]))
         with self._pool.lock:
-            results = self._pool.get().map(run, [encodings[row] for row in order])
+            results = self._pool.get().map(run, [texts[row] for row in order])
         by_row = dict(zip(order, results, strict=True))
         return [by_row[row] for row in range(len(order))]
 
