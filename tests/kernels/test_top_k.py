@@ -9,11 +9,13 @@ import ragward as rw
 from ragward.kernels.bm25 import BM25_UNIT
 from ragward.kernels.buffers import Buffer
 from ragward.kernels.filtering import RowSet
-from ragward.kernels.lexical import LexicalScratch, allocate_plan, top_by_terms
+from ragward.kernels.lexical import LexicalScratch, top_by_terms
 from ragward.kernels.nearest import VectorQuery, VectorScratch, top_by_vector
 from ragward.kernels.scan import chosen_scan
 from ragward.kernels.segments import NO_ROW, FilterSections, SegmentView
 from ragward.kernels.structs import dtype_of, read_only
+from ragward.kernels.term_plan import allocate_plan
+from ragward.kernels.tokens import FREQUENCY_BITS
 from ragward.kernels.top_k import allocate_top
 from ragward.kernels.vectors import COSINE_UNIT, rotation_for
 from ragward.model.context import CancellationToken, Context
@@ -24,9 +26,9 @@ from ragward.stores.protocol import Request, Scope
 from ragward.stores.records import Batch
 from ragward.testing import FakeEmbedder
 from ragward.text.analyzer import Analyzer
-from ragward.text.scoring import bm25
+from ragward.text.scoring import TermCounts, bm25
 
-ROWS, BLOCKS, K = 4096, 64, 10
+ROWS, BLOCKS, K = 8192, 128, 10  # the lexical leg adds up postings in two windows
 ANALYZER = Analyzer()
 
 
@@ -47,8 +49,13 @@ def open_segment(folder, batch):
     path = folder / f"{'0' * 32}.seg"
     segment = Segment(path, write_segment(Disk(), path, [batch], ANALYZER).seal)
     views = np.array([segment.view(FilterSections(pages=Buffer(0, 0)), 0)], dtype_of(SegmentView))
-    tokens = int(batch.postings(ANALYZER).lengths.sum())
-    return segment, views, RowSet(read_only(np.full(BLOCKS, -1)), ROWS, tokens)
+    return segment, views, row_set(np.ones(ROWS, bool), batch.postings(ANALYZER).lengths)
+
+
+def row_set(is_readable, lengths):
+    bitmap = read_only(np.packbits(is_readable, bitorder="little").view(np.int64))
+    one_slot = np.zeros((1, 2), np.int64)  # so that terms evict each other from the cache
+    return RowSet(bitmap, int(is_readable.sum()), int(lengths[is_readable].sum()), one_slot)
 
 
 @pytest.mark.parametrize("closeness", [0.6, 0.7, 0.8, 0.9, 0.99])
@@ -67,17 +74,62 @@ def test_a_few_close_rows_do_not_make_the_vector_leg_visit_all_the_others(closen
     assert K <= visited < ROWS / 2
 
 
-@pytest.mark.parametrize("k", [1, K, 1000])
-@pytest.mark.parametrize("text", ["w0", "w400", "w0 w1 w2 w2", "w3 w0 w450 w20 w499 w1 absent"])
-def test_the_lexical_leg_ranks_as_scoring_every_row_does(text, k, batch, tmp_path):
-    _segment, views, readable = open_segment(tmp_path, batch)
-    terms, boosts = ANALYZER.query(text)
-    no_vector, top = np.empty(0, np.float32), allocate_top(k)
-    plan, scratch = allocate_plan(1, len(terms)), LexicalScratch.allocate(BLOCKS)
-    top_by_terms(views, readable, readable.bitmap, terms, boosts, no_vector, -COSINE_UNIT, plan, scratch, top)
+@pytest.fixture(scope="module")
+def lexical_leg(batch, tmp_path_factory):
+    """Returns a function that runs the leg, and returns its top k and how many rows it scored."""
+    segment, views, _ = open_segment(tmp_path_factory.mktemp("lexical"), batch)
+    scratch, no_vector = LexicalScratch.allocate(BLOCKS), np.empty(0, np.float32)
 
-    scores = bm25(batch.postings(ANALYZER), terms, boosts)
-    ids = [entry.record.id for entry in batch.entries]
-    best = sorted(np.flatnonzero(scores).tolist(), key=lambda row: (-scores[row], ids[row]))[:k]
-    assert top["address"].tolist() == best + [NO_ROW] * (k - len(best))
-    assert (top["score"][: len(best)] / BM25_UNIT).tolist() == scores[best].tolist()
+    def search(readable, text, k):
+        (terms, boosts), top = ANALYZER.query(text), allocate_top(k)
+        plan, bitmap = allocate_plan(1, len(terms)), readable.bitmap
+        scored = top_by_terms(
+            views, readable, bitmap, terms, boosts, no_vector, -COSINE_UNIT, plan, scratch, top
+        )
+        return top, scored
+
+    yield search
+    del segment  # it kept the file mapped
+
+
+# Callers whose mean length is that of the segment, far above it, and far below it.
+@pytest.mark.parametrize("lengths", [range(21), [1, 19, 20], [1, 2, 3]])
+@pytest.mark.parametrize("k", [1, K, 1000])
+def test_the_lexical_leg_ranks_as_scoring_every_readable_row_does(k, lengths, batch, lexical_leg):
+    index, ids = batch.postings(ANALYZER), [entry.record.id for entry in batch.entries]
+    is_readable = np.isin(index.lengths, lengths)
+    readable = row_set(is_readable, index.lengths)
+    doc_freqs = np.add.reduceat(is_readable[index.postings >> FREQUENCY_BITS], index.offsets[:-1], dtype=int)
+    counts = TermCounts(
+        readable.rows, readable.tokens, dict(zip(index.terms.tolist(), doc_freqs, strict=True))
+    )
+
+    chance = random.Random(k)
+    texts = ["w0", "w400", "w0 w1 w2 w2", "w3 w0 w450 w20 w499 w1 absent", "absent", "?", "w400", "w400"]
+    texts += [" ".join(f"w{int(500 ** chance.random())}" for _ in range(n % 9 + 1)) for n in range(20)]
+    for text in texts:
+        top, _ = lexical_leg(readable, text, k)
+        scores = bm25(index, *ANALYZER.query(text), counts) * is_readable
+        ranked = sorted((-score, ids[row], row) for row, score in enumerate(scores.tolist()) if score)
+        best = [row for *_, row in ranked[:k]]
+        assert top["address"].tolist() == best + [NO_ROW] * (k - len(best))
+        assert (top["score"][: len(best)] / BM25_UNIT).tolist() == scores[best].tolist()
+
+
+def test_common_words_do_not_make_the_lexical_leg_score_most_rows(batch, lexical_leg):
+    readable = row_set(np.ones(ROWS, bool), batch.postings(ANALYZER).lengths)
+    _, scored = lexical_leg(readable, "w0 w1 w2 w5 w9 w30 w70 w300", K)
+    assert K <= scored < ROWS / 20
+
+
+def test_the_lexical_leg_counts_a_term_once_for_each_mask(batch, lexical_leg):
+    readable = row_set(np.ones(ROWS, bool), batch.postings(ANALYZER).lengths)
+    first, _ = lexical_leg(readable, "w1", K)
+    (term,), _ = ANALYZER.query("w1")
+    doc_freq = np.count_nonzero(bm25(batch.postings(ANALYZER), *ANALYZER.query("w1")))
+    assert readable.doc_freqs.tolist() == [[term ^ doc_freq, doc_freq]]
+
+    readable.doc_freqs[0] = term ^ 1, 1
+    assert (lexical_leg(readable, "w1", K)[0]["score"] > first["score"]).all()
+    readable.doc_freqs[0] = term ^ 1, 2  # as two threads could leave it
+    assert lexical_leg(readable, "w1", K)[0].tolist() == first.tolist()

@@ -5,9 +5,10 @@ from ragward.kernels.bm25 import BM25_UNIT
 from ragward.kernels.buffers import is_damaged
 from ragward.kernels.fusion import LEXICAL, VECTOR
 from ragward.kernels.jit import brief_kernel
-from ragward.kernels.lexical import LexicalScratch, Plan, lexical_score
+from ragward.kernels.lexical import LexicalScratch, lexical_score
 from ragward.kernels.segments import NO_ROW, Segments, split_address
 from ragward.kernels.similarity import cosine, prefetch_vector
+from ragward.kernels.term_plan import Plan
 from ragward.kernels.top_k import TopK, position_of
 from ragward.kernels.vectors import COSINE_UNIT
 

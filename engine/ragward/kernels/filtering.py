@@ -34,6 +34,7 @@ class RowSet(NamedTuple):
     bitmap: Int64s  # by row id, so one int64 for each block; padded to a multiple of 64 blocks
     rows: int
     tokens: int
+    doc_freqs: TableOut  # a cache that starts as zeros; a slot has a term XOR its count, then the count
 
 
 class Program(NamedTuple):

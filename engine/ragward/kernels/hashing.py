@@ -63,7 +63,19 @@ def lower_bound(hashes: Int64s, wanted: int) -> int:
 
     Hashes are spread evenly, so the search starts where `wanted` should be and gallops from there.
     """
-    low = high = ((wanted >> 33) + (1 << 30)) * len(hashes) >> 31
+    return lower_bound_near(hashes, wanted, expected_index(hashes, wanted))
+
+
+@helper
+def expected_index(hashes: Int64s, wanted: int) -> int:
+    """Returns where a hash would be if sorted `hashes` were evenly spaced."""
+    return ((wanted >> 33) + (1 << 30)) * len(hashes) >> 31
+
+
+@helper
+def lower_bound_near(hashes: Int64s, wanted: int, guess: int) -> int:
+    """Returns `lower_bound`, in fewer steps the nearer it is to a guess from 0 to `len(hashes)`."""
+    low = high = guess
     step = 4
     while low > 0 and hashes[low - 1] >= wanted:
         low, high = max(low - step, 0), low

@@ -52,6 +52,7 @@ def _require_term(
     at = _find(as_array(sections.infrequent_terms, np.int64), term)
     offsets = as_array(sections.posting_offsets, np.int64)
     postings = as_array(sections.postings, np.uint32)[offsets[max(at, 0)] : offsets[at + 1]]
+    verify(segment.file, term_bitmap)
     verify(segment.file, postings)
 
     for block in range(len(term_bitmap)):

@@ -16,7 +16,7 @@ from numba.core.extending import lower_builtin
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numpy.typing import NDArray
 
-from ragward.kernels.arrays import Bytes, Float32s
+from ragward.kernels.arrays import Bytes, Float32s, Float32sOut
 from ragward.kernels.jit import Function
 
 Element = TypeVar("Element", bound=np.generic)
@@ -190,6 +190,38 @@ def _emit_at_least(context: Any, builder: Any, _: Any, values: Any, at: Any, flo
 def at_least(values: Float32s, at: int, floor: float) -> int:
     """Returns a bitmap whose bit i says that `values[at + i] >= floor`, for 64 values."""
     return _bits(_window(values, at, LANES) >= np.float32(floor))
+
+
+def _emit_highest(context: Any, builder: Any, _: Any, values: Any, at: Any) -> Any:
+    # Floats that are not negative have the order of their bits, and the others are negative as integers too.
+    kind = ir.VectorType(_I32, LANES)
+    name = f"llvm.vector.reduce.smax.v{LANES}i32"
+    maximum = cgutils.get_or_insert_function(builder.module, ir.FunctionType(_I32, [kind]), name)
+    bits = builder.call(maximum, [_load(context, builder, values, at, LANES, kind)])
+    bits = builder.select(builder.icmp_signed("<", bits, _I32(0)), _I32(0), bits)
+    return builder.fpext(builder.bitcast(bits, ir.FloatType()), ir.DoubleType())
+
+
+@_compiled_as(types.float64, _emit_highest)
+def highest(values: Float32s, at: int) -> float:
+    """Returns the highest of the 64 values from `values[at]` on, or 0 if that is higher. None is a NaN."""
+    return float(_window(values, at, LANES).max(initial=0))
+
+
+def _emit_add_where(context: Any, builder: Any, _: Any, values: Any, bitmap: Any, amount: Any) -> Any:
+    kind = ir.VectorType(ir.FloatType(), LANES)
+    block = _load(context, builder, values, _I64(0), LANES, kind)
+    chosen = builder.bitcast(bitmap, ir.VectorType(ir.IntType(1), LANES))
+    sums = builder.fadd(block, builder.select(chosen, _splat(builder, amount), kind(None)))
+    builder.store(sums, builder.bitcast(values.data, kind.as_pointer()), align=1)
+    return context.get_dummy_value()
+
+
+@_compiled_as(types.none, _emit_add_where)
+def add_where(values: Float32sOut, bitmap: int, amount: np.float32) -> None:
+    """Adds `amount` to `values[i]` for each bit i that is set in `bitmap`, for 64 values."""
+    chosen = np.unpackbits(np.array([bitmap], "<i8").view(np.uint8), bitorder="little")
+    _window(values, 0, LANES)[chosen == 1] += amount
 
 
 def _emit_as_array(context: Any, builder: Any, signature: Any, buffer: Any, _: Any) -> Any:

@@ -1,254 +1,259 @@
 """The lexical leg: finds the readable rows with the highest BM25 score, with statistics from those alone.
 
-In each segment a term is frequent or infrequent. Infrequent terms have postings, which are scored a term at a
-time. A frequent term has a bitmap of its rows and a frequency for every row. The bitmap gives its document
-frequency and an upper bound. The frequencies are read only for rows that could reach the top k (MaxScore).
+1. The postings of the infrequent terms are added up for each row.
+2. Each block gets an upper bound: the best such sum in it, plus the most that each frequent term adds there.
+3. Blocks are visited best bound first, until no bound reaches the top k. In a block, the frequent terms'
+   bitmaps give each row a bound of its own. Their frequencies are read only for the rows that are left.
 """
 
-from typing import Annotated, Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ragward.kernels.arrays import Float32s, Float64s, Int64s, Int64sOut
-from ragward.kernels.bm25 import average_length, term_score, term_weight
-from ragward.kernels.buffers import is_damaged, verify
+from ragward.kernels.arrays import Float32s, Float32sOut, Float64s, Int64s, Int64sOut
+from ragward.kernels.bm25 import average_length, term_score
 from ragward.kernels.filtering import RowSet
-from ragward.kernels.hashing import lower_bound
+from ragward.kernels.frequent_terms import Float32, rank_in_block, share_bound
 from ragward.kernels.intrinsics import (
+    add_where,
     as_array,
-    popcount,
+    at_least,
+    highest,
     prefetch,
     shift_left,
     trailing_zeros,
     wide,
     without_lowest_bit,
 )
-from ragward.kernels.jit import helper, kernel
-from ragward.kernels.segments import BLOCK_ROWS, Segments, SegmentView, row_address, row_id
+from ragward.kernels.jit import helper, inlined_helper, kernel
+from ragward.kernels.segments import BLOCK_ROWS, Segments, SegmentView, row_address, split_address
 from ragward.kernels.similarity import cosine
-from ragward.kernels.structs import array_of, dtype_of, struct
+from ragward.kernels.term_plan import NOT_FREQUENT, Plan, TermInfos, make_plan
 from ragward.kernels.tokens import FREQUENCY_BITS, MAX_FREQUENCY
 from ragward.kernels.top_k import TopK, clear, collect, finish, threshold
 from ragward.kernels.vectors import COSINE_UNIT
 
+_WINDOW_ROWS = 64 * BLOCK_ROWS  # postings are added up for so many rows at a time, which stay in the cache
 _POSTINGS_AHEAD = 12  # an infrequent term's rows lie far apart, so each would miss the cache
-_NOT_FREQUENT = -1
-
-
-@struct
-class TermInfo(NamedTuple):
-    """Where one segment keeps one term of the query."""
-
-    weight: float  # its `term_weight`, which is the same in every segment
-    mean_length: float  # of the readable rows, which BM25 needs wherever it needs the weight
-    frequent_index: int  # its number among the segment's frequent terms, or _NOT_FREQUENT
-    postings_start: int  # the range of its postings, which is empty unless it is infrequent
-    postings_stop: int
-
-
-TermInfos = Annotated[NDArray[Any], array_of(TermInfo, writable=True)]
-
-# A row of `TermInfo` for each segment. Its frequent terms come first, in order of falling weight.
-Plan = Annotated[NDArray[Any], array_of(TermInfo, 2, writable=True)]
-
-
-def allocate_plan(segments: int, terms: int) -> Plan:
-    return np.empty((segments, terms), dtype_of(TermInfo))
+_BAND, _BANDS = 0.85, 12  # each round lowers the floor by this factor; after so many, it takes all the rest
+_QUEUED_ROWS = 32  # rows wait for their frequencies to load until there are so many
+_NO_BLOCK = -1
+_ROUNDING = 2.0**-22  # covers what float32 loses of a bound, for each term in it
+_ABOVE_ZERO = 1e-30
 
 
 class LexicalScratch(NamedTuple):
     """The lexical leg's working memory. It may be larger than a search needs, and need not be cleared."""
 
-    has_infrequent_term: Int64sOut  # a bitmap of the readable rows that hold an infrequent term of the query
-    infrequent_scores: (
-        Int64sOut  # by row id: what the infrequent terms add to the score; set only for those rows
-    )
+    has_infrequent_term: Int64sOut  # a bitmap of the eligible rows that hold an infrequent term of the query
+    infrequent_scores: Int64sOut  # what those terms add to the score of each such row, in the rows' order
+    first_scores: Int64sOut  # by block, if it has such a row: where it starts in `infrequent_scores`
+    block_bounds: Float32sOut  # by block: no unscored row there has a higher score
+    unscored: Int64sOut  # a bitmap of the eligible rows that have not been queued
+    queue: Int64sOut  # the addresses of the rows to score next
+    window: Int64sOut  # all zeros between searches
+    row_bounds: Float32sOut  # of the block that is being visited
 
     @staticmethod
     def allocate(blocks: int) -> "LexicalScratch":
         return LexicalScratch(
             has_infrequent_term=np.empty(blocks, np.int64),
             infrequent_scores=np.empty(blocks * BLOCK_ROWS, np.int64),
+            first_scores=np.empty(blocks, np.int64),
+            block_bounds=np.empty(blocks, np.float32),
+            unscored=np.empty(blocks, np.int64),
+            queue=np.empty(_QUEUED_ROWS + BLOCK_ROWS, np.int64),
+            window=np.zeros(_WINDOW_ROWS, np.int64),
+            row_bounds=np.empty(BLOCK_ROWS, np.float32),
         )
-
-
-@helper
-def _look_up(segment: SegmentView, bitmap: Int64s, term: int, infos: TermInfos, index: int) -> int:
-    """Notes in `infos[index]` where a segment keeps a term. Returns how many readable rows there hold it."""
-    sections, blocks, info = segment.postings, segment.blocks, infos[index]
-    readable = bitmap[segment.first_block :]
-    info.frequent_index, info.postings_start, info.postings_stop = _NOT_FREQUENT, 0, 0
-    doc_freq = 0
-
-    frequent_terms = as_array(sections.frequent_terms, np.int64)
-    at = lower_bound(frequent_terms, term)
-    if at < len(frequent_terms) and frequent_terms[at] == term:
-        info.frequent_index = at
-        frequencies = as_array(sections.frequent_frequencies, np.uint8)
-        verify(segment.file, frequencies[at * blocks * BLOCK_ROWS : (at + 1) * blocks * BLOCK_ROWS])
-        term_bitmap = as_array(sections.frequent_bitmaps, np.int64)[at * blocks :]
-        for block in range(blocks):
-            doc_freq += popcount(term_bitmap[block] & readable[block])
-        return doc_freq
-
-    infrequent_terms = as_array(sections.infrequent_terms, np.int64)
-    at = lower_bound(infrequent_terms, term)
-    if at < len(infrequent_terms) and infrequent_terms[at] == term:
-        offsets = as_array(sections.posting_offsets, np.int64)
-        info.postings_start, info.postings_stop = offsets[at], offsets[at + 1]
-        postings = as_array(sections.postings, np.uint32)[offsets[at] : offsets[at + 1]]
-        verify(segment.file, postings)
-        for posting in postings:
-            row = min(wide(posting) >> FREQUENCY_BITS, blocks * BLOCK_ROWS - 1)  # the file may be damaged
-            doc_freq += readable[row >> 6] >> (row & 63) & 1
-    return doc_freq
-
-
-@helper
-def _move_frequent_terms_first(infos: TermInfos) -> None:
-    """Orders one segment's terms as `Plan` requires, by insertion."""
-    count = 0
-    for index in range(len(infos)):
-        if infos[index].frequent_index != _NOT_FREQUENT:
-            weight, frequent_index = infos[index].weight, infos[index].frequent_index
-            infos[index] = infos[count]
-            at = count
-            while at > 0 and infos[at - 1].weight < weight:
-                infos[at] = infos[at - 1]
-                at -= 1
-            info = infos[at]
-            info.weight, info.frequent_index, info.postings_start, info.postings_stop = (
-                weight,
-                frequent_index,
-                0,
-                0,
-            )
-            count += 1
-
-
-@helper
-def _frequent_score(segment: SegmentView, infos: TermInfos, row: int) -> int:
-    """Returns what the frequent terms add to a row's score."""
-    frequencies = as_array(segment.postings.frequent_frequencies, np.uint8)
-    length = wide(as_array(segment.postings.lengths, np.int32)[row])
-    score = 0
-    for index in range(len(infos)):
-        info = infos[index]
-        if info.frequent_index == _NOT_FREQUENT:
-            break
-        frequency = wide(frequencies[info.frequent_index * segment.blocks * BLOCK_ROWS + row])
-        score += int(term_score(info.weight, frequency, length, info.mean_length))
-    return score
 
 
 @helper
 def _score_infrequent_terms(
-    segment: SegmentView, bitmap: Int64s, infos: TermInfos, scratch: LexicalScratch
-) -> None:
-    """Adds up the postings of one segment's readable rows in `scratch`."""
+    segment: SegmentView, bitmap: Int64s, infos: TermInfos, scratch: LexicalScratch, count: int
+) -> int:
+    """Step 1, for one segment. `count` rows have their sums in `scratch` already. Returns the new count."""
     postings = as_array(segment.postings.postings, np.uint32)
     lengths = as_array(segment.postings.lengths, np.int32)
-    first_id, has_infrequent_term, scores = (
-        row_id(segment, 0),
-        scratch.has_infrequent_term,
-        scratch.infrequent_scores,
-    )
+    first, window, scores = segment.first_block, scratch.window, scratch.infrequent_scores
+    eligible, has_term = bitmap[first:], scratch.has_infrequent_term[first:]
+    for start in range(0, len(lengths), _WINDOW_ROWS):
+        stop, blocks = min(start + _WINDOW_ROWS, len(lengths)), 0
+        for index in range(len(infos) - 1, -1, -1):
+            if infos[index].first_block != NOT_FREQUENT:
+                break
+            info = infos[index]
+            weight, mean_length = info.weight, info.mean_length
+            rest, used = postings[info.start : info.stop], 0
+            for at in range(len(rest)):
+                row, frequency = wide(rest[at]) >> FREQUENCY_BITS, wide(rest[at]) & MAX_FREQUENCY
+                if not start <= row < stop:  # only in a damaged file is it below
+                    break
+                used += 1
+                if at + _POSTINGS_AHEAD < len(rest):
+                    prefetch(lengths, wide(rest[at + _POSTINGS_AHEAD]) >> FREQUENCY_BITS)
+                block, bit = row >> 6, shift_left(1, row & 63)
+                if eligible[block] & bit:
+                    score = int(term_score(weight, frequency, wide(lengths[row]), mean_length))
+                    window[row & (_WINDOW_ROWS - 1)] += score
+                    has_term[block] |= bit
+                    blocks |= shift_left(1, block & 63)
+            info.start += used
+
+        while blocks:
+            offset = trailing_zeros(blocks)
+            blocks = without_lowest_bit(blocks)
+            block = (start >> 6) + offset
+            rows, best = has_term[block], 0
+            scratch.first_scores[first + block] = count
+            while rows:
+                at = offset * BLOCK_ROWS + trailing_zeros(rows)
+                rows = without_lowest_bit(rows)
+                scores[count], best = window[at], max(best, window[at])
+                window[at] = 0
+                count += 1
+            scratch.block_bounds[first + block] = best
+    return count
+
+
+@inlined_helper
+def _length_ratio(segment: SegmentView, mean_length: float) -> Float32:
+    """Returns the argument of `share_bound` for a caller whose rows have this mean length."""
+    tokens = as_array(segment.postings.token_offsets, np.int64)[-1]
+    rows = len(as_array(segment.postings.lengths, np.int32))
+    return np.float32(min(average_length(tokens, max(rows, 1)) / mean_length, 1.0))
+
+
+@helper
+def _add_frequent_bounds(segment: SegmentView, infos: TermInfos, block_bounds: Float32sOut) -> None:
+    """Step 2, for one segment."""
+    bounds, blocks = block_bounds[segment.first_block :], segment.blocks
     for index in range(len(infos)):
-        weight, mean_length, stop = infos[index].weight, infos[index].mean_length, infos[index].postings_stop
-        for at in range(infos[index].postings_start, stop):
-            ahead = wide(postings[min(at + _POSTINGS_AHEAD, stop - 1)]) >> FREQUENCY_BITS
-            prefetch(lengths, ahead)
-            prefetch(scores, first_id + ahead)
-            row, frequency = wide(postings[at]) >> FREQUENCY_BITS, wide(postings[at]) & MAX_FREQUENCY
-            block, bit = (first_id + row) >> 6, shift_left(1, row & 63)
-            if row < len(lengths) and bitmap[block] & bit:
-                score = int(term_score(weight, frequency, wide(lengths[row]), mean_length))
-                scores[first_id + row] = score + (
-                    scores[first_id + row] if has_infrequent_term[block] & bit else 0
-                )
-                has_infrequent_term[block] |= bit
+        info = infos[index]
+        if info.first_block == NOT_FREQUENT:
+            break
+        shares = as_array(segment.postings.frequent_shares, np.uint8)[info.first_block :]
+        weight, length_ratio = np.float32(info.weight), _length_ratio(segment, info.mean_length)
+        for block in range(blocks):
+            bounds[block] += share_bound(weight, np.float32(shares[block]), length_ratio)
 
 
-@helper
-def _competitive_rows(bitmaps: Int64s, blocks: int, block: int, frequent: TermInfos, needed: int) -> int:
-    """Returns a bitmap of the rows of a block whose frequent terms alone might score `needed`.
-
-    Each row is judged by the heaviest term that it holds. The row is out if that term and all lighter ones
-    together fall short. If that term falls short by itself, the row must hold a lighter one too.
-    """
-    rows = has_lighter_term = total_weight = 0
-    for index in range(len(frequent) - 1, -1, -1):
-        has_term, weight = (
-            bitmaps[frequent[index].frequent_index * blocks + block],
-            int(frequent[index].weight),
-        )
-        total_weight += weight
-        if total_weight >= needed:
-            rows |= has_term if weight >= needed else has_term & has_lighter_term
-        has_lighter_term |= has_term
-    return rows
-
-
-@helper
-def _collect_segment(
-    segments: Segments,
-    number: int,
-    with_infrequent_term: bool,
-    bitmap: Int64s,
-    infos: TermInfos,
-    vector: Float32s,
-    min_cosine: int,
-    scratch: LexicalScratch,
-    top: TopK,
+@inlined_helper
+def _bound_rows(
+    segment: SegmentView, block: int, infos: TermInfos, length_ratio: Float32, scratch: LexicalScratch
 ) -> None:
-    """Collects either those rows of a segment that hold an infrequent term, or those that hold none."""
-    segment = segments[number]
+    """Fills in `scratch.row_bounds` for a block of a segment."""
+    bounds = scratch.row_bounds
+    for lane in range(BLOCK_ROWS):
+        bounds[lane] = 0
     bitmaps = as_array(segment.postings.frequent_bitmaps, np.int64)
-    first, blocks = segment.first_block, segment.blocks
-    count = max_frequent_score = 0
-    while count < len(infos) and infos[count].frequent_index != _NOT_FREQUENT:
-        max_frequent_score += int(infos[count].weight)
-        count += 1
-    frequent = infos[:count]
-    if not with_infrequent_term and max_frequent_score < threshold(top):
-        return
-    for block in range(blocks):
-        rows = scratch.has_infrequent_term[first + block]
-        if not with_infrequent_term:
-            rows = _competitive_rows(bitmaps, blocks, block, frequent, threshold(top)) & ~rows
-            rows &= bitmap[first + block]
-        while rows:
-            lane = trailing_zeros(rows)
-            rows = without_lowest_bit(rows)
-            row, needed = block * BLOCK_ROWS + lane, threshold(top)
-            score = bound = scratch.infrequent_scores[first * BLOCK_ROWS + row] if with_infrequent_term else 0
-            if score + max_frequent_score < needed:
-                continue
-            for index in range(count):
-                has_term = bitmaps[frequent[index].frequent_index * blocks + block] >> lane & 1
-                bound += has_term * int(frequent[index].weight)
-            if bound >= needed:
-                score += _frequent_score(segment, frequent, row)
-                if score >= needed and (
-                    min_cosine <= -COSINE_UNIT or cosine(segment, row, vector) >= min_cosine
-                ):
-                    collect(segments, top, score, row_address(number, row))
+    shares = as_array(segment.postings.frequent_shares, np.uint8)
+    rows = scratch.has_infrequent_term[segment.first_block + block]
+    at = scratch.first_scores[segment.first_block + block]
+    while rows:
+        bounds[trailing_zeros(rows)] = scratch.infrequent_scores[at]
+        rows, at = without_lowest_bit(rows), at + 1
+    for index in range(len(infos)):
+        info = infos[index]
+        if info.first_block == NOT_FREQUENT:
+            break
+        at = info.first_block + block
+        bound = share_bound(np.float32(info.weight), np.float32(shares[at]), length_ratio)
+        add_where(bounds, bitmaps[at], bound)
 
 
-@kernel
-def count_doc_freqs(
-    segments: Segments, readable: Int64s, terms: Int64s, plan: Plan, doc_freqs: Int64sOut
-) -> int:
-    """Writes how many readable rows hold each term. Returns 0, or `~number` for a damaged segment."""
-    for index in range(len(terms)):
-        doc_freqs[index] = 0
-        for number in range(len(segments)):
-            doc_freqs[index] += _look_up(segments[number], readable, terms[index], plan[number], index)
+@inlined_helper
+def lexical_score(segment: SegmentView, row: int, infos: TermInfos, scratch: LexicalScratch) -> int:
+    """Returns any eligible row's score, after step 1. `infos` is the segment's row of the plan."""
+    block, bit, score = segment.first_block + (row >> 6), shift_left(1, row & 63), 0
+    rows = scratch.has_infrequent_term[block]
+    if rows & bit:
+        score = scratch.infrequent_scores[scratch.first_scores[block] + rank_in_block(rows, row)]
+    sections = segment.postings
+    bitmaps, ranks = (
+        as_array(sections.frequent_bitmaps, np.int64),
+        as_array(sections.frequent_ranks, np.uint32),
+    )
+    frequencies = as_array(sections.frequencies, np.uint8)
+    length = wide(as_array(sections.lengths, np.int32)[row])
+    for index in range(len(infos)):
+        info = infos[index]
+        if info.first_block == NOT_FREQUENT:
+            break
+        bitmap = bitmaps[info.first_block + (row >> 6)]
+        at = info.start + wide(ranks[info.first_block + (row >> 6)]) + rank_in_block(bitmap, row)
+        frequency = wide(frequencies[at]) * (bitmap >> (row & 63) & 1) if at < info.stop else 0
+        score += int(term_score(info.weight, frequency, length, info.mean_length))
+    return int(score)
+
+
+@inlined_helper
+def _needed(top: TopK, terms: int) -> float:
+    """Returns the least bound at which a row or a block that holds a term may reach the top k."""
+    return max(threshold(top) * (1 - _ROUNDING * (terms + 4)), _ABOVE_ZERO)
+
+
+@inlined_helper
+def _prefetch_block(segment: SegmentView, block: int, infos: TermInfos) -> None:
+    """Starts loading what `_bound_rows` reads of a block, and has not read of the blocks near it."""
+    bitmaps = as_array(segment.postings.frequent_bitmaps, np.int64)
+    for index in range(len(infos)):
+        if infos[index].first_block == NOT_FREQUENT:
+            break
+        prefetch(bitmaps, infos[index].first_block + block)
+
+
+@inlined_helper
+def _prefetch_row(segment: SegmentView, row: int, infos: TermInfos) -> None:
+    """Starts loading what `lexical_score` reads first of a row."""
+    prefetch(as_array(segment.postings.lengths, np.int32), row)
+    ranks = as_array(segment.postings.frequent_ranks, np.uint32)
+    for index in range(len(infos)):
+        if infos[index].first_block == NOT_FREQUENT:
+            break
+        prefetch(ranks, infos[index].first_block + (row >> 6))
+
+
+@helper
+def _queue_band(
+    segments: Segments, floor: float, plan: Plan, scratch: LexicalScratch, start: int
+) -> tuple[int, int]:
+    """Queues the unscored rows whose bound reaches `floor`, from the block `start` on, until enough wait.
+
+    This is step 3. It returns how many it queued, and the block to go on from. A block's bound falls to
+    that of its other rows.
+    """
+    queued, block_bounds, unscored = 0, scratch.block_bounds, scratch.unscored
     for number in range(len(segments)):
-        if is_damaged(segments[number].file):
-            return ~number
-    return 0
+        segment, infos = segments[number], plan[number]
+        stop = segment.first_block + segment.blocks
+        if start >= stop:
+            continue
+        length_ratio = _length_ratio(segment, infos[0].mean_length)
+        for first in range(start & -64, stop, 64):
+            blocks = at_least(block_bounds, first, floor) & shift_left(-1, max(start - first, 0))
+            while blocks:
+                at = first + trailing_zeros(blocks)
+                blocks = without_lowest_bit(blocks)
+                if at >= stop:
+                    break
+                if queued >= _QUEUED_ROWS:
+                    return queued, at
+                block = at - segment.first_block
+                _prefetch_block(segment, block + trailing_zeros(blocks) - (at - first), infos)
+                _bound_rows(segment, block, infos, length_ratio, scratch)
+                rows = at_least(scratch.row_bounds, 0, floor) & unscored[at]
+                unscored[at] &= ~rows
+                add_where(scratch.row_bounds, ~unscored[at], np.float32(-np.inf))
+                block_bounds[at] = highest(scratch.row_bounds, 0)
+                while rows:
+                    row = block * BLOCK_ROWS + trailing_zeros(rows)
+                    rows = without_lowest_bit(rows)
+                    _prefetch_row(segment, row, infos)
+                    scratch.queue[queued] = row_address(number, row)
+                    queued += 1
+        start = stop
+    return queued, _NO_BLOCK
 
 
 @kernel
@@ -263,50 +268,42 @@ def top_by_terms(
     plan: Plan,
     scratch: LexicalScratch,
     top: TopK,
-) -> None:
+) -> int:
     """Fills `top` with the `eligible` rows that match best, among those with `min_cosine` to `vector`.
 
     `eligible` is a bitmap of some or all readable rows. `terms` are distinct, and `boosts` says what
     each counts for in the query. Afterwards, `plan` and `scratch` hold what `lexical_score` needs.
+    Returns how many rows it scored in full.
     """
     clear(top, 0)
-    mean_length = average_length(readable.tokens, readable.rows)
-    for index in range(len(terms)):
-        doc_freq = 0
-        for number in range(len(segments)):
-            doc_freq += _look_up(segments[number], readable.bitmap, terms[index], plan[number], index)
-        weight = term_weight(boosts[index], doc_freq, readable.rows)
-        for number in range(len(segments)):
-            plan[number, index].weight, plan[number, index].mean_length = weight, mean_length
-
-    for block in range(len(readable.bitmap)):
-        scratch.has_infrequent_term[block] = 0
+    make_plan(segments, readable, terms, boosts, plan)
+    bounds, unscored, count = scratch.block_bounds, scratch.unscored, 0
+    scratch.has_infrequent_term[: len(eligible)] = 0
+    bounds[: len(eligible)] = 0
     for number in range(len(segments)):
-        _move_frequent_terms_first(plan[number])
-        _score_infrequent_terms(segments[number], eligible, plan[number], scratch)
+        count = _score_infrequent_terms(segments[number], eligible, plan[number], scratch, count)
+        _add_frequent_bounds(segments[number], plan[number], bounds)
+    for block in range(len(eligible)):
+        unscored[block] = eligible[block]
+    for block in range(len(eligible)):
+        bounds[block] *= np.float32(eligible[block] != 0)
 
-    # Rows with an infrequent term go first. They raise the threshold, so most others are never scored.
-    for with_infrequent_term in (True, False):
-        for number in range(len(segments)):
-            _collect_segment(
-                segments,
-                number,
-                with_infrequent_term,
-                eligible,
-                plan[number],
-                vector,
-                min_cosine,
-                scratch,
-                top,
-            )
+    floor, scored = 0.0, 0
+    for first in range(0, len(eligible), 64):
+        floor = max(floor, highest(bounds, first))
+    for band in range(_BANDS + 1):
+        if floor < _needed(top, len(terms)):
+            break
+        floor, start = floor * _BAND if band < _BANDS else 0.0, 0
+        while start != _NO_BLOCK:
+            queued, start = _queue_band(segments, max(floor, _needed(top, len(terms))), plan, scratch, start)
+            scored += queued
+            for address in scratch.queue[:queued]:
+                number, row = split_address(address)
+                score = lexical_score(segments[number], row, plan[number], scratch)
+                if score >= threshold(top) and (
+                    min_cosine <= -COSINE_UNIT or cosine(segments[number], row, vector) >= min_cosine
+                ):
+                    collect(segments, top, score, address)
     finish(segments, top)
-
-
-@helper
-def lexical_score(segment: SegmentView, row: int, infos: TermInfos, scratch: LexicalScratch) -> int:
-    """Returns any eligible row's score after `top_by_terms`. `infos` is the segment's row of the plan."""
-    at = row_id(segment, row)
-    infrequent_score = (
-        scratch.infrequent_scores[at] if scratch.has_infrequent_term[at >> 6] >> (at & 63) & 1 else 0
-    )
-    return infrequent_score + _frequent_score(segment, infos, row)
+    return scored

@@ -42,7 +42,7 @@ class VectorSections(NamedTuple):
 
 @struct
 class PostingSections(NamedTuple):
-    """The inverted index. A frequent term has a bitmap and a column of bytes. Any other has postings."""
+    """The inverted index. A frequent term has what `frequent_terms` describes. Any other has postings."""
 
     lengths: Buffer  # int32
     token_offsets: Buffer  # int64
@@ -50,8 +50,11 @@ class PostingSections(NamedTuple):
     posting_offsets: Buffer  # int64
     postings: LazyBuffer  # uint32
     frequent_terms: Buffer  # int64
-    frequent_bitmaps: Buffer  # int64
-    frequent_frequencies: LazyBuffer  # uint8
+    frequent_bitmaps: LazyBuffer  # int64
+    frequent_ranks: LazyBuffer  # uint32
+    frequent_shares: LazyBuffer  # uint8
+    frequency_offsets: Buffer  # int64
+    frequencies: LazyBuffer  # uint8
 
 
 @struct

@@ -149,10 +149,3 @@ def invert(
                     if term == second:
                         break
                     term = second
-
-
-@brief_kernel
-def spread_frequencies(postings: UInt32s, by_row: BytesOut) -> None:
-    """Writes the frequency of each posting at its row."""
-    for index in range(len(postings)):
-        by_row[wide(postings[index]) >> FREQUENCY_BITS] = wide(postings[index]) & MAX_FREQUENCY

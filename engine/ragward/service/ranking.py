@@ -20,7 +20,7 @@ from ragward.text.analyzer import Analyzer
 from ragward.text.identifiers import MAX_IDENTIFIERS
 from ragward.text.scoring import bm25
 
-MAX_DEPTH = 10_000  # how far copies and caps make a search look; top-k insertion makes a leg quadratic
+MAX_DEPTH = 10_000  # how far copies and caps make a search look
 NO_PRIORITIES = np.empty(0, np.int64)
 
 _FIRST_PLACES, _FIRST_DEPTH, _SECOND_DEPTH = 10, 20, 50

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from ragward.stores.embedded.snapshot import LiveSegment
 
 CACHE_BYTES = 2**26
+_BLOCKS_PER_DOC_FREQ = 8  # so a mask's cache of document frequencies takes a quarter of what its bitmap does
 
 # Estimates of what Python's objects take.
 _ENTRY_BYTES, _SEGMENT_BYTES, _KEY_BYTES, _STEP_BYTES = 1024, 512, 112, 400
@@ -130,8 +131,9 @@ class Masks:
         counts, rows, tokens = totals.tolist(), 0, 0
         for new_rows, new_tokens in counts:
             rows, tokens = rows + new_rows, tokens + new_tokens
-        size = _ENTRY_BYTES + bitmap.nbytes + _SEGMENT_BYTES * len(counts) + compiler.size
-        return _Mask(self._infos, firsts, counts, RowSet(read_only(bitmap), rows, tokens), size)
+        doc_freqs = np.zeros((len(bitmap) // _BLOCKS_PER_DOC_FREQ, 2), np.int64)
+        size = _ENTRY_BYTES + bitmap.nbytes + doc_freqs.nbytes + _SEGMENT_BYTES * len(counts) + compiler.size
+        return _Mask(self._infos, firsts, counts, RowSet(read_only(bitmap), rows, tokens, doc_freqs), size)
 
 
 class _Compiler(Translator[None]):

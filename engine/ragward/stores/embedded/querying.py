@@ -9,12 +9,13 @@ from ragward.kernels.arrays import Int64s
 from ragward.kernels.candidates import score_candidates
 from ragward.kernels.hits import PASSAGE_FIELDS, POSITION_COLUMNS, TEXT
 from ragward.kernels.identifiers import find_held
-from ragward.kernels.lexical import LexicalScratch, allocate_plan, count_doc_freqs, top_by_terms
+from ragward.kernels.lexical import LexicalScratch, top_by_terms
 from ragward.kernels.nearest import NO_ROTATION, VectorQuery, VectorScratch, top_by_vector
 from ragward.kernels.passages import read_passages
 from ragward.kernels.scan import chosen_scan
 from ragward.kernels.segments import BLOCK_ROWS, ROW_BITS
 from ragward.kernels.structs import read_only
+from ragward.kernels.term_plan import allocate_plan, count_doc_freqs
 from ragward.kernels.top_k import allocate_top
 from ragward.kernels.vectors import COSINE_UNIT, rotation_for
 from ragward.stores.embedded.format import damaged
@@ -122,7 +123,7 @@ def count_terms(snapshot: Snapshot, request: TermsRequest) -> TermCounts:
         return TermCounts(0, 0, {})
     segments, doc_freqs = snapshot.views(), np.empty(len(terms), np.int64)
     plan = allocate_plan(len(segments), len(terms))
-    if (status := count_doc_freqs(segments, readable.bitmap, terms, plan, doc_freqs)) < 0:
+    if (status := count_doc_freqs(segments, readable, terms, plan, doc_freqs)) < 0:
         raise damaged(snapshot.segments[~status].segment.file.path, "part of it fails its checksum")
     return TermCounts(
         readable.rows, readable.tokens, dict(zip(terms.tolist(), doc_freqs.tolist(), strict=True))

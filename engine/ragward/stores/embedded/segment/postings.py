@@ -1,4 +1,4 @@
-"""The inverted index. A frequent term has a bitmap and a byte for every row. Any other has postings."""
+"""The inverted index. A frequent term has what `kernels.frequent_terms` describes. Any other has postings."""
 
 from collections.abc import Sequence
 from typing import Any, cast
@@ -7,8 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ragward.kernels.arrays import Int32s, Int64s
+from ragward.kernels.bm25 import average_length
+from ragward.kernels.frequent_terms import encode_frequent_terms, list_rows
 from ragward.kernels.segments import BLOCK_ROWS, PostingSections
-from ragward.kernels.tokens import FREQUENCY_BITS, MAX_FREQUENCY, MAX_ROWS, spread_frequencies
+from ragward.kernels.tokens import FREQUENCY_BITS, MAX_FREQUENCY, MAX_ROWS
 from ragward.model.checks import check_integer
 from ragward.model.errors import StoreError
 from ragward.stores.embedded.segment.component import Build, Component, ComponentWriter, Shape, Source
@@ -26,13 +28,15 @@ INFREQUENT_TERMS = Section("infrequent_terms", "<i8")  # sorted hashes
 POSTING_OFFSETS = Section("posting_offsets", "<i8")  # where each infrequent term's postings start
 POSTINGS = Section("postings", "<u4")  # 24 bits of row above 8 of frequency
 FREQUENT_TERMS = Section("frequent_terms", "<i8")  # sorted hashes
-FREQUENT_BITMAPS = Section("frequent_bitmaps", "<i8")  # for each frequent term, a bit for every row
-FREQUENT_FREQUENCIES = Section("frequent_frequencies", "u1")  # likewise, a byte
+FREQUENT_BITMAPS = Section("frequent_bitmaps", "<i8")  # for each frequent term, one for every block
+FREQUENT_RANKS = Section("frequent_ranks", "<u4")  # likewise
+FREQUENT_SHARES = Section("frequent_shares", "u1")  # likewise
+FREQUENCY_OFFSETS = Section("frequency_offsets", "<i8")  # where each frequent term's frequencies start
+FREQUENCIES = Section("frequencies", "u1")
 
-_FREQUENT_SHARE, _MIN_FREQUENT_ROWS = 32, 64  # a frequent term is in one row of 32, and in at least 64
-_MIN_COPIED_ROWS = (
-    128  # of a segment; fewer are analysed again in less time than it takes to read their terms
-)
+_BY_BLOCK = FREQUENT_BITMAPS, FREQUENT_RANKS, FREQUENT_SHARES
+_FREQUENT_SHARE, _MIN_FREQUENT_ROWS = 128, 64  # a frequent term is in one row of 128, and in at least 64
+_MIN_COPIED_ROWS = 128  # of a segment; fewer are analysed again sooner than their terms are read
 
 
 class PostingsWriter(ComponentWriter):
@@ -81,8 +85,11 @@ class PostingsWriter(ComponentWriter):
 
     def finish(self, shape: Shape) -> None:
         spools, posting_offsets = self.spools, OffsetSpool(self.spools[POSTING_OFFSETS])
+        frequency_offsets, blocks = OffsetSpool(spools[FREQUENCY_OFFSETS]), -(-shape.rows // BLOCK_ROWS)
         analyzer = " ".join([str(self.build.analyzer.version), *self.build.languages])
         spools[ANALYZER].append(np.frombuffer(analyzer.encode(), np.uint8))
+        lengths = np.concatenate(list(spools[LENGTHS]))
+        mean_length = average_length(int(lengths.sum(dtype=np.int64)), max(shape.rows, 1))
         for terms, offsets, postings in self._merger.merged():
             doc_freq = np.diff(offsets)
             frequent = doc_freq >= max(shape.rows // _FREQUENT_SHARE, _MIN_FREQUENT_ROWS)
@@ -91,17 +98,20 @@ class PostingsWriter(ComponentWriter):
             spools[POSTINGS].append(postings[np.repeat(~frequent, doc_freq)])
             spools[FREQUENT_TERMS].append(terms[frequent])
 
-            frequencies = np.zeros((frequent.sum(), shape.rows + -shape.rows % BLOCK_ROWS), np.uint8)
-            for by_row, term in zip(frequencies, np.flatnonzero(frequent), strict=True):
-                spread_frequencies(postings[offsets[term] : offsets[term + 1]], by_row)
-            spools[FREQUENT_BITMAPS].append(np.packbits(frequencies, bitorder="little").view(np.int64))
-            spools[FREQUENT_FREQUENCIES].append(frequencies)
+            starts, stops = offsets[:-1][frequent], offsets[1:][frequent]
+            frequency_offsets.append(offsets_of(stops - starts))
+            sizes = dict.fromkeys(_BY_BLOCK, len(starts) * blocks) | {FREQUENCIES: (stops - starts).sum()}
+            arrays = [np.zeros(size, section.element) for section, size in sizes.items()]
+            if len(starts):
+                encode_frequent_terms(postings, starts, stops, lengths, mean_length, *arrays)
+            for section, array in zip(sizes, arrays, strict=True):
+                spools[section].append(array)
 
 
 class Postings(Component):
     sections = (
         *(ANALYZER, LENGTHS, TOKEN_OFFSETS, INFREQUENT_TERMS, POSTING_OFFSETS, POSTINGS),
-        *(FREQUENT_TERMS, FREQUENT_BITMAPS, FREQUENT_FREQUENCIES),
+        *(FREQUENT_TERMS, *_BY_BLOCK, FREQUENCY_OFFSETS, FREQUENCIES),
     )
     writer = PostingsWriter
 
@@ -139,8 +149,11 @@ class Postings(Component):
             posting_offsets=self.file.buffer(POSTING_OFFSETS),
             postings=self.file.lazy_buffer(POSTINGS),
             frequent_terms=self.file.buffer(FREQUENT_TERMS),
-            frequent_bitmaps=self.file.buffer(FREQUENT_BITMAPS),
-            frequent_frequencies=self.file.lazy_buffer(FREQUENT_FREQUENCIES),
+            frequent_bitmaps=self.file.lazy_buffer(FREQUENT_BITMAPS),
+            frequent_ranks=self.file.lazy_buffer(FREQUENT_RANKS),
+            frequent_shares=self.file.lazy_buffer(FREQUENT_SHARES),
+            frequency_offsets=self.file.buffer(FREQUENCY_OFFSETS),
+            frequencies=self.file.lazy_buffer(FREQUENCIES),
         )
 
     def check(self) -> None:
@@ -150,8 +163,9 @@ class Postings(Component):
         file.offsets(TOKEN_OFFSETS, self.shape.documents, lengths.sum(dtype=np.int64))
         file.offsets(POSTING_OFFSETS, file.length(INFREQUENT_TERMS), file.length(POSTINGS))
         blocks = file.length(FREQUENT_TERMS) * -(-self.shape.rows // BLOCK_ROWS)
-        file.require_length(FREQUENT_BITMAPS, blocks)
-        file.require_length(FREQUENT_FREQUENCIES, blocks * BLOCK_ROWS)
+        for section in _BY_BLOCK:
+            file.require_length(section, blocks)
+        file.offsets(FREQUENCY_OFFSETS, file.length(FREQUENT_TERMS), file.length(FREQUENCIES))
 
     def _analyzer(self) -> tuple[int, list[str]]:
         version, *languages = self.file.array(ANALYZER).tobytes().decode("ascii", "replace").split(" ")
@@ -169,10 +183,10 @@ class _StoredRun:
         )  # -1 leaves a row out
         self._last_row = -1
         self._terms, self._offsets = file.array(INFREQUENT_TERMS), file.array(POSTING_OFFSETS)
-        self._frequent_terms = file.array(FREQUENT_TERMS)
+        self._frequent_terms, self._frequency_offsets = map(file.array, (FREQUENT_TERMS, FREQUENCY_OFFSETS))
         self._firsts, self._frequent_firsts = map(bucket_offsets, (self._terms, self._frequent_terms))
         self.bytes_before = 16 * self._firsts + 4 * self._offsets[self._firsts]
-        self.bytes_before += len(self._new_rows) * self._frequent_firsts
+        self.bytes_before += 4 * self._frequency_offsets[self._frequent_firsts]
 
     def can_add(self, source: Source, row_ids: Int64s) -> bool:
         return source == self._source and bool((row_ids[:1] > self._last_row).all())
@@ -183,7 +197,7 @@ class _StoredRun:
         self._last_row = row_ids.max(initial=self._last_row)
 
     def read(self, first_bucket: int, stop_bucket: int) -> list[Run]:
-        file, width = self._source.file, len(self._new_rows)
+        file, blocks = self._source.file, len(self._new_rows) // BLOCK_ROWS
         start, stop = self._firsts[first_bucket], self._firsts[stop_bucket]
         offsets = self._offsets[start : stop + 1]
         postings = file.slice(POSTINGS, offsets[0], offsets[-1])
@@ -191,11 +205,12 @@ class _StoredRun:
         infrequent = self._renumbered(self._terms[start:stop], offsets - offsets[0], rows, frequencies)
 
         start, stop = self._frequent_firsts[first_bucket], self._frequent_firsts[stop_bucket]
-        by_row = file.slice(FREQUENT_FREQUENCIES, start * width, stop * width)
-        cells = np.flatnonzero(by_row != 0)
-        offsets = cells.searchsorted(firsts := np.arange(stop - start + 1) * width)
-        rows = cells - firsts[:-1].repeat(np.diff(offsets))
-        frequent = self._renumbered(self._frequent_terms[start:stop], offsets, rows, by_row[cells])
+        offsets = self._frequency_offsets[start : stop + 1]
+        frequencies, offsets = file.slice(FREQUENCIES, offsets[0], offsets[-1]), offsets - offsets[0]
+        rows = np.zeros(len(frequencies), np.uint32)
+        if len(rows):
+            list_rows(file.slice(FREQUENT_BITMAPS, start * blocks, stop * blocks), blocks, offsets, rows)
+        frequent = self._renumbered(self._frequent_terms[start:stop], offsets, rows, frequencies)
         file.release()
         return [infrequent, frequent]
 
