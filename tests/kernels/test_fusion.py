@@ -13,7 +13,9 @@ candidates = st.lists(
 def test_fusion_follows_its_formula_and_keeps_all_that_tie_at_the_cut(rows, by_rank, top_k):
     scores, ranks = np.array(rows)[:, :2] / 10, np.array(rows)[:, 2:].copy()
     fused, order = np.empty(len(rows)), np.empty(len(rows), np.int64)
-    kept = order[: fuse(scores, ranks, np.empty(0, np.int64), by_rank, 7.0, 3, 3, top_k, fused, order)]
+    best = np.empty((3, len(rows)))
+    kept = order[: fuse(scores, ranks, np.empty(0, np.int64), by_rank, 7.0, 3, 3, top_k, fused, order, best)]
+    assert best[:, : len(kept)].tolist() == [fused[kept].tolist(), *scores[kept].T.tolist()]
 
     if by_rank:
         expected = np.where(ranks, 1 / (60 + ranks), 0).sum(axis=1)
@@ -30,5 +32,5 @@ def test_a_higher_priority_comes_first(rows, by_rank, chance):
     scores, ranks = np.array(rows)[:, :2] / 10, np.array(rows)[:, 2:].copy()
     priorities = np.array([chance.randrange(3) for _ in rows])
     fused, order = np.empty(len(rows)), np.empty(len(rows), np.int64)
-    fuse(scores, ranks, priorities, by_rank, 7.0, 3, 3, len(rows), fused, order)
+    fuse(scores, ranks, priorities, by_rank, 7.0, 3, 3, len(rows), fused, order, np.empty((3, len(rows))))
     assert priorities[order].tolist() == sorted(priorities, reverse=True)

@@ -2,7 +2,7 @@
 
 import math
 
-from ragward.kernels.arrays import Float64sOut, Int64s, Int64sOut, Scores, Table
+from ragward.kernels.arrays import Float64sOut, Int64s, Int64sOut, Scores, ScoresOut, Table
 from ragward.kernels.jit import brief_kernel, helper
 
 VECTOR, LEXICAL = 0, 1  # the columns of candidates' scores and ranks
@@ -56,6 +56,7 @@ def fuse(
     top_k: int,
     fused: Float64sOut,
     order: Int64sOut,
+    best: ScoresOut,
 ) -> int:
     """Writes each candidate's fused score to `fused`, and the positions of the best to `order`.
 
@@ -70,7 +71,7 @@ def fuse(
 
     No score depends on what the legs found beyond `first_depth`. Of the candidates within `depth`, `order`
     gets the best `top_k` and all that tie with the last of them, so that the caller can break the ties by
-    id. Returns how many that is.
+    id. Returns how many that is. The rows of `best` get their fused, vector and lexical scores.
     """
     count = 0
     total = best_match = 0.0
@@ -101,4 +102,11 @@ def fuse(
             kept += 1
     while kept > top_k and fused[order[kept - 1]] < fused[order[top_k - 1]]:
         kept -= 1
+    for place in range(kept):
+        index = order[place]
+        best[0, place], best[1, place], best[2, place] = (
+            fused[index],
+            scores[index, VECTOR],
+            scores[index, LEXICAL],
+        )
     return kept

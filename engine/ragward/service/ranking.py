@@ -13,7 +13,7 @@ import numpy as np
 
 from ragward.kernels.arrays import Int64s
 from ragward.kernels.fusion import LEXICAL, fuse
-from ragward.service.refining import Ranking, ScoredPassage, followed_by
+from ragward.service.refining import Ranking, ScoredPassage
 from ragward.stores.passages import Passages
 from ragward.stores.records import Candidates, postings_of_passages
 from ragward.text.analyzer import Analyzer
@@ -62,20 +62,17 @@ def window_of(windows: Windows, place: int) -> Window:
     return window
 
 
-def in_windows(
-    windows: Windows, count: int, best: Callable[[int, int], Sequence[ScoredPassage]]
-) -> Sequence[ScoredPassage]:
+def in_windows(windows: Windows, count: int, best: Callable[[int, int], Ranking]) -> Ranking:
     """Fills up to `count` places. `best(depth, n)` returns the best n of the passages within a depth."""
-    ranking: Sequence[ScoredPassage] = []
-    for places, depth in windows:
-        found = best(depth, min(places, count))
-        if ranking:
-            placed = {(each.passage.record.id, each.passage.chunk_index) for each in ranking}
-            new = [each for each in found if (each.passage.record.id, each.passage.chunk_index) not in placed]
-            found = followed_by(ranking, new[: len(found) - len(ranking)])
-        ranking = found
+    places, depth = windows[0]
+    ranking = best(depth, min(places, count))
+    for window in windows[1:]:
         if places >= count or len(ranking) < places:
             break
+        places = window.places
+        found, placed = best(window.depth, min(places, count)), set(ranking.keys())
+        new = [at for at, key in enumerate(found.keys()) if key not in placed]
+        ranking = ranking.followed_by(found.take(new[: len(found) - len(ranking)]))
     return ranking
 
 
@@ -96,21 +93,30 @@ def ranked_by_fusion(
 ) -> Sequence[ScoredPassage]:
     """Returns the best `count` candidates of a hybrid search. `fuse` describes the other arguments."""
     scores, ranks, first_depth = candidates.scores, candidates.ranks, windows[0].depth
-    fused, order = np.empty(len(scores)), np.empty(len(scores), np.int64)
+    room = len(scores)
+    fused, order, columns = np.empty(room), np.empty(room, np.int64), np.empty((3, room))
 
     if candidates.matches_quotes:  # a phrase that the user quoted outranks any other priority
         priorities = _QUOTE_PRIORITY * (scores[:, LEXICAL] > 0) + (priorities if len(priorities) else 0)
 
-    def best(depth: int, places: int) -> Sequence[ScoredPassage]:
-        kept = order[
-            : fuse(
-                scores, ranks, priorities, by_rank, cosine_weight, first_depth, depth, places, fused, order
-            )
-        ]
-        passages = Passages.of(candidates.passages(kept.tolist()))
-        return Ranking(passages, [fused[kept].tolist(), *scores[kept].T.tolist()]).best(places)
+    def best(depth: int, places: int) -> Ranking:
+        kept = fuse(
+            scores,
+            ranks,
+            priorities,
+            by_rank,
+            cosine_weight,
+            first_depth,
+            depth,
+            places,
+            fused,
+            order,
+            columns,
+        )
+        passages = Passages.of(candidates.passages(order[:kept].tolist()))
+        return Ranking(passages, columns[:, :kept].tolist()).best(places)
 
-    return in_windows(windows, count, best) if len(scores) else []
+    return in_windows(windows, count, best) if room else []
 
 
 def with_lexical_leg(candidates: Candidates, analyzer: Analyzer, text: str, windows: Windows) -> Candidates:

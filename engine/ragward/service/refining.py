@@ -45,13 +45,27 @@ class Ranking(Sequence[ScoredPassage]):
             self.passages.take(indexes), [[column[at] for at in indexes] for column in self.columns]
         )
 
+    def keys(self) -> list[tuple[str, int]]:
+        """Returns each passage's document id and chunk index."""
+        ids, chunk_indexes = self.passages.fields[ID::PASSAGE_FIELDS], self.passages.positions[:, CHUNK_INDEX]
+        return list(zip(ids, chunk_indexes.tolist(), strict=True))
+
+    def followed_by(self, later: "Ranking") -> "Ranking":
+        """Joins two rankings. A later passage's score is lowered where it would otherwise sort ahead."""
+        columns = [ours + theirs for ours, theirs in zip(self.columns, later.columns, strict=True)]
+        joined = Ranking(self.passages.followed_by(later.passages), columns)
+        scores, keys = columns[0], joined.keys()
+        for at in range(max(len(self), 1), len(scores)):
+            if (-scores[at], keys[at]) < (-scores[at - 1], keys[at - 1]):
+                scores[at] = math.nextafter(scores[at - 1], -math.inf)
+        return joined
+
     def best(self, count: int) -> "Ranking":
         """Returns the first `count` in the order of `best_first`, given that the scores never rise."""
         scores = self.columns[0]
         if len(set(scores)) == len(scores) <= count:
             return self
-        ids, chunk_indexes = self.passages.fields[ID::PASSAGE_FIELDS], self.passages.positions[:, CHUNK_INDEX]
-        keys = list(zip(map(neg, scores), ids, chunk_indexes.tolist(), strict=True))
+        keys = list(zip(map(neg, scores), self.keys(), strict=True))
         order = sorted(range(len(keys)), key=keys.__getitem__)[:count]
         return self if order == list(range(len(keys))) else self.take(order)
 
@@ -75,17 +89,6 @@ class Ranking(Sequence[ScoredPassage]):
 def best_first(scored: ScoredPassage) -> tuple[float, str, int]:
     """Returns the sort key of a hit. Ties break by document id, then chunk index."""
     return -scored.score, scored.passage.record.id, scored.passage.chunk_index
-
-
-def followed_by(ranking: Sequence[ScoredPassage], later: list[ScoredPassage]) -> list[ScoredPassage]:
-    """Joins two rankings. A later passage's score is lowered where it would otherwise sort ahead."""
-    joined = list(ranking)
-    for scored in later:
-        is_ahead = joined and best_first(scored) < best_first(joined[-1])
-        joined.append(
-            replace(scored, score=math.nextafter(joined[-1].score, -math.inf)) if is_ahead else scored
-        )
-    return joined
 
 
 def thinned(

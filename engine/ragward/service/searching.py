@@ -18,7 +18,7 @@ from ragward.service.hits import make_hits
 from ragward.service.neighbours import widened
 from ragward.service.query import Query, check_vector
 from ragward.service.ranking import in_windows, plan_windows
-from ragward.service.refining import Ranking, ScoredPassage, best_first, followed_by, rescore
+from ragward.service.refining import Ranking, ScoredPassage, best_first, rescore
 from ragward.service.retrieving import retrieve
 from ragward.service.scopes import Target
 from ragward.stores.protocol import KnowledgeStore, SearchRequest
@@ -132,7 +132,7 @@ def _answer(
         timings["rerank"] = perf_counter() - ranked
         ranked += timings["rerank"]
     if found.copies:
-        ranking = followed_by(ranking, found.copies[: query.top_k - len(ranking)])
+        ranking = Ranking.of(ranking).followed_by(Ranking.of(found.copies[: query.top_k - len(ranking)]))
     notice, budget = options.context_notice, options.max_context_characters
     notice = with_doubt(notice, budget) if relevant is False else notice
     if federation is None:
@@ -157,7 +157,9 @@ def _reranked(
     """Returns the reranker's best `top_k`. As in fusion, places are filled in windows."""
     rescored = rescore(ranking, reranker, query.text)
     windows = plan_windows(options.max_candidates, False)
-    return in_windows(windows, query.top_k, lambda depth, n: sorted(rescored[:depth], key=best_first)[:n])
+    return in_windows(
+        windows, query.top_k, lambda depth, n: Ranking.of(sorted(rescored[:depth], key=best_first)[:n])
+    )
 
 
 def _hits(

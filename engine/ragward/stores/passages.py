@@ -55,6 +55,9 @@ class Passages(Sequence[Passage]):
             fields += self.fields[index * PASSAGE_FIELDS : (index + 1) * PASSAGE_FIELDS]
         return Passages(fields, self.positions.take(np.array(indexes, np.int64), axis=0))
 
+    def followed_by(self, later: "Passages") -> "Passages":
+        return Passages(self.fields + later.fields, np.concatenate([self.positions, later.positions]))
+
     def __len__(self) -> int:
         return len(self.positions)
 
