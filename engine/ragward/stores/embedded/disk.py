@@ -1,21 +1,21 @@
 """Every change that the store makes to the file system, so that tests can fail or forget each one."""
 
-import ctypes
 import fcntl
 import os
 import sqlite3
 import tempfile
 from collections.abc import Iterable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import IO
 
+from ragward.model.threads import ThreadPool
 from ragward.stores.embedded.permissions import Permissions
 
 _RESERVE_PIECE = 2**20
-_WRITEBACK_BYTES, _SYNC_FILE_RANGE_WRITE = 2**18, 2
-_sync_file_range = getattr(ctypes.CDLL(None), "sync_file_range", None)  # a hint, whose failure `sync` reports
+_EARLY_SYNC_BYTES = 2**22  # of a smaller file, one sync takes less time than two
 _FULL_SYNC = getattr(fcntl, "F_FULLFSYNC", None)  # on macOS, fsync leaves the data in the drive's cache
 
 
@@ -32,17 +32,22 @@ class Disk:
     def write(self, path: Path, pieces: Iterable[memoryview], permissions: Permissions | None = None) -> None:
         """Writes a whole file. It takes its folder's permissions by default, whatever the umask.
 
-        On Linux the disk starts on large pieces at once, so that `sync` has less to wait for.
+        Another thread syncs a large file as it grows, so that `sync` has little left to wait for.
         """
-        with _open(path, "wb", permissions or Permissions.of(path.parent)) as file:
-            flushed = size = 0
+        with (
+            _open(path, "wb", permissions or Permissions.of(path.parent)) as file,
+            ThreadPool(1, "ragward-sync") as pool,
+        ):
+            syncs: list[Future[None]] = []
+            unsynced = 0
             for piece in pieces:
-                size += file.write(piece)
-                if _sync_file_range and size - flushed >= _WRITEBACK_BYTES:
-                    file.flush()
-                    span = ctypes.c_int64(flushed), ctypes.c_int64(size - flushed)
-                    _sync_file_range(file.fileno(), *span, _SYNC_FILE_RANGE_WRITE)
-                    flushed = size
+                unsynced += file.write(piece)
+                # One may wait behind the one that runs, and will cover all that is written until it starts.
+                if unsynced >= _EARLY_SYNC_BYTES and (len(syncs) < 2 or syncs[-2].done()):
+                    syncs.append(pool.submit(os.fsync, file.fileno()))
+                    unsynced = 0
+            for sync in syncs:
+                sync.result()  # the system reports a failed write only once
 
     def temporary_file(self, folder: Path) -> IO[bytes]:
         """Opens a file without a name, which vanishes when it is closed or its process dies."""

@@ -30,9 +30,15 @@ class Draft:
         self.name = secrets.token_hex(16)
         self.path = folder / f"{self.name}{SEGMENT_SUFFIX}"
         self.pages: list[bytes] = []
+        self._waiting: list[Access] = []
+
+        def meanwhile() -> None:
+            before_writing()
+            self._encode_pages(len(self._waiting))
+
         try:
             self._written = write_segment(
-                disk, self.path, self._with_pages(batches), analyzer, before_writing=before_writing
+                disk, self.path, self._with_pages(batches), analyzer, before_writing=meanwhile
             )
             disk.sync(self.path)
         except OSError:
@@ -68,15 +74,14 @@ class Draft:
         )
 
     def _with_pages(self, batches: Iterable[Batch]) -> Iterator[Batch]:
-        """Passes the batches on, and encodes the access pages of their documents."""
-        waiting: list[Access] = []
+        """Passes the batches on. A batch's access pages are encoded when the next comes, or at the end."""
         for batch in batches:
-            encoder = PageEncoder()
-            waiting += Entries.of(batch.entries).accesses
-            whole = len(waiting) - len(waiting) % PAGE_DOCUMENTS
-            for first in range(0, whole, PAGE_DOCUMENTS):
-                self.pages.append(encoder.encode(waiting[first : first + PAGE_DOCUMENTS]))
-            del waiting[:whole]
+            self._encode_pages(len(self._waiting) - len(self._waiting) % PAGE_DOCUMENTS)
+            self._waiting += Entries.of(batch.entries).accesses
             yield batch
-        if waiting:
-            self.pages.append(encoder.encode(waiting))
+
+    def _encode_pages(self, documents: int) -> None:
+        encoder = PageEncoder()
+        for first in range(0, documents, PAGE_DOCUMENTS):
+            self.pages.append(encoder.encode(self._waiting[first : first + PAGE_DOCUMENTS]))
+        del self._waiting[:documents]

@@ -21,7 +21,7 @@ from ragward.stores.embedded.segment.spooling import in_multiples
 
 _CHECKSUM = struct.Struct("<q")
 _SMALL_FILE_BYTES = 2**16
-_RUN_BYTES = 2**22  # the disk writes one while the next is hashed and copied
+_RUN_BYTES = 2**22  # the disk takes one while the next is hashed and copied
 _madvise = ctypes.CDLL(None).madvise  # `mmap.mmap` has it too, but holds a descriptor for each file
 
 

@@ -40,7 +40,7 @@ Components = Sequence[type[Component]]
 COMPONENTS: Components = (Postings, Text, Keys, Vectors)  # the slowest to write is first
 SHAPE = Section("shape", "<i8")  # a `Shape`
 
-_MIN_ROWS_FOR_TWO_THREADS = 128
+_MIN_ROWS_FOR_THREADS = 128
 
 
 class Written(NamedTuple):
@@ -63,7 +63,7 @@ def write_segment(
 
     It holds two batches at a time. If there are several, the sections wait in a temporary file beside `path`.
     `languages` replaces the analyzer's own, for a caller that knows several to give the same terms here.
-    `before_writing` is called before the file is made, and while another thread works on it.
+    `before_writing` is called before the file is made, and while other threads encode it.
     """
     batches = iter(batches)
     batch: Batch | None = next(batches)
@@ -73,16 +73,22 @@ def write_segment(
         spools = {section: Spool(spill_area) for section in _sections_of(components)}
         build = Build(spools, spill_area, analyzer, tuple(languages) or (analyzer.language,))
         writers = [component.writer(build) for component in components]
-        pool, shape = stack.enter_context(ThreadPool(1, "ragward-encode")), Shape(0, 0, 0)
+        pool, shape = stack.enter_context(ThreadPool(2, "ragward-encode")), Shape(0, 0, 0)
         while batch:
             rows, dimensions = batch.vectors.shape
             before, shape = shape, Shape(shape.documents + len(batch.entries), shape.rows + rows, dimensions)
             feed = partial(_feed, batch, before, None if following else shape)
+            # Each of these does its work, or waits for the thread that does.
             finish_slowest: Callable[[], None] = partial(feed, writers[:1])
-            if shape.rows >= _MIN_ROWS_FOR_TWO_THREADS:
+            finish_others: Callable[[], None] = partial(feed, writers[1:])
+            if shape.rows >= _MIN_ROWS_FOR_THREADS:
                 finish_slowest = pool.submit(finish_slowest).result
-            feed(writers[1:])
+                if (
+                    not spill_area.is_on_disk
+                ):  # a large merge stays on this thread, where it can be interrupted
+                    finish_others = pool.submit(finish_others).result
             if batch := following:
+                finish_others()
                 finish_slowest()
                 following = next(batches, None)
         spools[SHAPE].append(np.array(shape))
@@ -94,6 +100,7 @@ def write_segment(
             yield from ((section, spools[section]) for section in components[0].sections)
 
         before_writing()
+        finish_others()
         seal = write_sections(disk, path, sections())
     text_bytes = spools[RECORDS].byte_count + spools[CONTENT].byte_count
     return Written(seal, shape, estimate_bytes(text_bytes, shape.rows, shape.dimensions))
