@@ -13,7 +13,7 @@ from ragward.stores.embedded.disk import Disk
 from ragward.stores.embedded.segment.checked_file import Seal
 from ragward.stores.embedded.segment.component import Component, ComponentWriter
 from ragward.stores.embedded.segment.file import Section
-from ragward.stores.embedded.segment.postings import Postings
+from ragward.stores.embedded.segment.postings import POSTINGS, Postings
 from ragward.stores.embedded.segment.segment import COMPONENTS, Segment, write_segment
 from ragward.stores.embedded.segment.vectors import VECTORS
 from ragward.stores.memory import MemoryStore
@@ -135,7 +135,6 @@ def test_a_merge_gives_the_postings_and_vectors_that_its_documents_give(tmp_path
 
     a, few, b = live_batches("a", 300, 0.7), live_batches("few", 5, 1), live_batches("b", 250, 1)
     batches = [*a[:-1], Batch.concatenate([a[-1], b[1]]), b[0], *few, *b[2:]]
-    assert all(batch.copied for batch in batches)
     analyzer, analysed = Analyzer(language), []
     analyzer.postings = lambda *rows: analysed.append(len(rows[1])) or Analyzer(language).postings(*rows)
 
@@ -148,6 +147,29 @@ def test_a_merge_gives_the_postings_and_vectors_that_its_documents_give(tmp_path
     expected = merged("2", [replace(batch, copied=()) for batch in batches])
     for section in (*Postings.sections, VECTORS):
         assert copied.array(section).tolist() == expected.array(section).tolist(), section.name
+
+
+@pytest.mark.parametrize("count", [3, 40])
+@pytest.mark.parametrize("fields", [{"title": "a\0b"}, {"sequence": "1x"}, {"pages": ("1", "")}])
+def test_a_malformed_record_is_damage_to_a_merge(folder, count, fields):
+    batch = batch_of([document(f"{n}") for n in range(count)])
+    first, *others = batch.entries
+    forged = replace(batch, entries=[first._replace(record=first.record._replace(**fields)), *others])
+    segment = Segment(*write(folder, [forged]))
+    with pytest.raises(rw.CorruptStoreError, match="a record is malformed"):
+        list(segment.batches(lambda start, stop: [first.access] * (stop - start)))
+
+
+def test_a_merge_analyses_the_text_again_if_the_postings_are_damaged(folder):
+    batch = batch_of([document(f"{n}") for n in range(130)])
+    path, seal = write(folder / "source", [batch])
+    source = Segment(path, seal)
+    expected = source.file.array(POSTINGS).tolist()
+    with path.open("r+b") as file:  # after its checksums have passed
+        file.seek(source.file.spans[POSTINGS][0])
+        file.write(b"\xff" * 4)
+    batches = source.batches(lambda start, stop: [batch.entries[0].access] * (stop - start))
+    assert Segment(*write(folder / "merged", batches)).file.array(POSTINGS).tolist() == expected
 
 
 def test_many_batches_give_the_sections_that_one_batch_gives(tmp_path):

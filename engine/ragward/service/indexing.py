@@ -44,8 +44,8 @@ from ragward.stores.records import Batch, Entries, Entry
 from ragward.text import fitting
 from ragward.text.chunking import ChunkPolicy, split
 from ragward.text.cleaning import clean_column
-from ragward.text.column import allocate, buffers, from_buffers, from_strings, offsets_of, take
-from ragward.text.keys import hex_of, keys_of_texts
+from ragward.text.column import allocate, blanks, buffers, from_buffers, from_strings, offsets_of, take
+from ragward.text.keys import hex_of, keys_of_strings, keys_of_texts
 from ragward.text.placing import Outline
 
 logger = logging.getLogger("ragward")
@@ -161,7 +161,7 @@ class Indexer:
             versions = digests
         chunkings = group.chunkings or [self.policy.chunking.encode()] * len(ids)
         fields = ids, versions, titles, sources, headings, digests, chunkings, pages, sequences
-        return Entries.of_fields(keys_of_texts(from_strings(ids)), fields, group.accesses)
+        return Entries.of_fields(keys_of_strings(ids), fields, group.accesses)
 
     def _settle_without_writing(self, entries: Entries, kept: KeptChunks) -> Sequence[int]:
         """Deals with documents whose content stays as it is. Returns the positions of the others."""
@@ -220,7 +220,8 @@ class Indexer:
     def _write(self, entries: Entries, content: pa.Array, kept: KeptChunks, more_follows: bool) -> None:
         data, offsets = buffers(content)
         self._embedder.warn_if_not_covered(self._scope.collection.name, data[offsets[0] : offsets[-1]])
-        headings = from_strings(entries.field("heading"))
+        titles = entries.field("heading")
+        headings = from_strings(titles) if any(titles) else blanks(len(titles))
         size, overlap, limit, _ = self.policy.chunking
         names = [
             source or id for source, id in zip(entries.field("source"), entries.field("id"), strict=True)

@@ -11,7 +11,7 @@ from ragward.embedders.overlapping import overlapped
 from ragward.kernels.arrays import Int64s, Matrix, MatrixOut, Table
 from ragward.kernels.chunking import BYTE_END, BYTE_START, OWNER
 from ragward.stores.protocol import KnowledgeStore, ReusesVectors, Scope, VectorsRequest
-from ragward.text.column import allocate, buffers, byte_count, slices, take
+from ragward.text.column import allocate, buffers, byte_count, sizes_of, slices, take
 from ragward.text.fitting import model_inputs
 from ragward.text.keys import keys_of_texts
 from ragward.text.structure import leads_of
@@ -100,8 +100,7 @@ class Vectoriser:
         """Returns each chunk's text key. For the whole of a document with no lead, that is the digest."""
         owners = self._chunks[:, OWNER]
         keys = np.frombuffer(bytes.fromhex("".join(digests)), np.int64).reshape(-1, 2)[owners]
-        sizes = np.diff(buffers(self._content)[1]) + np.diff(buffers(self._headings)[1])
-        sizes = sizes[owners] + np.diff(buffers(self._structures)[1])
+        sizes = (sizes_of(self._content) + sizes_of(self._headings))[owners] + sizes_of(self._structures)
         others = np.flatnonzero(self._chunks[:, BYTE_END] - self._chunks[:, BYTE_START] != sizes)
         for start in range(0, len(others), ROWS_AT_A_TIME):
             rows = others[start : start + ROWS_AT_A_TIME]

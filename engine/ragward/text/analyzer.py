@@ -135,17 +135,19 @@ class Analyzer:
         postings = np.empty(offsets[-1], np.uint32)
         invert(*rows, numbers, np.full(len(terms), -1, np.int32), offsets.copy(), postings)
 
-        lengths = np.diff(body.offsets) + np.diff(head.offsets)[heading_of_row]
-        used = sizes > 0  # a heading may have no rows
-        return Postings(terms[used], offsets_of(sizes[used]), postings, lengths.astype(np.int32))
+        lengths = body.offsets[1:] - body.offsets[:-1]
+        if len(head_terms):
+            lengths += np.diff(head.offsets)[heading_of_row]
+            terms, offsets = terms[sizes > 0], offsets_of(sizes[sizes > 0])  # a heading may have no rows
+        return Postings(terms, offsets, postings, lengths.astype(np.int32))
 
     def _words_in_shards(self, data: Bytes, starts: Int64s, stops: Int64s) -> tuple[_Words, Table]:
         """Returns the tokens of some spans, and the terms of the words that those are numbers of.
 
         Much text is tokenized in shards on the cores that are to spare. Each shard numbers its own words.
         """
-        shards = min(int((stops - starts).sum()) // SHARD_BYTES, usable_cores() - 1)
-        if shards < 2:
+        worthwhile = int((stops - starts).sum()) // SHARD_BYTES if len(data) > SHARD_BYTES else 0
+        if worthwhile < 2 or (shards := min(worthwhile, usable_cores() - 1)) < 2:
             words = _tokenize(data, starts, stops)
             return words, self.terms_of(words.spellings, words.spans)
         tokens, counts, terms = [], [], list[Table]()

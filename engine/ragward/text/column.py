@@ -34,6 +34,12 @@ def byte_count(column: pa.Array) -> int:
     return int(offsets[-1] - offsets[0])
 
 
+def sizes_of(column: pa.Array) -> Int64s:
+    """Returns the size of each text."""
+    offsets = buffers(column)[1]
+    return offsets[1:] - offsets[:-1]
+
+
 def from_buffers(data: Bytes, offsets: Int64s) -> pa.Array:
     """Makes a column of the arrays that `buffers` returns."""
     parts = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
@@ -76,7 +82,7 @@ def slices(data: Bytes, starts: Int64s, stops: Int64s) -> pa.Array:
     """Copies each `data[start:stop]` into a new column. The bounds are not checked."""
     offsets = offsets_of(stops - starts)
     gathered = allocate(offsets[-1])
-    gather(data, np.ascontiguousarray(starts, np.int64), np.diff(offsets), offsets, gathered)
+    gather(data, np.ascontiguousarray(starts, np.int64), offsets[1:] - offsets[:-1], offsets, gathered)
     return from_buffers(gathered, offsets)
 
 

@@ -7,8 +7,8 @@ import pyarrow as pa
 
 from ragward.kernels.arrays import Bytes, Int64s, Table
 from ragward.kernels.sha256 import BLOCK_BYTES, LANES, WORK_WORDS, hash_texts
-from ragward.model.identity import KEY_BYTES
-from ragward.text.column import buffers
+from ragward.model.identity import KEY_BYTES, key_of
+from ragward.text.column import buffers, from_strings
 
 _SHORT_BYTES = 2047  # `hashlib` holds the GIL up to here, and its call costs about as much as the work
 _MIN_TEXTS = 4 * LANES
@@ -24,6 +24,13 @@ def keys_of_texts(texts: pa.Array) -> Table:
     for chosen, hash_spans in (is_short, _side_by_side), (~is_short, _one_by_one):
         keys[chosen] = hash_spans(data, starts[chosen], stops[chosen])
     return keys
+
+
+def keys_of_strings(texts: list[str]) -> Table:
+    """Does what `keys_of_texts` does, for a list."""
+    if len(texts) < _MIN_TEXTS:
+        return np.frombuffer(b"".join(map(key_of, texts)), np.int64).reshape(-1, 2)
+    return keys_of_texts(from_strings(texts))
 
 
 def hex_of(keys: Table) -> list[str]:

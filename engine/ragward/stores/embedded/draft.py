@@ -81,6 +81,8 @@ class Draft:
             yield batch
 
     def _encode_pages(self, documents: int) -> None:
+        if not documents:
+            return
         encoder = PageEncoder()
         for first in range(0, documents, PAGE_DOCUMENTS):
             self.pages.append(encoder.encode(self._waiting[first : first + PAGE_DOCUMENTS]))

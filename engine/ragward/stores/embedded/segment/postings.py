@@ -36,7 +36,6 @@ FREQUENCIES = Section("frequencies", "u1")
 
 _BY_BLOCK = FREQUENT_BITMAPS, FREQUENT_RANKS, FREQUENT_SHARES
 _FREQUENT_SHARE, _MIN_FREQUENT_ROWS = 128, 64  # a frequent term is in one row of 128, and in at least 64
-_MIN_COPIED_ROWS = 128  # of a segment; fewer are analysed again sooner than their terms are read
 
 
 class PostingsWriter(ComponentWriter):
@@ -65,7 +64,7 @@ class PostingsWriter(ComponentWriter):
     def _can_copy(self, rows: CopiedRows) -> bool:
         """Tells whether these rows' stored postings serve, so that their text need not be analysed again."""
         source = rows.source
-        if not isinstance(source, Source) or source.shape.rows < _MIN_COPIED_ROWS:
+        if not isinstance(source, Source):
             return False
         if source not in self._sound:
             self._sound[source] = Postings(*source).is_sound_for(self.build.analyzer)

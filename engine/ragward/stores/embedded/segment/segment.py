@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
+from itertools import compress, count
 from pathlib import Path
 from typing import NamedTuple, TypeVar, cast
 
@@ -40,7 +41,8 @@ Components = Sequence[type[Component]]
 COMPONENTS: Components = (Postings, Text, Keys, Vectors)  # the slowest to write is first
 SHAPE = Section("shape", "<i8")  # a `Shape`
 
-_MIN_ROWS_FOR_THREADS = 128
+_MIN_ROWS_FOR_THREADS = 256
+_MIN_COPIED_ROWS = 128  # fewer are analysed again in less time than it takes to read their postings
 
 
 class Written(NamedTuple):
@@ -155,14 +157,13 @@ class Segment:
 
     def _live_batch(self, start: int, accesses: list[Access | None]) -> Batch:
         # The entries of deleted documents have no access, but `select` drops them.
-        batch = self._batch(start, cast(list[Access], accesses))
-        row_ids = self.text.first_rows[start] + np.arange(len(batch.chunks))
+        whole = batch = self._batch(start, cast(list[Access], accesses))
         if not all(accesses):
-            is_live = np.fromiter(map(bool, accesses), bool, len(accesses))
-            batch, row_ids = (
-                batch.select(is_live.nonzero()[0].tolist()),
-                row_ids[is_live[batch.chunks[:, OWNER]]],
-            )
+            batch = whole.select(list(compress(count(), accesses)))
+        if self.shape.rows < _MIN_COPIED_ROWS:
+            return batch
+        is_live = np.fromiter(map(bool, accesses), bool, len(accesses))
+        row_ids = self.text.first_rows[start] + np.flatnonzero(is_live[whole.chunks[:, OWNER]])
         return replace(batch, copied=[CopiedRows(Source(self.file, self.shape), row_ids)])
 
     def _batch(self, start: int, accesses: list[Access]) -> Batch:

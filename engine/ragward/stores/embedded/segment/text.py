@@ -27,6 +27,7 @@ CONTENT = Section("content", "u1")  # the cleaned text, in UTF-8
 STRUCTURE_OFFSETS = Section("structure_offsets", "<i8")  # where each row starts in STRUCTURES, then the end
 STRUCTURES = Section("structures", "u1")  # each row's encoded `text.structure.Structure`, in UTF-8
 
+_FEW_RECORDS = 16  # so many are parsed in less time than a column is checked
 # The last two fields of some records, each with the NUL before it.
 _NUMBERS = re.compile(rb"(?:\0(?:\d{1,19}(?:,\d{1,19})*+)?\0(?:-?\d{1,19})?)*+")
 
@@ -98,8 +99,13 @@ class Text(Component):
     def records(self, start: int, stop: int) -> pa.Array:
         """Returns the encoded records of a range of documents."""
         offsets = np.asarray(self._record_offsets[start : stop + 1])
+        data, offsets = self.file.slice(RECORDS, offsets[0], offsets[-1]), offsets - offsets[0]
+        if stop - start <= _FEW_RECORDS:
+            for document in range(start, stop):
+                self.record(document)
+            return from_buffers(data, offsets)
         try:
-            return _checked_records(self.file.slice(RECORDS, offsets[0], offsets[-1]), offsets - offsets[0])
+            return _checked_records(data, offsets)
         except ValueError as error:
             raise damaged(self.file.path, "a record is malformed") from error
 
