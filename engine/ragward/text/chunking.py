@@ -1,7 +1,7 @@
 """Cuts cleaned text into chunks. The choice of boundaries is described in `kernels/chunking.py`."""
 
 from collections.abc import Callable, Iterable
-from itertools import pairwise
+from itertools import pairwise, repeat
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -16,6 +16,7 @@ from ragward.kernels.outline import BLOCK_COLUMNS, UNKNOWN, outline
 from ragward.model.checks import check_list
 from ragward.model.errors import InvalidInputError
 from ragward.model.options import Options
+from ragward.model.threads import ThreadPool, usable_cores
 from ragward.text.cleaning import clean_column
 from ragward.text.column import as_column, buffers, from_strings, slices
 from ragward.text.markup import markups_of
@@ -76,6 +77,7 @@ def chunk(texts: Iterable[str] | pa.Array | pa.ChunkedArray, options: Options | 
 
     Each row has `document` (the position of its text in the input), `start`, `end` and `text`, such
     that `clean(texts[document])[start:end] == text`. Long runs of base64 and the like are in no chunk.
+    A large input is cut on all cores.
     """
     options = _DEFAULTS if options is None else options
     if not isinstance(options, Options):
@@ -84,8 +86,11 @@ def chunk(texts: Iterable[str] | pa.Array | pa.ChunkedArray, options: Options | 
     # Each of the several passes over a batch then finds it in the CPU's cache.
     offsets = buffers(column)[1]
     cuts = offsets.searchsorted(range(offsets[0] + _BATCH_BYTES, offsets[-1], _BATCH_BYTES)).tolist()
-    batches = pairwise([0, *cuts, len(column)])
-    return pa.concat_tables([_chunk_batch(column[first:stop], first, options) for first, stop in batches])
+    if not cuts:
+        return _chunk_batch(column, 0, options)
+    with ThreadPool(usable_cores(), "ragward-chunk") as pool:
+        batches = [column[first:stop] for first, stop in pairwise([0, *cuts, len(column)])]
+        return pa.concat_tables(list(pool.map(_chunk_batch, batches, [0, *cuts], repeat(options))))
 
 
 def _chunk_batch(column: pa.Array, first: int, options: Options) -> pa.Table:
