@@ -14,7 +14,7 @@ STAFF, HR = ["staff"], ["hr"]
 
 @pytest.fixture(autouse=True)
 def granted(ragward, folder):
-    write("docs/hr/deep/pay.md", "pay bands")
+    write("docs/hr/deep/pay.md", "pay bands for all our grades")
     ragward("index docs/hr --principal hr")
     ragward("index docs --principal staff")
 

@@ -96,7 +96,7 @@ class Drive(RuleBasedStateMachine):
         self.home.cleanup()
 
     def put(self, path, text=None):
-        self.files[path] = text or f"text {next(self.numbers)}"
+        self.files[path] = text or f"no stub but text number {next(self.numbers)}"
         write(path, self.files[path])
 
     def pick(self, number, *, stored=True):

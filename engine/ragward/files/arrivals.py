@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ragward.files import fingerprints, readers, versions
 from ragward.files.columns import Columns
-from ragward.files.fingerprints import Fingerprint
+from ragward.files.fingerprints import FEWEST_SHARED, Fingerprint
 from ragward.files.inventory import Inventory, table_of
 from ragward.files.job import LOOKUP_KEYS, Target
 from ragward.files.kinds import File, kind_of
@@ -58,7 +58,17 @@ class Arrivals:
         if file.is_table:
             return fingerprints.of_rows(self._rows(file), rows)
         texts = self.texts(file)
-        return Fingerprint(frozenset(map(versions.digest_of, texts)), fingerprints.pieces_of(texts))
+        return fingerprints.of_texts(texts, map(versions.digest_of, texts))
+
+    def is_version_of(self, table: File, sample: Fingerprint) -> bool:
+        return fingerprints.is_version_of(self._rows(table), sample)
+
+    def is_stub(self, file: File) -> bool:
+        """Says whether the file has so few words or rows that another may have the same by chance."""
+        if not file.is_table:
+            return len(fingerprints.pieces_of(self.texts(file))) < FEWEST_SHARED
+        with closing(self._rows(file)) as rows:
+            return len(list(islice(rows, FEWEST_SHARED))) < FEWEST_SHARED
 
     def still_holds(self, entry: Entry) -> bool:
         """Says whether a stored file has the stored text, whether or not this run lists it."""
@@ -69,7 +79,7 @@ class Arrivals:
         )
 
     def moved_tables(self, target: Target) -> Iterator[Move]:
-        """A new table is a vanished one if any of its first rows has the id and the text of one of that's."""
+        """Pairs a new table with a vanished one that has the id and the text of any of its first rows."""
         gone = self._inventory.gone.intersection(self._inventory.tables)
         for path, file in self._listing.files.items():
             if gone and file.is_table and path not in self._inventory.tables:

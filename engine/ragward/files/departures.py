@@ -59,7 +59,7 @@ class Departures:
         self._noted = _read(self._grants)
 
     def note_overwritten(self) -> None:
-        """Notes each text that this run replaces. Of one that is only edited, the pieces have not left."""
+        """Notes each text that this run replaces. Of one that is only edited, just the cut runs have left."""
         for file in self._arrivals.files:
             entry = self._inventory.files.get(file.path)
             is_replaced = (
@@ -67,10 +67,12 @@ class Departures:
                 and is_restricted(entry.access)
                 and entry.record.digest not in self._arrivals.digests(file)
             )
-            for each in self._describe([entry] if entry and is_replaced else []):
-                is_edited = each.fingerprint.is_mostly_in(self._arrivals.fingerprint(file))
-                left = Fingerprint(each.fingerprint.marks) if is_edited else each.fingerprint
-                self._note(each._replace(fingerprint=left))
+            for each in self._describe([entry] if entry and is_replaced else [], is_sampled=False):
+                old, new = each.fingerprint, self._arrivals.fingerprint(file)
+                pieces = frozenset() if old.sample().is_mostly_in(new) else old.pieces
+                self._note(
+                    each._replace(fingerprint=Fingerprint(old.marks, pieces, old.runs - new.runs).sample())
+                )
 
     def note(self, entries: Iterable[Entry]) -> None:
         """Notes overwritten rows, or documents that are about to be deleted. Open ones hold nothing back."""
@@ -93,6 +95,15 @@ class Departures:
             and each.key != key
             and not self._is_in_place(each)
         ]
+
+    def passages_in(self, file: File, found: Fingerprint) -> list[tuple[Departure, set[int]]]:
+        """Returns, for each grant, a departure and all runs of the file that left a path under that grant."""
+        key, by_grant = note_key(file.path), dict[Path | None, tuple[Departure, set[int]]]()
+        for run in sorted(self._by_run.keys() & found.runs):
+            for each in self._by_run[run]:
+                if each.key != key and not self._is_in_place(each):
+                    by_grant.setdefault(each.grant_path, (each, set()))[1].add(run)
+        return list(by_grant.values())
 
     def was_overwritten(self, departure: Departure) -> bool:
         """Says whether a file is stored under the path that the text left."""
@@ -139,6 +150,15 @@ class Departures:
         return index
 
     @cached_property
+    def _by_run(self) -> dict[int, list[Departure]]:
+        index = defaultdict[int, list[Departure]](list)
+        for each in self._all:
+            for run in each.fingerprint.runs:
+                if len(index[run]) < _COMPARED_A_PIECE:
+                    index[run].append(each)
+        return index
+
+    @cached_property
     def _stored_files(self) -> dict[bytes, Entry]:
         return {entry.key: entry for entry in self._inventory.files.values()}
 
@@ -149,7 +169,9 @@ class Departures:
             entry and entry.record.digest in departure.fingerprint.marks and self._arrivals.still_holds(entry)
         )
 
-    def _describe(self, entries: Iterable[Entry], *, with_pieces: bool = True) -> Iterator[Departure]:
+    def _describe(
+        self, entries: Iterable[Entry], *, with_pieces: bool = True, is_sampled: bool = True
+    ) -> Iterator[Departure]:
         """Yields one departure for each file, and one for the rows of each table under each grant."""
         rows = defaultdict[tuple[Path, Path | None], list[tuple[str, str]]](list)
         for entry in entries:
@@ -161,8 +183,10 @@ class Departures:
                 rows[path, grant_path].append((record.id, record.digest))
             else:
                 is_secret = with_pieces and is_restricted(entry.access)
-                pieces = fingerprints.pieces_of([self._target.content(entry)] if is_secret else [])
-                fingerprint = Fingerprint(frozenset([record.digest]), pieces).sample()
+                whole = fingerprints.of_texts(
+                    [self._target.content(entry)] if is_secret else [], [record.digest]
+                )
+                fingerprint = whole.sample() if is_sampled else whole
                 yield Departure(entry.key, None if grant_path == path else grant_path, False, fingerprint)
         for (path, grant_path), some in rows.items():
             yield Departure(note_key(path), grant_path, True, fingerprints.of_rows(some).sample())
@@ -178,8 +202,15 @@ class Departures:
         return grant.path if grant else Path(path.anchor)
 
     def _note(self, departure: Departure) -> None:
-        key, grant_path, of_rows, (marks, pieces) = departure
-        new = [key.hex(), grant_path and str(grant_path), of_rows, sorted(marks), sorted(pieces)]
+        key, grant_path, of_rows, (marks, pieces, runs) = departure
+        new = [
+            key.hex(),
+            grant_path and str(grant_path),
+            of_rows,
+            sorted(marks),
+            sorted(pieces),
+            sorted(runs),
+        ]
         note = self._grants.note(subject := f"departures {key[0] % _NOTES}")
         if all(noted != new for _, noted in note.values()):
             self._grants.put(subject, _field_for(key, note), new)
@@ -207,10 +238,10 @@ def _read(grants: Grants) -> list[Departure]:
                 bytes.fromhex(key),
                 None if at is None else Path(at),
                 bool(of_rows),
-                Fingerprint(frozenset(marks), frozenset(pieces)),
+                Fingerprint(frozenset(marks), frozenset(pieces), frozenset(runs)),
             )
             for number in range(_NOTES)
-            for _, (key, at, of_rows, marks, pieces) in grants.note(f"departures {number}").values()
+            for _, (key, at, of_rows, marks, pieces, runs) in grants.note(f"departures {number}").values()
         ]
     except (TypeError, ValueError) as error:
         raise CorruptStoreError(f"a stored note of removed files is malformed: {error}") from error

@@ -67,7 +67,7 @@ def moved_folders(moves: list[Move], inventory: Inventory, roots: set[Path]) -> 
     folders = {
         old: new
         for move in moves
-        for old, new in _folder_pairs(move)
+        for old, new in folder_pairs(move)
         if occupied.isdisjoint([old, new]) and new not in old.parents and is_below(new, roots)
     }
     for inner in with_parents(inventory.gone) - folders.keys() - inventory.files.keys():
@@ -82,24 +82,42 @@ def path_after(old: Path, folders: dict[Path, Path]) -> Path | None:
     return folder and folders[folder] / old.relative_to(folder)
 
 
-def carry_grants(moved: dict[Path, Path], grants: Grants) -> None:
-    """Gives moved folders and tables their grants. Where several with different grants merge, none counts."""
+def carry_grants(moved: dict[Path, Path], grants: Grants, is_sure: Callable[[Path, Path], bool]) -> None:
+    """Gives moved folders and tables their grants. Where several with different grants merge, none counts.
+
+    A grant that adds readers goes along only if `is_sure` of the old path and the new one.
+    """
     moved = {old: new for old in grants.paths() if (new := path_after(old, moved)) and new.exists()} | moved
     sources = defaultdict[Path, list[Path]](list)
     for old, new in moved.items():
         sources[new].append(old)
     for new in sorted(sources, key=lambda path: len(path.parts)):  # an outer grant may cover the inner
-        kept = {_carried_grant(old, new, grants) for old in sources[new] if _keeps_grant(old, new, grants)}
+        kept = {
+            _carried_grant(old, new, grants, is_sure)
+            for old in sources[new]
+            if _keeps_grant(old, new, grants)
+        }
         if kept and grants.own(new) is None:
             grants.give(new, "principals", kept.pop() if len(kept) == 1 else UNDECIDED)
+            grants.put(new, "came_from", None if grants.own(new) else ", ".join(map(str, sources[new])))
         for old in sources[new]:
             grants.copy_details(old, new)
 
 
-def _carried_grant(old: Path, new: Path, grants: Grants) -> tuple[str, ...]:
+def _carried_grant(
+    old: Path, new: Path, grants: Grants, is_sure: Callable[[Path, Path], bool]
+) -> tuple[str, ...]:
     """If the old folder is still there, files such as stubs may be all that the two have in common."""
     held: tuple[str, ...] = grants.value(old)
-    return held if not old.is_dir() or is_within(held, grants.value(new)) else UNDECIDED
+    return (
+        held if is_within(held, grants.value(new)) or (not old.is_dir() and is_sure(old, new)) else UNDECIDED
+    )
+
+
+def brings_readers(old: Path, new: Path, grants: Grants) -> bool:
+    """Says whether a grant would go along that may admit someone whom the new path's does not."""
+    is_carried = grants.own(new) is None and _keeps_grant(old, new, grants)
+    return is_carried and not is_within(grants.value(old), grants.value(new))
 
 
 def _keeps_grant(old: Path, new: Path, grants: Grants) -> bool:
@@ -159,7 +177,7 @@ def is_open(principals: tuple[str, ...]) -> bool:
     return TENANT in principals or PUBLIC in principals
 
 
-def _folder_pairs(move: Move) -> Iterator[tuple[Path, Path]]:
+def folder_pairs(move: Move) -> Iterator[tuple[Path, Path]]:
     """Yields the folders that correspond, up to the first pair whose names differ."""
     for old, new in zip(move.old.parents, move.new.parents, strict=False):
         if old == new:

@@ -4,7 +4,7 @@ Content that is surely the same keeps its access, as in a move. Where that is a 
 given back, the file is refused.
 """
 
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterator, Mapping
 from functools import cache, partial
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from ragward.files import fingerprints
 from ragward.files.arrivals import Arrivals
 from ragward.files.departures import Departure, Departures
 from ragward.files.fingerprints import FEWEST_SHARED, Fingerprint
-from ragward.files.grants import note_key, with_parents
+from ragward.files.grants import UNDECIDED, note_key, with_parents
 from ragward.files.inheritance import Inheritance
 from ragward.files.inventory import Inventory, table_of
 from ragward.files.job import Target
@@ -37,6 +37,7 @@ class Returns:
         self._target, self._inventory, self._inheritance = target, inventory, inheritance
         self._grants, self._arrivals, self._departures = inheritance.after, arrivals, departures
         self._stored = with_parents(inventory.paths)
+        self._left = inventory.gone | {file.path for file in arrivals.files}  # whose stored text is outdated
         self._readable = cache(partial(Readable, target, inventory))
         self.kept: dict[Path, Principals] = {}  # of the new files that keep what they had
         self.refused: dict[Path, str] = {}  # with the reason
@@ -49,13 +50,14 @@ class Returns:
             for each in same:
                 self._grants.note_moved(each.key)
             if file.path not in named:
-                self._decide(file, found, same, similar)
+                self._decide(file, found, same, [*similar, *self._passages(file, found)])
 
     def check_guesses(self, came_from: Mapping[Path, Path], named: Container[Path]) -> None:
         """Refuses new text in a file whose principals are a guess, since its old text may be a template.
 
-        They are a guess if the text returned, or moved from a path that is still there. A guess holds for
-        that text, which those principals could read before, and for no other.
+        They are a guess if the text returned, or if it moved and is a stub, left a path that is still there,
+        or came to a folder whose grant is in doubt. A guess holds for that text, which those principals could
+        read before, and for no other.
         """
         grants = self._grants
         for file in self._arrivals.files:
@@ -68,7 +70,12 @@ class Returns:
             if grants.is_guessed(old) and entry.record.digest not in self._arrivals.digests(file):
                 if held.setter == Setter.FILE:
                     self.refused[path] = _changed_reason(held.value)
-            elif old != path and (grants.is_guessed(old) or old not in self._inventory.gone):
+            elif old != path and (
+                grants.is_guessed(old)
+                or old not in self._inventory.gone
+                or grants.value(path) == UNDECIDED
+                or self._arrivals.is_stub(file)
+            ):
                 grants.set_guessed(path, True)
 
     def _may_matter(self, file: File) -> bool:
@@ -111,12 +118,23 @@ class Returns:
                 similar.append(each)
         return same, similar
 
+    def _passages(self, file: File, found: Fingerprint) -> Iterator[Departure]:
+        """Yields departures with a run that is new to the file's readers, and stays with none of the old."""
+        for departure, runs in self._departures.passages_in(file, found):
+            if held := self._held(departure, file.path):
+                phrases = fingerprints.runs_of(
+                    self._arrivals.texts(file), runs - self._read_stored(file.path).runs
+                )
+                phrases = self._readable(self._offered(file.path)).lacking(phrases, ())
+                if phrases and self._readable(held).lacking(phrases, self._left):
+                    yield departure
+
     def _read_stored(self, path: Path) -> Fingerprint:
         if path in self._inventory.tables:
             rows = (each.record for each in self._target.scan() if table_of(each) == str(path))
             return fingerprints.of_rows(((row.id, row.digest) for row in rows), self._departures.rows)
         entry = self._inventory.files.get(path)
-        return Fingerprint(pieces=fingerprints.pieces_of([self._target.content(entry)] if entry else []))
+        return fingerprints.of_texts([self._target.content(entry)] if entry else [])
 
     def _decide(
         self, file: File, found: Fingerprint, same: list[Departure], similar: list[Departure]
@@ -130,7 +148,10 @@ class Returns:
         adds_readers = not is_within(held, grants.value(path))
         if file.is_table:  # its grant would reach its other rows too
             is_sure &= first.grant_path is not None and grants.own(path) is None
-            is_sure &= not adds_readers or len(found.marks) >= FEWEST_SHARED
+            if is_sure and adds_readers:
+                is_sure = len(found.marks) >= FEWEST_SHARED and any(
+                    self._arrivals.is_version_of(file, each.fingerprint) for each in same
+                )
         elif adds_readers and self._departures.was_overwritten(first):  # a stub was filled in there
             is_sure &= len(found.pieces) >= FEWEST_SHARED
         if not is_sure:

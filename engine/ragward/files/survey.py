@@ -14,6 +14,7 @@ from ragward.files.inheritance import Inheritance, misgranted
 from ragward.files.inventory import Inventory, table_of
 from ragward.files.job import Job, Result, Source, Target
 from ragward.files.kinds import File
+from ragward.files.likeness import FolderLikeness, is_same_table
 from ragward.files.listing import Listing
 from ragward.files.moves import Move
 from ragward.files.regranting import Regrant, Regranter
@@ -92,18 +93,32 @@ class Survey:
     def _follow_moves(self) -> None:
         inventory, arrivals, roots = self.inventory, self._arrivals, self.listing.roots
         files = list(moves.find_moves(arrivals.files, arrivals.digests, inventory, self.grants))
-        tables = list(arrivals.moved_tables(self.target)) if self.target else []
+        tables = list(self._find_moved_tables(self.target)) if self.target else []
         folders = moves.moved_folders(files + tables, inventory, roots)
 
         # What was edited as well is known by having gone along with its folder.
         unclaimed = self.listing.files.keys() - inventory.paths - {move.new for move in files + tables}
-        for old in sorted(inventory.gone - {move.old for move in files + tables}):
-            if (new := moves.path_after(old, folders)) and new in unclaimed:
+        along = [
+            Move(old, new)
+            for old in sorted(inventory.gone - {move.old for move in files + tables})
+            if (new := moves.path_after(old, folders)) and new in unclaimed
+        ]
+        likeness = FolderLikeness(files + tables, along, inventory, self.listing, arrivals)
+        for old, new in along:
+            held = (each.value or () for each in inventory.principals(old))  # a table's cells go along anyway
+            offered = self.grants.value(new)
+            if all(moves.is_within(each, offered) for each in held) or likeness.is_same(
+                old.parent, new.parent
+            ):
                 (files if old in inventory.files else tables).append(Move(old, new))
         self.moved_tables = dict(tables)
         self._came_from = {new: old for old, new in files + tables}
         if "principals" not in self.request.cleared:
-            moves.carry_grants(folders | self.moved_tables, self.grants)
+            moves.carry_grants(
+                folders | self.moved_tables,
+                self.grants,
+                lambda old, new: old in self.moved_tables or likeness.is_same(old, new),
+            )
 
         def has_left(old: Path) -> bool:
             """Outside the roots, a missing folder may be another machine's."""
@@ -122,6 +137,13 @@ class Survey:
         for old, _ in files + tables:
             if old not in inventory.gone or old in self.moved_tables or has_left(old):
                 self.grants.note_moved(old)
+
+    def _find_moved_tables(self, target: Target) -> Iterator[Move]:
+        for move in self._arrivals.moved_tables(target):
+            if not moves.brings_readers(*move, self.grants) or is_same_table(
+                move, target, self.listing, self._arrivals
+            ):
+                yield move
 
     def _follow_returns(self) -> None:
         """Looks for restricted content in what arrived by no recognised move."""

@@ -31,6 +31,11 @@ class Doubts:
         return self._reasons[grant]
 
     def _reason(self, grant: Grant | None) -> str | None:
+        if grant and grant.value == UNDECIDED and (old := self._grants.get(grant.path, "came_from")):
+            return (
+                f"{grant.path} shares some content with {old}, which had other readers, and may or may not "
+                "have taken its place; index it by name with --principal"
+            )
         if grant and grant.value == UNDECIDED:
             return (
                 f"nothing says who may read new files in {grant.path}, whose other documents are restricted; "
