@@ -95,3 +95,12 @@ def test_a_table_of_which_no_row_can_be_read_changes_nothing(ragward):
     Path("t.csv").write_text("")
     ragward.json(SYNC, status=1)
     assert readers(ragward) == ["eve", "hr"]
+
+
+@pytest.mark.parametrize("selection", ["--id a", "--holding eve"])
+def test_a_removal_while_a_row_is_closed_holds_when_it_is_mended(ragward, selection):
+    sync(ragward, "a,old,eve;hr,", 0)
+    sync(ragward, "a,old,,", 1)
+    assert ragward.json(f"patch {selection} --remove-principal eve")["changed"] == 0
+    sync(ragward, "a,old,eve;hr,", 0)
+    assert readers(ragward) == ["hr"]

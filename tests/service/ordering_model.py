@@ -310,6 +310,13 @@ class Model:
             if value is not None:
                 register.patch(value, some, new.content, new.sequence)
 
+    def note_removals(self, ids, going):
+        """A hidden field of a stored document may have had the names that go."""
+        for id in self.contents.keys() & set(ids):
+            for register, some in zip(self.registers[id], going, strict=True):
+                if register.is_hidden:
+                    register.taken |= dict.fromkeys(some)
+
     def patch_the_rest(self, selection, stand_ins, edit, going, removal=None):
         """Patches the updates that wait, and extends each removal of `holding` to its stand-ins.
 

@@ -203,3 +203,13 @@ def test_a_removal_by_id_holds_when_a_deleted_document_returns(rag, number, read
     rag.delete("kb", ["a"])
     assert rag.patch("kb", ids=["a"], remove_principals=["eve"]) == rw.PatchReport(missing=1)
     assert restate(rag, "s", "eve", access_sequence=number) == readers
+
+
+@pytest.mark.parametrize("number", [None, 1])
+def test_a_removal_in_the_source_reaches_a_copy_that_has_had_more_patches(rag, copy, number):
+    restate(rag, "s", "x", "y", "z", access_sequence=number)
+    copy()
+    for collection, name in [("copy", "x"), ("copy", "y"), ("kb", "z")]:
+        rag.patch(collection, ids=["a"], remove_principals=[name])
+    copy()
+    assert stored(rag, collection="copy") == {"a": ["s"]}

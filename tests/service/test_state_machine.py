@@ -165,6 +165,7 @@ class Histories(RuleBasedStateMachine):
         removed = dict.fromkeys(edits["remove_principals"])
         heirs = {holding: added[0]} if holding in removed and len(added) == 1 else {}
         going = removed | heirs, dict.fromkeys(edits.get("unset_metadata", [])), removed, {}
+        self.models[tenant].note_removals(IDS if holding in removed else chosen, going)
         self.check_patch(
             tenant, chosen, going, lambda rag, **how: rag.patch("kb", **selection, **edits, **how)
         )

@@ -39,6 +39,10 @@ class Patch:
     set_metadata: dict[str, Any] = field(default_factory=dict)
     unset_metadata: Names = ()
 
+    @property
+    def removes_held(self) -> bool:
+        return self.holding in self.removed
+
     def selects(self, access: Access) -> bool:
         if self.holding is not None:
             require, deny = decode_rules(access.rules)

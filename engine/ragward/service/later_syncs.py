@@ -8,6 +8,7 @@ from typing import Any
 from ragward.model.access import NOBODY
 from ragward.model.identity import key_of
 from ragward.service.notes import MOVED, Note, read_notes
+from ragward.service.renaming import Renamer
 from ragward.stores.history import History, Setter
 from ragward.stores.ordering import AccessChange, Stored
 from ragward.stores.protocol import KnowledgeStore, LookupRequest, Scope, UpdateRequest
@@ -19,6 +20,7 @@ class LaterSyncs:
 
     def __init__(self, store: KnowledgeStore, scope: Scope, copied: Mapping[bytes, Note]) -> None:
         self._store, self._scope, self._copied, self._notes = store, scope, copied, read_notes(store, scope)
+        self._renamings = Renamer(store, scope, copied).read()
         self._has_newer_patterns = any(self._is_newer(key, "pattern") for key in self._notes)
 
     def reconcile(self, batch: Batch) -> Batch:
@@ -33,7 +35,9 @@ class LaterSyncs:
         kept, entries, changes = [], [], []
         for at, (entry, stored) in enumerate(zip(batch.entries, states, strict=True)):
             if self._has_moved(entry, stored):
-                changes.append(AccessChange(entry.key, History.of(entry.access).applied()))
+                changes.append(
+                    AccessChange(entry.key, History.of(entry.access).applied(), renamings=self._renamings)
+                )
             else:
                 kept.append(at)
                 entries.append(entry if isinstance(stored, Entry) else self._restored(entry))

@@ -157,6 +157,7 @@ def _scan(
             or patch.holding is None
             or patch.selects(entry.access)
             or _has_lost(entry.key, entry.access.history, patch)
+            or (patch.removes_held and (NOBODY in entry.access.principals or NOBODY in entry.access.rules))
         ):
             keys += entry.key
     return keys

@@ -218,11 +218,13 @@ def wiped(tombstone: Tombstone) -> Tombstone:
 def _resolve_patch(stored: Entry, patch: Patch) -> Outcome:
     before, is_selected = History.of(stored.access).applied(), patch.selects(stored.access)
     content = Content(stored.record.digest, sequence=stored.record.sequence)
+    # A closed field may have had the held name.
+    noted = with_removals_noted(stored.key, before, patch) if is_selected or patch.removes_held else before
     try:
-        after = patched(stored.key, before, patch, content) if is_selected else before
+        after = patched(stored.key, noted, patch, content) if is_selected else noted
     except InvalidInputError as error:  # raising would undo the other documents of the transaction
         return Outcome(stored, patched=Patched(failure=str(error)))
-    found = Patched(is_selected, changes=after != before, closes=_is_closed(after) and not _is_closed(before))
+    found = Patched(is_selected, changes=after != noted, closes=_is_closed(after) and not _is_closed(before))
     if (after := with_removals_extended(stored.key, after, patch)) == before:
         return Outcome(stored, patched=found)
     entry = stored._replace(access=after.to_access(stored.access.origin))

@@ -131,7 +131,7 @@ def with_removals_noted(key: bytes, stored: History, patch: Patch) -> History:
     """Withdraws the removed names from each wiped value, which may have had them and may be stated again."""
     changed = {}
     for name, before in stored.assignments.items():
-        if before.digest and (going := patch.replacements(name)):
+        if before.digest and not patch.new_name and (going := patch.replacements(name)):
             withdrawn = dict(before.withdrawn) | {digest_of(key, each): None for each in going}
             changed[name] = before._replace(withdrawn=tuple(withdrawn.items())[-REMEMBERED_NAMES:])
     return stored.having(changed)
@@ -333,7 +333,10 @@ def _merge(
     if stated.revision is not None and stated.sequence == stored.sequence:
         # Each collection counts revisions by itself, so a higher one does not show that a copy is later.
         ahead, behind = (stated, stored) if stated.position > stored.position else (stored, stated)
-        if _has_missed(ahead, behind):
+        has_removals = behind is stated and stated.sequence is not None and bool(stated.withdrawn)
+        if _has_missed(ahead, behind) or (
+            has_removals and not (stated.digest or _has_missed(stated, stored))
+        ):
             narrowed = _narrowed(stored, stated.value, field)
             return narrowed, narrowed.value != stated.value
     if stated.revision is not None and stated.position > stored.position:
