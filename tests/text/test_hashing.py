@@ -41,6 +41,12 @@ def memory(data, values, at, low, high, target):
     return (*loads, *bitmaps, i.at_least(values, at, float(low)))
 
 
+def lanes(values, bitmap, amount):
+    i.add_where(values, bitmap, amount)
+    return i.highest(values, 0), i.highest(values, 1)
+
+
+compiled_lanes = njit(lanes)
 compiled_arithmetic, compiled_memory = njit(arithmetic), njit(memory)
 
 
@@ -85,3 +91,10 @@ def test_compiled_loads_and_copies_are_as_defined(at, bounds):
         DATA, values, at, *bounds, targets[1]
     )
     assert targets[0].tolist() == targets[1].tolist()
+
+
+@given(words, st.integers(-300, 300), st.sampled_from([0.5, -7.0, 1e12, -np.inf]))
+def test_compiled_sums_and_maxima_are_as_defined(bitmap, shift, amount):
+    ours, theirs = np.tile(DATA[:65].astype(np.float32) + shift, (2, 1))
+    assert compiled_lanes(ours, bitmap, np.float32(amount)) == lanes(theirs, bitmap, np.float32(amount))
+    assert ours.tolist() == theirs.tolist()

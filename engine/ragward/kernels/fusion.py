@@ -44,6 +44,22 @@ def _reciprocal_rank(ranks: Table, index: int, depth: int) -> float:
     return max(total, best)
 
 
+@helper
+def _sort(order: Int64sOut, scores: Float64sOut) -> None:
+    """Shellsorts positions by falling score, and then by position."""
+    gap = 1
+    while 9 * gap < len(order):
+        gap = 3 * gap + 1
+    while gap:
+        for start in range(gap, len(order)):
+            index, at = order[start], start
+            while at >= gap and (-scores[order[at - gap]], order[at - gap]) > (-scores[index], index):
+                order[at] = order[at - gap]
+                at -= gap
+            order[at] = index
+        gap //= 3
+
+
 @brief_kernel
 def fuse(
     scores: Scores,
@@ -91,17 +107,15 @@ def fuse(
         if len(priorities):
             fused[index] += step * priorities[index]
 
-    kept = 0
+    within = 0
     for index in range(len(fused)):
-        if is_within(ranks, index, depth) and (kept < top_k or fused[index] >= fused[order[top_k - 1]]):
-            at = kept
-            while at > 0 and fused[order[at - 1]] < fused[index]:
-                order[at] = order[at - 1]
-                at -= 1
-            order[at] = index
-            kept += 1
-    while kept > top_k and fused[order[kept - 1]] < fused[order[top_k - 1]]:
-        kept -= 1
+        if is_within(ranks, index, depth):
+            order[within] = index
+            within += 1
+    _sort(order[:within], fused)
+    kept = min(top_k, within)
+    while 0 < kept < within and fused[order[kept]] == fused[order[kept - 1]]:
+        kept += 1
     for place in range(kept):
         index = order[place]
         best[0, place], best[1, place], best[2, place] = (

@@ -15,9 +15,12 @@ from ragward.kernels.chunking import (
     START,
 )
 from ragward.kernels.filtering import PAGE_DOCUMENTS, PAGE_HEADER_INTS, PAGE_KEY_INTS
+from ragward.kernels.hits import METADATA
 from ragward.kernels.intrinsics import as_array, copy_bytes, load32
 from ragward.kernels.jit import brief_kernel, helper
 from ragward.kernels.segments import Segments, split_address
+
+_MAX_RECORD_BYTES = 4096
 
 
 @helper
@@ -44,6 +47,7 @@ def _append(buffer: BytesOut, size: int, field: Bytes) -> int:
 def read_passages(segments: Segments, addresses: Int64s, positions: TableOut, buffer: BytesOut) -> int:
     """Writes each row's stored fields, metadata, structure and text to `buffer`, as `Passages` keeps them.
 
+    A long record, such as one with thousands of pages, is not copied: its fields are left empty.
     Returns the number of bytes needed, even if they did not fit, or `~number` of a damaged segment.
     """
     size = 0
@@ -82,7 +86,11 @@ def read_passages(segments: Segments, addresses: Int64s, positions: TableOut, bu
             return ~int(number)
         page = as_array(as_array(segment.filters.pages, BUFFER)[document // PAGE_DOCUMENTS], np.uint8)
         metadata_start, metadata_stop = _metadata_range(page, document % PAGE_DOCUMENTS)
-        size = _append(buffer, size, stored_record)
+        if len(stored_record) <= _MAX_RECORD_BYTES:
+            size = _append(buffer, size, stored_record)
+        else:
+            for _ in range(METADATA):
+                size = _append(buffer, size, stored_record[:0])
         size = _append(buffer, size, page[metadata_start:metadata_stop])
         size = _append(buffer, size, structure)
         size = _append(buffer, size, content)

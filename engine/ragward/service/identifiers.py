@@ -26,7 +26,8 @@ def prioritised(
     """Returns the candidates, and how many rare identifiers each holds. `depth` is that of the first window.
 
     The other words of a long query can push every chunk with an identifier out of the first window. Such an
-    identifier is looked up alone. If it is rare, the search goes deeper, and its chunks join that window.
+    identifier is looked up alone. If it is rare, its chunks join that window. A store without
+    `FollowUps` is searched ever deeper until it has found them.
     """
     held, may_be_rare = _held(candidates, identifiers, request)
     priorities = np.empty(len(held), np.int64)
@@ -37,6 +38,10 @@ def prioritised(
     numbers = [number for number in range(len(identifiers)) if missing >> number & 1][:_MAX_LOOKUPS]
     doc_freqs = {1 << number: _doc_freq(search, request, identifiers[number]) for number in numbers}
     rare = {bit: doc_freq for bit, doc_freq in doc_freqs.items() if 0 < doc_freq <= MAX_DOC_FREQ}
+    for number in numbers:
+        if 1 << number in rare and candidates.follow_ups is not None:
+            candidates = candidates.follow_ups.with_holders(identifiers[number].word, MAX_DOC_FREQ + 1)
+            held, _ = _held(candidates, identifiers, request)
     while (
         any(np.count_nonzero(held & bit) < doc_freq for bit, doc_freq in rare.items())
         and request.depth <= np.count_nonzero(candidates.ranks[:, LEXICAL]) < MAX_DEPTH

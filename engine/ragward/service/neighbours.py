@@ -3,14 +3,22 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from itertools import takewhile
 
 import numpy as np
 
 from ragward.model.identity import key_of
 from ragward.service.refining import ScoredPassage, best_first
-from ragward.stores.protocol import GetRequest, KnowledgeStore, ReadsSpans, SearchRequest, SpansRequest
-from ragward.stores.records import Record, Span
+from ragward.stores.protocol import (
+    GetRequest,
+    KnowledgeStore,
+    ReadsExcerpts,
+    ReadsSpans,
+    SearchRequest,
+    SpansRequest,
+)
+from ragward.stores.records import Excerpts, Record, Span
 from ragward.text.structure import Structure, plain_heading
 
 Spans = dict[int, Span]  # of some of a document's chunks, by chunk index
@@ -26,32 +34,54 @@ def widened(
     Passages that then touch or overlap are merged, and keep the highest score. A passage stays as it is if
     its document has changed since the search, or the caller has lost access to it.
     """
-    groups = defaultdict[Record, list[ScoredPassage]](list)
+    groups = defaultdict[str, list[ScoredPassage]](list)  # one search finds one version of each document
     for scored in ranking:
-        groups[scored.passage.record].append(scored)
-    contents, wanted = {}, {}
-    for record, group in groups.items():
-        request.scope.cancellation.check()
-        stored = store.get(GetRequest(request.scope, key_of(record.id), request.filter))
-        if stored and stored[0].record == record:
-            contents[record] = stored[1]
-            wanted[record] = sorted(
-                {index for scored in group for index in _neighbour_indexes(scored, neighbours)}
-            )
-
-    if isinstance(store, ReadsSpans):
-        spans = {
-            record: store.spans(
-                SpansRequest(request.scope, key_of(record.id), request.filter, record, indexes)
-            )
-            for record, indexes in wanted.items()
-        }
-    else:
-        spans = _spans_by_searching(store, request, wanted, contents)
+        groups[scored.passage.record.id].append(scored)
+    wanted = [
+        SpansRequest(
+            request.scope,
+            key_of(id),
+            request.filter,
+            group[0].passage.record,
+            sorted({index for scored in group for index in _neighbour_indexes(scored, neighbours)}),
+        )
+        for id, group in groups.items()
+    ]
     result: list[ScoredPassage] = []
-    for record, group in groups.items():
-        result += _merged(group, neighbours, contents[record], spans[record]) if spans.get(record) else group
+    for group, excerpts in zip(groups.values(), _read(store, request, wanted), strict=True):
+        is_unchanged = excerpts is not None and all(
+            excerpts.spans.get(each.passage.chunk_index) == Span.of(each.passage) for each in group
+        )
+        result += _merged(group, neighbours, excerpts) if excerpts and is_unchanged else group
     return sorted(result, key=best_first)
+
+
+def _read(
+    store: KnowledgeStore, search: SearchRequest, wanted: list[SpansRequest]
+) -> Iterator[Excerpts | None]:
+    """Yields the answer to each request, by the shortest way that the store has."""
+    if isinstance(store, ReadsExcerpts):
+        for request in wanted:
+            search.scope.cancellation.check()
+            yield store.excerpts(request)
+        return
+
+    contents, indexes = {}, {}
+    for request in wanted:
+        search.scope.cancellation.check()
+        stored = store.get(GetRequest(request.scope, request.key, request.filter))
+        if stored and stored[0].record == request.record:
+            contents[request.record], indexes[request.record] = stored[1], request.chunk_indexes
+    if isinstance(store, ReadsSpans):
+        spans = {each.record: store.spans(each) for each in wanted if each.record in contents}
+    else:
+        spans = _spans_by_searching(store, search, indexes, contents)
+    for record in (request.record for request in wanted):
+        yield Excerpts(spans[record], partial(_slice, contents[record])) if record in contents else None
+
+
+def _slice(content: str, start: int, end: int) -> str:
+    return content[start:end]
 
 
 def _neighbour_indexes(scored: ScoredPassage, neighbours: int) -> range:
@@ -92,25 +122,23 @@ def _spans_by_searching(
     return found
 
 
-def _merged(
-    group: list[ScoredPassage], neighbours: int, content: str, spans: Spans
-) -> Iterator[ScoredPassage]:
+def _merged(group: list[ScoredPassage], neighbours: int, excerpts: Excerpts) -> Iterator[ScoredPassage]:
     """Widens the passages of one document, and yields one passage for each run of them that touch."""
     runs: list[tuple[list[ScoredPassage], Span]] = []
     for scored in sorted(group, key=lambda scored: scored.passage.chunk_index):
-        members, span = [scored], _extended(scored, neighbours, content, spans)
+        members, span = [scored], _extended(scored, neighbours, excerpts)
         if runs:
             earlier, earlier_span = runs[-1]
             adjoin = scored.passage.chunk_index - earlier[-1].passage.chunk_index <= 2 * neighbours + 1
-            if (adjoin and _meet(content, earlier_span, span)) or span.start < earlier_span.end:
+            if (adjoin and _meet(excerpts, earlier_span, span)) or span.start < earlier_span.end:
                 members, span = earlier + members, _covering(runs.pop()[1], span)
         runs.append((members, span))
     for members, span in runs:
         best = min(members, key=best_first)
         structure = best.passage.structure
         if span.start < best.passage.start:
-            structure = _structure_from(content[span.start : best.passage.end], structure)
-        text = content[span.start : span.end]
+            structure = _structure_from(excerpts.between(span.start, best.passage.end), structure)
+        text = excerpts.between(span.start, span.end)
         yield replace(best, passage=best.passage._replace(text=text, structure=structure, **span._asdict()))
 
 
@@ -128,19 +156,20 @@ def _structure_from(text: str, encoded: str) -> str:
     return structure._replace(section=tuple(above)).encode()
 
 
-def _extended(scored: ScoredPassage, neighbours: int, content: str, spans: Spans) -> Span:
+def _extended(scored: ScoredPassage, neighbours: int, excerpts: Excerpts) -> Span:
     """Returns a passage's span with its neighbours', up to any blob between them."""
+    spans = excerpts.spans
     span, index = Span.of(scored.passage), scored.passage.chunk_index
     for step in (-1, 1):
         for other in range(index + step, index + step * (neighbours + 1), step):
-            if other not in spans or not _meet(content, *sorted([span, spans[other]])):
+            if other not in spans or not _meet(excerpts, *sorted([span, spans[other]])):
                 break
             span = _covering(span, spans[other])
     return span
 
 
-def _meet(content: str, earlier: Span, later: Span) -> bool:
-    return not content[earlier.end : later.start].strip()
+def _meet(excerpts: Excerpts, earlier: Span, later: Span) -> bool:
+    return not excerpts.between(earlier.end, later.start).strip()
 
 
 def _covering(*spans: Span) -> Span:

@@ -1,5 +1,6 @@
 """Asks the store for candidates and ranks them, going deeper until enough passages are left."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from time import perf_counter
@@ -102,8 +103,8 @@ def retrieve(
         else:
             ranking = ranked_by_leg(candidates, VECTOR if by_vector else LEXICAL, places)
         is_last = len(ranking) < places or places >= MAX_DEPTH
-        ranking, copies = thinned(ranking, query.distinct, query.max_per_document)
-        if is_last or len(ranking) >= passages_wanted:
+        found, (ranking, copies) = ranking, thinned(ranking, query.distinct, query.max_per_document)
+        if is_last or len(ranking) >= passages_wanted or _is_rest_capped(candidates, found, ranking, query):
             break
         scope.cancellation.check()
         places = window_of(windows, places + 1).places
@@ -117,3 +118,15 @@ def retrieve(
         )
         relevant = bool(has_rare_identifier) or is_relevant(calibration, candidates, query.text, by_both_legs)
     return Retrieval(ranking[:passages_wanted], copies, relevant, request, store_seconds)
+
+
+def _is_rest_capped(
+    candidates: Candidates, found: Sequence[ScoredPassage], kept: Sequence[ScoredPassage], query: Query
+) -> bool:
+    """Tells whether the store knows that every chunk beyond `found` is of a document with no place left."""
+    if query.max_per_document is None or candidates.follow_ups is None:
+        return False
+    places = Counter(each.passage.record.id for each in kept)
+    full = {id for id, count in places.items() if count >= query.max_per_document}
+    others = sum(each.passage.record.id not in full for each in found)
+    return bool(full) and not candidates.follow_ups.has_more(others, list(full))

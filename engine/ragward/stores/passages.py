@@ -8,7 +8,7 @@ import numpy as np
 from ragward.kernels.arrays import Bytes, Table
 from ragward.kernels.hits import METADATA, PASSAGE_FIELDS, POSITION_COLUMNS, STRUCTURE, TEXT
 from ragward.model.errors import CorruptStoreError, StoreError
-from ragward.stores.records import Passage, parse_record
+from ragward.stores.records import Passage, encode_pages, parse_record
 
 
 class Passages(Sequence[Passage]):
@@ -31,7 +31,7 @@ class Passages(Sequence[Passage]):
         for each in passages:
             *strings, pages, sequence = each.record
             fields += strings
-            fields += ",".join(map(str, pages or ())), "" if sequence is None else str(sequence)
+            fields += encode_pages(tuple(pages)) if pages else "", "" if sequence is None else str(sequence)
             fields += each.metadata, each.structure or "", each.text
         rows = [
             (each.chunk_index, each.start, each.end, each.first_line, each.last_line) for each in passages
@@ -74,8 +74,10 @@ class Passages(Sequence[Passage]):
     def _all(self) -> Sequence[Passage]:
         if self._made is None:
             fields, step = self.fields, PASSAGE_FIELDS
+            encoded = [tuple(fields[at : at + METADATA]) for at in range(0, len(fields), step)]
             try:
-                records = [parse_record(fields[at : at + METADATA]) for at in range(0, len(fields), step)]
+                # The passages of a document share one record, whose pages may be thousands.
+                records = map({each: parse_record(each) for each in set(encoded)}.__getitem__, encoded)
             except ValueError as error:
                 raise CorruptStoreError("the store returned a passage whose record is malformed") from error
             chunk_indexes, *spans = self.positions.T.tolist()

@@ -18,7 +18,7 @@ from ragward.model.context import CancellationToken, Context
 from ragward.model.errors import StoreError
 from ragward.model.results import VerifyReport
 from ragward.stores.ordering import AccessChange, Outcome, Stored
-from ragward.stores.records import Batch, Candidates, Collection, Entry, Record, Span, Tombstone
+from ragward.stores.records import Batch, Candidates, Collection, Entry, Excerpts, Record, Span, Tombstone
 from ragward.text.scoring import TermCounts
 
 
@@ -181,6 +181,12 @@ class ReusesVectors(Protocol):
 class ReadsSpans(Protocol):
     def spans(self, request: SpansRequest) -> dict[int, Span]:
         """Returns chunks' spans by index; or none, unless the request is met by the stored document."""
+
+
+@runtime_checkable
+class ReadsExcerpts(Protocol):
+    def excerpts(self, request: SpansRequest) -> Excerpts | None:
+        """Returns what `spans` does, with those chunks' text; or None, unless the request is met."""
 
 
 @runtime_checkable

@@ -3,9 +3,10 @@
 import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import chain
 from operator import itemgetter
-from typing import Any, NamedTuple, overload
+from typing import Any, NamedTuple, Protocol, overload
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +22,8 @@ from ragward.text.cleaning import clean_column
 from ragward.text.column import blanks, buffers, byte_count, from_strings, slices, take
 from ragward.text.names import with_name
 from ragward.text.structure import Structure, leads_of
+
+_CACHED_PAGE_LISTS = 16
 
 
 class Collection(NamedTuple):
@@ -160,10 +163,21 @@ class Entries(Sequence[Entry]):
         return self._columns
 
 
+# One search converts the pages of a few documents several times, and a document may have thousands.
+@lru_cache(_CACHED_PAGE_LISTS)
+def encode_pages(pages: tuple[int, ...]) -> str:
+    return ",".join(map(str, pages))
+
+
+@lru_cache(_CACHED_PAGE_LISTS)
+def _parse_pages(encoded: str) -> tuple[int, ...]:
+    return tuple(map(int, encoded.split(",")))
+
+
 def parse_record(fields: Sequence[str]) -> Record:
     """Returns the record that has these encoded fields. Raises ValueError if they are malformed."""
     id, version, title, source, heading, digest, chunking, pages, sequence = fields
-    page_offsets = tuple(map(int, pages.split(","))) if pages else None
+    page_offsets = _parse_pages(pages) if pages else None
     number = int(sequence) if sequence else None
     return Record._make((id, version, title, source, heading, digest, chunking, page_offsets, number))
 
@@ -209,11 +223,31 @@ class Span(NamedTuple):
         return cls(passage.start, passage.end, passage.first_line, passage.last_line)
 
 
+class Excerpts(NamedTuple):
+    """Some chunks of a document, by index, and its text from the start or end of one to that of another."""
+
+    spans: dict[int, Span]
+    between: Callable[[int, int], str]  # as a slice of the content would give it
+
+
 def spans_at(chunks: Table, indexes: Sequence[int]) -> dict[int, Span]:
     """Returns the spans at these indexes of one document's chunks, leaving out any past its end."""
     present = [index for index in indexes if index < len(chunks)]
     columns = chunks[present][:, [START, END, FIRST_LINE, LAST_LINE]]
     return dict(zip(present, map(Span._make, columns.tolist()), strict=True))
+
+
+class FollowUps(Protocol):
+    """Further questions about a search, answered from its snapshot. They spare deeper searches."""
+
+    def has_more(self, count: int, other_than: Sequence[str]) -> bool:
+        """Tells whether the legs, at any depth, find more than `count` chunks outside these documents."""
+
+    def with_holders(self, word: str, limit: int) -> "Candidates":
+        """Returns the candidates, then any others of the `limit` best matches of a word that hold it whole.
+
+        Those are scored for the whole query, and have no rank in either leg.
+        """
 
 
 class Candidates(NamedTuple):
@@ -229,6 +263,7 @@ class Candidates(NamedTuple):
     matches_quotes: bool = False
     # An optional shortcut: `kernels.identifiers.find_held`, given its first three arguments.
     find_held: Callable[[Int64s, Int64s, Int64s], int] | None = None
+    follow_ups: FollowUps | None = None
 
 
 NO_CANDIDATES = Candidates(np.empty((0, 2)), np.empty((0, 2), np.int64), lambda _: [])

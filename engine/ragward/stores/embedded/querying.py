@@ -1,13 +1,16 @@
 """Searches a snapshot: runs the kernel of each leg, scores the candidates, and reads their passages."""
 
 import math
-from functools import partial
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ragward.kernels.arrays import Int64s
+from ragward.kernels.arrays import Int64s, Int64sOut, Scores, Table
 from ragward.kernels.candidates import score_candidates
-from ragward.kernels.hits import PASSAGE_FIELDS, POSITION_COLUMNS, TEXT
+from ragward.kernels.filtering import RowSet
+from ragward.kernels.hits import ID, METADATA, PASSAGE_FIELDS, POSITION_COLUMNS, TEXT
 from ragward.kernels.identifiers import find_held
 from ragward.kernels.lexical import LexicalScratch, top_by_terms
 from ragward.kernels.nearest import NO_ROTATION, VectorQuery, VectorScratch, top_by_vector
@@ -18,7 +21,9 @@ from ragward.kernels.structs import read_only
 from ragward.kernels.term_plan import allocate_plan, count_doc_freqs
 from ragward.kernels.top_k import allocate_top
 from ragward.kernels.vectors import COSINE_UNIT, rotation_for
+from ragward.model.identity import key_of
 from ragward.stores.embedded.format import damaged
+from ragward.stores.embedded.segment.keys import key_directory, key_table
 from ragward.stores.embedded.snapshot import Snapshot
 from ragward.stores.passages import Passages
 from ragward.stores.protocol import SearchRequest, TermsRequest
@@ -71,12 +76,18 @@ def search_snapshot(snapshot: Snapshot, analyzer: Analyzer, request: SearchReque
     readable = snapshot.readable(request.filter)
     if not readable.rows:
         return NO_CANDIDATES
+    return _search(snapshot, analyzer, request, readable, readable.bitmap).candidates()
+
+
+def _search(
+    snapshot: Snapshot, analyzer: Analyzer, request: SearchRequest, readable: RowSet, eligible: Int64s
+) -> "_Found":
+    """Searches the rows in the bitmap `eligible`, with the statistics of all readable rows."""
     segments, depth = snapshot.views(), min(request.depth, readable.rows)
     dimensions = request.scope.collection.dimensions
     vector = _NO_VECTOR if request.vector is None else request.vector
     min_similarity = -1 if request.min_similarity is None else request.min_similarity
     min_cosine = math.ceil(min_similarity * COSINE_UNIT)
-    eligible = readable.bitmap
     if request.phrases and request.depth > _SHALLOW_DEPTH:
         eligible = _with_phrases(snapshot, eligible, request)
     scratch = _take_scratch(len(segments), len(readable.bitmap), dimensions)
@@ -113,8 +124,74 @@ def search_snapshot(snapshot: Snapshot, analyzer: Analyzer, request: SearchReque
     _spare_scratch.append(scratch)
     if count < 0:
         raise damaged(snapshot.segments[~count].segment.file.path, "part of it fails its checksum")
-    held = partial(_find_held, snapshot, readable.bitmap, addresses[:count])
-    return Candidates(scores[:count], ranks[:count], partial(_passages, snapshot, addresses), False, held)
+    return _Found(snapshot, analyzer, request, readable, addresses[:count], scores[:count], ranks[:count])
+
+
+@dataclass(slots=True)
+class _Found:
+    """The rows that a search found. It answers their `FollowUps`."""
+
+    snapshot: Snapshot
+    analyzer: Analyzer
+    request: SearchRequest
+    readable: RowSet
+    addresses: Int64s
+    scores: Scores
+    ranks: Table
+
+    def candidates(self) -> Candidates:
+        return Candidates(self.scores, self.ranks, self.passages, False, self.find_held, self)
+
+    def passages(self, chosen: list[int]) -> Passages:
+        return _passages(self.snapshot, self.addresses, chosen)
+
+    def find_held(self, terms: Int64s, offsets: Int64s, held: Int64sOut) -> int:
+        segments = self.snapshot.views()
+        if (rare := find_held(segments, self.readable.bitmap, self.addresses, terms, offsets, held)) < 0:
+            raise damaged(self.snapshot.segments[~rare].segment.file.path, "part of it fails its checksum")
+        return rare
+
+    def has_more(self, count: int, other_than: Sequence[str]) -> bool:
+        request, eligible, rows = self.request, self.readable.bitmap.copy(), self.readable.rows
+        wanted, first_row_id = key_directory(key_table(list(map(key_of, other_than)))), 0
+        for live in self.snapshot.segments:
+            for _, document in live.segment.keys.find_documents(wanted).tolist():
+                start, stop = live.segment.text.first_rows[document : document + 2]
+                rows -= _clear_rows(eligible, first_row_id + start, first_row_id + stop)
+            first_row_id += live.segment.blocks * BLOCK_ROWS
+        if rows <= count or (request.by_vector and request.min_similarity is None):
+            return rows > count
+        return len(self._search(request._replace(depth=count + 1), eligible).addresses) > count
+
+    def with_holders(self, word: str, limit: int) -> Candidates:
+        lexical = self.request._replace(depth=limit, by_vector=False)
+        alone = self._search(lexical._replace(text=word), self.readable.bitmap)
+        terms, held = self.analyzer.query(word)[0], np.empty(len(alone.addresses), np.int64)
+        alone.find_held(terms, np.array([0, len(terms)]), held)
+        eligible = np.zeros(len(self.readable.bitmap), np.uint64)
+        for address in set(alone.addresses[held != 0].tolist()).difference(self.addresses.tolist()):
+            number, row = divmod(address, 1 << ROW_BITS)
+            block = self.snapshot.views()["first_block"][number] + row // BLOCK_ROWS
+            eligible[block] |= np.uint64(1 << row % BLOCK_ROWS)
+        new = self._search(lexical, eligible.view(np.int64))
+        return replace(
+            self,
+            addresses=np.concatenate([self.addresses, new.addresses]),
+            scores=np.concatenate([self.scores, new.scores]),
+            ranks=np.concatenate([self.ranks, np.zeros_like(new.ranks)]),
+        ).candidates()
+
+    def _search(self, request: SearchRequest, eligible: Int64s) -> "_Found":
+        return _search(self.snapshot, self.analyzer, request, self.readable, eligible)
+
+
+def _clear_rows(bitmap: Int64sOut, start: int, stop: int) -> int:
+    """Clears a range of a bitmap's bits, and returns how many of them were set."""
+    octets = bitmap.view(np.uint8)[start // 8 : stop // 8 + 1]
+    before = int.from_bytes(octets.tobytes(), "little")
+    after = before & ~(((1 << stop - start) - 1) << start % 8)
+    octets[:] = np.frombuffer(after.to_bytes(len(octets), "little"), np.uint8)
+    return (before ^ after).bit_count()
 
 
 def count_terms(snapshot: Snapshot, request: TermsRequest) -> TermCounts:
@@ -128,12 +205,6 @@ def count_terms(snapshot: Snapshot, request: TermsRequest) -> TermCounts:
     return TermCounts(
         readable.rows, readable.tokens, dict(zip(terms.tolist(), doc_freqs.tolist(), strict=True))
     )
-
-
-def _find_held(snapshot: Snapshot, *arguments: Int64s) -> int:
-    if (rare := find_held(snapshot.views(), *arguments)) < 0:
-        raise damaged(snapshot.segments[~rare].segment.file.path, "part of it fails its checksum")
-    return rare
 
 
 def _with_phrases(snapshot: Snapshot, readable: Int64s, request: SearchRequest) -> Int64s:
@@ -171,4 +242,20 @@ def _passages(snapshot: Snapshot, addresses: Int64s, chosen: list[int]) -> Passa
             raise ValueError("it has other fields than a passage has")
     except ValueError as error:
         raise damaged(snapshot.segments[0].segment.file.path.parent, "a passage is malformed") from error
-    return Passages(fields, positions, encoded)
+    if "" not in fields[ID::PASSAGE_FIELDS]:
+        return Passages(fields, positions, encoded)
+    _share_long_records(snapshot, addresses, fields)
+    return Passages(fields, positions)
+
+
+def _share_long_records(snapshot: Snapshot, addresses: Int64s, fields: list[str]) -> None:
+    """Fills in the records that `read_passages` left out. The passages of a document share one copy."""
+    records: dict[tuple[int, int], list[str]] = {}
+    for at, address in zip(range(0, len(fields), PASSAGE_FIELDS), addresses.tolist(), strict=True):
+        if not fields[at + ID]:
+            number, row = divmod(address, 1 << ROW_BITS)
+            text = snapshot.segments[number].segment.text
+            document = bisect_right(text.first_rows, row) - 1
+            if (number, document) not in records:
+                records[number, document] = text.record_fields(document)
+            fields[at : at + METADATA] = records[number, document]

@@ -13,6 +13,7 @@ from typing import ParamSpec, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from ragward.kernels.chunking import BYTE_END, BYTE_START, END, START
 from ragward.model.context import Context
 from ragward.model.errors import CorruptStoreError, StoreError
 from ragward.model.results import VerifyReport
@@ -31,7 +32,7 @@ from ragward.stores.embedded.tenant_index import TenantIndex
 from ragward.stores.embedded.verifying import verify_store
 from ragward.stores.embedded.writing import Writer
 from ragward.stores.ordering import Outcome, Stored
-from ragward.stores.records import Batch, Candidates, Collection, Entry, Span, Tombstone, spans_at
+from ragward.stores.records import Batch, Candidates, Collection, Entry, Excerpts, Span, Tombstone, spans_at
 from ragward.text.analyzer import Analyzer
 from ragward.text.scoring import TermCounts
 
@@ -179,6 +180,18 @@ class EmbeddedStore:
             return {}
         text, document = location.live.segment.text, location.document
         return spans_at(text.chunks(*text.first_rows[document : document + 2]), request.chunk_indexes)
+
+    @_typed_errors
+    def excerpts(self, request: protocol.SpansRequest) -> Excerpts | None:
+        (location,) = self._index(request.scope).snapshot().locate([request.key])
+        if location is None or not request.is_met_by(location.entry):
+            return None
+        text, document = location.live.segment.text, location.document
+        chunks = text.chunks(*text.first_rows[document : document + 2])
+        spans, bytes_at = spans_at(chunks, request.chunk_indexes), {}
+        for chunk in chunks[list(spans)].tolist():
+            bytes_at[chunk[START]], bytes_at[chunk[END]] = chunk[BYTE_START], chunk[BYTE_END]
+        return Excerpts(spans, lambda start, end: text.excerpt(document, bytes_at[start], bytes_at[end]))
 
     @_typed_errors
     def count_metadata(self, request: protocol.CountRequest) -> Iterator[tuple[str, int]]:

@@ -27,6 +27,7 @@ OPEN_INDEXES = 128  # each has a thread of tantivy's, which watches its folder
 _FORWARDED = {
     protocol.ReusesVectors: ("stored_vectors",),
     protocol.ReadsSpans: ("spans",),
+    protocol.ReadsExcerpts: ("excerpts",),
     protocol.CountsMetadata: ("count_metadata",),
     protocol.CountsTerms: ("count_terms",),
     protocol.Dumps: ("dump",),

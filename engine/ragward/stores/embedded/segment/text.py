@@ -89,12 +89,21 @@ class Text(Component):
         self._records, self._content = file.spans[RECORDS][0], file.spans[CONTENT][0]
 
     def record(self, document: int) -> Record:
-        start, stop = self._record_offsets[document], self._record_offsets[document + 1]
         try:
-            encoded = self.file.read(self._records + start, self._records + stop)
-            return parse_record(str(encoded, "utf-8").split("\0"))
+            return parse_record(self.record_fields(document))
         except ValueError as error:
             raise damaged(self.file.path, "a record is malformed") from error
+
+    def record_fields(self, document: int) -> list[str]:
+        """Returns a record's fields as they are encoded."""
+        start, stop = self._record_offsets[document], self._record_offsets[document + 1]
+        try:
+            fields = str(self.file.read(self._records + start, self._records + stop), "utf-8").split("\0")
+            if len(fields) != len(Record._fields):
+                raise ValueError("it has other fields than a record has")
+        except ValueError as error:
+            raise damaged(self.file.path, "a record is malformed") from error
+        return fields
 
     def records(self, start: int, stop: int) -> pa.Array:
         """Returns the encoded records of a range of documents."""
@@ -113,6 +122,16 @@ class Text(Component):
         start, stop = self._content_offsets[document], self._content_offsets[document + 1]
         try:
             return str(self.file.read(self._content + start, self._content + stop), "utf-8")
+        except UnicodeDecodeError as error:
+            raise damaged(self.file.path, "its content is not UTF-8") from error
+
+    def excerpt(self, document: int, start: int, stop: int) -> str:
+        """Returns a range of a document's bytes, which is empty unless `start < stop`."""
+        origin, end = self._content_offsets[document], self._content_offsets[document + 1]
+        self.file.require(min(start, stop) >= 0 and max(start, stop) <= end - origin, CHUNKS)
+        origin += self._content
+        try:
+            return str(self.file.read(origin + start, origin + stop), "utf-8") if start < stop else ""
         except UnicodeDecodeError as error:
             raise damaged(self.file.path, "its content is not UTF-8") from error
 
