@@ -103,6 +103,8 @@ def thinned(
         chunks = Ranking.of(ranking).passages.fields[TEXT::PASSAGE_FIELDS]
         if not distinct or len(set(chunks)) == len(chunks):
             return ranking, []
+    else:
+        ranking = _within_cap(Ranking.of(ranking), distinct, max_per_document)
     by_document = Counter[str]()
 
     def takes_place(scored: ScoredPassage) -> bool:
@@ -118,6 +120,23 @@ def thinned(
             kept.append(scored)
             texts.add(text)
     return kept, list(filter(takes_place, copies))
+
+
+def _within_cap(ranking: Ranking, distinct: bool, max_per_document: int) -> Ranking:
+    """Leaves out the passages that come after their document has surely filled its places.
+
+    That spares making an object of each. A passage is surely no copy if its chunk's text is new.
+    """
+    fields, within = ranking.passages.fields, []
+    filled, chunks = Counter[str](), set()
+    for at, (id, chunk) in enumerate(
+        zip(fields[ID::PASSAGE_FIELDS], fields[TEXT::PASSAGE_FIELDS], strict=True)
+    ):
+        if filled[id] < max_per_document:
+            within.append(at)
+            filled[id] += not distinct or chunk not in chunks
+            chunks.add(chunk)
+    return ranking.take(within)
 
 
 def rescore(ranking: Sequence[ScoredPassage], reranker: Reranker, query: str) -> list[ScoredPassage]:

@@ -20,7 +20,7 @@ from ragward.service.ranking import (
     window_of,
     with_lexical_leg,
 )
-from ragward.service.refining import ScoredPassage, thinned
+from ragward.service.refining import Ranking, ScoredPassage, thinned
 from ragward.service.relevance import BACKGROUND_RANK, CALIBRATIONS, MIN_COVERAGE, is_relevant
 from ragward.stores.protocol import Scope, SearchRequest
 from ragward.stores.records import Candidates
@@ -128,5 +128,6 @@ def _is_rest_capped(
         return False
     places = Counter(each.passage.record.id for each in kept)
     full = {id for id, count in places.items() if count >= query.max_per_document}
-    others = sum(each.passage.record.id not in full for each in found)
+    keys = Ranking.of(found).keys()
+    others = sum(id not in full for id, _ in keys)
     return bool(full) and not candidates.follow_ups.has_more(others, list(full))
