@@ -28,11 +28,15 @@ class Section:
     """Declares an array of a segment. Raise `version` whenever its layout or its meaning changes.
 
     `name` has at most 32 bytes, and is distinct within a segment. `element` is a NumPy type. Older segments
-    may lack an `optional` section, which then reads as empty.
+    may lack an `optional` section, which then reads as empty. An `early` one is complete once the last batch
+    has been added, and is written before the writers finish.
     """
 
-    def __init__(self, name: str, element: str, version: int = 1, optional: bool = False) -> None:
+    def __init__(
+        self, name: str, element: str, version: int = 1, optional: bool = False, early: bool = False
+    ) -> None:
         self.name, self.element, self.version, self.optional = name, np.dtype(element), version, optional
+        self.early = early
 
 
 def write_sections(

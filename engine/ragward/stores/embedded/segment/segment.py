@@ -79,41 +79,47 @@ def write_segment(
         while batch:
             rows, dimensions = batch.vectors.shape
             before, shape = shape, Shape(shape.documents + len(batch.entries), shape.rows + rows, dimensions)
-            feed = partial(_feed, batch, before, None if following else shape)
-            # Each of these does its work, or waits for the thread that does.
-            finish_slowest: Callable[[], None] = partial(feed, writers[:1])
-            finish_others: Callable[[], None] = partial(feed, writers[1:])
-            if shape.rows >= _MIN_ROWS_FOR_THREADS:
+            # Each `finish_` function does its work, or waits for the thread that does.
+            finish_slowest: Callable[[], None] = partial(
+                _feed, writers[0], batch, before, None if following else shape
+            )
+            if has_threads := shape.rows >= _MIN_ROWS_FOR_THREADS:
                 finish_slowest = pool.submit(finish_slowest).result
-                if (
-                    not spill_area.is_on_disk
-                ):  # a large merge stays on this thread, where it can be interrupted
-                    finish_others = pool.submit(finish_others).result
+            for writer in writers[1:]:
+                writer.add(batch, before)
             if batch := following:
-                finish_others()
                 finish_slowest()
                 following = next(batches, None)
         spools[SHAPE].append(np.array(shape))
+        finish_others: Callable[[], None] = partial(_finish, writers[1:], shape)
+        if has_threads and not spill_area.is_on_disk:  # on this thread, a large merge can be interrupted
+            finish_others = pool.submit(finish_others).result
 
         def sections() -> Iterator[tuple[Section, Spool]]:
-            """The others are on their way to the disk while the slowest component is still at work."""
-            yield from ((section, spools[section]) for section in _sections_of(components[1:]))
+            """Each goes to the disk as soon as it is complete, so that the disk works while the CPUs do."""
+            others = _sections_of(components[1:])
+            yield from ((section, spools[section]) for section in others if section.early)
+            finish_others()
+            yield from ((section, spools[section]) for section in others if not section.early)
             finish_slowest()
             yield from ((section, spools[section]) for section in components[0].sections)
 
         before_writing()
-        finish_others()
         seal = write_sections(disk, path, sections())
     text_bytes = spools[RECORDS].byte_count + spools[CONTENT].byte_count
     return Written(seal, shape, estimate_bytes(text_bytes, shape.rows, shape.dimensions))
 
 
-def _feed(batch: Batch, before: Shape, final: Shape | None, writers: list[ComponentWriter]) -> None:
-    """Adds a batch to some writers. The last batch comes with the `final` shape, and finishes them."""
+def _feed(writer: ComponentWriter, batch: Batch, before: Shape, final: Shape | None) -> None:
+    """Adds a batch to a writer. The last batch comes with the `final` shape, and finishes it."""
+    writer.add(batch, before)
+    if final:
+        writer.finish(final)
+
+
+def _finish(writers: list[ComponentWriter], shape: Shape) -> None:
     for writer in writers:
-        writer.add(batch, before)
-        if final:
-            writer.finish(final)
+        writer.finish(shape)
 
 
 def _sections_of(components: Components) -> list[Section]:

@@ -22,8 +22,8 @@ FIRST_ROWS = Section("first_rows", "<i8")
 RECORD_OFFSETS = Section("record_offsets", "<i8")
 CONTENT_OFFSETS = Section("content_offsets", "<i8")
 CHUNKS = Section("chunks", "<i8")  # for each row, the columns of `kernels.chunking`
-RECORDS = Section("records", "u1")  # UTF-8, as `Entries.records` has them
-CONTENT = Section("content", "u1")  # the cleaned text, in UTF-8
+RECORDS = Section("records", "u1", early=True)  # UTF-8, as `Entries.records` has them
+CONTENT = Section("content", "u1", early=True)  # the cleaned text, in UTF-8
 STRUCTURE_OFFSETS = Section("structure_offsets", "<i8")  # where each row starts in STRUCTURES, then the end
 STRUCTURES = Section("structures", "u1")  # each row's encoded `text.structure.Structure`, in UTF-8
 

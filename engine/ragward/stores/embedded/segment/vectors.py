@@ -13,7 +13,7 @@ from ragward.stores.embedded.segment.file import Section, SectionFile
 from ragward.stores.embedded.segment.spooling import in_multiples
 from ragward.stores.records import Batch
 
-VECTORS = Section("vectors", "<f4")  # of unit length
+VECTORS = Section("vectors", "<f4", early=True)  # of unit length
 # The fields of `kernels.vectors.Codes`. They are empty in a segment of under _MIN_CODED_ROWS rows.
 CENTROIDS = Section("centroids", "<f4")
 CODES = Section("codes", "u1")
