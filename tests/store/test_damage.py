@@ -9,6 +9,7 @@ from contextlib import closing, contextmanager
 import pytest
 
 import ragward as rw
+from ragward.stores.embedded.catalog import table_of
 from ragward.stores.embedded.manifest import index_name
 from ragward.stores.embedded.segment.checked_file import Seal
 from ragward.stores.embedded.segment.file import HEADER
@@ -215,18 +216,18 @@ def sql(store, statement, *parameters):
 def test_every_lost_record_is_noticed(original, store):
     path = store / "catalog.sqlite"
     data = path.read_bytes()
-    for (key,) in sql(store, "SELECT key FROM entries WHERE key != 'format'"):
-        sql(store, "DELETE FROM entries WHERE key = ?", key)
+    for (key,) in [("collections",), *sql(store, f"SELECT key FROM {table_of(PART)}")]:
+        sql(store, f"DELETE FROM {table_of(key)} WHERE key = ?", key)
         assert refusals(store, path, original[1])[1], key
         path.write_bytes(data)
 
 
 def test_an_access_page_from_before_a_revocation_is_refused(store):
-    before = sql(store, "SELECT checksum, body, key FROM entries WHERE key GLOB ?", f"{PART}/*/0")
+    before = sql(store, f"SELECT checksum, body, key FROM {table_of(PART)} WHERE key GLOB ?", f"{PART}/*/0")
     with open_rag(store) as rag:
         rag.update("kb", ["1"], principals=["other"])
     for record in before:
-        sql(store, "UPDATE entries SET checksum = ?, body = ? WHERE key = ?", *record)
+        sql(store, f"UPDATE {table_of(PART)} SET checksum = ?, body = ? WHERE key = ?", *record)
     with open_rag(store) as rag, pytest.raises(rw.CorruptStoreError, match=r"catalog\.sqlite"):
         found(rag)
 
@@ -259,7 +260,7 @@ def test_verify_names_every_damaged_thing_and_erase_clears_them(store):
     large, small = sorted(segment_files(store / "segments" / PART), key=lambda path: -path.stat().st_size)
     keys = [f"{PART}/{large.stem}/0", f"{PART}/{large.stem}/1", f"{PART}/tombstones"]
     for key in keys:
-        sql(store, "UPDATE entries SET checksum = 1 WHERE key = ?", key)
+        sql(store, f"UPDATE {table_of(PART)} SET checksum = 1 WHERE key = ?", key)
     os.truncate(large, 1000)
     small.unlink()
     with open_rag(store) as rag:

@@ -6,19 +6,22 @@ import shutil
 import signal
 import sqlite3
 import subprocess
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 
 import pytest
 
 import ragward as rw
+from ragward.stores.embedded.catalog import table_of
 from ragward.stores.embedded.disk import Disk
+from ragward.stores.embedded.manifest import index_name
 from ragward.stores.tantivy import Tantivy
 from ragward.testing import FakeEmbedder
 from tests.store.support import OPTIONS, Child, Signal, document, found, holds, in_child, open_rag
 
 PAGE = 4096
 SIZES = {"acme": 300, "globex": 3, "initech": 40}
+TABLE = table_of(index_name("acme", "kb"))
 
 
 def fill(folder, sizes=SIZES):
@@ -80,8 +83,13 @@ def test_no_zeroed_page_blocks_erase_or_compact(tmp_path, sizes, first):
     assert 0 < len(lost) < pages
 
 
-@pytest.mark.parametrize("page", [0, 1, 2], ids=["the header", "the table's root", "the index's root"])
-def test_a_repair_loses_nothing_to_a_page_without_records_and_other_processes_follow_it(folder, page):
+def root_page(folder, name):
+    with closing(sqlite3.connect(folder / "catalog.sqlite")) as catalog:
+        return catalog.execute("SELECT rootpage - 1 FROM sqlite_master WHERE name = ?", [name]).fetchone()[0]
+
+
+@pytest.mark.parametrize("lost", ["header", "entries", "spares", TABLE, f"sqlite_autoindex_{TABLE}_1"])
+def test_a_repair_loses_nothing_to_a_page_without_tenants_records_and_other_processes_follow_it(folder, lost):
     searched, repaired = Signal(), Signal()
 
     def read():
@@ -91,14 +99,23 @@ def test_a_repair_loses_nothing_to_a_page_without_records_and_other_processes_fo
             repaired.wait()
             return before, [answers(rag, tenant) for tenant in SIZES]
 
-    zero(fill(folder), page)
+    zero(fill(folder), 0 if lost == "header" else root_page(folder, lost))
     with Child(read) as reader, open_rag(folder) as rag:
         searched.wait()
         assert rag.verify().damage
         assert rag.compact("kb").remaining == []
         assert not rag.verify().damage
         repaired.send()
-        assert reader.result() == (False, [True] * 3)
+        assert reader.result() == (lost in ("entries", "spares"), [True] * 3)
+
+
+def test_erase_reaches_the_pages_of_a_table_that_the_catalog_no_longer_lists(folder):
+    with closing(sqlite3.connect(fill(folder) / "catalog.sqlite", isolation_level=None)) as catalog:
+        catalog.execute("PRAGMA writable_schema = ON")
+        catalog.execute("DELETE FROM sqlite_master WHERE tbl_name = ?", [TABLE])
+    with open_rag(folder) as rag:
+        rag.erase("kb")
+        assert (holds(folder, "acme"), answers(rag, "globex"), rag.verify().damage) == (False, True, [])
 
 
 @pytest.mark.parametrize("lexical", [None, "tantivy"])
@@ -107,7 +124,7 @@ def test_compact_repairs_the_catalog_and_then_reaches_the_recorded_copies(folder
     connect = partial(rw.connect, fill(folder), embedder=FakeEmbedder(16), options=OPTIONS)
     with connect(lexical=Tantivy(folder=tmp_path / "copies")) as rag:
         assert found(rag)
-    zero(folder, 1)
+    zero(folder, root_page(folder, TABLE))
     with connect(lexical=lexical) as rag:
         assert (rag.compact("kb").remaining, rag.verify().damage) == ([], [])
     assert not list((tmp_path / "copies").iterdir())

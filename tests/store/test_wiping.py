@@ -1,13 +1,20 @@
 """After `compact` or `erase`, no file holds what was removed."""
 
+import random
 import sqlite3
+import sys
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
 import ragward as rw
 from ragward.model.identity import key_of
 from ragward.stores.embedded import database
+from ragward.stores.embedded.catalog import Catalog
+from ragward.stores.embedded.disk import Disk
+from ragward.stores.embedded.manifest import index_name
+from ragward.stores.embedded.permissions import Permissions
 from ragward.testing import FakeEmbedder
 from ragward.text.analyzer import Analyzer
 from tests.store.support import Child, Signal, document, found, open_rag, segment_files
@@ -120,3 +127,54 @@ def test_wiping_raises_while_a_reader_pins_the_log_and_a_retry_finishes(folder, 
         assert caught.value.retryable
         getattr(rag, method)("kb")
         assert on_disk(folder, access_markers()) == set()
+
+
+def test_no_copy_that_rebalancing_left_outlasts_a_wipe(tmp_path):
+    """The tenant indexes share a table, and their records grow and shrink, so SQLite moves them about."""
+    chance, names = random.Random(0), [f"ab{number:04}{'e' * 26}" for number in range(60)]
+    markers = {name: name.encode() for name in names}
+    catalog = Catalog(tmp_path / "catalog.sqlite", Disk())
+    catalog.create(Permissions.for_store(None))
+    catalog.commit({f"cd{'e' * 30}": bytes(2**21)}, [])  # so that too little gets free for a VACUUM
+    for _ in range(30):
+        keys = [f"{chance.choice(names)}/{chance.randrange(8)}" for _ in range(100)]
+        catalog.commit({key: key.encode() * chance.choice([1, 4, 20, 60, 150]) for key in keys}, [])
+
+    catalog.commit({}, names[:30])
+    catalog.close()  # which empties the log
+    assert on_disk(tmp_path, markers) > set(names[30:]), "secure_delete alone must miss some"
+
+    catalog.wipe(names[0])
+    assert on_disk(tmp_path, markers) == set(names[30:])
+    for name in names[30:40]:  # now from a table that wipes have written
+        catalog.commit({}, [name])
+        catalog.wipe(name)
+        assert on_disk(tmp_path, {name: markers[name]}) == set()
+    catalog.close()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it counts bytes in /proc")
+@pytest.mark.parametrize("method", ["compact", "erase"])
+def test_a_wipe_reads_and_writes_little_of_what_other_tenants_have(folder, method):
+    def bytes_moved():
+        return sum(int(line.split()[1]) for line in Path("/proc/self/io").read_text().splitlines()[:2])
+
+    with open_rag(folder) as rag:
+        rag.index("kb", [DOOMED])
+        with closing(Catalog(folder / "catalog.sqlite", Disk())) as catalog:
+            catalog.commit({f"{index_name(f'{n}', 'kb')}/notes": bytes(3000) for n in range(4000)}, [])
+            catalog.wipe(index_name("0", "kb"))  # so that the log is empty
+        rag.delete("kb", ["idmarker"])
+        before = bytes_moved()
+        getattr(rag, method)("kb")
+        assert bytes_moved() - before < (folder / "catalog.sqlite").stat().st_size / 10
+        assert on_disk(folder, access_markers()) == set()
+
+
+def test_the_catalog_shrinks_when_a_large_tenant_is_erased(folder):
+    with open_rag(folder) as rag:
+        rag.index("kb", [document(f"{n}", metadata={"padding": f"{n:03}" * 300}) for n in range(300)])
+        rag.compact("kb")
+        before = (folder / "catalog.sqlite").stat().st_size
+        rag.erase("kb")
+        assert (folder / "catalog.sqlite").stat().st_size < before / 10

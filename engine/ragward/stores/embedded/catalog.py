@@ -2,6 +2,9 @@
 
 Records name their children by checksum, so a record that was lost, or that is older than its parent, is
 noticed just as a changed byte is.
+
+SQLite leaves copies of rows behind when it rebalances pages, even with `secure_delete`, but only in pages of
+the rows' own table. So tenant indexes are spread over 256 tables, and a wipe writes just one of them again.
 """
 
 import sqlite3
@@ -10,7 +13,7 @@ from contextlib import closing, suppress
 from functools import partial
 from hashlib import sha256
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from ragward.model.errors import CorruptStoreError, StoreError
 from ragward.stores.embedded.database import FAILURES, Database
@@ -27,6 +30,13 @@ COLLECTIONS = "collections"
 
 _CURRENT = b"%d" % FORMAT_VERSION
 _SPARED = (FORMAT, COLLECTIONS)  # every tenant needs these, so another table holds a copy on its own page
+_COLUMNS = "(key TEXT PRIMARY KEY, checksum INTEGER, body BLOB)"
+_TABLES = {f"{byte:02x}": f"entries_{byte:02x}" for byte in range(256)}  # each exists only while it has rows
+
+
+def table_of(key: str) -> str:
+    """Names the table that holds a record. The keys of a tenant index start with its name, which is hex."""
+    return _TABLES.get(key[:2], "entries")
 
 
 def checksum_of(key: str, body: bytes) -> int:
@@ -41,7 +51,7 @@ class Records:
 
     def find(self, key: str) -> tuple[int, bytes] | None:
         """Returns a record's checksum and body, or None if there is no such record."""
-        rows = self._connection.execute("SELECT checksum, body FROM entries WHERE key = ?", (key,)).fetchall()
+        rows = _if_table_exists(self._fetch, f"SELECT checksum, body FROM {table_of(key)} WHERE key = ?", key)
         if not rows:
             return None
         checksum, body = rows[0]
@@ -57,16 +67,27 @@ class Records:
         return found[1]
 
     def keys(self) -> list[str]:
-        rows = self._connection.execute("SELECT CAST(key AS BLOB) FROM entries NOT INDEXED").fetchall()
-        return [(key or b"").decode(errors="replace") for (key,) in rows]
+        present = {name for (name,) in self._fetch("SELECT name FROM sqlite_master")}
+        return [
+            (key or b"").decode(errors="replace")
+            for table in ("entries", *filter(present.__contains__, _TABLES.values()))
+            for (key,) in self._fetch(f"SELECT CAST(key AS BLOB) FROM {table} NOT INDEXED")
+        ]
 
-    def check_structure(self) -> None:
-        """Raises unless SQLite's own structures, and the records that every tenant needs, are sound."""
-        (verdict,) = self._connection.execute("PRAGMA integrity_check(1)").fetchone()
-        if verdict != "ok":
-            raise damaged(self.path, " ".join(verdict.split()))
+    def check_structure(self, index: str | None = None) -> None:
+        """Raises unless SQLite's own structures, and the records that every tenant needs, are sound.
+
+        Given a tenant index's name, it checks only the tables that this index needs.
+        """
+        for scope in ("entries", "spares", table_of(index)) if index else (1,):
+            for (verdict,) in _if_table_exists(self._fetch, f"PRAGMA integrity_check({scope})"):
+                if verdict != "ok":
+                    raise damaged(self.path, " ".join(verdict.split()))
         for key in _SPARED:
             self.read(key)
+
+    def _fetch(self, query: str, *parameters: str) -> list[Any]:
+        return self._connection.execute(query, parameters).fetchall()
 
 
 class Catalog:
@@ -92,8 +113,8 @@ class Catalog:
 
     def checksum(self, key: str) -> int | None:
         """Returns a record's checksum, unchecked. Each search asks for one to learn of newer commits."""
-        query = "SELECT checksum FROM entries WHERE key = ?"
-        rows = self._database.read(lambda connection: connection.fetch_cached(query, key))
+        query = f"SELECT checksum FROM {table_of(key)} WHERE key = ?"
+        rows = self._database.read(lambda connection: _if_table_exists(connection.fetch_cached, query, key))
         return rows[0][0] if rows else None
 
     def read(self, work: Callable[[Records], Result], *, without_writers: bool = False) -> Result:
@@ -115,8 +136,9 @@ class Catalog:
 
         def transaction(connection: sqlite3.Connection) -> None:
             connection.execute("BEGIN IMMEDIATE")
-            ranges = [(f"{key}/", f"{key}0") for key in drop_under]  # "0" follows "/"
-            connection.executemany("DELETE FROM entries WHERE key > ? AND key < ?", ranges)
+            for key in drop_under:
+                statement = f"DELETE FROM {table_of(key)} WHERE key > ? AND key < ?"
+                _if_table_exists(connection.execute, statement, (f"{key}/", f"{key}0"))  # "0" follows "/"
             _apply(connection, changes)
             self._disk.commit(connection)
 
@@ -132,11 +154,23 @@ class Catalog:
 
         self._database.write(transaction)
 
-    def wipe(self) -> None:
-        """Leaves nothing of removed records in free space or in the log."""
+    def wipe(self, index: str) -> None:
+        """Leaves nothing of a tenant index's removed records in free space or in the log."""
+        table = table_of(index)
 
         def rewrite(connection: sqlite3.Connection) -> None:
-            connection.execute("VACUUM")  # `secure_delete` misses copies that splitting a page leaves
+            connection.execute("BEGIN IMMEDIATE")
+            # `secure_delete` zeroes each page that a table gives up.
+            if _if_table_exists(connection.execute, f"CREATE TEMP TABLE kept AS SELECT * FROM {table}"):
+                connection.execute(f"DELETE FROM {table}")
+                if not connection.execute(f"INSERT INTO {table} SELECT * FROM kept ORDER BY key").rowcount:
+                    connection.execute(f"DROP TABLE {table}")
+                connection.execute("DROP TABLE kept")
+            self._disk.commit(connection)
+            query = "SELECT * FROM pragma_freelist_count, pragma_page_count"
+            ((free, pages),) = connection.execute(query).fetchall()
+            if 4 * free > pages:  # so the room that is given back pays for the work
+                connection.execute("VACUUM")
             self._database.empty_log(connection)
 
         self._database.write(rewrite, frees_room=True)
@@ -218,8 +252,7 @@ def _in_memory(records: Mapping[str, bytes], page_bytes: int = PAGE_BYTES) -> sq
     connection.executescript(f"""
         PRAGMA page_size = {page_bytes}; PRAGMA secure_delete = ON;
         PRAGMA application_id = {CATALOG_MAGIC}; PRAGMA user_version = {FORMAT_VERSION};
-        CREATE TABLE entries (key TEXT PRIMARY KEY, checksum INTEGER, body BLOB);
-        CREATE TABLE spares (key TEXT PRIMARY KEY, checksum INTEGER, body BLOB);
+        CREATE TABLE entries {_COLUMNS}; CREATE TABLE spares {_COLUMNS};
     """)
     _apply(connection, {**records, FORMAT: _CURRENT})
     return connection
@@ -248,12 +281,27 @@ def _recorded_format(path: Path, connection: sqlite3.Connection) -> bytes | None
 
 
 def _apply(connection: sqlite3.Connection, changes: Changes) -> None:
-    rows = [(key, checksum_of(key, body), body) for key, body in changes.items() if body is not None]
-    for table, written in (("entries", rows), ("spares", [row for row in rows if row[0] in _SPARED])):
+    written: dict[str, list[tuple[str, int, bytes]]] = {}
+    for key, body in changes.items():
+        if body is None:
+            _if_table_exists(connection.execute, f"DELETE FROM {table_of(key)} WHERE key = ?", (key,))
+            continue
+        for table in ("entries", "spares") if key in _SPARED else (table_of(key),):
+            written.setdefault(table, []).append((key, checksum_of(key, body), body))
+    for table, rows in written.items():
+        connection.execute(f"CREATE TABLE IF NOT EXISTS {table} {_COLUMNS}")
         connection.executemany(
             f"INSERT INTO {table} VALUES (?, ?, ?) "
             "ON CONFLICT (key) DO UPDATE SET checksum = excluded.checksum, body = excluded.body",
-            written,
+            rows,
         )
-    removed = [(key,) for key, body in changes.items() if body is None]
-    connection.executemany("DELETE FROM entries WHERE key = ?", removed)
+
+
+def _if_table_exists(run: Callable[..., Result], *arguments: object) -> Result | tuple[()]:
+    """Runs a statement. A table of tenant indexes that is not there counts as one without rows."""
+    try:
+        return run(*arguments)
+    except sqlite3.OperationalError as error:
+        if str(error).startswith("no such table: entries_"):  # SQLite has no code for this
+            return ()
+        raise

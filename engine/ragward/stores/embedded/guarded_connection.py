@@ -19,6 +19,7 @@ _SETTINGS = """
 """
 _PARAMETERS = {"write": "mode=rw", "read": "mode=ro", "frozen": "immutable=1"}
 _CACHED_ANSWERS = 1024
+_CACHED_STATEMENTS = 1024  # a few for each of the catalog's tables
 
 
 class FilesReplacedError(Exception):
@@ -86,7 +87,14 @@ class Connection:
         if mode == "frozen" or (mode == "read" and _status(self._log) is None):
             mode, self._frozen_at = "frozen", (status.st_mtime_ns, status.st_size)
         uri = f"{self._path.as_uri()}?{_PARAMETERS[mode]}"
-        self.sql = Sql(uri, busy_seconds, isolation_level=None, check_same_thread=False, uri=True)
+        self.sql = Sql(
+            uri,
+            busy_seconds,
+            isolation_level=None,
+            check_same_thread=False,
+            cached_statements=_CACHED_STATEMENTS,
+            uri=True,
+        )
         self.sql.follow(self._guard)
         self.sql.executescript(_SETTINGS)  # which reads the schema, and so opens the log
         log = _status(self._log)

@@ -17,7 +17,7 @@ from ragward.stores.embedded.locking import FolderGoneError, while_existing_lock
 from ragward.stores.embedded.manifest import Manifest
 from ragward.stores.embedded.merging import Merger
 from ragward.stores.embedded.snapshot import Location, Snapshot
-from ragward.stores.embedded.tenant_index import TenantIndex
+from ragward.stores.embedded.tenant_index import TenantIndex, files_in
 from ragward.stores.embedded.tombstones import Tombstones
 from ragward.stores.ordering import (
     AccessChange,
@@ -159,10 +159,15 @@ class Writer:
 
     def _repairing(self, work: Callable[[], None]) -> None:
         """Calls `work`, and once more after a repair, since the damage may be another tenant's."""
+        index = self._index
         try:
+            # Damage can cut off a page or a whole table, which only a repair would then wipe.
+            index.catalog.read(lambda records: records.check_structure(index.name))
+            if index.catalog.checksum(index.name) is None and files_in(index.folder):
+                index.catalog.repair()
             work()
         except CorruptStoreError:
-            self._index.catalog.repair()
+            index.catalog.repair()
             work()
 
     def _compact(self) -> None:
@@ -182,7 +187,7 @@ class Writer:
         leftovers: set[Path] = set()
         with suppress(FolderGoneError):
             leftovers = while_existing_locked(index.folder, unlisted)
-        index.catalog.wipe()  # which also settles whether a commit that failed lists one of the leftovers
+        index.catalog.wipe(index.name)  # which also settles whether a failed commit lists a leftover
         with suppress(FolderGoneError):
             while_existing_locked(index.folder, partial(remove, leftovers))
 
@@ -193,7 +198,7 @@ class Writer:
             while_locked(self._disk, index.folder, self._remove_index)
         self._merger.finish_others()  # whose sync also makes the removal of our folder durable
         index.unmap()
-        index.catalog.wipe()
+        index.catalog.wipe(index.name)
 
     def _remove_index(self) -> None:
         index = self._index
