@@ -11,6 +11,7 @@ from ragward.embedders.choosing import local_embedder
 from ragward.embedders.protocol import Embedder
 from ragward.model.checks import check_folder, show
 from ragward.model.errors import InvalidInputError
+from ragward.model.exhaustion import reporting_exhaustion
 from ragward.model.options import Options
 from ragward.model.sharing import Shared, check_shared
 from ragward.service.rag import Rag, owning_embedder
@@ -25,6 +26,7 @@ _URL = re.compile(r"\s*([a-zA-Z][\w+.:-]+)://")
 _LIBPQ_KEYWORDS = re.compile(r"\s*(host|hostaddr|port|dbname|user|password)=\S*\s+\w+=")
 
 
+@reporting_exhaustion
 def connect(
     target: str | os.PathLike[str],
     *,

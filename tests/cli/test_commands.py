@@ -241,3 +241,10 @@ def test_the_default_model_answers_from_a_real_process():
     cut = run("list", stdout=writer)
     os.close(writer)
     assert (cut.returncode, cut.stderr) == (1, "")
+
+
+def test_a_command_that_runs_out_of_memory_says_so(ragward, monkeypatch):
+    monkeypatch.setattr("tomllib.loads", lambda _: bytearray(2**60))
+    write("ragward.toml", "")
+    ending = ragward("info")
+    assert (ending.status, ending.err.partition(".")[0]) == (1, "error: `ragward info` ran out of memory")

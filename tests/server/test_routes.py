@@ -192,6 +192,7 @@ def test_a_damaged_file_is_a_500_that_names_no_path(serve, rag, model, tmp_path)
         (ConnectionError("at 10.0.0.1"), 503, "embedding_error"),
         (ValueError("at 10.0.0.1"), 500, "embedding_error"),
         (rw.CredentialError("at 10.0.0.1"), 500, "credential_error"),
+        (MemoryError("at 10.0.0.1"), 500, "out_of_memory"),
         (rw.RagError("at 10.0.0.1"), 500, "internal_error"),
     ],
 )

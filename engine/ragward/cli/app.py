@@ -3,6 +3,7 @@
 import atexit
 import gc
 import os
+import sys
 from collections.abc import Sequence
 from typing import Annotated
 
@@ -12,6 +13,7 @@ import ragward
 from ragward.cli import assistants, bulk, evaluating, everyday, serving, upgrading, upkeep
 from ragward.cli.output import notices_on_stderr, tell
 from ragward.model.errors import CollectionNotFoundError, EmbedderMismatchError, InvalidInputError, RagError
+from ragward.model.exhaustion import as_exhaustion
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 500_000
@@ -75,9 +77,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
             typer.main.get_command(app).main(arguments, "ragward")
     except SystemExit as exit:  # how Typer ends, also after a usage error, a broken pipe or Ctrl-C
         status = int(exit.code or 0)
-    except Exception as error:
+    except Exception as failure:
         if os.environ.get("RAGWARD_DEBUG"):
             raise
+        error = as_exhaustion(failure, " ".join(["ragward", *(arguments or sys.argv[1:])[:1]])) or failure
         expected = isinstance(error, RagError | OSError)
         tell(f"error: {error}" if expected else f"error: {error!r}; set RAGWARD_DEBUG=1 for a traceback")
         is_bad_input = isinstance(error, InvalidInputError | CollectionNotFoundError | EmbedderMismatchError)

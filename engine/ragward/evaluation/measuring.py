@@ -16,6 +16,7 @@ from ragward.evaluation.metrics import CUTOFF, score_ranking
 from ragward.model.checks import check_choice, check_integer, check_list, check_name, show
 from ragward.model.document import Document
 from ragward.model.errors import InvalidInputError
+from ragward.model.exhaustion import reporting_exhaustion
 from ragward.model.results import IndexProgress
 from ragward.service.query import Mode
 from ragward.service.rag import Rag
@@ -54,6 +55,7 @@ class Evaluation:
         Path(path).write_text("".join(lines), "utf-8")
 
 
+@reporting_exhaustion
 def evaluate(
     rag: Rag,
     collection: str,

@@ -19,6 +19,7 @@ from ragward.model.checks import check_list
 from ragward.model.context import CancellationToken
 from ragward.model.document import Document, MetadataValue
 from ragward.model.errors import InvalidInputError
+from ragward.model.exhaustion import as_exhaustion
 from ragward.model.identity import key_of
 from ragward.model.options import Options
 from ragward.model.results import IndexFailure
@@ -84,6 +85,8 @@ def read_documents(
                     raise InvalidInputError("it does not say who may read it; give principals")
         except (InvalidInputError, OSError) as error:
             yield failure(file.met, file.root, error)
+        except MemoryError as error:
+            raise as_exhaustion(error, "read_documents") or error from error
         if keys:
             ids.add(file.path, keys)
 

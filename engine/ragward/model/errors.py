@@ -7,6 +7,7 @@ RagError
 ├── VersionConflictError
 ├── CollectionNotFoundError
 ├── OperationCancelledError
+├── OutOfMemoryError
 ├── CredentialError
 ├── EmbeddingError
 ├── EmbedderMismatchError
@@ -52,6 +53,10 @@ class CollectionNotFoundError(RagError):
 
 class OperationCancelledError(RagError):
     """The caller cancelled the work. What was committed stays."""
+
+
+class OutOfMemoryError(RagError, MemoryError):
+    """The process had too little memory for the call. What was committed stays."""
 
 
 class CredentialError(RagError):

@@ -60,8 +60,8 @@ class Importer:
                     current = later.reconcile(batch)
                     self._counts.update(stale=len(batch.entries) - len(current.entries))
                     self._write(scope, current, tombstones, renamer)
-        except RagError as error:
-            error.report = self._report()
+        except (RagError, MemoryError) as error:
+            vars(error)["report"] = self._report()
             raise
         return self._report()
 

@@ -85,8 +85,8 @@ def patch_documents(
                 f"{show(failures[0].id)} cannot be patched: {failures[0].reason}. "
                 f"In all, {tally.counts['failed']:,} failed, which does not stop the others"
             )
-    except RagError as error:
-        error.report = tally.report()
+    except (RagError, MemoryError) as error:
+        vars(error)["report"] = tally.report()
         raise
     return tally.report()
 

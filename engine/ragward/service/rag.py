@@ -1,5 +1,6 @@
 """The engine's front door."""
 
+import inspect
 import os
 from typing import Self
 
@@ -12,6 +13,7 @@ from ragward.model.checks import (
     check_name,
 )
 from ragward.model.errors import StoreError
+from ragward.model.exhaustion import reporting_exhaustion
 from ragward.model.results import (
     DocumentInfo,
     VerifyReport,
@@ -118,6 +120,11 @@ class Rag(WritingMethods, ReadingMethods, EditingMethods):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+for _name, _method in inspect.getmembers(Rag, inspect.isfunction):
+    if not _name.startswith("_"):
+        setattr(Rag, _name, reporting_exhaustion(_method))
 
 
 def owning_embedder(rag: Rag) -> Rag:

@@ -15,6 +15,7 @@ from ragward.kernels.chunking import BYTE_END, BYTE_START, CHUNK_COLUMNS, END, O
 from ragward.kernels.outline import BLOCK_COLUMNS, UNKNOWN, outline
 from ragward.model.checks import check_list
 from ragward.model.errors import InvalidInputError
+from ragward.model.exhaustion import reporting_exhaustion
 from ragward.model.options import Options
 from ragward.model.threads import ThreadPool, usable_cores
 from ragward.text.cleaning import clean_column
@@ -72,6 +73,7 @@ class ChunkPolicy(NamedTuple):
         return old.max_tokens == new.max_tokens and (has_same_sizes or not self.is_stated)
 
 
+@reporting_exhaustion
 def chunk(texts: Iterable[str] | pa.Array | pa.ChunkedArray, options: Options | None = None) -> pa.Table:
     """Cleans the texts and cuts them into chunks.
 

@@ -15,6 +15,7 @@ import pyarrow as pa
 from ragward.kernels.characters import character_table
 from ragward.kernels.cleaning import NEEDS_NORMALISING, NEEDS_REWRITING, move_to_stable, rewrite, survey
 from ragward.model.errors import InvalidInputError
+from ragward.model.exhaustion import reporting_exhaustion
 from ragward.text.column import buffers, from_buffers, from_strings, replace_rows
 
 NORMALISED_PIECE_BYTES = 2048  # about how much text around an unnormalised character goes through Python
@@ -26,6 +27,7 @@ _LONG_RUN = re.compile(f"{_MAYBE_MARK}{_MAYBE_MARK}{{{_SHORT_RUN},}}")  # a lead
 _COMPOSED_FROM = 3  # the most characters that NFC joins into one, combining marks aside
 
 
+@reporting_exhaustion
 def clean(text: str) -> str:
     """Returns the text as Ragward stores it. The offsets of chunks and hits refer to this form."""
     if not isinstance(text, str):

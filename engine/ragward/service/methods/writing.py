@@ -165,6 +165,6 @@ class WritingMethods(RagBase):
 def _nothing_done() -> Iterator[None]:
     try:
         yield
-    except RagError as error:
-        error.report = IndexReport()
+    except (RagError, MemoryError) as error:
+        vars(error)["report"] = IndexReport()
         raise

@@ -150,7 +150,7 @@ class Writer:
     def _tidy(self, work: Callable[[], None]) -> None:
         try:
             work()
-        except (OSError, StoreError) as error:  # the write itself is durable, and must be reported so
+        except (OSError, StoreError, MemoryError) as error:  # the write is durable, and must be reported so
             logger.warning(_TIDYING_FAILED, error)
 
     def _with_writer_lock(self, work: Callable[[], Result]) -> Result:
