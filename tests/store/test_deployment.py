@@ -4,13 +4,17 @@ import os
 import shutil
 import subprocess
 import sys
+import time
+from contextlib import suppress
 from pathlib import Path
 
 import numba
+import psutil
 import pytest
 
 import ragward as rw
 from ragward.kernels import cache, jit
+from ragward.kernels.warming import prepare_all
 from tests.store.support import (
     Child,
     Signal,
@@ -198,3 +202,46 @@ def test_a_cached_kernel_goes_stale_with_the_modules_that_it_imports_and_no_othe
         assert doubling(21) == 42
         stale += [name] * bool(doubling.stats.cache_misses)
     assert stale == ["own", "direct", "indirect", "listed"]
+
+
+_COLD_PROCESS = """
+import pathlib, sys, time, psutil
+import ragward as rw
+from ragward.testing import FakeEmbedder
+
+class Downloading(FakeEmbedder):
+    def __getattribute__(self, name):
+        if name == "identity":
+            helpers = psutil.Process().children()
+            while helpers and helpers[0].is_running() and not list(pathlib.Path(sys.argv[1]).rglob("*.nbc")):
+                time.sleep(0.05)
+            print(*(helper.pid for helper in helpers))
+            sys.exit()
+        return super().__getattribute__(name)
+
+rw.connect(":memory:", embedder=Downloading()).tenant("acme").index("kb", [])
+"""
+
+
+@pytest.mark.skipif(numba.config.DISABLE_JIT, reason="nothing is compiled")
+def test_a_second_process_fills_an_empty_cache_during_the_download_and_ends_with_the_first(tmp_path):
+    def helpers(cache_folder):
+        command = [sys.executable, "-c", _COLD_PROCESS, cache_folder]
+        environment = os.environ | {"NUMBA_CACHE_DIR": str(cache_folder)}
+        return list(map(int, subprocess.check_output(command, env=environment, timeout=600).split()))
+
+    (pid,) = helpers(tmp_path / "empty")
+    assert 0 < len(list(tmp_path.rglob("*.nbc"))) < len(jit.entry_points) / 2
+    with suppress(psutil.NoSuchProcess):
+        while psutil.Process(pid).status() != psutil.STATUS_ZOMBIE:
+            time.sleep(0.01)
+    assert len(list(tmp_path.rglob("*.nbc"))) < len(jit.entry_points) / 2, "it must not have gone on"
+
+    (tmp_path / "file").touch()
+    assert helpers(tmp_path / "file" / "unwritable") == []
+    (warm := tmp_path / "warm" / "ragward").mkdir(parents=True)
+    prepare_all()
+    for folder in reversed(cache._folders()):
+        for path in folder.glob("*.nbc"):
+            shutil.copy(path, warm)
+    assert helpers(warm.parent) == []

@@ -212,14 +212,15 @@ def warmup(
     settings = load(store, collection, tenant, embedder=embedder)
     from ragward.cli.session import hosted_model, open_session
     from ragward.embedders.choosing import local_embedder
-    from ragward.kernels.warming import prepare_all
+    from ragward.kernels.warming import compile_ahead, prepare_all
 
     with open_session(settings) as session:
         stored = session.store.collection(settings.collection)
         hosted = hosted_model(session.store, settings)
-    kernels = prepare_all()
+    compile_ahead()  # while the model is fetched
     model = hosted or local_embedder(settings.model, stored.recipe if stored else None)
     if not hosted:
         model.embed(["ready"], "query")
+    kernels = prepare_all()
     result = {"kernels": kernels, "embedder": model.identity}
     answer(as_json, result, f"Ready: {counted(kernels, 'kernel')}, and {model.identity}.")

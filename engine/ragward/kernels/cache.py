@@ -46,6 +46,16 @@ def _folders() -> list[Path]:
     return [folder for folder in folders if folder.is_absolute()]
 
 
+def is_writable() -> bool:
+    """Tells whether compiled code can be kept anywhere. It makes the folder."""
+    for folder in _folders():
+        with suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+            if os.access(folder, os.W_OK, effective_ids=True):
+                return True
+    return False
+
+
 @cache
 def _imported(source: bytes) -> list[str]:
     """Lists the kernel modules that a source names in an absolute import, and maybe other words."""
@@ -81,13 +91,19 @@ class CompiledCodeCache(NullCache):  # type: ignore[misc]
         name = f"{self._name}.{sha256(repr(target).encode()).hexdigest()[:16]}.nbc"
         return [folder / name for folder in _folders()]
 
-    def load_overload(self, signature: Any, context: Any) -> Any:
+    def read(self, context: Any) -> bytes | None:
+        """Returns the kernel's code, if a folder has it whole and up to date."""
         for path in self._paths(context.codegen()):
             with suppress(OSError):
                 stored = path.read_bytes()
                 code = stored[_DIGEST_BYTES:]
                 if stored[:_DIGEST_BYTES] == self._checksum(code):
-                    return CompileResult._rebuild(context, *pickle.loads(code))
+                    return code
+        return None
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        if code := self.read(context):
+            return CompileResult._rebuild(context, *pickle.loads(code))
         self._on_miss()
         return None
 

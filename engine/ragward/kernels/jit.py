@@ -34,6 +34,10 @@ class Compiled(CPUDispatcher):  # type: ignore[misc]
                 self.compile(tuple(map(numba_type, hints)))
                 self.disable_compile()
 
+    def is_at_hand(self) -> bool:
+        """Tells whether a kernel is loaded or cached, so that its first call need not compile."""
+        return bool(self.signatures or self._cache.read(self.targetctx))
+
     def _compile_for_args(self, *_: object) -> "Compiled":
         self.prepare()
         return self
@@ -46,7 +50,7 @@ class Compiled(CPUDispatcher):  # type: ignore[misc]
 def _announce() -> None:
     if not Compiled.announced:
         Compiled.announced = True
-        logger.warning("Compiling Ragward's kernels. This takes a few seconds, once.")
+        logger.warning("Compiling Ragward's kernels for this machine, once. It can take half a minute.")
 
 
 def _compiler(*, entry: bool, **options: object) -> Callable[[Function], Function]:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from ragward.embedders.protocol import Embedder, EmbedderLoader, Purpose
 from ragward.kernels.arrays import Bytes, Float32s, Matrix, MatrixOut
 from ragward.kernels.vectors import MAX_DIMENSIONS, normalise
+from ragward.kernels.warming import compile_ahead
 from ragward.model.checks import check_integer, check_name, show
 from ragward.model.context import ambient_cancellation, current_context
 from ragward.model.errors import EmbedderMismatchError, EmbeddingError, InvalidInputError, RagError
@@ -182,6 +183,7 @@ class Embedders:
 
     def describe(self, name: str, language: str) -> Collection:
         """Returns the settings that a new collection would get."""
+        compile_ahead()  # while the model is fetched and loaded
         embedder = self._source if self.is_given else self._load(None)
         new = Collection(name, _identity(embedder), _dimensions(embedder), language, _recipe(embedder))
         # A collection's settings never change, so an unfit embedder must be refused before it creates one.
@@ -192,6 +194,7 @@ class Embedders:
         """Returns a collection's embedder. Raises EmbedderMismatchError if another one built it."""
         checked = self._checked.get(collection.name)
         if checked is None:
+            compile_ahead()
             checked = CheckedEmbedder(
                 self._matching(collection), collection, self.query_cache, self._batch_size
             )
