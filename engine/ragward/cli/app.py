@@ -5,7 +5,8 @@ import gc
 import os
 import sys
 from collections.abc import Sequence
-from typing import Annotated
+from functools import cache
+from typing import Annotated, Any
 
 import typer
 
@@ -67,6 +68,12 @@ def _options(
     """Declares the options that come before a command."""
 
 
+@cache
+def _command() -> Any:
+    """Builds the parser once for a process, since that takes longer than most commands do."""
+    return typer.main.get_command(app)
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     if arguments is None:  # we own the process, and garbage collection would only scan the imported modules
         gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
@@ -74,7 +81,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     status = 0
     try:
         with notices_on_stderr():
-            typer.main.get_command(app).main(arguments, "ragward")
+            _command().main(arguments, "ragward")
     except SystemExit as exit:  # how Typer ends, also after a usage error, a broken pipe or Ctrl-C
         status = int(exit.code or 0)
     except Exception as failure:
