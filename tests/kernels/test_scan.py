@@ -100,7 +100,8 @@ def test_each_installed_c_path_matches_numpy(path, arguments):
     assert_right(problem, *outputs)
 
 
-def test_the_c_paths_are_clean_under_sanitizers(tmp_path):
+def test_the_c_paths_are_clean_under_sanitizers(tmp_path, monkeypatch):
+    monkeypatch.delenv("LD_PRELOAD", raising=False)  # the sanitizer must be the first library
     need("gcc")
     driver = build_driver(tmp_path, "gcc", "-fsanitize=address,undefined", "-fno-sanitize-recover", "-no-pie")
     assert C_PATHS, "a compiler is here, so the C core should have been built"

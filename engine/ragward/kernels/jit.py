@@ -50,7 +50,7 @@ class Compiled(CPUDispatcher):  # type: ignore[misc]
 def _announce() -> None:
     if not Compiled.announced:
         Compiled.announced = True
-        logger.warning("Compiling Ragward's kernels for this machine, once. It can take half a minute.")
+        logger.warning("Compiling Ragward's kernels for this machine, once. It can take up to a minute.")
 
 
 def _compiler(*, entry: bool, **options: object) -> Callable[[Function], Function]:
