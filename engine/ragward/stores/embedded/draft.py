@@ -31,14 +31,14 @@ class Draft:
         self.path = folder / f"{self.name}{SEGMENT_SUFFIX}"
         self.pages: list[bytes] = []
         self._waiting: list[Access] = []
-
-        def meanwhile() -> None:
-            before_writing()
-            self._encode_pages(len(self._waiting))
-
         try:
             self._written = write_segment(
-                disk, self.path, self._with_pages(batches), analyzer, before_writing=meanwhile
+                disk,
+                self.path,
+                self._with_pages(batches),
+                analyzer,
+                before_writing=before_writing,
+                while_writing=lambda: self._encode_pages(len(self._waiting)),
             )
             disk.sync(self.path)
         except OSError:

@@ -60,12 +60,14 @@ def write_segment(
     languages: Sequence[str] = (),
     components: Components = COMPONENTS,
     before_writing: Callable[[], None] = lambda: None,
+    while_writing: Callable[[], None] = lambda: None,
 ) -> Written:
     """Writes the documents of one or more batches as a segment. It does not sync the file.
 
     It holds two batches at a time. If there are several, the sections wait in a temporary file beside `path`.
     `languages` replaces the analyzer's own, for a caller that knows several to give the same terms here.
-    `before_writing` is called before the file is made, and while other threads encode it.
+    `before_writing` is called before the file is made, and `while_writing` once the disk has most of it.
+    Other threads go on encoding during both.
     """
     batches = iter(batches)
     batch: Batch | None = next(batches)
@@ -99,6 +101,7 @@ def write_segment(
             """Each goes to the disk as soon as it is complete, so that the disk works while the CPUs do."""
             others = _sections_of(components[1:])
             yield from ((section, spools[section]) for section in others if section.early)
+            while_writing()
             finish_others()
             yield from ((section, spools[section]) for section in others if not section.early)
             finish_slowest()
