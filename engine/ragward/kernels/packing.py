@@ -142,20 +142,30 @@ def _attribute(name: Bytes, text: Bytes, value: Range, limit: int, out: BytesOut
 
 
 @helper
+def _is_space(text: Bytes, start: int, stop: int) -> bool:
+    """Returns whether the one character in a range is white space."""
+    character, is_space = 0, False
+    for at in range(start, stop):
+        character = character << 8 | wide(text[at])
+    for index in range(len(_SPACES)):
+        is_space |= _SPACES[index] == character
+    return is_space
+
+
+@helper
 def _stripped(text: Bytes, start: int, stop: int) -> tuple[int, int]:
-    """Returns a range without the white space at its ends. That of a blank one is empty."""
-    first, last = stop, start
-    while start < stop:
-        after, character = start + 1, wide(text[start])
-        while after < stop and text[after] & 0xC0 == 0x80:
-            after, character = after + 1, character << 8 | wide(text[after])
-        is_space = False
-        for index in range(0 if 0x20 < character < 0x80 else len(_SPACES)):
-            is_space |= _SPACES[index] == character
-        if not is_space:
-            first, last = min(first, start), after
-        start = after
-    return first, max(first, last)
+    """Returns a range without the white space at its ends."""
+    for before in range(stop - 1, start - 1, -1):
+        if text[before] & 0xC0 != 0x80:
+            if not _is_space(text, before, stop):
+                break
+            stop = before
+    for after in range(start + 1, stop):
+        if text[after] & 0xC0 != 0x80:
+            if not _is_space(text, start, after):
+                break
+            start = after
+    return start, stop
 
 
 @helper
