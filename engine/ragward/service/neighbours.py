@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from functools import partial
 from itertools import takewhile
 
@@ -13,12 +12,11 @@ from ragward.service.refining import ScoredPassage, best_first
 from ragward.stores.protocol import (
     GetRequest,
     KnowledgeStore,
-    ReadsExcerpts,
     ReadsSpans,
     SearchRequest,
     SpansRequest,
 )
-from ragward.stores.records import Excerpts, Record, Span
+from ragward.stores.records import Excerpts, Passage, Record, Span
 from ragward.text.structure import Structure, plain_heading
 
 Spans = dict[int, Span]  # of some of a document's chunks, by chunk index
@@ -60,7 +58,7 @@ def _read(
     store: KnowledgeStore, search: SearchRequest, wanted: list[SpansRequest]
 ) -> Iterator[Excerpts | None]:
     """Yields the answer to each request, by the shortest way that the store has."""
-    if isinstance(store, ReadsExcerpts):
+    if hasattr(store, "excerpts"):  # `isinstance` of `ReadsExcerpts` would add a tenth to the search
         for request in wanted:
             search.scope.cancellation.check()
             yield store.excerpts(request)
@@ -139,7 +137,9 @@ def _merged(group: list[ScoredPassage], neighbours: int, excerpts: Excerpts) -> 
         if span.start < best.passage.start:
             structure = _structure_from(excerpts.between(span.start, best.passage.end), structure)
         text = excerpts.between(span.start, span.end)
-        yield replace(best, passage=best.passage._replace(text=text, structure=structure, **span._asdict()))
+        record, metadata, chunk_index = best.passage[:3]
+        passage = Passage(record, metadata, chunk_index, text, *span, structure)
+        yield ScoredPassage(passage, best.score, best.similarity, best.lexical_score)
 
 
 def _structure_from(text: str, encoded: str) -> str:
@@ -169,9 +169,13 @@ def _extended(scored: ScoredPassage, neighbours: int, excerpts: Excerpts) -> Spa
 
 
 def _meet(excerpts: Excerpts, earlier: Span, later: Span) -> bool:
-    return not excerpts.between(earlier.end, later.start).strip()
+    return later.start <= earlier.end or not excerpts.between(earlier.end, later.start).strip()
 
 
-def _covering(*spans: Span) -> Span:
-    starts, ends, first_lines, last_lines = zip(*spans, strict=True)
-    return Span(min(starts), max(ends), min(first_lines), max(last_lines))
+def _covering(one: Span, other: Span) -> Span:
+    return Span(
+        min(one.start, other.start),
+        max(one.end, other.end),
+        min(one.first_line, other.first_line),
+        max(one.last_line, other.last_line),
+    )

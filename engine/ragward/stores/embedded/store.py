@@ -13,7 +13,7 @@ from typing import ParamSpec, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from ragward.kernels.chunking import BYTE_END, BYTE_START, END, START
+from ragward.kernels.chunking import BYTE_END, BYTE_START, END, FIRST_LINE, LAST_LINE, START
 from ragward.model.context import Context
 from ragward.model.errors import CorruptStoreError, StoreError
 from ragward.model.results import VerifyReport
@@ -188,8 +188,10 @@ class EmbeddedStore:
             return None
         text, document = location.live.segment.text, location.document
         chunks = text.chunks(*text.first_rows[document : document + 2])
-        spans, bytes_at = spans_at(chunks, request.chunk_indexes), {}
-        for chunk in chunks[list(spans)].tolist():
+        spans, bytes_at = {}, {}
+        indexes = [index for index in request.chunk_indexes if index < len(chunks)]
+        for index, chunk in zip(indexes, chunks.take(indexes, 0).tolist(), strict=True):
+            spans[index] = Span(chunk[START], chunk[END], chunk[FIRST_LINE], chunk[LAST_LINE])
             bytes_at[chunk[START]], bytes_at[chunk[END]] = chunk[BYTE_START], chunk[BYTE_END]
         return Excerpts(spans, lambda start, end: text.excerpt(document, bytes_at[start], bytes_at[end]))
 
