@@ -11,13 +11,14 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import numba
 import numpy as np
 import xxhash
 
 import ragward as rw
-from ragward.kernels import hashing, intrinsics
+from ragward.kernels import hashing, intrinsics, nearest
 from ragward.kernels.buffers import Buffer
 from ragward.kernels.chunking import BYTE_END, CHUNK_COLUMNS
 from ragward.model.access import Access, Filter
@@ -26,6 +27,7 @@ from ragward.model.identity import key_of
 from ragward.stores.embedded import querying
 from ragward.stores.embedded.disk import Disk
 from ragward.stores.embedded.manifest import Manifest, SegmentInfo, encode_checksums
+from ragward.stores.embedded.segment import partitions, vectors
 from ragward.stores.embedded.segment.checked_file import write_checked
 from ragward.stores.embedded.segment.file import DIRECTORY_ENTRY, FOOTER, write_sections
 from ragward.stores.embedded.segment.filters import PageEncoder
@@ -78,13 +80,15 @@ if numba.config.DISABLE_JIT:
         for _name, (_old, _new) in _replacements.items():
             if getattr(_module, _name, None) is _old:
                 setattr(_module, _name, _new)
+    nearest.MIN_PARTITIONS, nearest.PARTITION_COST = 0.1, 1  # so that a search reads the one partition
 os.environ["RAGWARD_SCAN"] = "numba"  # C checks no bounds, and reads just what the numba scan does
 querying.EXACT_ROWS = 0
 
 _SCOPE, _BATCH = _original()
 _FOLDER = tempfile.TemporaryDirectory()
 _PATH = Path(_FOLDER.name, f"{_NAME}.seg")
-_FILE = Segment(_PATH, write_segment(Disk(), _PATH, [_BATCH], _ANALYZER).seal).file
+with patch.object(vectors, "MIN_PARTITIONED_ROWS", 0), patch.object(partitions, "MIN_ROWS_PER_CENTRE", 64):
+    _FILE = Segment(_PATH, write_segment(Disk(), _PATH, [_BATCH], _ANALYZER, partitions=True).seal).file
 _SECTIONS = {section: _FILE.array(section) for section in _FILE.spans}
 assert all(array.size for array in _SECTIONS.values())
 _PAGE = PageEncoder().encode([Access(("p",), "{}", None)] * len(_BATCH.entries))

@@ -68,7 +68,7 @@ def test_a_few_close_rows_do_not_make_the_vector_leg_visit_all_the_others(closen
 
     query = VectorQuery(read_only(vectors[-1]), -COSINE_UNIT, rotation_for(384), chosen_scan().pointer)
     top, scratch = allocate_top(K), VectorScratch.allocate(1, BLOCKS, 384)
-    visited = top_by_vector(views, readable.bitmap, query, scratch, top)
+    _, visited = top_by_vector(views, readable.bitmap, query, scratch, top)
     assert set(top["address"][:3]) == {0, 1, 2}
     np.testing.assert_allclose(top["score"] / COSINE_UNIT, vectors[top["address"]] @ vectors[-1], atol=1e-6)
     assert K <= visited < ROWS / 2

@@ -7,10 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from ragward.kernels.nearest import CentredQuery, fine_bound
+from ragward.kernels.bounds import FineQuery, fill_levels, fine_bound
+from ragward.kernels.intrinsics import nibble_dot
 from ragward.kernels.scan import ScanQuery, fill_tables, scan_blocks
 from ragward.kernels.structs import dtype_of
-from ragward.kernels.vectors import FINE_STEP, encode, normalise, rotate, rotation_for
+from ragward.kernels.vectors import FINE_STEP, MAX_DIMENSIONS, encode, normalise, rotate, rotation_for
 
 
 def rotation_matrix(dimensions):
@@ -35,20 +36,19 @@ def bound(rotation, query, encoded, centred, scan_query, bounds):
     residual, tables = np.empty_like(query), np.empty(4 * len(query), np.uint8)
     rotate(rotation, 1, query, residual)
     residual -= encoded.centroids[1]
-    centred[0].norm = np.sqrt(np.sum(residual**2))
-    scan_query[0].slope, scan_query[0].intercept = fill_tables(residual, centred[0].norm, tables)
+    norm, levels, fine = np.sqrt(np.sum(residual**2)), np.empty(len(query), np.int16), centred[0]
+    scan_query[0].slope, scan_query[0].intercept = fill_tables(residual, norm, tables)
+    fine.slope, fine.intercept, fine.margin, fine.per_alignment = fill_levels(residual, norm, levels)
     blocks, factors = len(encoded.factors) // 128, encoded.factors
     block_max = np.empty(blocks, np.float32)
     scan_blocks(encoded.codes, factors, np.full(blocks, -1), tables, scan_query, bounds[0], block_max)
-    fine_codes = encoded.fine_codes.reshape(-1, len(query) // 2)
-    for row in range(len(fine_codes)):
-        at, code = row // 64 * 128 + row % 64, fine_codes[row]
-        bounds[1, row] = fine_bound(code, factors[at], factors[at + 64], residual, centred[0])
+    for row in range(2 * len(encoded.fine_codes) // len(query)):
+        bounds[1, row] = fine_bound(encoded.fine_codes, factors, row, levels, fine, True)
 
 
 def bounds_of(query, encoded):
     """Returns each row's bound from its 1-bit code, and from its fine code."""
-    centred, scan_query = np.zeros(1, dtype_of(CentredQuery)), np.zeros(1, dtype_of(ScanQuery))
+    centred, scan_query = np.zeros(1, dtype_of(FineQuery)), np.zeros(1, dtype_of(ScanQuery))
     centred["centroid_dot"] = scan_query["centroid_dot"] = query @ encoded.centroids[0, : len(query)]
     bounds = np.empty((2, len(encoded.factors) // 2), np.float32)
     padded = np.pad(query, (0, encoded.centroids.shape[1] - len(query)))
@@ -88,6 +88,17 @@ def test_codes_and_factors_follow_their_definition(rows, dimensions):
     levels = np.hstack([fine_codes & 15, fine_codes >> 4]) - 7.5
     steps = FINE_STEP * scales[:, None] / np.sqrt(len(matrix))
     assert (abs(levels * steps - rotated.clip(-8 * steps, 8 * steps)) <= steps / 2 + 1e-6).all()
+
+
+def test_the_compiled_dot_product_of_nibbles_is_its_definition_at_any_width():
+    compiled, random = numba.njit(lambda data, weights: nibble_dot(data, weights)), np.random.default_rng(0)
+    for size in (32, 192, MAX_DIMENSIONS // 2):
+        data, weights = (
+            random.integers(256, size=size, dtype="u1"),
+            random.integers(-4095, 4096, 2 * size, "i2"),
+        )
+        assert compiled(data, weights) == nibble_dot(data, weights)
+    assert compiled(np.full(size, 255, "u1"), np.full(2 * size, -4095, "i2")) == -15 * 4095 * MAX_DIMENSIONS
 
 
 SHAPES = {

@@ -16,8 +16,9 @@ from tests.store.support import READER, CountingDisk, segment_files, size_of
 MIB = 2**20
 
 
-def segment(estimated_bytes, dead_bytes=0, rows=1):
-    return SegmentInfo(f"{np.random.default_rng().random()}", 0, 0, 0, 1, estimated_bytes, dead_bytes, rows)
+def segment(estimated_bytes, dead_bytes=0, rows=1, is_partitioned=True):
+    name = f"{np.random.default_rng().random()}"
+    return SegmentInfo(name, 0, 0, 0, 1, estimated_bytes, dead_bytes, rows, is_partitioned)
 
 
 @pytest.mark.parametrize(
@@ -50,6 +51,21 @@ def test_compaction_rewrites_a_large_segment_only_to_wipe_it_or_to_grow_it():
     assert next_compaction([large, small, tiny]) == [tiny, small]
     assert large in next_compaction([large, segment(100 * MIB)])
     assert len(next_compaction([segment(MAX_BYTES, dead_bytes=1)])) == 1
+
+
+def test_the_segments_of_a_bulk_load_gain_partitions_by_compaction_or_by_their_number():
+    bulk = [segment(180 * MIB, rows=87_000, is_partitioned=False) for _ in range(4)]
+    done, small = segment(900 * MIB, rows=400_000), segment(MIB, rows=400, is_partitioned=False)
+    assert next_merge([done, *bulk[:3], small]) == []
+    assert next_merge([done, *bulk, small]) == bulk
+    assert next_compaction(bulk[:1]) == bulk[:1]
+    assert next_compaction([small, bulk[0], done]) == [small, bulk[0]]
+    assert next_compaction([done]) == []
+
+
+def test_segments_that_cannot_gain_partitions_are_not_rewritten_for_them():
+    wide = [segment(MAX_BYTES * 3 // 4, rows=50_000, is_partitioned=False) for _ in range(9)]
+    assert next_merge(wide) == next_compaction(wide) == []
 
 
 class Wide:

@@ -7,6 +7,7 @@ from numba import types
 from numpy.typing import NDArray
 
 Bytes = Annotated[NDArray[np.uint8], types.Array(types.uint8, 1, "C", readonly=True)]
+Int16s = Annotated[NDArray[np.int16], types.Array(types.int16, 1, "C", readonly=True)]
 UInt16s = Annotated[NDArray[np.uint16], types.Array(types.uint16, 1, "C", readonly=True)]
 Int32s = Annotated[NDArray[np.int32], types.Array(types.int32, 1, "C", readonly=True)]
 UInt32s = Annotated[NDArray[np.uint32], types.Array(types.uint32, 1, "C", readonly=True)]
@@ -18,6 +19,7 @@ Matrix = Annotated[NDArray[np.float32], types.Array(types.float32, 2, "C", reado
 Scores = Annotated[NDArray[np.float64], types.Array(types.float64, 2, "C", readonly=True)]
 
 BytesOut = Annotated[NDArray[np.uint8], types.Array(types.uint8, 1, "C")]
+Int16sOut = Annotated[NDArray[np.int16], types.Array(types.int16, 1, "C")]
 Int32sOut = Annotated[NDArray[np.int32], types.Array(types.int32, 1, "C")]
 UInt32sOut = Annotated[NDArray[np.uint32], types.Array(types.uint32, 1, "C")]
 Int64sOut = Annotated[NDArray[np.int64], types.Array(types.int64, 1, "C")]

@@ -16,13 +16,13 @@ from numba.core.extending import lower_builtin
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numpy.typing import NDArray
 
-from ragward.kernels.arrays import Bytes, Float32s, Float32sOut
+from ragward.kernels.arrays import Bytes, Float32s, Float32sOut, Int16s
 from ragward.kernels.jit import Function
 
 Element = TypeVar("Element", bound=np.generic)
 
 LANES = 64  # how many values the vector intrinsics below compare at once
-_I8, _I32, _I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
+_I8, _I16, _I32, _I64 = ir.IntType(8), ir.IntType(16), ir.IntType(32), ir.IntType(64)
 
 
 def _compiled_as(result: Any, emit: Callable[..., Any]) -> Callable[[Function], Function]:
@@ -222,6 +222,35 @@ def add_where(values: Float32sOut, bitmap: int, amount: np.float32) -> None:
     """Adds `amount` to `values[i]` for each bit i that is set in `bitmap`, for 64 values."""
     chosen = np.unpackbits(np.array([bitmap], "<i8").view(np.uint8), bitorder="little")
     _window(values, 0, LANES)[chosen == 1] += amount
+
+
+def _emit_nibble_dot(context: Any, builder: Any, _: Any, data: Any, weights: Any) -> Any:
+    words, products, pairs = ir.VectorType(_I16, 16), ir.VectorType(_I32, 16), ir.VectorType(_I32, 8)
+    evens, odds = pairs(list(range(0, 16, 2))), pairs(list(range(1, 16, 2)))
+    count, sums = builder.udiv(data.nitems, _I64(2)), cgutils.alloca_once_value(builder, pairs(None))
+    with cgutils.for_range_slice(builder, _I64(0), count, _I64(16)) as (at, _):
+        loaded = _load(context, builder, data, builder.add(at, at), 32, words)
+        for nibble in range(4):
+            values = builder.and_(builder.lshr(loaded, words([4 * nibble] * 16)), words([15] * 16))
+            first = builder.add(at, builder.mul(count, _I64(nibble)))
+            factors = _load(context, builder, weights, first, 16, words)
+            product = builder.mul(builder.sext(values, products), builder.sext(factors, products))
+            # A product whose neighbouring lanes are added becomes one instruction.
+            added = builder.add(*(builder.shuffle_vector(product, product, each) for each in (evens, odds)))
+            builder.store(builder.add(builder.load(sums), added), sums)
+    name = "llvm.vector.reduce.add.v8i32"
+    add_up = cgutils.get_or_insert_function(builder.module, ir.FunctionType(_I32, [pairs]), name)
+    return builder.sext(builder.call(add_up, [builder.load(sums)]), _I64)
+
+
+@_compiled_as(types.int64, _emit_nibble_dot)
+def nibble_dot(data: Bytes, weights: Int16s) -> int:
+    """Returns the sum of each nibble times its weight, which must fit 32 bits. It takes 32 bytes at a time.
+
+    The first quarter of `weights` is for the lowest nibble of each 16-bit word, and so on upwards.
+    """
+    nibbles = data.view("<u2") >> np.c_[0:16:4] & 15
+    return int(nibbles.ravel() @ _window(weights, 0, nibbles.size))
 
 
 def _emit_as_array(context: Any, builder: Any, signature: Any, buffer: Any, _: Any) -> Any:

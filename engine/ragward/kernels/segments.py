@@ -30,6 +30,18 @@ class TextSections(NamedTuple):
 
 
 @struct
+class PartitionSections(NamedTuple):
+    """The codes again, grouped by nearest centre. All are empty in a segment that has no partitions."""
+
+    centre_codes: Buffer  # uint8
+    centre_factors: Buffer  # float32
+    first_blocks: Buffer  # int64
+    codes: LazyBuffer  # uint8
+    factors: LazyBuffer  # float32
+    rows: LazyBuffer  # int32
+
+
+@struct
 class VectorSections(NamedTuple):
     """The vectors and their codes. In a segment of very few rows, all but `vectors` are empty."""
 
@@ -38,6 +50,7 @@ class VectorSections(NamedTuple):
     codes: Buffer  # uint8
     factors: Buffer  # float32
     fine_codes: LazyBuffer  # uint8
+    partitions: PartitionSections
 
 
 @struct
@@ -77,6 +90,7 @@ class SegmentView(NamedTuple):
 
 Segments = Annotated[NDArray[Any], array_of(SegmentView)]
 
+# A *slot* is a lane in the blocks of a segment's partitions, and a slot address is made like a row address.
 # A row has three names. `row` counts within its segment. A row address adds the segment's number above
 # those bits. A row id counts through the whole snapshot, and is the row's index in bitmaps and scratch.
 ROW_BITS = 32

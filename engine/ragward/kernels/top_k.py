@@ -99,6 +99,12 @@ def threshold(top: TopK) -> int:
     return int(top[0].score)
 
 
+@inlined_helper
+def is_full(top: TopK) -> bool:
+    """Tells whether k rows have been collected."""
+    return bool(top[0].address != NO_ROW)
+
+
 @helper
 def collect(segments: Segments, top: TopK, score: int, address: int) -> bool:
     """Offers a row that has not been offered yet. Returns whether it got in, in place of the worst one."""

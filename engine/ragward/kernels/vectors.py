@@ -17,7 +17,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ragward.kernels.arrays import Bytes, BytesOut, Float32s, Float32sOut, Float64s, Matrix, MatrixOut, Table
+from ragward.kernels.arrays import (
+    BytesOut,
+    Float32s,
+    Float32sOut,
+    Float64s,
+    Matrix,
+    MatrixOut,
+    Table,
+)
 from ragward.kernels.jit import brief_kernel, helper, inlined_helper, kernel, summing_helper
 from ragward.kernels.segments import BLOCK_ROWS
 from ragward.kernels.structs import read_only
@@ -140,16 +148,6 @@ def _fill_fine_codes(rotated: Float32s, per_step: Float32s, codes: BytesOut) -> 
             low_level = np.int32(min(max(low[at] * per_step[at] + middle, lowest), highest))
             high_level = np.int32(min(max(high[at] * per_step[at] + middle, lowest), highest))
             code[at] = low_level | high_level << 4
-
-
-@summing_helper
-def fine_dot(code: Bytes, query: Float32s) -> float:
-    """Returns the dot product of a fine code and a rotated query, in steps of the code."""
-    second_half, total = query[len(code) :], np.float32(0)
-    for index in range(len(code)):
-        low, high = np.float32(np.int32(code[index] & 15)), np.float32(np.int32(code[index] >> 4))
-        total += (low - np.float32(7.5)) * query[index] + (high - np.float32(7.5)) * second_half[index]
-    return float(total)
 
 
 def encode(vectors: Matrix, centroid: Float64s) -> Codes:

@@ -26,6 +26,8 @@ class Draft:
         batches: Iterable[Batch],
         analyzer: Analyzer,
         before_writing: Callable[[], None] = lambda: None,
+        *,
+        partitions: bool = False,
     ) -> None:
         self.name = secrets.token_hex(16)
         self.path = folder / f"{self.name}{SEGMENT_SUFFIX}"
@@ -37,6 +39,7 @@ class Draft:
                 self.path,
                 self._with_pages(batches),
                 analyzer,
+                partitions=partitions,
                 before_writing=before_writing,
                 while_writing=lambda: self._encode_pages(len(self._waiting)),
             )
@@ -71,6 +74,7 @@ class Draft:
             estimated_bytes=self._written.estimated_bytes,
             dead_bytes=self._dead_bytes,
             rows=self._written.shape.rows,
+            is_partitioned=self._written.is_partitioned,
         )
 
     def _with_pages(self, batches: Iterable[Batch]) -> Iterator[Batch]:

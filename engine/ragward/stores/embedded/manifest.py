@@ -11,6 +11,7 @@ import json
 import struct
 from collections.abc import Sequence
 from hashlib import sha256
+from itertools import starmap
 from typing import NamedTuple, Self
 
 from ragward.model.identity import framed
@@ -35,6 +36,7 @@ class SegmentInfo(NamedTuple):
     estimated_bytes: int
     dead_bytes: int
     rows: int  # dead ones included
+    is_partitioned: bool = False
 
 
 class Manifest(NamedTuple):
@@ -48,7 +50,7 @@ class Manifest(NamedTuple):
     @classmethod
     def decode(cls, body: bytes) -> Self:
         segments, tombstones, notes = json.loads(body)
-        return cls(tuple(map(SegmentInfo._make, segments)), tombstones, notes)
+        return cls(tuple(starmap(SegmentInfo, segments)), tombstones, notes)
 
 
 def encode_checksums(checksums: Sequence[int]) -> bytes:

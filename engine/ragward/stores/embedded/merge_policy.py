@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from ragward.kernels.tokens import MAX_ROWS
 from ragward.stores.embedded.manifest import SegmentInfo
+from ragward.stores.embedded.segment.partitions import MIN_PARTITIONED_ROWS
 
 LARGE_BYTES = 2**24
 MAX_BYTES = 2**32  # of a merged segment, since wiping one document rewrites all of its segment
@@ -13,11 +14,15 @@ MAX_BYTES = 2**32  # of a merged segment, since wiping one document rewrites all
 # takes more. A search spends little on each large segment, and merging those takes long.
 FAN_INS = {2**15: 8, 2**18: 8, 2**20: 4, 2**22: 4, LARGE_BYTES: 4, 2**28: 16, MAX_BYTES: 16}
 
+# Bulk loads write large segments without partitions. Up to this many rows, a scan costs too little to pay for
+# writing them again.
+MAX_UNPARTITIONED_ROWS = 2**18
+
 _MAX_SMALL_SEGMENTS = 32  # the small tiers hold at most 23 while merges keep up
 
 
 def next_merge(segments: Sequence[SegmentInfo], *, large: bool = False) -> list[SegmentInfo]:
-    """Returns a segment that is over a third dead, or enough segments of one tier, or none.
+    """Returns a segment that is over a third dead, a full tier, the many rows that lack partitions, or none.
 
     The tiers of large segments count only with `large`.
     """
@@ -31,20 +36,26 @@ def next_merge(segments: Sequence[SegmentInfo], *, large: bool = False) -> list[
         fan_in = FAN_INS[limit]
         if len(tier) >= fan_in and len(chosen := _fitting(tier[:fan_in])) > 1:
             return chosen
+    unpartitioned = [info for info in segments if is_large(info) and not info.is_partitioned]
+    if _rows(unpartitioned) > MAX_UNPARTITIONED_ROWS and _gain_partitions(chosen := _fitting(unpartitioned)):
+        return chosen
     return []
 
 
 def next_compaction(segments: Sequence[SegmentInfo]) -> list[SegmentInfo]:
     """Returns the segments that hold anything dead, and as many others as are worth merging with them.
 
-    A large segment with nothing dead is rewritten only if it grows by a quarter.
+    A large segment with nothing dead is rewritten only if it grows by a quarter, or gains partitions.
     """
     chosen = _fitting(sorted(segments, key=lambda info: (not info.dead_bytes, info.estimated_bytes)))
     while chosen and not chosen[-1].dead_bytes and is_large(chosen[-1]):
-        if 4 * sum(map(_live_bytes, chosen[:-1])) >= chosen[-1].estimated_bytes:
+        if 4 * sum(map(_live_bytes, chosen[:-1])) >= chosen[-1].estimated_bytes or _gain_partitions(
+            chosen[-1:]
+        ):
             break
         chosen.pop()
-    return chosen if len(chosen) > 1 or any(info.dead_bytes for info in chosen) else []
+    is_due = len(chosen) > 1 or any(info.dead_bytes for info in chosen) or _gain_partitions(chosen)
+    return chosen if is_due else []
 
 
 def is_backlogged(segments: Sequence[SegmentInfo]) -> bool:
@@ -54,6 +65,15 @@ def is_backlogged(segments: Sequence[SegmentInfo]) -> bool:
 
 def is_large(info: SegmentInfo) -> bool:
     return _live_bytes(info) >= LARGE_BYTES
+
+
+def _gain_partitions(segments: Sequence[SegmentInfo]) -> bool:
+    """Tells whether these lack partitions, and would have them once they were rewritten as one."""
+    return _rows(segments) >= MIN_PARTITIONED_ROWS and not any(info.is_partitioned for info in segments)
+
+
+def _rows(segments: Sequence[SegmentInfo]) -> int:
+    return sum(info.rows for info in segments)
 
 
 def _fitting(segments: Iterable[SegmentInfo]) -> list[SegmentInfo]:

@@ -116,7 +116,7 @@ class Merger:
             sources = [_Source(live) for live in snapshot.segments if live.info in chosen]
             batches = _joined(self._batches_of(sources))
             try:
-                draft = Draft(self._disk, self._index.merge_folder, batches, self._analyzer)
+                draft = Draft(self._disk, self._index.merge_folder, batches, self._analyzer, partitions=True)
             except OperationCancelledError:
                 return
             self._made_large_segment |= is_large(draft.info(pages_checksum=ABSENT))

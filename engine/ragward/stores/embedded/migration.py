@@ -63,6 +63,7 @@ from ragward.stores.embedded.segment.checked_file import CheckedFile, Seal
 from ragward.stores.embedded.segment.file import HEADER
 from ragward.stores.embedded.segment.filters import PageEncoder
 from ragward.stores.embedded.segment.keys import keys_at
+from ragward.stores.embedded.segment.partitions import FIRST_BLOCKS
 from ragward.stores.embedded.segment.segment import Segment, write_segment
 from ragward.stores.embedded.segment.text import batch_ranges, checked_text, estimate_bytes
 from ragward.stores.embedded.tombstones import DIGITS, write_branch, write_node
@@ -237,13 +238,16 @@ class _Conversion:
         prefix, path = f"{index}/{name}", self._indexes / index / f"{name}{SEGMENT_SUFFIX}"
         try:
             self._convert_file(path, Seal(size, first_checksum))
-            rows = Segment(path, seal := Seal.of(path)).shape.rows
+            segment = Segment(path, seal := Seal.of(path))
+            rows, is_partitioned = segment.shape.rows, segment.file.length(FIRST_BLOCKS) > 0
         except (CorruptStoreError, FileNotFoundError) as error:
             logger.warning("A segment could not be upgraded, so its tenant index stays damaged: %s", error)
-            seal, rows = Seal(size, ~first_checksum), 0  # which the file does not match
+            seal, rows, is_partitioned = Seal(size, ~first_checksum), 0, False  # a seal that does not match
         live_documents, estimated_bytes, dead_bytes = counts
         pages = self._record(f"{prefix}/pages", pages, partial(self._pages, prefix))
-        return SegmentInfo(name, *seal, pages, live_documents, estimated_bytes, dead_bytes, rows)
+        return SegmentInfo(
+            name, *seal, pages, live_documents, estimated_bytes, dead_bytes, rows, is_partitioned
+        )
 
     def _convert_file(self, path: Path, seal: Seal) -> None:
         """Durably replaces a segment's file with one of format 2, unless an earlier attempt did."""
@@ -254,8 +258,9 @@ class _Conversion:
             try:
                 old = _OldSegment(path, seal)
                 languages = self._languages_of(old)
+                analyzer = self._analyzer(languages[0])
                 write_segment(
-                    self._disk, draft, old.batches(), self._analyzer(languages[0]), languages=languages
+                    self._disk, draft, old.batches(), analyzer, languages=languages, partitions=True
                 )
                 self._disk.sync(draft)
                 self._disk.rename(draft, path)

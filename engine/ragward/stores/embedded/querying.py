@@ -13,7 +13,7 @@ from ragward.kernels.filtering import RowSet
 from ragward.kernels.hits import ID, METADATA, PASSAGE_FIELDS, POSITION_COLUMNS, TEXT
 from ragward.kernels.identifiers import find_held
 from ragward.kernels.lexical import LexicalScratch, top_by_terms
-from ragward.kernels.nearest import NO_ROTATION, VectorQuery, VectorScratch, top_by_vector
+from ragward.kernels.nearest import MIN_DEPTH, NO_ROTATION, VectorQuery, VectorScratch, top_by_vector
 from ragward.kernels.passages import read_passages
 from ragward.kernels.scan import chosen_scan
 from ragward.kernels.segments import BLOCK_ROWS, ROW_BITS
@@ -94,10 +94,11 @@ def _search(
 
     nearest = _NO_ROWS
     if request.by_vector:
-        nearest = allocate_top(depth)
+        nearest = allocate_top(max(depth, MIN_DEPTH))
         rotation = NO_ROTATION if request.exact or readable.rows <= EXACT_ROWS else rotation_for(dimensions)
         query = VectorQuery(read_only(vector), min_cosine, rotation, chosen_scan().pointer)
         top_by_vector(segments, eligible, query, scratch.vector, nearest)
+        nearest = nearest[:depth]
 
     matches, plan = _NO_ROWS, _NO_PLAN
     if request.text is not None:

@@ -32,6 +32,7 @@ class Build(NamedTuple):
     spill_area: SpillArea
     analyzer: Analyzer
     languages: tuple[str, ...]  # those for which `analyzer` gives the right terms of this segment's text
+    partitions: bool  # whether to take the time to make partitions, if there are enough rows
 
 
 class ComponentWriter(ABC):

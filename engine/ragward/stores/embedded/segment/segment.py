@@ -28,6 +28,7 @@ from ragward.stores.embedded.segment.checked_file import Seal
 from ragward.stores.embedded.segment.component import Build, Component, ComponentWriter, Shape, Source
 from ragward.stores.embedded.segment.file import Section, SectionFile, write_sections
 from ragward.stores.embedded.segment.keys import Keys
+from ragward.stores.embedded.segment.partitions import FIRST_BLOCKS
 from ragward.stores.embedded.segment.postings import Postings
 from ragward.stores.embedded.segment.spooling import SpillArea, Spool
 from ragward.stores.embedded.segment.text import CONTENT, RECORDS, Text, batch_ranges, estimate_bytes
@@ -49,6 +50,7 @@ class Written(NamedTuple):
     seal: Seal
     shape: Shape
     estimated_bytes: int
+    is_partitioned: bool
 
 
 def write_segment(
@@ -58,6 +60,7 @@ def write_segment(
     analyzer: Analyzer,
     *,
     languages: Sequence[str] = (),
+    partitions: bool = False,
     components: Components = COMPONENTS,
     before_writing: Callable[[], None] = lambda: None,
     while_writing: Callable[[], None] = lambda: None,
@@ -68,6 +71,7 @@ def write_segment(
     `languages` replaces the analyzer's own, for a caller that knows several to give the same terms here.
     `before_writing` is called before the file is made, and `while_writing` once the disk has most of it.
     Other threads go on encoding during both.
+    With `partitions`, a segment of enough rows gets those, which takes about as long as all the rest.
     """
     batches = iter(batches)
     batch: Batch | None = next(batches)
@@ -75,7 +79,7 @@ def write_segment(
     with ExitStack() as stack:
         spill_area = SpillArea(stack.enter_context(disk.temporary_file(path.parent)) if following else None)
         spools = {section: Spool(spill_area) for section in _sections_of(components)}
-        build = Build(spools, spill_area, analyzer, tuple(languages) or (analyzer.language,))
+        build = Build(spools, spill_area, analyzer, tuple(languages) or (analyzer.language,), partitions)
         writers = [component.writer(build) for component in components]
         pool, shape = stack.enter_context(ThreadPool(2, "ragward-encode")), Shape(0, 0, 0)
         while batch:
@@ -110,7 +114,8 @@ def write_segment(
         before_writing()
         seal = write_sections(disk, path, sections())
     text_bytes = spools[RECORDS].byte_count + spools[CONTENT].byte_count
-    return Written(seal, shape, estimate_bytes(text_bytes, shape.rows, shape.dimensions))
+    estimated_bytes = estimate_bytes(text_bytes, shape.rows, shape.dimensions)
+    return Written(seal, shape, estimated_bytes, spools[FIRST_BLOCKS].byte_count > 0)
 
 
 def _feed(writer: ComponentWriter, batch: Batch, before: Shape, final: Shape | None) -> None:

@@ -10,6 +10,13 @@ from ragward.kernels.segments import BLOCK_ROWS, VectorSections
 from ragward.kernels.vectors import encode, padded_dimensions
 from ragward.stores.embedded.segment.component import Build, Component, ComponentWriter, Shape, Source
 from ragward.stores.embedded.segment.file import Section, SectionFile
+from ragward.stores.embedded.segment.partitions import (
+    MIN_PARTITIONED_ROWS,
+    PARTITION_SECTIONS,
+    PartitionsWriter,
+    check_partitions,
+    view_partitions,
+)
 from ragward.stores.embedded.segment.spooling import in_multiples
 from ragward.stores.records import Batch
 
@@ -43,11 +50,18 @@ class VectorsWriter(ComponentWriter):
     def finish(self, shape: Shape) -> None:
         if shape.rows < _MIN_CODED_ROWS:
             return
+        centroid, partitions = self._sum / shape.rows, None
+        if self.build.partitions and shape.rows >= MIN_PARTITIONED_ROWS:
+            partitions = PartitionsWriter(self.build, shape, self.spools[VECTORS])
         for vectors in filter(len, in_multiples(self.spools[VECTORS], BLOCK_ROWS)):
-            encoded = encode(vectors, self._sum / shape.rows)
+            encoded = encode(vectors, centroid)
             self.spools[CODES].append(encoded.codes)
             self.spools[FACTORS].append(encoded.factors)
             self.spools[FINE_CODES].append(encoded.fine_codes)
+            if partitions:
+                partitions.add(vectors, encoded)
+        if partitions:
+            partitions.finish(centroid)
         self.spools[CENTROIDS].append(encoded.centroids)
 
 
@@ -58,7 +72,7 @@ def _read_again(source: Source, row_ids: Int64s) -> Iterator[Matrix]:
 
 
 class Vectors(Component):
-    sections = (CENTROIDS, CODES, FACTORS, VECTORS, FINE_CODES)
+    sections = (CENTROIDS, CODES, FACTORS, VECTORS, FINE_CODES, *PARTITION_SECTIONS)
     writer = VectorsWriter
 
     def __init__(self, file: SectionFile, shape: Shape) -> None:
@@ -83,6 +97,7 @@ class Vectors(Component):
             codes=self.file.buffer(CODES),
             factors=self.file.buffer(FACTORS),
             fine_codes=self.file.lazy_buffer(FINE_CODES),
+            partitions=view_partitions(self.file),
         )
 
     def check(self) -> None:
@@ -93,4 +108,5 @@ class Vectors(Component):
         file.require_length(CODES, padded_rows * padded // 8)
         file.require_length(FACTORS, 2 * padded_rows)
         file.require_length(FINE_CODES, rows * padded // 2)
+        check_partitions(file, rows, padded)
         file.require((np.abs(file.array(CENTROIDS)) <= _MAX_COORDINATE).all(), CENTROIDS)
