@@ -70,8 +70,9 @@ def recall(vectors: np.ndarray, readable: np.ndarray, queries: np.ndarray, found
     wanted = min(TOP_K, len(readable))
     if not wanted:
         return float(not any(found))
-    right = 0
-    for scores, rows in zip(queries @ vectors[readable].T, found, strict=True):
+    right, candidates = 0, vectors[readable]
+    all_scores = (row for at in range(0, len(queries), 100) for row in queries[at : at + 100] @ candidates.T)
+    for scores, rows in zip(all_scores, found, strict=True):
         best = readable[scores >= np.partition(scores, -wanted)[-wanted] - 1e-6]
         right += min(wanted, np.isin(best, rows).sum())
     return right / (wanted * len(queries))

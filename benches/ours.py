@@ -56,12 +56,30 @@ def as_documents(table: pa.Table) -> list[rw.Document]:
     return [rw.Document(**fields) for fields in table.to_pylist()]
 
 
-def ingest(folder: Path, embedder, documents_by_tenant: dict) -> None:
+def with_vectors(documents: pa.Table, workload: Workload) -> pa.Table:
+    vectors = workload.vectors[documents["id"].cast(pa.int64()).to_numpy()]
+    column = pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])
+    return documents.append_column("vector", column)
+
+
+def ready_model(table: pa.Table) -> rw.ExternalEmbedder:
+    return rw.ExternalEmbedder(LookupEmbedder.identity, table["vector"].type.list_size)
+
+
+def ingest(folder: Path, embedder, documents_by_tenant: dict, *, compact: bool = False, **options) -> None:
     with rw.connect(folder, embedder=embedder) as rag:
         for tenant, documents in documents_by_tenant.items():
             with rw.context(tenant=tenant):
-                report = rag.index(COLLECTION, documents)
+                report = rag.index(COLLECTION, documents, **options)
+                if compact:
+                    rag.compact(COLLECTION)
             assert report.indexed == report.chunks == len(documents), report
+
+
+def ingest_ready(folder: Path, tables: dict[str, pa.Table], *, compact: bool = False) -> None:
+    """Takes what `with_vectors` returns, by tenant."""
+    model = ready_model(next(iter(tables.values())))
+    ingest(folder, model, tables, compact=compact, vector_column="vector")
 
 
 def warm_up(folder: Path, embedder, documents: pa.Table) -> None:
@@ -78,7 +96,13 @@ def searcher(rag: rw.Rag, mode: str, scope: Scope):
     def search(query: Query) -> list[int]:
         with rw.context(tenant=scope.tenant):
             result = rag.search(
-                COLLECTION, query.text, principals=principals, where=where, top_k=TOP_K, mode=mode
+                COLLECTION,
+                query.text,
+                vector=None if mode == "lexical" else query.vector,
+                principals=principals,
+                where=where,
+                top_k=TOP_K,
+                mode=mode,
             )
         return [int(hit.document_id) for hit in result.hits]
 

@@ -13,13 +13,13 @@ from corpus.workload import LARGE_TENANT, ROLES, Recipe
 
 import ragward as rw
 from benches import ours, report
-from benches.cases import ALL_ROLES, Query, recall
+from benches.cases import ALL_ROLES, THREE_ROLES, Query, recall
 from benches.timing import Trial
 from ragward.embedders.onnx import OnnxEmbedder
 
 QUERIES = 300
-MODEL_PASSAGES = 8000
-SYNTHETIC_PASSAGES = 40_000
+PASSAGES = 70_000  # enough for partitions
+MODEL_CHARACTERS = 120  # of each passage, so that embedding takes minutes
 WIDTHS = (64, 384, 1000, 1536)
 
 
@@ -29,7 +29,9 @@ def model_vectors(recipe: Recipe) -> np.ndarray:
     if not path.exists():
         workload, embedder = recipe.load(), OnnxEmbedder()
         texts = workload.passages["text"].to_pylist()
-        texts = [text[:250] for text in random.Random(0).sample(texts, min(MODEL_PASSAGES, len(texts)))]
+        texts = [
+            text[:MODEL_CHARACTERS] for text in random.Random(0).sample(texts, min(PASSAGES, len(texts)))
+        ]
         np.save(path, embedder.embed(texts + workload.queries[:QUERIES], "document"))
     return np.load(path)
 
@@ -56,18 +58,22 @@ def measure(name: str, vectors: np.ndarray, scratch: Path) -> list[str]:
     """The last vectors are the queries, and are not stored."""
     texts = [str(row) for row in range(len(vectors))]
     stored = len(vectors) - min(QUERIES, len(vectors) // 2)
-    documents = pa.table(
-        {"id": texts[:stored], "content": texts[:stored], "principals": [ROLES[:1]] * stored}
+    principals = [ROLES[-1:] if row % 3 else ROLES[:1] for row in range(stored)]
+    documents = pa.table({"id": texts[:stored], "content": texts[:stored], "principals": principals})
+    embedder, queries = (
+        ours.LookupEmbedder(texts, vectors),
+        list(map(Query, texts[stored:], vectors[stored:])),
     )
-    embedder, trial = ours.LookupEmbedder(texts, vectors), Trial()
+    cells = []
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
-        ours.ingest(Path(folder), embedder, {LARGE_TENANT: documents})
+        ours.ingest(Path(folder), embedder, {LARGE_TENANT: documents}, compact=True)
         with rw.connect(folder, embedder=embedder) as rag:
-            trial.run(
-                ours.searcher(rag, "vector", ALL_ROLES), list(map(Query, texts[stored:], vectors[stored:]))
-            )
-    found = recall(vectors, np.arange(stored), vectors[stored:], trial.answers)
-    return [name, f"{vectors.shape[1]:,}", f"{stored:,}", f"{found:.4f}", str(report.Timing(trial.median))]
+            for scope, rows in ((ALL_ROLES, np.arange(stored)), (THREE_ROLES, np.arange(0, stored, 3))):
+                trial = Trial()
+                trial.run(ours.searcher(rag, "vector", scope), queries)
+                found = recall(vectors, rows, vectors[stored:], trial.answers)
+                cells.append(str(report.Timing(trial.median, found)))
+    return [name, f"{vectors.shape[1]:,}", f"{stored:,}", *cells]
 
 
 def main() -> None:
@@ -76,9 +82,9 @@ def main() -> None:
     recipe = Recipe.of(parser.parse_args())
     rows = [measure("all-MiniLM-L6-v2 on real passages", model_vectors(recipe), recipe.cache)]
     for width in WIDTHS:
-        for name, vectors in synthetic_vectors(min(recipe.passages, SYNTHETIC_PASSAGES) + QUERIES, width):
+        for name, vectors in synthetic_vectors(min(recipe.passages, PASSAGES) + QUERIES, width):
             rows.append(measure(name, vectors, recipe.cache))
-    header = ["Vectors", "Dimensions", "Rows", "Recall@10", "Median search"]
+    header = ["Vectors", "Dimensions", "Rows", "All readable", "Every third row"]
     print(report.machine(), report.table(header, rows), sep="\n\n")
 
 

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
+from ragward.kernels.scan import chosen_scan
+
 MIN_RECALL = 0.99
 
 
@@ -16,11 +18,14 @@ class Timing:
     seconds: float
     recall: float | None = None
     note: str = ""
+    mean: float | None = None  # beside a median
 
     def __str__(self) -> str:
         text = f"{digits(self.seconds)} s" if self.seconds >= 1 else f"{digits(self.seconds * 1000)} ms"
-        note = self.note if self.recall is None else f"recall {self.recall:.3f}"
-        return f"{text} ({note})" if note else text
+        notes = [self.note] if self.note else []
+        notes += [] if self.mean is None else [f"mean {digits(self.mean * 1000)}"]
+        notes += [] if self.recall is None else [f"recall {self.recall:.3f}"]
+        return f"{text} ({', '.join(notes)})" if notes else text
 
 
 @dataclass(frozen=True)
@@ -63,5 +68,6 @@ def machine(packages: Iterable[str] = ()) -> str:
     versions = ", ".join(f"{name} {version(name)}" for name in ("ragward", "numpy", "numba", *packages))
     return (
         f"Hardware: {os.cpu_count()} cores of {model[1] if model else platform.machine()}, {memory:.0f} GiB, "
-        f"{platform.system()}. Versions: Python {platform.python_version()}, {versions}."
+        f"{platform.system()}, with the {chosen_scan().name} scan. "
+        f"Versions: Python {platform.python_version()}, {versions}."
     )

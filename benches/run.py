@@ -35,8 +35,7 @@ class Run:
 
     @cached_property
     def store(self) -> Path:
-        """Ragward's store just as ingest leaves it, with no compaction after."""
-        ours.ingest(self.scratch / "store", self.embedder, self.documents)
+        ours.ingest(self.scratch / "store", self.embedder, self.documents, compact=True)
         return self.scratch / "store"
 
     @cached_property

@@ -24,7 +24,8 @@ def build(workload: Workload, folder: Path) -> None:
     _build_shard(workload, workload.of_tenant(LARGE_TENANT), folder / "large", links=16)
     # Without global links, Qdrant builds a graph only for those tenants that are large enough to need one.
     small = workload.passages.filter(pc.field("tenant") != LARGE_TENANT)
-    _build_shard(workload, small, folder / "shared", links=0)
+    if len(small):
+        _build_shard(workload, small, folder / "shared", links=0)
 
 
 def _build_shard(workload: Workload, passages: pa.Table, folder: Path, *, links: int) -> None:
@@ -70,7 +71,7 @@ def _bm25() -> q.Bm25:
 
 class Qdrant:
     def __init__(self, folder: Path) -> None:
-        self._shards = {name: q.EdgeShard.load(str(folder / name)) for name in ("large", "shared")}
+        self._shards = {path.name: q.EdgeShard.load(str(path)) for path in folder.iterdir() if path.is_dir()}
         self._bm25 = _bm25()
         self._params = q.SearchParams(
             hnsw_ef=EF, quantization=q.QuantizationSearchParams(rescore=True, oversampling=2)

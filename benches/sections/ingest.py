@@ -10,10 +10,8 @@ import statistics
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-import pyarrow as pa
 from corpus.workload import LARGE_TENANT
 
-import ragward as rw
 from benches import ours
 from benches.peers import built, lance, qdrant
 from benches.report import Row, Timing
@@ -22,12 +20,15 @@ from benches.timing import seconds_of
 
 
 def measure(run: Run) -> Iterator[Row]:
-    tables = {tenant: _with_vectors(run, table) for tenant, table in run.documents.items()}
+    tables = {tenant: ours.with_vectors(table, run.workload) for tenant, table in run.documents.items()}
     objects = {tenant: ours.as_documents(table) for tenant, table in run.documents.items()}
     ours.warm_up(run.scratch / "warm", run.embedder, run.documents[LARGE_TENANT][:2000])
-    _seconds(lambda folder: _ingest(folder, {"warm": tables[LARGE_TENANT][:2000]}), run.scratch / "ingest")
+    _seconds(
+        lambda folder: ours.ingest_ready(folder, {"warm": tables[LARGE_TENANT][:2000]}),
+        run.scratch / "ingest",
+    )
     builds = [
-        lambda folder: _ingest(folder, tables),
+        lambda folder: ours.ingest_ready(folder, tables),
         lambda folder: ours.ingest(folder, run.embedder, objects),
         lambda folder: lance.build_without_graph(run.workload, folder),
     ]
@@ -45,19 +46,6 @@ def measure(run: Run) -> Iterator[Row]:
     ]:
         yield Row(f"{work}, Arrow", arrow, name, Timing(built(run.workload, folder, build)[1]))
     yield Row(f"{work}, Document objects", documents, "LanceDB, no vector index", flat)
-
-
-def _with_vectors(run: Run, table: pa.Table) -> pa.Table:
-    vectors = run.workload.vectors[table["id"].cast(pa.int64()).to_numpy()]
-    return table.append_column("vector", pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1]))
-
-
-def _ingest(folder: Path, tables: dict[str, pa.Table]) -> None:
-    dimensions = next(iter(tables.values()))["vector"].type.list_size
-    with rw.connect(folder, embedder=rw.ExternalEmbedder("ready vectors", dimensions)) as rag:
-        for tenant, table in tables.items():
-            report = rag.tenant(tenant).index(ours.COLLECTION, table, vector_column="vector")
-            assert report.indexed == report.chunks == len(table), report
 
 
 def _seconds(build: Callable[[Path], None], folder: Path) -> float:
