@@ -205,18 +205,23 @@ def test_a_cached_kernel_goes_stale_with_the_modules_that_it_imports_and_no_othe
 
 
 _COLD_PROCESS = """
-import pathlib, sys, time, psutil
+import os, pathlib, sys, time, psutil
 import ragward as rw
 from ragward.testing import FakeEmbedder
+
+sys.path[:0] = [".", os.getcwd()]
 
 class Downloading(FakeEmbedder):
     def __getattribute__(self, name):
         if name == "identity":
             helpers = psutil.Process().children()
+            if not (worker := os.fork()):
+                sys.exit()  # which runs the exit handlers that it inherited
+            os.waitpid(worker, 0)
             while helpers and helpers[0].is_running() and not list(pathlib.Path(sys.argv[1]).rglob("*.nbc")):
                 time.sleep(0.05)
-            print(*(helper.pid for helper in helpers))
-            sys.exit()
+            print(*(helper.pid for helper in helpers), flush=True)
+            os._exit(0)  # which runs none, as when it is killed
         return super().__getattribute__(name)
 
 rw.connect(":memory:", embedder=Downloading()).tenant("acme").index("kb", [])
@@ -228,9 +233,12 @@ def test_a_second_process_fills_an_empty_cache_during_the_download_and_ends_with
     def helpers(cache_folder):
         command = [sys.executable, "-c", _COLD_PROCESS, cache_folder]
         environment = os.environ | {"NUMBA_CACHE_DIR": str(cache_folder)}
-        return list(map(int, subprocess.check_output(command, env=environment, timeout=600).split()))
+        output = subprocess.check_output(command, env=environment, cwd=tmp_path, timeout=600)
+        return list(map(int, output.split()))
 
+    (tmp_path / "sitecustomize.py").write_text("open('ran', 'w').close()")
     (pid,) = helpers(tmp_path / "empty")
+    assert not (tmp_path / "ran").exists(), "it must not run what the first process did not"
     assert 0 < len(list(tmp_path.rglob("*.nbc"))) < len(jit.entry_points) / 2
     with suppress(psutil.NoSuchProcess):
         while psutil.Process(pid).status() != psutil.STATUS_ZOMBIE:
