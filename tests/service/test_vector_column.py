@@ -90,6 +90,7 @@ def test_a_row_is_one_chunk_however_long_and_its_title_is_searched(connect):
         ({"embedding": [VECTORS[0], [0.0, 0.0, 0.0]]}, "its vector is zero"),
         ({"content": ["one", ""]}, "content must not be blank"),
         ({"content": ["one", "\ufeff\n"]}, "content must not be blank"),
+        ({"content": ["one", "\0\x1b\x7f\x9f"]}, "content must not be blank"),
         ({"principals": [ALL, []]}, "principals is empty"),
     ],
 )

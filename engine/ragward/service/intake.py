@@ -1,6 +1,7 @@
 """Validates documents, from objects or from Arrow."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -34,6 +35,7 @@ _REMEMBERED_PRINCIPAL_BYTES = 2**23
 _STRING_BYTES = 64  # what Python needs for a string and a pointer to it, beside its characters
 
 _values_of = attrgetter(*FIELDS)
+_NOT_BLANK = re.compile(r"[^\s\x00-\x1f\x7f-\x9f]")  # cleaning turns control characters into spaces
 
 # A document's id, version, title, source, pages (in the cleaned content) and sequence. The garbage collector
 # does not have to visit a plain tuple of plain values.
@@ -223,7 +225,7 @@ class Checker:
 
 
 def is_blank(content: bytes | memoryview) -> bool:
-    return not str(content, "utf-8").lstrip("\ufeff").strip()
+    return not _NOT_BLANK.search(str(content, "utf-8").lstrip("\ufeff"))
 
 
 def _pages(pages: object, content: str) -> tuple[int, ...] | None:
