@@ -105,6 +105,22 @@ def test_renamings_travel_with_a_copy_and_reach_one_that_lacks_them(rag, tmp_pat
     assert access(rag, collection="copy") == access(rag, "late", "copy") == (["a"], None, ["x", "y"])
 
 
+def test_another_tenants_renaming_never_reaches_a_tenants_own_documents_unasked(rag, tmp_path):
+    rag.index("kb", [doc("template", "admins")])
+    rename(rag, ("admins", "staff"))
+    rag.export_parquet("kb", path := tmp_path / "kb.parquet")
+    (other := rag.tenant("other")).index("kb", [own := doc("own", "admins")])
+    with pytest.raises(rw.InvalidInputError, match="its tenant renamed 'admins' to 'staff'"):
+        other.import_parquet("kb", path, from_tenant="acme")
+    other.index("kb", [own])
+    assert stored(other) == {"own": ["admins"]}
+
+    assert [other.import_parquet("new", path, from_tenant="acme").indexed for _ in range(2)] == [1, 0]
+    rename(other, ("admins", "staff"))
+    other.import_parquet("kb", path, from_tenant="acme")
+    assert stored(other) == {"own": ["staff"], "template": ["staff"]}
+
+
 def test_an_export_from_before_a_renaming_does_not_open_to_the_next_holder_of_the_name(rag, tmp_path):
     rag.index("kb", [doc("n", "a", "s")])
     rag.export_parquet("kb", path := tmp_path / "kb.parquet")

@@ -18,7 +18,7 @@ from ragward.service.changing import merge_tombstones
 from ragward.service.indexing import count_outcomes, replace_documents
 from ragward.service.later_syncs import LaterSyncs
 from ragward.service.notes import Note
-from ragward.service.renaming import Renamer, take_notes
+from ragward.service.renaming import Renamer, refuse_foreign_renamings, take_notes
 from ragward.service.transfer_checks import checked_documents, checked_notes, checked_tombstones
 from ragward.service.transfer_format import MAX_GROUP_ROWS, header_of, migrated
 from ragward.stores.history import History
@@ -54,6 +54,8 @@ class Importer:
                 collection = self._store.ensure_collection(stated)
                 _check_embedder(stated, collection)  # another writer may have been first
                 scope = Scope(context, collection, self._cancellation)
+                if from_tenant != context.tenant:
+                    refuse_foreign_renamings(self._store, scope, notes)
                 take_notes(self._store, scope, notes)  # first, so that no document is without its grant
                 later, renamer = LaterSyncs(self._store, scope, notes), Renamer(self._store, scope, notes)
                 for batch, tombstones, _ in self._pieces(file):

@@ -16,7 +16,7 @@ from ragward.model.identity import key_of
 from ragward.service.notes import RENAMING, Note, merge_notes, next_time, read_notes
 from ragward.stores.history import History
 from ragward.stores.ordering import RenamedAccess
-from ragward.stores.protocol import KeepsNotes, KnowledgeStore, NotesRequest, Request, Scope
+from ragward.stores.protocol import KeepsNotes, KnowledgeStore, NotesRequest, Request, ScanRequest, Scope
 from ragward.stores.records import Entries, Entry
 from ragward.stores.renamed import Renamings, names_in
 
@@ -124,6 +124,23 @@ def note_renaming(store: KnowledgeStore, scope: Scope, old: str, new: str, *, dr
         time = next_time(notes)
         merge_notes(store, scope, {key_of(to_json([RENAMING, time, old])): {RENAMING: [time, [old, new]]}})
         list_renamings(store, scope)
+
+
+def refuse_foreign_renamings(store: KnowledgeStore, scope: Scope, notes: Mapping[bytes, Note]) -> None:
+    """Raises if another tenant's notes would bring a renaming to a collection that has documents.
+
+    The same names may be other groups here, so it could hand those documents to other readers.
+    """
+    if not (in_force := replayed(events := events_in(notes))):
+        return
+    known = {(old, new) for _, old, new in events_in(read_notes(store, scope))}
+    unknown = [(old, new) for _, old, new in events if old in in_force and (old, new) not in known]
+    if unknown and any(store.scan(ScanRequest(scope, ()))):
+        old, new = map(show, unknown[0])
+        raise InvalidInputError(
+            f"its tenant renamed {old} to {new}, which would also apply to the documents that are here; "
+            "import it into a new collection, or make that renaming here first"
+        )
 
 
 def take_notes(store: KnowledgeStore, scope: Scope, notes: Mapping[bytes, Note]) -> None:
