@@ -12,6 +12,7 @@ import pytest
 import ragward as rw
 from ragward.stores.embedded.disk import Disk
 from ragward.stores.memory import MemoryStore
+from ragward.stores.records import Batch
 from ragward.testing import FakeEmbedder
 from tests.store.support import READER, document, found, in_child, open_rag, segment_files
 
@@ -104,3 +105,13 @@ def test_a_merge_that_runs_out_does_not_fail_the_write_that_was_committed(tmp_pa
         assert [rag.index("kb", [document(f"{n}")]).indexed for n in range(9)] == [1] * 9
         assert (len(found(rag)), len(segment_files(tmp_path)), rag.verify().damage) == (9, 9, [])
     assert "Unable to allocate" in caplog.text
+
+
+def test_an_encoding_thread_that_runs_out_leaves_no_part_of_its_segment(tmp_path, monkeypatch):
+    with open_rag(tmp_path) as rag:
+        rag.index("kb", [document("first")])
+        before = segment_files(tmp_path)
+        monkeypatch.setattr(Batch, "postings", exhaust)
+        with pytest.raises(rw.OutOfMemoryError):
+            rag.index("kb", [document(f"{n}") for n in range(256)])
+        assert (len(found(rag)), segment_files(tmp_path)) == (1, before)

@@ -44,8 +44,8 @@ class Draft:
                 while_writing=lambda: self._encode_pages(len(self._waiting)),
             )
             disk.sync(self.path)
-        except OSError:
-            with suppress(OSError):  # on a full disk, give the space back
+        except (OSError, MemoryError):
+            with suppress(OSError):  # give the space back, since the disk may be full
                 disk.remove(self.path)
             raise
         self.live_documents, self._dead_bytes = self._written.shape.documents, 0
