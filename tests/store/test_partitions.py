@@ -170,6 +170,14 @@ def test_damage_to_the_partitions_is_noticed(built, folder, section):
         found(rag, ASKED[0])
 
 
+def test_a_flipped_bit_that_makes_a_bound_huge_is_noticed_and_does_not_stall_the_search(built, folder):
+    start, stop = open_segment(shutil.copytree(built, folder)).file.spans[partitions.FACTORS]
+    factors = np.memmap(segment_files(folder)[0], mode="r+")[start:stop].view("<u4").reshape(-1, 2, 64)
+    factors[:, 1, 0] ^= 1 << 30  # the highest bit of the exponent, in each block's first offset
+    with rw.connect(folder, embedder=MODEL) as rag, pytest.raises(rw.CorruptStoreError):
+        found(rag, ASKED[0])
+
+
 def test_rows_that_all_have_one_vector_are_still_found(folder):
     count = partitions.MIN_PARTITIONED_ROWS
     same = table(np.arange(count), np.tile(ASKED[0], (count, 1)), pa.repeat(pa.scalar(["all"]), count))

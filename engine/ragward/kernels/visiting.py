@@ -27,6 +27,7 @@ from ragward.kernels.vectors import COSINE_UNIT
 # many rows before the threshold has risen.
 _WIDEST_BAND, _NARROWEST_BAND = 1 / 32, 1 / 128
 _LOWEST_COSINE = -1.0
+_HIGHEST_FLOOR = 2.0  # a damaged file may give any bound, and bands would never come down from a huge one
 _CODES_AHEAD, _VECTORS_AHEAD = 8, 2  # how many rows ahead to prefetch
 
 
@@ -143,7 +144,7 @@ def visit(
     """
     queue, bounds, floor = scanned.queue, scanned.queued_bounds, _LOWEST_COSINE
     for block in range(blocks):
-        if floor < scanned.block_max[block] < math.inf:
+        if floor < scanned.block_max[block] < _HIGHEST_FLOOR:
             floor = scanned.block_max[block]
     for block in range(blocks, blocks + -blocks % BLOCK_ROWS):  # bands test 64 blocks at once
         scanned.unvisited[block], scanned.block_max[block] = 0, -math.inf
