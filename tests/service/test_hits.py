@@ -3,6 +3,7 @@
 import struct
 import uuid
 from hashlib import sha256
+from itertools import product
 
 import pytest
 from hypothesis import given, settings
@@ -120,6 +121,21 @@ def test_text_that_grows_the_most_fits_its_buffers():
     assert context_of(layout, NOTICE, 2**31 - 1) == reference_packing.pack(hits, NOTICE, 2**31 - 1)
 
 
+def test_spans_that_no_document_has_are_packed_within_bounds():
+    ends = -(2**63), -1, 0, 5, 2**63 - 1
+    for spans in product(product(ends, repeat=2), repeat=2):
+        passages = [passage("a", text="<é>")._replace(start=start, end=end) for start, end in spans]
+        context, _ = context_of(hits_of(passages)[1], NOTICE, 1000)
+        assert "\n&lt;é&gt;\n" in context
+        assert context.count("<") == 2 + 2 * context.count("</passage>")
+
+
 def test_a_nul_from_a_store_is_an_error_and_shifts_no_field():
     with pytest.raises(rw.StoreError, match="NUL"):
         hits_of([passage("a", text="one\0two"), passage("b")])
+
+
+@pytest.mark.parametrize("stored", [[""], ['{"a":1},{"b":2}', "{}"], ["{}]", "{}"], ["{", "{}"]])
+def test_malformed_metadata_is_an_error_and_costs_no_hit_its_own(stored):
+    with pytest.raises(rw.CorruptStoreError, match="metadata"):
+        hits_of([passage(f"{at}")._replace(metadata=each) for at, each in enumerate(stored)])

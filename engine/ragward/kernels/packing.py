@@ -184,7 +184,7 @@ def _unseen_text(data: Bytes, excerpts: Excerpts, index: int, out: BytesOut, at:
                 unseen_until = min(unseen_until, excerpts[other].start)
             other = excerpts[other].previous
         until = seen_until if seen_until > position else unseen_until
-        after = advance(data, start, stop, until - position)
+        after = advance(data, start, stop, min(until - position, stop - start))  # a span may be forged
         if seen_until == position:
             piece_start, piece_stop = _stripped(data, start, after)
             if piece_start < piece_stop:

@@ -8,6 +8,7 @@ import numpy as np
 
 from ragward.kernels.arrays import Bytes
 from ragward.kernels.hits import METADATA, PASSAGE_FIELDS, label_hits, labels_size, scratch_size
+from ragward.model.errors import CorruptStoreError
 from ragward.model.identity import framed
 from ragward.model.results import Hit
 from ragward.service.refining import Ranking
@@ -34,8 +35,7 @@ def make_hits(
     scratch = np.empty(scratch_size(count), np.int64)
     size = label_hits(data, passages.positions, prefix, scratch, excerpts, labels)
     names = labels[:size].tobytes().decode().split("\0")
-    # One call of the parser is several times faster than one for each passage.
-    all_metadata, _ = _parse_json(f"[{','.join(fields[METADATA::PASSAGE_FIELDS])}]")
+    all_metadata = _parse_metadata(fields[METADATA::PASSAGE_FIELDS])
     hits, by_passage = [], zip(*[iter(fields)] * PASSAGE_FIELDS, strict=True)
     columns = by_passage, passages.positions.tolist(), all_metadata, names, names[count:], *ranking.columns
     for stored, position, metadata, id, citation, score, similarity, lexical_score in zip(*columns):  # noqa: B905
@@ -52,6 +52,17 @@ def make_hits(
         hit.collection, hit.__class__ = collection, Hit
         hits.append(hit)
     return hits, (data, labels, excerpts)
+
+
+def _parse_metadata(encoded: list[str]) -> list[Any]:
+    """Parses them as one list, which is several times faster than a call of the parser for each."""
+    try:
+        parsed: list[Any] = _parse_json(f"[{','.join(encoded)}]")[0]
+        if len(parsed) != len(encoded):  # a hit would be lost, or get another's metadata
+            raise ValueError(f"{len(encoded)} passages have {len(parsed)} values")
+    except ValueError as error:
+        raise CorruptStoreError("the store returned a passage whose metadata is malformed") from error
+    return parsed
 
 
 @lru_cache(1024)
