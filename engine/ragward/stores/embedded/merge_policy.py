@@ -49,9 +49,8 @@ def next_compaction(segments: Sequence[SegmentInfo]) -> list[SegmentInfo]:
     """
     chosen = _fitting(sorted(segments, key=lambda info: (not info.dead_bytes, info.estimated_bytes)))
     while chosen and not chosen[-1].dead_bytes and is_large(chosen[-1]):
-        if 4 * sum(map(_live_bytes, chosen[:-1])) >= chosen[-1].estimated_bytes or _gain_partitions(
-            chosen[-1:]
-        ):
+        grows = 4 * sum(map(_live_bytes, chosen[:-1])) >= chosen[-1].estimated_bytes
+        if grows or _gain_partitions(chosen[-1:]):
             break
         chosen.pop()
     is_due = len(chosen) > 1 or any(info.dead_bytes for info in chosen) or _gain_partitions(chosen)

@@ -21,6 +21,7 @@ from ragward.kernels.structs import read_only
 from ragward.kernels.term_plan import allocate_plan, count_doc_freqs
 from ragward.kernels.top_k import allocate_top
 from ragward.kernels.vectors import COSINE_UNIT, rotation_for
+from ragward.model.errors import CorruptStoreError
 from ragward.model.identity import key_of
 from ragward.stores.embedded.format import damaged
 from ragward.stores.embedded.segment.keys import key_directory, key_table
@@ -44,7 +45,7 @@ _NO_ROWS, _NO_PLAN = allocate_top(0), allocate_plan(0, 0)
 
 
 class _Scratch:
-    """The working memory of one search. It reserves 20 bytes a row, but seldom touches the queue's 8."""
+    """The working memory of one search. It reserves 24 bytes a row, and seldom touches most of them."""
 
     def __init__(self, segments: int, blocks: int, dimensions: int) -> None:
         self._segments, self._blocks, self._dimensions = segments, blocks, dimensions
@@ -124,7 +125,7 @@ def _search(
     )
     _spare_scratch.append(scratch)
     if count < 0:
-        raise damaged(snapshot.segments[~count].segment.file.path, "part of it fails its checksum")
+        raise _failed_checksum(snapshot, ~count)
     return _Found(snapshot, analyzer, request, readable, addresses[:count], scores[:count], ranks[:count])
 
 
@@ -149,7 +150,7 @@ class _Found:
     def find_held(self, terms: Int64s, offsets: Int64s, held: Int64sOut) -> int:
         segments = self.snapshot.views()
         if (rare := find_held(segments, self.readable.bitmap, self.addresses, terms, offsets, held)) < 0:
-            raise damaged(self.snapshot.segments[~rare].segment.file.path, "part of it fails its checksum")
+            raise _failed_checksum(self.snapshot, ~rare)
         return rare
 
     def has_more(self, count: int, other_than: Sequence[str]) -> bool:
@@ -202,10 +203,14 @@ def count_terms(snapshot: Snapshot, request: TermsRequest) -> TermCounts:
     segments, doc_freqs = snapshot.views(), np.empty(len(terms), np.int64)
     plan = allocate_plan(len(segments), len(terms))
     if (status := count_doc_freqs(segments, readable, terms, plan, doc_freqs)) < 0:
-        raise damaged(snapshot.segments[~status].segment.file.path, "part of it fails its checksum")
+        raise _failed_checksum(snapshot, ~status)
     return TermCounts(
         readable.rows, readable.tokens, dict(zip(terms.tolist(), doc_freqs.tolist(), strict=True))
     )
+
+
+def _failed_checksum(snapshot: Snapshot, number: int) -> CorruptStoreError:
+    return damaged(snapshot.segments[number].segment.file.path, "part of it fails its checksum")
 
 
 def _with_phrases(snapshot: Snapshot, readable: Int64s, request: SearchRequest) -> Int64s:
