@@ -13,6 +13,7 @@ from ragward.stores.embedded.catalog import table_of
 from ragward.stores.embedded.manifest import index_name
 from ragward.stores.embedded.segment.checked_file import Seal
 from ragward.stores.embedded.segment.file import HEADER
+from ragward.stores.embedded.segment.partitions import PARTITION_SECTIONS
 from ragward.stores.embedded.segment.segment import Segment
 from tests.store.support import READER, document, found, open_rag, segment_files
 
@@ -104,9 +105,10 @@ def largest_segment(folder):
 
 
 def spans_of(path):
-    """Where the header, each section, the directory and the checksums lie."""
+    """Where the header, each section, the directory and the checksums lie. These segments lack partitions."""
     file = Segment(path, Seal.of(path)).file
-    spans = {section.name: span for section, span in file.spans.items()}
+    assert not any(map(file.length, PARTITION_SECTIONS))
+    spans = {section.name: span for section, span in file.spans.items() if section not in PARTITION_SECTIONS}
     directory = max(stop for _, stop in spans.values()), file.size
     checksums = file.size, path.stat().st_size
     return {"header": (0, HEADER.size), **spans, "directory": directory, "checksums": checksums}
@@ -152,18 +154,21 @@ def test_a_large_segment_is_checked_as_it_is_read(folder):
         answers = [question(rag) for question in questions]
     (path,) = segment_files(folder)
     assert path.stat().st_size > 2**23
-    chance, refused = random.Random(2), {}
+    chance = random.Random(2)
     for name, (start, stop) in spans_of(path).items():
         for position in (start, chance.randrange(start, stop), stop - 1):
             with flipped(path, position, 0x40):
-                refused[name], noticed = refusals(folder, path, answers, questions)
+                _, noticed = refusals(folder, path, answers, questions)
             assert noticed, name
-    assert 0 < refused["vectors"] < len(questions), "opening must not read every vector"
+    middle = sum(spans_of(path)["vectors"]) // 2  # the ends share their checksums with other sections
+    with flipped(path, middle, 0x40):
+        refused, _ = refusals(folder, path, answers, questions)
+    assert 0 < refused < len(questions), "opening must not read every vector"
 
     # Damage must not be laundered into a new segment, by reuse of a vector or by a merge.
-    with flipped(path, spans_of(path)["vectors"][1] - 1), open_rag(folder, dimensions=1024) as rag:
+    with flipped(path, middle), open_rag(folder, dimensions=1024) as rag:
         with pytest.raises(rw.CorruptStoreError, match=path.name):
-            rag.index("kb", [document("copy", f"# common\nw99 only{count - 1}")])
+            rag.index("kb", [document("copy", f"# common\nw{count // 2 % 100} only{count // 2}")])
         rag.delete("kb", ["0"])
         with pytest.raises(rw.CorruptStoreError, match=path.name):
             rag.compact("kb")
