@@ -1,4 +1,4 @@
-"""Query vectors are cached within a tenant, and many queries are embedded together."""
+"""Query vectors are cached for each caller, and many queries are embedded together."""
 
 import os
 import tracemalloc
@@ -12,6 +12,8 @@ from ragward.service.embedding import Embedders
 from ragward.stores.memory import MemoryStore
 from ragward.testing import FakeEmbedder
 from tests.service.support import doc, hits
+
+CALLER = frozenset(["reader"])
 
 
 class Recording(FakeEmbedder):
@@ -51,8 +53,17 @@ def checked(embedder, **options):
 def test_a_repeated_query_calls_no_model_and_still_checks_access(embedder):
     rag = filled(embedder)
     assert hits(rag, "tax law") == hits(rag, "tax law") != []
-    assert hits(rag, "tax law", ["nobody"]) == []
+    rag.update("kb", ["a", "b"], principals=["others"])
+    assert hits(rag, "tax law") == []
     assert embedder.calls == [["tax law"]]
+
+
+def test_one_user_cannot_tell_what_another_has_asked(embedder):
+    rag = filled(embedder)
+    for user in ["user:a", "user:b"] * 2:
+        rag.search("kb", "fox", principals=[rw.TENANT, user])
+        rag.search_many("kb", ["law"], principals=[user, rw.TENANT])
+    assert embedder.calls == [["fox"], ["law"]] * 2
 
 
 @pytest.mark.parametrize("other", [{"tenant": "globex"}, {"region": "eu"}, {"environment": "staging"}])
@@ -100,8 +111,8 @@ def test_a_size_of_zero_keeps_nothing(embedder):
 def test_a_query_in_use_outlasts_the_others(embedder):
     model = checked(embedder, max_query_cache_bytes=5000)
     for number in [*range(20), 0]:
-        model.embed_query("often")
-        model.embed_query(f"once {number}")
+        model.embed_query("often", CALLER)
+        model.embed_query(f"once {number}", CALLER)
     assert (embedder.calls.count(["often"]), embedder.calls.count(["once 0"])) == (1, 2)
 
 
@@ -114,22 +125,22 @@ def test_memory_stays_within_the_bound(padding):
             return np.ones((len(texts), 384), np.float32)
 
     model = checked(Constant(), max_query_cache_bytes=200_000)
-    model.embed_query("warm")
+    model.embed_query("warm", CALLER)
     tracemalloc.start()
     try:
         for number in range(400):
-            model.embed_query(f"{number}{padding}")
+            model.embed_query(f"{number}{padding}", CALLER)
         assert 50_000 < tracemalloc.get_traced_memory()[0] < 200_000
     finally:
         tracemalloc.stop()
 
 
 def test_a_caller_cannot_change_a_cached_vector(embedder):
-    model, expected = checked(embedder), checked(embedder).embed_query("fox")
+    model, expected = checked(embedder), checked(embedder).embed_query("fox", CALLER)
     for _ in range(2):
-        model.embed_query("fox")[:] = 0
-        model.embed_queries(["fox"])[:] = 0
-    assert np.array_equal(model.embed_query("fox"), expected)
+        model.embed_query("fox", CALLER)[:] = 0
+        model.embed_queries(["fox"], CALLER)[:] = 0
+    assert np.array_equal(model.embed_query("fox", CALLER), expected)
 
 
 def test_threads_get_their_own_vectors_from_a_full_cache(embedder):
@@ -137,21 +148,21 @@ def test_threads_get_their_own_vectors_from_a_full_cache(embedder):
 
     def ask(tenant):
         with rw.context(tenant=tenant):
-            return [model.embed_query(query) for query in queries]
+            return [model.embed_query(query, CALLER) for query in queries]
 
     with ThreadPoolExecutor(4) as pool:
         for vectors in pool.map(ask, "aabb"):
-            assert np.array_equal(vectors, checked(embedder).embed_queries(queries))
+            assert np.array_equal(vectors, checked(embedder).embed_queries(queries, CALLER))
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_forked_child_reads_and_fills_its_cache(embedder):
     model = checked(embedder)
-    model.embed_query("fox")
+    model.embed_query("fox", CALLER)
     if (child := os.fork()) == 0:
         try:
             for query in ["fox", "hen", "hen"]:
-                model.embed_query(query)
+                model.embed_query(query, CALLER)
         finally:
             os._exit(len(embedder.calls))
     assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 2
@@ -164,8 +175,10 @@ def test_many_queries_are_cut_and_embedded_in_batches_each_once(declared, option
 
     one, many = (Recording(max_batch_size=declared, max_tokens=2, count_tokens=count_tokens) for _ in "12")
     queries, model = ["a", "known", "b", "a", "far too long"], checked(many, embedding_batch_size=option)
-    model.embed_query("known")
-    assert np.array_equal(model.embed_queries(queries), list(map(checked(one).embed_query, queries)))
-    model.embed_query("b")
+    model.embed_query("known", CALLER)
+    assert np.array_equal(
+        model.embed_queries(queries, CALLER), [checked(one).embed_query(each, CALLER) for each in queries]
+    )
+    model.embed_query("b", CALLER)
     assert many.calls == [["known"], ["a", "b"], ["far too"]]
-    assert model.embed_queries([]).shape == (0, many.dimensions)
+    assert model.embed_queries([], CALLER).shape == (0, many.dimensions)

@@ -69,20 +69,18 @@ class CheckedEmbedder:
             vectors = _as_float32(vectors)
         return normalise(vectors, unit)
 
-    def embed_query(self, query: str) -> Float32s:
-        """Returns the unit vector of a query, from the cache if the ambient context has asked it before."""
-        caller = current_context()
-        key = (caller.tenant, caller.region, caller.environment, self._collection, query)
+    def embed_query(self, query: str, principals: frozenset[str]) -> Float32s:
+        """Returns the unit vector of a query, from the cache if the same caller has asked it before."""
+        key = (*self._caller(principals), query)
         if (kept := self._cache.get(key)) is not None:
             return np.frombuffer(kept, np.float32).copy()
         vector: Float32s = self.embed_anew([query])[0]
         self._cache.put(key, vector.tobytes())
         return vector
 
-    def embed_queries(self, queries: Sequence[str]) -> Matrix:
+    def embed_queries(self, queries: Sequence[str], principals: frozenset[str]) -> Matrix:
         """Returns a row for each query, as `embed_query` gives it. Those not cached are embedded together."""
-        caller = current_context()
-        scope = (caller.tenant, caller.region, caller.environment, self._collection)
+        scope = self._caller(principals)
         kept = {query: self._cache.get((*scope, query)) or b"" for query in queries}
         missing = [query for query, vector in kept.items() if not vector]
         size = min(self._batch_size, self.max_batch_size or self._batch_size)
@@ -95,6 +93,10 @@ class CheckedEmbedder:
                 self._cache.put((*scope, query), kept[query])
         rows = bytearray().join([kept[query] for query in queries])
         return np.frombuffer(rows, np.float32).reshape(-1, self.dimensions)
+
+    def _caller(self, principals: frozenset[str]) -> tuple[str, str | None, str, int, str]:
+        context = current_context()
+        return context.tenant, context.region, context.environment, hash(principals), self._collection
 
     def embed_anew(self, queries: list[str]) -> Matrix:
         """Returns the unit vectors of queries, each cut to the model's token limit. It uses no cache."""

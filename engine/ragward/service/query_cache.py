@@ -1,10 +1,10 @@
-"""Keeps the vectors of recent queries, for each tenant apart."""
+"""Keeps the vectors of recent queries, for each caller apart."""
 
-QueryKey = tuple[str, str | None, str, str, str]
-"""The caller's tenant, region and environment, the collection, and the query.
+QueryKey = tuple[str, str | None, str, int, str, str]
+"""The caller's tenant, region and environment, a hash of their principals, the collection, and the query.
 
 The first three select a credential, so a vector serves only those who would have paid for it with the same
-one. The tenant is the caller's also in a shared collection, since a hit's speed shows that a query was made.
+one. A hit's speed shows that a query was made, so it serves no other tenant or user either.
 """
 
 _ENTRY_BYTES = 512  # the key's tuple and names, and the entry in the dictionary

@@ -44,7 +44,8 @@ def search(
     if ready is not None:
         vector = check_vector("the vector", ready, collection)
     elif embedder := _embedder(embedders, collection, query):
-        vector, coverage = embedder.embed_query(query.text), _coverage(embedder, query)
+        vector = embedder.embed_query(query.text, query.filter.principals)
+        coverage = _coverage(embedder, query)
     return _answer(store, federation, targets[0], options, query, vector, coverage, perf_counter() - started)
 
 
@@ -66,7 +67,7 @@ def search_many(
     if ready is not None:
         vectors = [check_vector(f"vector {at}", vector, collection) for at, vector in enumerate(ready)]
     elif texts and (embedder := _embedder(embedders, collection, settings)):
-        vectors = list(embedder.embed_queries(texts))
+        vectors = list(embedder.embed_queries(texts, settings.filter.principals))
         coverages = [_coverage(embedder, query) for query in queries]
     seconds = (perf_counter() - started) / max(len(texts), 1)
 
