@@ -50,7 +50,7 @@ class Merger:
 
         Only a write that added a segment rewrites large ones, so a deletion stays quick. It also waits for
         the other merge if segments pile up, so that writers cannot outrun merges. Large segments merge only
-        once a merge has added to them. A bulk load, which writes them directly, does not write them twice.
+        once a merge has added to them, or for partitions. So a bulk load of ordinary size is written once.
         """
 
         def choose(manifest: Manifest) -> list[SegmentInfo]:
