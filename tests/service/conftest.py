@@ -3,6 +3,7 @@ from contextlib import ExitStack
 import pytest
 
 import ragward as rw
+from ragward.factory import open_store
 from ragward.stores.memory import MemoryStore
 from ragward.testing import FakeEmbedder
 
@@ -20,6 +21,9 @@ def connect(request, tmp_path, embedder):
     def connect(embedder=embedder, **options):
         if request.param == "memory":
             return stack.enter_context(rw.Rag(memory, embedder, rw.Options(**options)))
+        if callable(embedder):  # a loader of local models, as when the caller names none
+            store = open_store(tmp_path / "kb", None, None)
+            return stack.enter_context(rw.Rag(store, embedder, rw.Options(**options)))
         return stack.enter_context(
             rw.connect(tmp_path / "kb", embedder=embedder, options=rw.Options(**options))
         )

@@ -13,16 +13,8 @@ TEXTS = paragraphs(30)
 QUERY = TEXTS[3][:60]
 
 
-class Untouchable:
-    """An embedder that loads its model as soon as anything is asked of it."""
-
-    def embed(self, texts, purpose):
-        raise AssertionError("the model was used")
-
-    def __getattr__(self, name):
-        if name in ("close", "with_default_credentials"):
-            raise AttributeError(name)
-        raise AssertionError(f"the model was asked for its {name}")
+def no_model(recipe):
+    raise AssertionError("a model was loaded")
 
 
 @pytest.fixture
@@ -38,7 +30,7 @@ def answer(rag, *query, **arguments):
 
 
 def test_a_ready_vector_gives_what_the_embedder_would_and_asks_no_model(connect, rag, vector):
-    without_model = connect(Untouchable())
+    without_model = connect(no_model)
     for arguments in [*({"mode": mode} for mode in MODES), {"mode": "lexical", "min_similarity": -0.5}]:
         assert answer(without_model, QUERY, vector=vector, **arguments) == answer(rag, QUERY, **arguments)
     assert answer(without_model, vector=vector) == answer(rag, QUERY, mode="vector")
@@ -91,3 +83,17 @@ def test_a_vector_alone_finds_only_what_the_caller_may_read(rag, vector):
     hits = rag.search("kb", vector=vector, principals=["hr"], top_k=50).hits
     assert {hit.document_id for hit in hits} == {f"d{n}" for n in range(0, 30, 5)}
     assert rag.tenant("borealis").search("kb", vector=vector, principals=["hr"]).hits == []
+
+
+def test_a_named_embedder_must_be_the_collections(connect, embedder, vector):
+    assert answer(connect(rw.ExternalEmbedder(embedder.identity, len(vector))), vector=vector)
+    other = connect(rw.ExternalEmbedder("another", len(vector)))
+    with pytest.raises(rw.EmbedderMismatchError, match="another"):
+        other.search("kb", vector=vector, principals=ALL)
+    with pytest.raises(rw.EmbedderMismatchError, match="another"):
+        other.search_many("kb", vectors=[vector], principals=ALL)
+
+
+def test_a_text_search_without_the_model_names_the_searches_that_need_none(connect, vector):
+    with pytest.raises(rw.EmbedderMismatchError, match=r"lexical mode.*vector="):
+        answer(connect(no_model), QUERY)

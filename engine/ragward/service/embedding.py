@@ -203,6 +203,11 @@ class Embedders:
             self._checked[collection.name] = checked
         return checked
 
+    def check_given(self, collection: Collection) -> None:
+        """Raises EmbedderMismatchError if the caller gave an embedder, and another built the collection."""
+        if self.is_given:
+            self.of(collection)
+
     def close(self) -> None:
         """Frees the models that were loaded here. The caller's own embedder is the caller's to close."""
         self.query_cache.clear()
@@ -215,7 +220,10 @@ class Embedders:
             f"({collection.dimensions} dimensions)"
         )
         if not self.is_given and collection.recipe is None:
-            raise EmbedderMismatchError(f"{built}, which is not a local model; pass it as `embedder`")
+            raise EmbedderMismatchError(
+                f"{built}, which is not a local model; pass it as `embedder`. Without that model, search "
+                "in lexical mode, or from Python with your own vector=..."
+            )
         embedder: Embedder = self._source if self.is_given else self._load(collection.recipe)
         if (
             collection.recipe

@@ -42,6 +42,7 @@ def search(
     federation = _federation(store, targets, query)
     vector, coverage = None, 1.0
     if ready is not None:
+        embedders.check_given(collection)
         vector = check_vector("the vector", ready, collection)
     elif embedder := _embedder(embedders, collection, query):
         vector = embedder.embed_query(query.text, query.filter.principals)
@@ -65,6 +66,7 @@ def search_many(
     queries, coverages = [replace(settings, text=text) for text in texts], [1.0] * len(texts)
     vectors: Sequence[Float32s | None] = [None] * len(texts)
     if ready is not None:
+        embedders.check_given(collection)
         vectors = [check_vector(f"vector {at}", vector, collection) for at, vector in enumerate(ready)]
     elif texts and (embedder := _embedder(embedders, collection, settings)):
         vectors = list(embedder.embed_queries(texts, settings.filter.principals))
@@ -91,8 +93,7 @@ def _embedder(embedders: Embedders, collection: Collection, query: Query) -> Che
     """Returns the embedder, if the query needs a vector."""
     if query.mode != "lexical" or query.min_similarity is not None:
         return embedders.of(collection)
-    if embedders.is_given:
-        embedders.of(collection)  # raises if the given embedder did not build this collection
+    embedders.check_given(collection)
     return None
 
 

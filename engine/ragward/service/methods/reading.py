@@ -54,7 +54,7 @@ class ReadingMethods(RagBase):
     ) -> SearchResult:
         """Returns the best chunks among those that the caller may read and that match `where`.
 
-        `vector` is the query's embedding, if the caller has it. No model is then used, and without a `query`
+        `vector` is the query's embedding, if the caller has it. Nothing is then embedded, and with no `query`
         the search is by vector alone.
         A list of collections, which one embedder must have built, is ranked as if it were one collection.
         `ids` limits the search to those documents, so an empty list finds nothing.
