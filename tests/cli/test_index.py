@@ -2,6 +2,7 @@ import os
 import re
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 
 import ragward as rw
@@ -157,6 +158,16 @@ def test_a_collection_remembers_its_model_and_refuses_another(ragward):
         assert (status, "org/e5 cls" in err) == (2, True)
     ragward("reindex next --embedder org/other")
     assert [each["embedder"] for each in ragward.json("info")["collections"]] == ["org/e5 cls", "org/other"]
+
+
+def test_external_vectors_are_reindexed_only_with_a_named_model(ragward):
+    table = pa.table({"id": ["a"], "content": ["one"], "principals": [[rw.TENANT]], "e": [[1.0, 0.0]]})
+    with rw.connect("ready", embedder=rw.ExternalEmbedder("elsewhere", 2)) as rag:
+        rag.tenant("acme").index("kb", table, vector_column="e")
+    line = "reindex next --store ready --tenant acme --collection kb"
+    status, _, err = ragward(line)
+    assert (status, "holds ready vectors" in err) == (2, True)
+    assert ragward.json(f"{line} --embedder org/other")["embedded"] == 1
 
 
 def test_an_interrupt_ends_with_one_line(ragward, monkeypatch):

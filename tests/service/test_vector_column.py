@@ -200,3 +200,13 @@ def test_an_export_may_not_call_a_cut_document_ready(connect, tmp_path):
 def test_the_awaitable_form_takes_vectors():
     rag = rw.AsyncRag(rw.Rag(MemoryStore(), EXTERNAL)).tenant("acme")
     assert asyncio.run(index(rag, rows())).indexed == 2
+
+
+def test_reindexing_external_vectors_needs_a_model_that_is_named_and_can_do_it(rag, connect):
+    index(rag, rows())
+    unnamed = connect(lambda recipe: pytest.fail("a model was loaded"))
+    with pytest.raises(rw.InvalidInputError, match=r"ExternalEmbedder\('elsewhere', 3\)"):
+        unnamed.reindex("kb", "copy")
+    with pytest.raises(rw.EmbeddingError, match="reindex with a model that runs here"):
+        unnamed.reindex("kb", "copy", embedder=rw.ExternalEmbedder("another", 3))
+    assert unnamed.reindex("kb", "copy", embedder=EXTERNAL).reused == 2  # so neither created it

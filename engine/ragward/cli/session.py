@@ -16,7 +16,7 @@ from ragward.model.checks import show
 from ragward.model.context import CancellationToken, context, current_context
 from ragward.model.errors import CollectionNotFoundError, InvalidInputError
 from ragward.model.sharing import refuse_guest, share_for_guest
-from ragward.service.rag import Rag, following_collections
+from ragward.service.rag import Rag, following_collections, naming_model
 from ragward.stores.embedded.format import CATALOG_FILE
 from ragward.stores.protocol import KnowledgeStore, Scope
 from ragward.stores.tantivy import Tantivy
@@ -101,6 +101,7 @@ def open_collection(settings: Settings) -> Iterator[Rag]:
 def rag_over(store: KnowledgeStore, settings: Settings) -> Rag:
     embedder = hosted_model(store, settings) or partial(local_embedder, settings.model)
     rag = Rag(store, embedder, settings.options, shared=settings.shared)
+    rag = naming_model(rag) if "model" in settings.model else rag
     return rag if settings.states_chunk_sizes else following_collections(rag)
 
 

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 
-from ragward.model.errors import StoreError
+from ragward.embedders.external import ExternalEmbedder
+from ragward.model.checks import show
+from ragward.model.errors import EmbeddingError, InvalidInputError, StoreError
 from ragward.service.arrow_input import Ready
 from ragward.service.changing import merge_tombstones
 from ragward.service.intake import Restated
@@ -10,7 +12,7 @@ from ragward.service.later_syncs import LaterSyncs
 from ragward.service.notes import read_notes
 from ragward.service.renaming import Renamer, take_notes
 from ragward.stores.history import as_copy
-from ragward.stores.protocol import Dumps, KnowledgeStore, Request, Scope
+from ragward.stores.protocol import Dumps, KnowledgeStore, Request, ScanRequest, Scope
 from ragward.stores.records import Batch, Tombstone
 from ragward.text.chunking import READY
 
@@ -21,6 +23,28 @@ def dump(store: KnowledgeStore, scope: Scope) -> Pieces:
     if not isinstance(store, Dumps):
         raise StoreError("this store cannot hand back its documents; index them again from their source")
     return store.dump(Request(scope))
+
+
+def check_model(store: KnowledgeStore, source: Scope, embedder: object, *, is_named: bool) -> None:
+    """Raises if the default model would replace external vectors, or if `embedder` cannot fill a copy."""
+    built = source.collection
+    if not is_named and built.recipe is None and any(_are_ready(store, source)):
+        raise InvalidInputError(
+            f"collection {show(built.name)} holds ready vectors of {show(built.embedder)}, so name the "
+            "target's embedder: a model to embed the text with, or, to keep the vectors, in Python "
+            f"ExternalEmbedder({show(built.embedder)}, {built.dimensions})"
+        )
+    if isinstance(embedder, ExternalEmbedder) and not (
+        embedder == ExternalEmbedder(built.embedder, built.dimensions) and all(_are_ready(store, source))
+    ):
+        raise EmbeddingError(
+            f"{show(embedder.identity)} runs elsewhere, so it cannot embed the text of {show(built.name)}; "
+            "reindex with a model that runs here, or index the new vectors into the target yourself"
+        )
+
+
+def _are_ready(store: KnowledgeStore, scope: Scope) -> Iterator[bool]:
+    return (entry.record.chunking.startswith(READY) for entry in store.scan(ScanRequest(scope, ())))
 
 
 def restated(

@@ -177,6 +177,7 @@ class Embedders:
             )
         self._source: Any = source
         self.is_given = hasattr(source, "embed")
+        self.is_named = self.is_given  # else a new collection gets the default model
         self.owns_given = False
         self._loaded: dict[str, Embedder] = {}  # by recipe
         self._checked: dict[str, CheckedEmbedder] = {}  # by collection

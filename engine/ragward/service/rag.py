@@ -133,6 +133,12 @@ def owning_embedder(rag: Rag) -> Rag:
     return rag
 
 
+def naming_model(rag: Rag) -> Rag:
+    """For the command line, when its settings name the model that its loader gives a new collection."""
+    rag._embedders.is_named = True
+    return rag
+
+
 def following_collections(rag: Rag) -> Rag:
     """For the command line, when its options name no chunk size: each collection's own then applies."""
     rag._states_chunk_sizes = False

@@ -106,6 +106,7 @@ class WritingMethods(RagBase):
         """Chunks and embeds one snapshot of `collection` into `target`, keeping all else of each document.
 
         The source's embedder is not needed. With no `embedder`, `target` gets the one that `index` would use.
+        The default model never replaces the ready vectors of a model that is not local: one must be named.
         """
         with _nothing_done():
             context = self._context()
@@ -113,6 +114,8 @@ class WritingMethods(RagBase):
             if check_name("target", target) == collection:
                 raise InvalidInputError(f"{show(target)} cannot be reindexed into itself; name a new target")
             embedders = self._embedders if embedder is None else Embedders(embedder, self.options)
+            model = self._embedder if embedder is None else embedder
+            copying.check_model(self._store, source, model, is_named=embedders.is_named)
             pieces = copying.dump(self._store, source)
             scope, indexer = self._indexer(
                 context, target, language, source.collection, embedders, on_error, progress
