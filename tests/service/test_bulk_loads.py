@@ -48,6 +48,7 @@ def random_rows(count, seed=0):
 def outcome(table, slice_rows):
     """What is reported and stored if the rows arrive so many at a time. One at a time is the plain way."""
     rag = rw.Rag(MemoryStore(), rw.ExternalEmbedder("m", 2), rw.Options(max_document_bytes=9)).tenant("acme")
+    rag.index("kb", [])  # so that it can be listed if every row fails
     report = rag.index("kb", table.to_reader(slice_rows), vector_column="embedding", on_error="collect")
     failures = [(failure.id, str(failure.error)) for failure in report.failures]
     documents = rag.documents("kb")

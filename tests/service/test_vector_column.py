@@ -81,7 +81,7 @@ def test_a_row_is_one_chunk_however_long_and_its_title_is_searched(connect):
     [
         ({"embedding": [VECTORS[0], None]}, "its vector is null"),
         ({"embedding": pa.array([VECTORS[0], None], pa.list_(pa.float32(), 3))}, "its vector is null"),
-        ({"embedding": [VECTORS[0], [1.0, 2.0]]}, "its vector has 2 dimensions, and the collection's have 3"),
+        ({"embedding": [VECTORS[0], [1.0, 2.0]]}, "its vector has 2 dimensions, but the embedder has 3"),
         ({"embedding": [VECTORS[0], []]}, "its vector has 0 dimensions"),
         ({"embedding": [VECTORS[0], [1.0, None, 0.0]]}, "its vector holds a null"),
         ({"embedding": [[3, 4, 0], [1, None, 0]]}, "its vector holds a null"),
@@ -120,7 +120,8 @@ def test_a_bad_vector_is_its_rows_own_fault(rag, connect, columns, cause):
 def test_data_without_usable_vectors_is_refused(rag, data, cause):
     with pytest.raises(rw.InvalidInputError, match=cause):
         index(rag, data)
-    assert stored(rag) == []
+    with pytest.raises(rw.CollectionNotFoundError):
+        stored(rag)
 
 
 @pytest.mark.parametrize("version", [None, "1"])
@@ -210,3 +211,22 @@ def test_reindexing_external_vectors_needs_a_model_that_is_named_and_can_do_it(r
     with pytest.raises(rw.EmbeddingError, match="reindex with a model that runs here"):
         unnamed.reindex("kb", "copy", embedder=rw.ExternalEmbedder("another", 3))
     assert unnamed.reindex("kb", "copy", embedder=EXTERNAL).reused == 2  # so neither created it
+
+
+def test_a_first_write_that_stores_nothing_leaves_the_width_open(rag, connect):
+    mistyped = connect(rw.ExternalEmbedder("elsewhere", 4))
+    assert len(index(mistyped, rows().to_reader(1), on_error="collect").failures) == 2
+    assert index(mistyped, []) == index(mistyped, rows()[:0]) == rw.IndexReport()
+    assert index(rag, rows([[1.0], VECTORS[1]]).to_reader(1), on_error="collect").indexed == 1
+    with pytest.raises(rw.EmbedderMismatchError):
+        index(mistyped, rows())
+
+
+def test_a_collection_that_another_model_creates_meanwhile_is_refused(rag, connect):
+    def batches():
+        index(connect(rw.ExternalEmbedder("another", 3)), rows(id=["x", "y"]))
+        yield from rows().to_batches()
+
+    with pytest.raises(rw.EmbedderMismatchError):
+        index(rag, pa.RecordBatchReader.from_batches(rows().schema, batches()))
+    assert sorted(stored(rag)) == ["x", "y"]

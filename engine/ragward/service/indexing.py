@@ -40,7 +40,7 @@ from ragward.stores.protocol import (
     UpdateRequest,
     require_enforcement,
 )
-from ragward.stores.records import Batch, Entries, Entry
+from ragward.stores.records import Batch, Collection, Entries, Entry
 from ragward.text import fitting
 from ragward.text.chunking import ChunkPolicy, split
 from ragward.text.cleaning import clean_column
@@ -64,7 +64,10 @@ class _Commit(NamedTuple):
 
 
 class Indexer:
-    """One call of `index`."""
+    """One call of `index`.
+
+    With `create`, the scope's collection is a stand-in until the first valid document needs the real one.
+    """
 
     def __init__(
         self,
@@ -76,9 +79,10 @@ class Indexer:
         *,
         collect: bool,
         progress: Callable[[IndexProgress], object] | None,
+        create: Callable[[], Collection] | None = None,
     ) -> None:
         self._store, self._scope, self._embedder, self._options = store, scope, embedder, options
-        self._collect, self._progress = collect, progress
+        self._collect, self._progress, self._create = collect, progress, create
         self.policy, self._has_warned = policy, False
         self.renamer, self._counts = Renamer(store, scope), Counter[str]()
         self._failures: list[IndexFailure] = []
@@ -113,6 +117,9 @@ class Indexer:
         self._settled += len(group.failures)
         if group.drafts:
             require_enforcement(self._store, (decode_rules(each.rules) for each in group.accesses))
+            if self._create:
+                self._scope, self._create = self._scope._replace(collection=self._create()), None
+                self.renamer = Renamer(self._store, self._scope)
             kept = KeptChunks(self._store, self._scope, self.policy)
             wanted = self._settle_without_writing(entries, kept)
             self._offer_moved(entries, group.former_ids, kept)

@@ -71,7 +71,7 @@ def rows_of(documents: Any, vectors: VectorColumn | None, take_whole: TakeWhole)
     """Returns, for each document, what `Checker.check` takes, unless `take_whole` takes its Arrow slice."""
     if hasattr(documents, "__arrow_c_stream__"):
         return arrow_rows(documents, vectors, take_whole)
-    if vectors:
+    if vectors and not (isinstance(documents, list | tuple) and not documents):
         raise InvalidInputError(f"vector_column needs Arrow data, not a {type(documents).__name__}")
     if isinstance(documents, str | bytes | Mapping) or not isinstance(documents, Iterable):
         raise InvalidInputError(

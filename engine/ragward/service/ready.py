@@ -56,7 +56,7 @@ def read_vectors(column: pa.Array, dimensions: int) -> ReadyVectors:
         faults[row] = (
             "its vector is null"
             if np.isnan(sizes[row])
-            else f"its vector has {int(sizes[row]):,} dimensions, and the collection's have {dimensions:,}"
+            else f"its vector has {int(sizes[row]):,} dimensions, but the embedder has {dimensions:,}"
         )
     values = (lists.filter(is_sized) if faults else lists).flatten().to_numpy(zero_copy_only=False)
     with np.errstate(over="ignore"):  # an infinite vector is refused next

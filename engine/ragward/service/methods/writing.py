@@ -58,6 +58,7 @@ class WritingMethods(RagBase):
         `on_error="collect"` a document's own fault goes into the report, and the call goes on.
         `language` is that of a new collection, by default "english". It picks the stemmer, if it has one.
         With `vector_column`, each Arrow row is one chunk, and that column holds the embedder's vector for it.
+        A new collection is then created only once a row is valid, so a mistaken width leaves nothing behind.
         """
         with _nothing_done():
             context = self._context()
@@ -69,7 +70,14 @@ class WritingMethods(RagBase):
                         "or with embedder=ExternalEmbedder(identity, dimensions)"
                     )
             _, indexer = self._indexer(
-                context, collection, language, None, self._embedders, on_error, progress
+                context,
+                collection,
+                language,
+                None,
+                self._embedders,
+                on_error,
+                progress,
+                lazily=bool(vector_column),
             )
         return indexer.run(documents, vector_column)
 
@@ -132,18 +140,28 @@ class WritingMethods(RagBase):
         embedders: Embedders,
         on_error: str,
         progress: Callable[[IndexProgress], object] | None,
+        *,
+        lazily: bool = False,
     ) -> tuple[Scope, Indexer]:
+        """Creates the collection if it is new; or, with `lazily`, leaves that to the indexer."""
+
+        def create() -> StoredCollection:
+            scope, _ = self._indexer(context, collection, language, copied, embedders, on_error, progress)
+            return scope.collection
+
         check_choice("on_error", on_error, ("raise", "collect"))
         if progress is not None and not callable(progress):
             raise InvalidInputError(f"progress must be callable, not {type(progress).__name__}")
         if language is not None:
             check_language(language)
         settings = self._store.collection(collection := self._scopes.own_name(context, collection))
+        is_deferred = lazily and settings is None
         if settings is None:
             stemmer = language or (copied.language if copied else DEFAULT_LANGUAGE)
             size, overlap = self._chunk_sizes(copied)
             new = embedders.describe(collection, stemmer)._replace(chunk_size=size, chunk_overlap=overlap)
-            settings = self._store.ensure_collection(new)
+            # Another process may yet create the collection with another model, so the stand-in has no name.
+            settings = new._replace(name="") if is_deferred else self._store.ensure_collection(new)
         if language not in (None, settings.language):
             raise InvalidInputError(
                 f"collection {show(collection)} stems {settings.language}, not {language}; "
@@ -153,7 +171,14 @@ class WritingMethods(RagBase):
         cut = Chunking.current(*self._chunk_sizes(settings), embedder.max_tokens or 0)
         policy, collect = ChunkPolicy(cut, self._states_chunk_sizes), on_error == "collect"
         indexer = Indexer(
-            self._store, scope, embedder, self.options, policy, collect=collect, progress=progress
+            self._store,
+            scope,
+            embedder,
+            self.options,
+            policy,
+            collect=collect,
+            progress=progress,
+            create=create if is_deferred else None,
         )
         return scope, indexer
 
