@@ -70,7 +70,8 @@ def test_what_is_no_usable_vector_is_refused(rag, vector):
 def test_what_needs_text_is_refused_without_it(rag, vector):
     reranker = type("Reranker", (), {"score": print})()
     for arguments, cause in [
-        ({}, "must be a string"),
+        ({}, "must be a string.*vector="),
+        ({"query": vector}, "must be a string.*vector="),
         ({"query": " ", "vector": vector}, "blank"),
         ({"vector": vector, "mode": "lexical"}, "need the text"),
         ({"vector": vector, "reranker": reranker}, "need the text"),
@@ -97,3 +98,29 @@ def test_a_named_embedder_must_be_the_collections(connect, embedder, vector):
 def test_a_text_search_without_the_model_names_the_searches_that_need_none(connect, vector):
     with pytest.raises(rw.EmbedderMismatchError, match=r"lexical mode.*vector="):
         answer(connect(no_model), QUERY)
+
+
+def test_a_batch_takes_arrow_columns(rag, vector):
+    matrix, queries = np.stack([vector, vector[::-1]]), [QUERY, TEXTS[7][:60]]
+
+    def hits(queries, vectors):
+        return [each.hits for each in rag.search_many("kb", queries, vectors=vectors, principals=ALL)]
+
+    for column in (
+        pa.chunked_array([[row] for row in matrix.tolist()]),
+        pa.array(matrix.tolist(), pa.large_list(pa.float32())),
+        pa.FixedSizeListArray.from_arrays(matrix.ravel(), len(vector)),
+        pa.FixedShapeTensorArray.from_numpy_ndarray(matrix),
+    ):
+        assert hits(pa.chunked_array([queries]), column) == hits(queries, matrix)
+    for texts, vectors, cause in [
+        (None, vector, "put one vector in a list"),
+        (None, pa.table({"e": list(matrix)}), "one of its columns"),
+        (pa.table({"q": queries}), None, "one of its columns"),
+        (None, pa.array([vector, None]), "vector 1 must be"),
+        (pa.array([QUERY, None]), None, "query 1 must be a string"),
+        (matrix, None, "pass vectors="),
+        (set(queries), matrix, "paired by their order"),
+    ]:
+        with pytest.raises(rw.InvalidInputError, match=cause):
+            hits(texts, vectors)

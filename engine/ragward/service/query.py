@@ -1,9 +1,11 @@
 """Checks the arguments of a search."""
 
 from dataclasses import dataclass
+from numbers import Number
 from typing import Literal
 
 import numpy as np
+import pyarrow as pa
 
 from ragward.embedders.protocol import Reranker
 from ragward.kernels.arrays import Float32s
@@ -48,10 +50,14 @@ class Query:
     phrases: tuple[str, ...]
 
 
-def check_text(what: str, text: object, options: Options) -> str:
-    """Returns the text of a query, cleaned."""
+def check_text(what: str, text: object, options: Options, instead: str = "vector") -> str:
+    """Returns the text of a query, cleaned. `instead` is the argument that takes what is already embedded."""
     if not isinstance(text, str):
-        raise InvalidInputError(f"{what} must be a string, not {type(text).__name__}")
+        text = _unwrapped(text)
+    if not isinstance(text, str):
+        raise InvalidInputError(
+            f"{what} must be a string, not {type(text).__name__}; to search by embedding, pass {instead}=..."
+        )
     if len(text) > options.max_query_characters:
         raise InvalidInputError(
             f"{what} has {len(text):,} characters; the limit is {options.max_query_characters:,}"
@@ -64,7 +70,7 @@ def check_text(what: str, text: object, options: Options) -> str:
 def check_vector(what: str, vector: object, collection: Collection) -> Float32s:
     """Returns a ready vector with a length of 1, as if the collection's embedder had returned it."""
     try:
-        values = np.asarray(vector)
+        values = np.asarray(_unwrapped(vector))
     except (TypeError, ValueError, RuntimeError) as error:  # a ragged list, or a tensor on a GPU
         raise InvalidInputError(f"{what} must be a sequence or an array of numbers: {error}") from error
     if values.dtype.kind not in "fiu":
@@ -86,13 +92,36 @@ def check_vector(what: str, vector: object, collection: Collection) -> Float32s:
 
 def check_batch(options: Options, queries: object, vectors: object) -> tuple[list[str], list[object] | None]:
     """Returns the text of each query of `Rag.search_many`, which may be empty, and any ready vectors."""
-    ready = None if vectors is None else check_list("vectors", vectors, MAX_QUERIES)
+    ready = None if vectors is None else _listed("vectors", vectors)
+    if ready and isinstance(_unwrapped(ready[0]), Number):
+        raise InvalidInputError(
+            "vectors must hold a vector for each search, not numbers; put one vector in a list"
+        )
     if queries is None and ready is not None:
         return [""] * len(ready), ready
-    listed = check_list("queries", queries, MAX_QUERIES)
+    if ready is not None and any(isinstance(each, set | frozenset) for each in (queries, vectors)):
+        raise InvalidInputError("queries and vectors are paired by their order, so neither can be a set")
+    listed = _listed("queries", queries)
     if ready is not None and len(ready) != len(listed):
         raise InvalidInputError(f"there are {len(listed):,} queries, but {len(ready):,} vectors")
-    return [check_text(f"query {at}", text, options) for at, text in enumerate(listed)], ready
+    return [check_text(f"query {at}", text, options, "vectors") for at, text in enumerate(listed)], ready
+
+
+def _listed(what: str, values: object) -> list[object]:
+    if hasattr(values, "columns"):  # iterating a table gives its columns or their names, not its rows
+        raise InvalidInputError(
+            f"{what} cannot be a whole {type(values).__name__}; pass one of its columns, or a NumPy array"
+        )
+    return check_list(what, values, MAX_QUERIES)
+
+
+def _unwrapped(value: object) -> object:
+    """Returns what an item of an Arrow column holds, and any other value as it is."""
+    if not isinstance(value, pa.Scalar):
+        return value
+    if isinstance(value, pa.ExtensionScalar):  # such as a tensor
+        return _unwrapped(value.value)
+    return value.values if isinstance(value, pa.ListScalar) else value.as_py()
 
 
 def check_query(
