@@ -88,7 +88,7 @@ def test_renaming_back_frees_the_name_and_a_dry_run_retires_none(rag):
 )
 def test_a_patch_that_has_the_old_name_is_refused(rag, edit):
     rename(rag, "ab")
-    with pytest.raises(rw.InvalidInputError, match="'a' was renamed to 'b'"):
+    with pytest.raises(rw.InvalidInputError, match=r"'a' was renamed to 'b'.*revoke.*name 'b'"):
         rag.patch("kb", **edit, ids=None if "holding" in edit else ["n"])
 
 

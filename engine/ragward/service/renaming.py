@@ -96,14 +96,18 @@ def replayed(events: Iterable[Event], *, releases: bool = True) -> dict[str, fro
 
 
 def explained(renamings: Renamings, name: str) -> str:
-    """Says what became of a name, and how to use it again."""
+    """Says what became of a name, what to write in its place, and how to use it again."""
     meanings = " or ".join(map(show, sorted(renamings[name])))
+    present = " or ".join(map(show, sorted(renamings[name] - {name})))
     cause = (
         f"was renamed to {meanings}"
         if len(renamings[name]) == 1
         else f"may mean {meanings} since it was renamed, so it admits nobody new"
     )
-    return f"{show(name)} {cause}; once no source has it in its old sense, rename it to itself to release it"
+    return (
+        f"{show(name)} {cause}; to grant or revoke the access of those who had it, name {present}. To use "
+        "it for someone else, rename it to itself once no source has it in its old sense"
+    )
 
 
 def refuse_renamed(renamings: Renamings, names: Collection[str | None]) -> None:
