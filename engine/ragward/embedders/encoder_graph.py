@@ -54,8 +54,7 @@ class _Graph:
             wanted, attended = states, self.attention(f"{name}.attention.self", states)
         states = self.residual(f"{name}.attention.output", attended, wanted)
         expanded = self.linear(states, *self._weight_and_bias(f"{name}.intermediate.dense"))
-        # The tanh form is cheaper, and its error is far below that of the quantisation that follows.
-        return self.residual(f"{name}.output", self.node("Gelu", expanded, approximate="tanh"), states)
+        return self.residual(f"{name}.output", self.node("Gelu", expanded), states)
 
     def attention(self, name: str, states: str) -> str:
         """Adds self-attention. Queries, keys and values come from one product, which quantises once."""

@@ -24,7 +24,6 @@ from ragward.model.options import Options
 from ragward.model.packing import AnySpan, passage_numbers, with_doubt
 from ragward.model.results import Hit
 from ragward.model.where import both, check_where, is_collection
-from ragward.text.packing import pack
 from ragward.tools.base import Tool
 from ragward.tools.chat import Message, check_messages
 from ragward.tools.errors import ToolError
@@ -223,6 +222,8 @@ def numbered(
         first = (state.get(_Numbers) or state.setdefault(_Numbers, _Numbers(invocation.messages))).take(
             len(spans)
         )
+    from ragward.text.packing import pack  # not at the top, since it loads numba
+
     notice, budget = options.context_notice, options.max_context_characters
     notice = with_doubt(notice, budget) if relevant is False else notice
     return *pack(spans, notice, budget, first, ref_of, names_collections), first

@@ -50,6 +50,9 @@ class _Prepared:
     def lookup(self, request: Any) -> list[None]:
         return [None] * len(request.keys)
 
+    def notes(self, request: object) -> dict[bytes, str]:
+        return {}
+
     def __getattr__(self, name: str) -> Any:
         if name == "stored_vectors":
             raise AttributeError(name)
