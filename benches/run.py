@@ -44,6 +44,10 @@ class Run:
         gc.freeze()  # or the collector would walk the whole workload in the middle of a search
         return queries
 
+    @cached_property
+    def warming_queries(self) -> list[Query]:
+        return self.queries(3000 if self.is_full_size else 100)
+
     def queries(self, count: int) -> list[Query]:
         """Queries that this run has not used: `count` at full size, and fewer in a small run."""
         share = min(len(self.workload.queries) / QUERIES, 1 if self.is_full_size else 0.15)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from benches.cases import Query
 
 ROUNDS = 5
+WARMING_SECONDS = 2
 
 
 @dataclass
@@ -30,6 +31,14 @@ class Trial:
     @property
     def median(self) -> float:
         return statistics.median(self.seconds)
+
+
+def warm(search: Callable[[Query], list[int]], queries: list[Query]) -> None:
+    """Searches for a while, so that a system which maps its files has the pages that a running server has."""
+    deadline = time.perf_counter() + WARMING_SECONDS
+    for query in queries:
+        if time.perf_counter() < deadline:
+            search(query)
 
 
 def race(searches: Mapping[str, Callable[[Query], list[int]]], queries: list[Query]) -> dict[str, Trial]:

@@ -1,5 +1,6 @@
 """Search, top 10: the median of queries that don't repeat, after `compact`.
 
+Each system first answers other queries for two seconds.
 Ragward builds its hits and its escaped context; Qdrant Edge, LanceDB and tantivy return the stored text;
 FAISS and NumPy return ids alone and are given their filter ready-made. Each peer has an index of the large
 tenant alone. Qdrant Edge and LanceDB search with ef 256 over int8 vectors, and FAISS with ef 512.
@@ -16,7 +17,7 @@ from benches.cases import ALL_ROLES, THREE_ROLES, Scope, one_category, small_ten
 from benches.peers import built, faiss_hnsw, lance, numpy_scan, qdrant, tantivy_bm25
 from benches.report import Row, Timing
 from benches.run import Run
-from benches.timing import race
+from benches.timing import race, warm
 
 QUERIES = 500
 FAISS, LANCE, NUMPY, TANTIVY, QDRANT = "FAISS HNSW", "LanceDB", "NumPy scan", "tantivy", "Qdrant Edge"
@@ -51,6 +52,8 @@ def measure(run: Run) -> Iterator[Row]:
 def contest(run: Run, rag: rw.Rag, mode: str, scope: Scope, rivals: dict, queries: int) -> Iterator[Row]:
     searches = {"Ragward": ours.searcher(rag, mode, scope)}
     searches |= {name: getattr(peer, mode)(scope) for name, peer in rivals.items()}
+    for search in searches.values():
+        warm(search, run.warming_queries)
     readable = scope.readable(run.workload)
     allowed, timings = set(readable.tolist()), {}
     for name, trial in race(searches, run.queries(queries)).items():
