@@ -18,5 +18,6 @@ class StoreContract(Scoping, Rules, Filtering, Searching, Ranking, Writing, Revo
       environment `production`. Tests may share it: each makes collections of its own, and none closes it.
     - `outage`: a context manager, entered once, inside which the store's back end fails.
 
-    No test skips: without an optional capability, it checks what the engine does in its place.
+    Without an optional capability, a test checks what the engine does in its place. Only those that need
+    notes, listed tombstones or `KEEPS_STRUCTURE` skip.
     """
