@@ -22,6 +22,7 @@ from ragward.model.errors import (
     StoreError,
     VersionConflictError,
 )
+from ragward.model.explanation import Explanation
 from ragward.model.locations import Location
 from ragward.model.options import Options
 from ragward.model.results import (
@@ -105,6 +106,7 @@ __all__ = [
     "Embedder",
     "EmbedderMismatchError",
     "EmbeddingError",
+    "Explanation",
     "ExternalEmbedder",
     "FacetValue",
     "Hit",

@@ -7,7 +7,7 @@ from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi import checks
 
 from ragward.server import create_app, openapi
-from tests.server.support import bearer
+from tests.server.support import ADMIN, READ, WRITE, bearer, token
 from tests.service.support import EFFORT
 
 CHECKS = [
@@ -37,7 +37,7 @@ def test_generated_requests_get_described_answers_and_no_5xx(api, path):
     (method,) = PATHS[path]
     operation = schemathesis.openapi.from_dict(api.http.get("/openapi.json").json())[path][method]
     known = {"path_parameters": {"collection": "kb"}} if method == "post" else {}
-    headers, statuses = bearer(), set()
+    headers, statuses = bearer(token(scope=f"{READ} {WRITE} {ADMIN}")), set()
 
     def send(case):
         statuses.add(case.call_and_validate(api.url, headers=headers, checks=CHECKS).status_code)

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 
 import ragward
-from ragward.cli import assistants, bulk, evaluating, everyday, serving, upgrading, upkeep
+from ragward.cli import assistants, bulk, evaluating, everyday, searching, serving, upgrading, upkeep
 from ragward.cli.output import notices_on_stderr, tell
 from ragward.model.errors import CollectionNotFoundError, EmbedderMismatchError, InvalidInputError, RagError
 from ragward.model.exhaustion import as_exhaustion
@@ -28,7 +28,8 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command("index")(everyday.index)
-app.command("search")(everyday.search)
+app.command("search")(searching.search)
+app.command("explain")(searching.explain)
 app.command("facets")(everyday.facets)
 app.command("ask")(assistants.ask)
 app.command("mcp")(assistants.mcp)

@@ -1,20 +1,17 @@
 """The commands that put documents in, find them and take them out."""
 
-import sys
-from dataclasses import replace
 from functools import cache
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from ragward.cli import flags
-from ragward.cli.output import answer, counted, safe_text, tell, write
-from ragward.cli.settings import Settings, load, load_for_search
+from ragward.cli.output import answer, counted, tell
+from ragward.cli.settings import Settings, load
 from ragward.model.access import TENANT, to_json
 from ragward.model.checks import check_name, show
 from ragward.model.errors import InvalidInputError
 from ragward.model.identity import key_of
-from ragward.model.packing import NOTHING_RELEVANT
 
 if TYPE_CHECKING:
     from ragward.cli.session import Session
@@ -196,82 +193,6 @@ def index(
     )
     with open_session(settings) as session:
         sync.index(session, run, as_json)
-
-
-def search(
-    query: Annotated[
-        str, Argument(metavar="QUERY", help="Plain text. Put -- before one that starts with -.")
-    ],
-    principal: Held = None,
-    where: flags.Where = None,
-    where_json: flags.WhereJson = None,
-    ids: Annotated[
-        list[str] | None,
-        Option("--id", metavar="ID", help="Only this document, by id or path. It may be repeated."),
-    ] = None,
-    must_contain: Annotated[
-        list[str] | None, Option(metavar="PHRASE", help="Only chunks with this text. It may be repeated.")
-    ] = None,
-    top_k: Annotated[int | None, Option(metavar="N", help="How many hits. Default: 5")] = None,
-    mode: Annotated[str, Option(metavar="hybrid|vector|lexical", help="Which legs run.")] = "hybrid",
-    fusion: Annotated[str, Option(metavar="auto|rrf", help="How they are joined.")] = "auto",
-    min_similarity: Annotated[float | None, Option(metavar="COSINE", help="Drop hits below this.")] = None,
-    exact: Annotated[bool, Option("--exact", help="Score every readable vector.")] = False,
-    distinct: Annotated[
-        bool, Option("--distinct/--no-distinct", help="Give copies of one text one place.")
-    ] = True,
-    max_per_document: Annotated[
-        int | None, Option(metavar="N", help="The most hits from one document.")
-    ] = None,
-    neighbours: Annotated[int, Option(metavar="N", help="Widen each hit by N chunks on either side.")] = 0,
-    reranker: flags.Reranker = None,
-    embedder: Annotated[
-        str | None, Option(metavar="PROVIDER:MODEL", help="The collection's hosted model.")
-    ] = None,
-    context: Annotated[bool, Option("--context", help="Print the context for a language model.")] = False,
-    store: flags.Store = None,
-    collection: flags.Collections = None,
-    shared: flags.Shared = None,
-    tenant: flags.Tenant = None,
-    as_json: flags.Json = False,
-) -> None:
-    """Find the best passages that the caller may read."""
-    settings, names = load_for_search(store, collection, tenant, embedder=embedder, shared=shared)
-    device = {key: value for key, value in settings.model.items() if key == "device"}
-    if embedder is None:  # a configured model is for new collections: this one is searched with its own
-        settings = replace(settings, model=device)
-    principals = principal or [TENANT]
-    how: dict[str, Any] = {"mode": mode, "fusion": fusion, "min_similarity": min_similarity, "exact": exact}
-    how |= {"max_per_document": max_per_document, "neighbours": neighbours, "distinct": distinct}
-    how["must_contain"] = must_contain
-    conditions = flags.where_of(where, where_json)
-    from ragward.cli.session import open_session
-    from ragward.embedders.cross_encoder import CrossEncoderReranker
-
-    if reranker is not None:
-        how["reranker"] = CrossEncoderReranker(reranker, **device)
-    with open_session(settings) as session:
-        languages = {name: session.language(name) for name in names}
-        if ids and (len(names) > 1 or session.is_guest(names[0])):  # a guest can't look up which is meant
-            from ragward.files.listing import resolve
-
-            how["ids"] = [*ids, *(str(resolve(name)) for name in ids)]
-        elif ids:
-            how["ids"] = ids_meant(session, ids)
-        result = session.rag.search(names, query, principals=principals, where=conditions, top_k=top_k, **how)
-    if as_json:
-        answer(as_json, result)
-    elif context:
-        write(sys.stdout, safe_text(result.context))
-    elif result.hits:
-        from ragward.cli.hits import show_hits
-
-        if result.relevant is False:
-            tell(NOTHING_RELEVANT)
-        show_hits(result.hits, query, languages)
-    else:
-        hits = "hits with those phrases" if must_contain else "hits"
-        tell(f"No {hits} in tenant {show(settings.tenant)} for --principal {', '.join(principals)}.")
 
 
 def facets(

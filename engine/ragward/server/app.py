@@ -19,6 +19,7 @@ from ragward.model.checks import check_list, check_name, show
 from ragward.model.context import context
 from ragward.model.errors import InvalidInputError
 from ragward.server import openapi, prometheus
+from ragward.server.administration import ADMINISTRATION
 from ragward.server.endpoints import ON_ERROR, Endpoint, OperationEndpoint
 from ragward.server.errors import Refusal, refusal_of
 from ragward.server.gate import LocalOnly
@@ -78,7 +79,10 @@ def create_app(
     app.openapi = cache(openapi.document)  # type: ignore[method-assign]
     if dev:
         app.add_middleware(LocalOnly)
-    endpoints: list[Endpoint] = [*(OperationEndpoint(service, each) for each in API), McpEndpoint(service)]
+    endpoints: list[Endpoint] = [
+        *(OperationEndpoint(service, each) for each in (*API, *ADMINISTRATION)),
+        McpEndpoint(service),
+    ]
     app.router.routes += [
         *(Route(f"/v1/collections/{{collection}}/{each.name}", each, methods=["POST"]) for each in endpoints),
         Route("/v1/search", OperationEndpoint(service, SEARCH_COLLECTIONS), methods=["POST"]),

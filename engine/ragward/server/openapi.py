@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from ragward.server import bulk, schemas
+from ragward.server.administration import ADMINISTRATION
 from ragward.server.endpoints import JSON
 from ragward.server.operations import API, INDEX, SEARCH_COLLECTIONS, Operation
 
@@ -35,7 +36,9 @@ def document() -> dict[str, Any]:
     """Returns the OpenAPI document. It names no collection, since it is served without a token."""
     shapes = {schemas.Failure, schemas.Collections, schemas.Status}
     shapes |= {
-        shape for operation in (*API, SEARCH_COLLECTIONS) for shape in (operation.body, operation.answer)
+        shape
+        for operation in (*API, *ADMINISTRATION, SEARCH_COLLECTIONS)
+        for shape in (operation.body, operation.answer)
     }
     references, definitions = TypeAdapter.json_schemas(
         [(shape, "validation", TypeAdapter(shape)) for shape in shapes],
@@ -68,7 +71,10 @@ def document() -> dict[str, Any]:
         }
 
     listing = route("collections", "The collections that are served.", schemas.Collections, "401", "503")
-    paths = {f"/v1/collections/{{collection}}/{each.name}": {"post": posted(each)} for each in API} | {
+    paths = {
+        f"/v1/collections/{{collection}}/{each.name}": {"post": posted(each)}
+        for each in (*API, *ADMINISTRATION)
+    } | {
         "/v1/search": {"post": posted(SEARCH_COLLECTIONS) | {"parameters": []}},
         "/v1/collections": {"get": listing | {"security": [{"token": []}]}},
         "/healthz": {"get": route("health", "The process answers.", schemas.Status)},

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 from ragward.embedders.protocol import Reranker
 from ragward.model.checks import check_collections, check_list, show
 from ragward.model.document import Document
+from ragward.model.explanation import Explanation
 from ragward.model.results import Hit, IndexProgress, PatchReport, SearchResult, UpdateReport
 from ragward.server import schemas
 from ragward.server.errors import Refusal, invalid, plain_report
@@ -16,7 +17,7 @@ from ragward.service.rag import Rag
 from ragward.text.analyzer import Analyzer
 from ragward.text.highlighting import Highlighter
 
-Versioned = TypeVar("Versioned", Document, Hit)
+Versioned = TypeVar("Versioned", Document, Explanation, Hit)
 
 MAX_FAILURES = 1000
 
@@ -67,13 +68,16 @@ def check_served(collection: str, served: list[str]) -> None:
         raise Refusal(404, "collection_not_found", f"no collection {show(collection)} is served")
 
 
-def _search(call: Call, collections: str | list[str], body: dict[str, Any]) -> SearchResult:
-    rerank = body.pop("rerank", None)
+def chosen_reranker(call: Call, rerank: bool | None) -> Reranker | None:
     if rerank and call.reranker is None:
         raise invalid("this server has no reranker; leave out `rerank`, or start it with --reranker")
-    reranker = None if rerank is False else call.reranker
+    return None if rerank is False else call.reranker
+
+
+def _search(call: Call, collections: str | list[str], body: dict[str, Any]) -> SearchResult:
+    reranker = chosen_reranker(call, body.pop("rerank", None))
     result = call.rag.search(collections, principals=call.claims.principals, reranker=reranker, **body)
-    return replace(result, hits=[_without_path(hit) for hit in result.hits])
+    return replace(result, hits=[without_path(hit) for hit in result.hits])
 
 
 def facets(call: Call, body: schemas.FacetsBody) -> object:
@@ -94,7 +98,7 @@ def get(call: Call, body: schemas.GetBody) -> object:
     if WRITE not in call.claims.scopes:  # a principal can be a secret, such as the key of a share link
         shared = sorted(set(document.principals).intersection(held))
         document = replace(document, principals=shared, require=None, deny=None)
-    fields = asdict(_without_path(document)).items()
+    fields = asdict(without_path(document)).items()
     return {name: value for name, value in fields if value is not None or name not in ("require", "deny")}
 
 
@@ -140,7 +144,7 @@ def inspect(call: Call, body: dict[str, Any]) -> object:
     return vars(result) | {"hits": [vars(hit) | {"marks": spans(hit.text)} for hit in result.hits]}
 
 
-def _without_path(found: Versioned) -> Versioned:
+def without_path(found: Versioned) -> Versioned:
     match = _VERSION_WITH_PATH.match(found.version or "")
     return replace(found, version=match[1]) if match else found
 

@@ -74,6 +74,14 @@ class SearchCollectionsBody(SearchBody, total=False):
 
 
 @_closed
+class ExplainBody(SearchBody, total=False):
+    id: Required[Name]
+    principals: Annotated[
+        SkipValidation[Principals], _described("Of the user whose search it is. By default, the token's.")
+    ]
+
+
+@_closed
 class FacetsBody(TypedDict, total=False):
     keys: Required[SkipValidation[list[str]]]
     where: Where

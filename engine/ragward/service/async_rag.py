@@ -55,6 +55,7 @@ class AsyncRag:
     index = _awaitable(Rag.index)
     search = _awaitable(Rag.search)
     search_many = _awaitable(Rag.search_many)
+    explain = _awaitable(Rag.explain)
     facets = _awaitable(Rag.facets)
     update = _awaitable(Rag.update)
     get = _awaitable(Rag.get)

@@ -19,9 +19,11 @@ from ragward.model.results import (
     VerifyReport,
     WipeReport,
 )
+from ragward.model.sharing import share_for_guest
 from ragward.model.where import check_where
 from ragward.service.methods.base import Where
 from ragward.service.methods.editing import EditingMethods
+from ragward.service.methods.explaining import ExplainingMethods
 from ragward.service.methods.reading import ReadingMethods
 from ragward.service.methods.writing import DEFAULT_LANGUAGE, WritingMethods
 from ragward.service.telemetry import observed
@@ -30,7 +32,7 @@ from ragward.stores.protocol import KnowledgeStore, Request, Scope
 from ragward.text.chunking import ChunkPolicy
 
 
-class Rag(WritingMethods, ReadingMethods, EditingMethods):
+class Rag(WritingMethods, ReadingMethods, EditingMethods, ExplainingMethods):
     """Indexes and searches one store, for the tenant of the ambient `context`. Thread-safe.
 
     `shared` names collections whose owner's documents all other tenants may search and get.
@@ -143,6 +145,11 @@ def following_collections(rag: Rag) -> Rag:
     """For the command line, when its options name no chunk size: each collection's own then applies."""
     rag._states_chunk_sizes = False
     return rag
+
+
+def is_guest(rag: Rag, collection: str) -> bool:
+    """For the server: whether another tenant shares this collection with the ambient one."""
+    return share_for_guest(rag._scopes.shares, rag._context().tenant, collection) is not None
 
 
 def destination(rag: Rag, collection: str) -> tuple[KnowledgeStore, Scope, ChunkPolicy]:

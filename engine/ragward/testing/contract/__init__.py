@@ -1,6 +1,7 @@
 """The tests that every `KnowledgeStore` must pass."""
 
 from ragward.testing.contract.bulk import Bulk
+from ragward.testing.contract.explaining import Explaining
 from ragward.testing.contract.failures import Failures
 from ragward.testing.contract.filters import Filtering
 from ragward.testing.contract.ranking import Ranking
@@ -11,7 +12,9 @@ from ragward.testing.contract.searching import Searching
 from ragward.testing.contract.writing import Writing
 
 
-class StoreContract(Scoping, Rules, Filtering, Searching, Ranking, Writing, Revoking, Bulk, Failures):
+class StoreContract(
+    Scoping, Rules, Filtering, Searching, Ranking, Explaining, Writing, Revoking, Bulk, Failures
+):
     """Derive a pytest class from this, and give it two fixtures.
 
     - `store`: a `KnowledgeStore` in which each of `TENANTS` has credentials, with no region and in the
