@@ -16,6 +16,12 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "vcr: langchain-tests uses it in suites that we import but do not run")
 
 
+@pytest.fixture(autouse=True)
+def no_proxy(monkeypatch):
+    """Keys are fetched with urllib, which follows the environment's proxy."""
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+
+
 @pytest.fixture
 def model():
     return Model()

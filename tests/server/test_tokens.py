@@ -5,8 +5,6 @@ import hmac
 import json
 import time
 from functools import cache
-from http.server import BaseHTTPRequestHandler, HTTPServer
-from threading import Thread
 
 import httpx2
 import jwt
@@ -17,6 +15,7 @@ from jwt.utils import base64url_encode
 
 import ragward as rw
 from ragward.server import Tokens, create_app
+from tests.server.providers import KeyServer
 from tests.server.support import ADMIN, READ, SECRET, WRITE, bearer, claims, refused, row, token
 
 ISSUERS = ["https://login.example.com/acme/", "https://login.example.com/borealis/"]
@@ -185,24 +184,10 @@ def test_unsafe_keys_are_refused(arguments, named):
         Tokens(**arguments)
 
 
-class Provider(HTTPServer):
-    """Publishes a key set on loopback."""
-
-    status, fetches = 200, 0
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            self.server.fetches += 1
-            self.send_response(self.server.status)
-            self.end_headers()
-            self.wfile.write(self.server.body)
-
-        def log_message(self, *_):
-            pass
-
+class Provider(KeyServer):
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), self.Handler)
-        self.tokens = Tokens(jwks_url=f"http://127.0.0.1:{self.server_port}/keys", issuer=ISSUERS)
+        super().__init__()
+        self.tokens = Tokens(jwks_url=self.url, issuer=ISSUERS)
         self.publish("RS256")
 
     def publish(self, *algorithms):
@@ -211,16 +196,13 @@ class Provider(HTTPServer):
         for name in algorithms:
             key = jwt.get_algorithm_by_name(name).to_jwk(private(name).public_key(), as_dict=True)
             keys.append(key | {"kid": name})
-        self.body = json.dumps({"keys": keys}).encode()
+        super().publish(*keys)
 
 
 @pytest.fixture
-def provider(monkeypatch):
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
+def provider():
     with Provider() as provider:
-        Thread(target=provider.serve_forever, args=[0.01], daemon=True).start()
         yield provider
-        provider.shutdown()
 
 
 def issued(algorithm, kid=None, key=None, iss=ISSUERS[0]):
@@ -248,7 +230,7 @@ def test_published_keys_verify_and_unknown_ones_cause_no_fetch(serve, provider):
         signed_with_text(pem(private("RS256")), kid="RS256"),
     ]:
         assert "not signed" in reason(api, held)
-    assert provider.fetches == 1
+    assert len(provider.agents) == 1
 
 
 def test_a_new_key_is_fetched_and_a_withdrawn_one_stops_working(serve, provider, monkeypatch):
@@ -262,13 +244,14 @@ def test_a_new_key_is_fetched_and_a_withdrawn_one_stops_working(serve, provider,
 
 
 @pytest.mark.parametrize(("status", "body"), [(500, b""), (200, b"<html>"), (200, b'{"keys": []}')])
-def test_a_provider_that_is_down_is_a_503_and_is_logged(serve, provider, caplog, status, body):
+def test_a_provider_that_is_down_is_a_503_and_is_logged(serve, provider, caplog, monkeypatch, status, body):
     api = serve(tokens=provider.tokens)
     provider.status, provider.body = status, body
     refused(api.post("search", issued("RS256"), query="claim"), 503, "keys_unavailable")
     assert "keys_unavailable" in caplog.text
     provider.status = 200
     provider.publish("RS256")
+    later(monkeypatch, 10)  # the pause between fetches
     assert api.found("claim", issued("RS256"))
 
 

@@ -5,14 +5,14 @@ import os
 import time
 from dataclasses import fields, replace
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from ragward.cli import flags
+from ragward.cli import flags, token_flags
 from ragward.cli.output import answer, tell
 from ragward.cli.settings import Settings, load
+from ragward.cli.token_flags import option
 from ragward.model.access import TENANT, check_caller
 from ragward.model.checks import check_choice, show
 from ragward.model.context import context
@@ -27,37 +27,29 @@ if TYPE_CHECKING:
 SECRET, PREVIOUS_SECRET = "RAGWARD_JWT_SECRET", "RAGWARD_JWT_PREVIOUS_SECRET"
 
 
-def _option(name: str, metavar: str, help: str, **more: Any) -> Any:
-    """Declares a flag that a variable can also set, such as RAGWARD_JWKS_URL for --jwks-url."""
-    variable = f"RAGWARD_{name.upper().replace('-', '_')}"
-    return Option(f"--{name}", metavar=metavar, envvar=variable, help=help, **more)
-
-
-Audience = Annotated[str, _option("jwt-audience", "NAME", "The `aud` of a token.")]
-
-
 def serve(
     collection: Annotated[
         list[str] | None, Option("--collection", metavar="NAME", help="Each one to serve. Default: default")
     ] = None,
-    host: Annotated[str, _option("host", "ADDRESS", "Where to listen.")] = "127.0.0.1",
+    host: Annotated[str, option("host", "ADDRESS", "Where to listen.")] = "127.0.0.1",
     port: Annotated[int, Option(metavar="N", min=0, max=65535, help="0 picks a free one.")] = 8000,
-    workers: Annotated[int, _option("workers", "N", "How many processes serve.", min=1, max=256)] = 1,
+    workers: Annotated[int, option("workers", "N", "How many processes serve.", min=1, max=256)] = 1,
     dev: Annotated[bool, Option("--dev", help="Accept any token, or none. On loopback only.")] = False,
-    public_key: Annotated[
-        list[Path] | None,
-        _option("jwt-public-key", "FILE", "A PEM key that verifies tokens.", exists=True, dir_okay=False),
-    ] = None,
-    jwks_url: Annotated[str | None, _option("jwks-url", "URL", "Where the keys are published.")] = None,
-    audience: Audience = "ragward",
-    issuer: Annotated[
-        list[str] | None, _option("jwt-issuer", "NAME", "Each `iss` to accept. Required with --jwks-url.")
-    ] = None,
-    tenant_claim: Annotated[str, _option("tenant-claim", "NAME", "The claim with the tenant.")] = "tenant",
-    principals_claim: Annotated[
-        str, _option("principals-claim", "NAME", "The claim with the caller's principals.")
-    ] = "principals",
-    limit: Annotated[list[str] | None, _option("limit", "K=V", "Such as max_reads=128.")] = None,
+    public_key: token_flags.PublicKey = None,
+    jwks_url: token_flags.JwksUrl = None,
+    jwks_max_age: token_flags.JwksMaxAge = 3600,
+    audience: token_flags.Audience = "ragward",
+    client_id: token_flags.ClientId = None,
+    issuer: token_flags.Issuer = None,
+    tenant_claim: token_flags.TenantClaim = "tenant",
+    subject_claim: token_flags.SubjectClaim = "sub",
+    principals_claim: token_flags.PrincipalsClaim = "principals",
+    principals_from: token_flags.PrincipalsFrom = None,
+    optional_claim: token_flags.OptionalClaim = None,
+    implied_principal: token_flags.ImpliedPrincipal = None,
+    scope_claim: token_flags.ScopeClaim = None,
+    scope_name: token_flags.ScopeName = None,
+    limit: Annotated[list[str] | None, option("limit", "K=V", "Such as max_reads=128.")] = None,
     reranker: flags.Reranker = None,
     shared: flags.Shared = None,
     store: flags.Store = None,
@@ -79,8 +71,21 @@ def serve(
             else f"there is no key to verify tokens with; set {SECRET}, or give --jwt-public-key or "
             "--jwks-url. To try the server on this machine without one, give --dev"
         )
-    claims = {"tenant_claim": tenant_claim, "principals_claim": principals_claim}
-    verifying: dict[str, Any] = {**keys, **claims, "audience": audience, "issuer": issuer or None}
+    verifying: dict[str, Any] = {
+        **keys,
+        "jwks_max_age": jwks_max_age,
+        "audience": audience,
+        "client_id": client_id or None,
+        "issuer": issuer or None,
+        "tenant_claim": tenant_claim,
+        "subject_claim": subject_claim,
+        "principals_claim": principals_claim,
+        "principals_from": token_flags.prefixes_of(principals_from),
+        "optional_claims": optional_claim or None,
+        "implied_principals": implied_principal or None,
+        "scope_claims": scope_claim or None,
+        "scope_names": token_flags.scope_names_of(scope_name),
+    }
     from ragward.server import Tokens, running
 
     if not dev:
@@ -106,7 +111,7 @@ def token(
     expires_in: Annotated[
         int, Option(metavar="SECONDS", min=1, max=2**31, help="How long it is valid.")
     ] = 3600,
-    audience: Audience = "ragward",
+    audience: token_flags.Audience = "ragward",
     dev: Annotated[bool, Option("--dev", help="Leave it unsigned, for `ragward serve --dev`.")] = False,
     tenant: flags.Tenant = None,
     as_json: flags.Json = False,

@@ -1,7 +1,6 @@
 """Decides whether a request may enter: by its token, and in development by where it comes from."""
 
 import time
-from collections.abc import Callable
 from functools import partial
 from urllib.parse import urlsplit
 
@@ -11,7 +10,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from ragward.credentials.endpoints import is_loopback
 from ragward.server.errors import Refusal
 from ragward.server.pools import WorkerPool
-from ragward.server.tokens import Claims
+from ragward.server.tokens import Claims, Tokens, unverified
 
 _CACHED_TOKENS = 2048
 _CACHED_SECONDS = 60  # how long a token outlives the withdrawal of its key
@@ -21,31 +20,37 @@ _PROXY_HEADERS = ("forwarded", "via", "x-forwarded-for", "x-forwarded-host", "x-
 class Gate:
     """Turns an Authorization header into the caller's claims. Without one, it gives `anonymous` if set.
 
+    Without `tokens` it believes any token, which is for development.
     Checking a signature can take as long as a search, so verified tokens are cached for a short time.
     """
 
-    def __init__(self, verify: Callable[[str], Claims], pool: WorkerPool, anonymous: Claims | None) -> None:
-        self._verify, self._pool, self._anonymous = verify, pool, anonymous
-        self._cache: dict[bytes, Claims] = {}
+    def __init__(self, tokens: Tokens | None, pool: WorkerPool, anonymous: Claims | None) -> None:
+        self._verify, self._scope_names = (tokens.verify, tokens.scope_names) if tokens else (unverified, {})
+        self._pool, self._anonymous = pool, anonymous
+        self._cache: dict[tuple[bytes, str | None], Claims] = {}
 
-    async def admit(self, authorization: bytes | None, *any_of: str) -> Claims:
-        """Returns the caller's claims. Raises 401 for a bad token, and 403 without any of the permissions."""
-        claims = self._anonymous if authorization is None else self._cache.get(authorization)
+    async def admit(self, authorization: bytes | None, *any_of: str, resource: str | None = None) -> Claims:
+        """Returns the caller's claims. Raises 401 for a bad token, and 403 without any of the permissions.
+
+        A token may also be for `resource`, the URL that is being called.
+        """
+        claims = self._anonymous if authorization is None else self._cache.get((authorization, resource))
         if claims is None or claims.expires <= time.time():
-            claims = await self._verified(authorization or b"")
+            claims = await self._verified(authorization or b"", resource)
         if any_of and claims.scopes.isdisjoint(any_of):
-            raise Refusal(403, "forbidden", f"this needs a token with the scope {' or '.join(any_of)}")
+            names = (name for each in any_of for name in self._scope_names.get(each, [each]))
+            raise Refusal(403, "forbidden", f"this needs a token with the scope {' or '.join(names)}")
         return claims
 
-    async def _verified(self, authorization: bytes) -> Claims:
+    async def _verified(self, authorization: bytes, resource: str | None) -> Claims:
         scheme, _, token = authorization.decode("latin-1").partition(" ")
         if scheme.lower() != "bearer":
             raise Refusal(401, "missing_token", "send the header `Authorization: Bearer TOKEN`")
-        claims = await self._pool.run(partial(self._verify, token.strip()))
+        claims = await self._pool.run(partial(self._verify, token.strip(), resource))
         if len(self._cache) >= _CACHED_TOKENS:
             del self._cache[next(iter(self._cache))]
         until = min(claims.expires, time.time() + _CACHED_SECONDS)
-        self._cache[authorization] = claims._replace(expires=until)
+        self._cache[authorization, resource] = claims._replace(expires=until)
         return claims
 
 

@@ -13,7 +13,7 @@ from ragward.model.errors import CredentialError
 from ragward.server.gate import Gate
 from ragward.server.limits import Limits
 from ragward.server.pools import IndexingPool, WorkerPool
-from ragward.server.tokens import PERMISSIONS, Claims, Tokens, unverified
+from ragward.server.tokens import PERMISSIONS, Claims, Tokens
 from ragward.service.rag import Rag
 
 _PROBES, _PROBE_SECONDS = 16, 5
@@ -36,7 +36,7 @@ class Service:
         home: Context,
     ) -> None:
         self.rag, self.reranker, self.collections = rag, reranker, collections
-        self.limits, self.home = limits, home
+        self.tokens, self.limits, self.home = tokens, limits, home
         seconds, writing = limits.work_seconds, (limits.write_threads, limits.max_writes)
         self.pools = {
             "reads": WorkerPool("reads", limits.read_threads, limits.max_reads, seconds),
@@ -46,7 +46,7 @@ class Service:
             "probes": WorkerPool("probes", 1, _PROBES, min(seconds, _PROBE_SECONDS)),
         }
         anonymous = None if tokens else Claims(home.tenant, [TENANT], frozenset(PERMISSIONS), inf)
-        self.gate = Gate(tokens.verify if tokens else unverified, self.pools["token checks"], anonymous)
+        self.gate = Gate(tokens, self.pools["token checks"], anonymous)
         self._is_warm = False
 
     def acting_for(self, tenant: str) -> AbstractContextManager[Context]:
