@@ -34,6 +34,7 @@ WRITES = [
     ("delete_where", JSON, json.dumps({"where": {"needs": {"$ne": "nothing"}}})),
 ]
 WITHOUT_DATA = {"/", "/healthz", "/readyz", "/metrics", "/openapi.json", "/inspector", "/v1/collections"}
+WITHOUT_DATA |= {"/.well-known/oauth-protected-resource/v1/collections/kb/mcp"}
 
 
 def state(rag):
@@ -92,7 +93,8 @@ def test_no_route_to_data_works_without_a_token(api):
     for route, kind, body in READS + WRITES:
         response = api.send(route, body, kind, None)
         refused(response, 401, "missing_token")
-        assert response.headers["www-authenticate"] == "Bearer"
+        directions = ' resource_metadata=".+' if route == "mcp" else ""
+        assert re.fullmatch(f"Bearer{directions}", response.headers["www-authenticate"])
     refused(api.http.get("/v1/collections"), 401, "missing_token")
     refused(api.post("/v1/collections/unknown/search", None, query="x"), 401, "missing_token")
 

@@ -21,7 +21,7 @@ from ragward.model.errors import InvalidInputError
 if TYPE_CHECKING:
     from fastapi import FastAPI
 
-    from ragward.server import Limits
+    from ragward.server import Limits, McpOptions
 
 # Secrets come only from variables, so that no settings file or process list shows them.
 SECRET, PREVIOUS_SECRET = "RAGWARD_JWT_SECRET", "RAGWARD_JWT_PREVIOUS_SECRET"
@@ -49,6 +49,13 @@ def serve(
     implied_principal: token_flags.ImpliedPrincipal = None,
     scope_claim: token_flags.ScopeClaim = None,
     scope_name: token_flags.ScopeName = None,
+    public_url: token_flags.PublicUrl = None,
+    mcp_origin: token_flags.McpOrigin = None,
+    mcp_authorization_server: token_flags.McpAuthorizationServer = None,
+    mcp_scope: token_flags.McpScope = None,
+    mcp_filter_key: Annotated[
+        list[str] | None, option("mcp-filter-key", "K", "Let an MCP client's model narrow by this metadata.")
+    ] = None,
     limit: Annotated[list[str] | None, option("limit", "K=V", "Such as max_reads=128.")] = None,
     reranker: flags.Reranker = None,
     shared: flags.Shared = None,
@@ -86,17 +93,24 @@ def serve(
         "scope_claims": scope_claim or None,
         "scope_names": token_flags.scope_names_of(scope_name),
     }
-    from ragward.server import Tokens, running
+    from ragward.server import McpOptions, Tokens, running
 
     if not dev:
         Tokens(**verifying)  # refuses a bad key before any worker starts
+    mcp = McpOptions(
+        filter_keys=mcp_filter_key or (),
+        public_url=public_url,
+        origins=mcp_origin or (),
+        authorization_servers=mcp_authorization_server or (),
+        scopes=mcp_scope or (),
+    )
     limits, names = _limits(limit or []), collection or [settings.collection]
     with running.bind(host, port, loopback_only=dev) as listener:
         address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         tell(f"Warming up to serve {', '.join(names)} at {address} (the inspector: {address}/inspector)")
         if dev:
             tell("In development: anyone on this machine can read and change every tenant's data.")
-        make_app = partial(_app, settings, names, None if dev else verifying, limits, reranker)
+        make_app = partial(_app, settings, names, None if dev else verifying, limits, mcp, reranker)
         running.run(make_app, listener, workers, limits)
 
 
@@ -146,6 +160,7 @@ def _app(
     names: list[str],
     verifying: dict[str, Any] | None,
     limits: "Limits",
+    mcp: "McpOptions",
     reranker: str | None,
 ) -> "FastAPI":
     """Opens the store and builds the app, in the process that serves it. `verifying` is None with --dev."""
@@ -168,6 +183,7 @@ def _app(
         tokens=None if verifying is None else Tokens(**verifying),
         dev=verifying is None,
         limits=limits,
+        mcp=mcp,
         reranker=None if reranker is None else CrossEncoderReranker(reranker, device=device),
         tenant=settings.tenant,
         region=settings.region,

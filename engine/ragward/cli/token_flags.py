@@ -1,4 +1,4 @@
-"""The flags of `serve` that say which tokens to accept, and where their claims are."""
+"""The flags of `serve` that say which tokens to accept, and how MCP clients get one."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -47,6 +47,20 @@ ScopeClaim = Annotated[
 ScopeName = Annotated[
     list[str] | None,
     option("scope-name", "read|write|admin=NAME", "Each name that the provider has for a scope."),
+]
+
+PublicUrl = Annotated[
+    str | None, option("public-url", "URL", "The server's address as MCP clients write it.")
+]
+McpOrigin = Annotated[
+    list[str] | None, option("mcp-origin", "ORIGIN", "Each other `Origin` that may use MCP.")
+]
+McpAuthorizationServer = Annotated[
+    list[str] | None,
+    option("mcp-authorization-server", "URL", "Each one to sign in at. Default: the only issuer"),
+]
+McpScope = Annotated[
+    list[str] | None, option("mcp-scope", "NAME", "Each one for clients to ask for. Default: the read scope")
 ]
 
 

@@ -25,6 +25,7 @@ from ragward.server.errors import Refusal, refusal_of
 from ragward.server.gate import LocalOnly
 from ragward.server.limits import Limits
 from ragward.server.mcp import McpEndpoint
+from ragward.server.mcp_access import METADATA_ROUTE, McpOptions
 from ragward.server.operations import API, INSPECT, SEARCH_COLLECTIONS
 from ragward.server.service import Service
 from ragward.server.tokens import Tokens
@@ -40,6 +41,7 @@ def create_app(
     dev: bool = False,
     limits: Limits | None = None,
     reranker: Reranker | None = None,
+    mcp: McpOptions | None = None,
     tenant: str = "default",
     region: str | None = None,
     environment: str | None = None,
@@ -51,6 +53,8 @@ def create_app(
     """
     if not isinstance(rag, Rag) or not isinstance(limits, Limits | None):
         raise InvalidInputError("rag must be a Rag, and limits a Limits")
+    if not isinstance(mcp, McpOptions | None):
+        raise InvalidInputError("mcp must be an McpOptions")
     if isinstance(rag, TenantRag):
         raise InvalidInputError(
             "a handle from `rag.tenant` would serve its tenant to every token; pass the Rag"
@@ -79,13 +83,15 @@ def create_app(
     app.openapi = cache(openapi.document)  # type: ignore[method-assign]
     if dev:
         app.add_middleware(LocalOnly)
+    tools = McpEndpoint(service, mcp or McpOptions())
     endpoints: list[Endpoint] = [
         *(OperationEndpoint(service, each) for each in (*API, *ADMINISTRATION)),
-        McpEndpoint(service),
+        tools,
     ]
     app.router.routes += [
         *(Route(f"/v1/collections/{{collection}}/{each.name}", each, methods=["POST"]) for each in endpoints),
         Route("/v1/search", OperationEndpoint(service, SEARCH_COLLECTIONS), methods=["POST"]),
+        Route(METADATA_ROUTE, tools.describe),
         Route("/inspector/{collection}", OperationEndpoint(service, INSPECT), methods=["POST"]),
     ]
     _add_pages(app, service, dev)

@@ -43,7 +43,7 @@ class Endpoint:
     async def __call__(self, request: Scope, receive: Receive, send: Send) -> None:
         started, headers = perf_counter(), dict(request["headers"])
         try:
-            claims = await self.service.gate.admit(headers.get(b"authorization"), self.permission)
+            claims = await self.admit(request, headers)
             if (collection := request["path_params"].get("collection")) is not None:
                 check_served(collection, self.service.collections)
             with self.pool.slot(claims.tenant):
@@ -53,6 +53,10 @@ class Endpoint:
         for record in telemetry.active_recorders():
             record(REQUESTS, perf_counter() - started, (self.name, str(response.status_code)))
         await response(request, receive, send)  # outside the slot, since the client may be slow to read
+
+    async def admit(self, request: Scope, headers: Headers) -> Claims:
+        """Returns the caller, or raises a `Refusal` if it may not use this route."""
+        return await self.service.gate.admit(headers.get(b"authorization"), self.permission)
 
     async def answer(self, claims: Claims, request: Scope, headers: Headers, receive: Receive) -> Response:
         """Reads the body and does the work of a request that has been admitted."""

@@ -47,13 +47,16 @@ class Refusal(Exception):
     def __init__(self, status: int, code: str, message: str) -> None:
         super().__init__(message)
         self.status, self.code = status, code
+        self.headers: dict[str, str] = {}
 
     def described(self) -> dict[str, Any]:
         described = {"code": self.code, "message": str(self), "retryable": self.status in _TRANSIENT}
         return described if self.report is None else described | {"report": plain_report(self.report)}
 
     def response(self) -> Response:
-        return json_response({"error": self.described()}, self.status)
+        response = json_response({"error": self.described()}, self.status)
+        response.headers.update(self.headers)
+        return response
 
 
 def json_response(content: object, status: int = 200) -> Response:

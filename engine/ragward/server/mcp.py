@@ -2,16 +2,21 @@
 
 import logging
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 from mcp.server.context import ServerRequestContext
+from mcp.server.lowlevel import Server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Message, Receive, Scope
 
 from ragward.integrations.mcp import Caller, mcp_server
 from ragward.server.endpoints import Endpoint, Headers
-from ragward.server.errors import Refusal
+from ragward.server.errors import Refusal, json_response
+from ragward.server.mcp_access import McpOptions, ProtectedResource
+from ragward.server.mcp_filter import with_any_filter
 from ragward.server.service import Service
 from ragward.server.tokens import READ, Claims
 
@@ -22,12 +27,35 @@ _answering = ContextVar("ragward.mcp", default=False)
 class McpEndpoint(Endpoint):
     """Serves MCP without sessions, so any process can take any request and nothing outlives a token."""
 
-    def __init__(self, service: Service) -> None:
+    def __init__(self, service: Service, options: McpOptions) -> None:
         super().__init__(service, "mcp", READ, "reads")
         for name in list(logging.root.manager.loggerDict):  # a logger does not inherit filters
             if name.startswith(("mcp.server.", "mcp.shared.", mcp_server.__module__)):
                 logging.getLogger(name).addFilter(_only_types)
-        self._servers = {name: mcp_server(service.rag, name, _caller) for name in service.collections}
+        self._servers = {name: self._server(name, options) for name in service.collections}
+        self._resource = ProtectedResource(options, service.tokens) if service.tokens else None
+
+    def _server(self, collection: str, options: McpOptions) -> Server[Any]:
+        make = partial(mcp_server, self.service.rag, collection, _caller)
+        return make(filter_keys=options.filter_keys) if options.filter_keys else with_any_filter(make)
+
+    async def describe(self, request: Request) -> Response:
+        """Answers with the route's protected-resource metadata."""
+        if self._resource is None:
+            raise Refusal(404, "not_found", "a development server needs no token")
+        return json_response(self._resource.metadata(request.scope))
+
+    async def admit(self, request: Scope, headers: Headers) -> Claims:
+        if self._resource is None:  # in development, where `LocalOnly` has checked the origin
+            return await super().admit(request, headers)
+        self._resource.check_origin(headers.get(b"origin"))
+        try:
+            audience = self._resource.audience(request)
+            return await self.service.gate.admit(headers.get(b"authorization"), READ, resource=audience)
+        except Refusal as refusal:
+            if refusal.status in (401, 403):
+                refusal.headers["www-authenticate"] = self._resource.challenge(request, refusal)
+            raise
 
     async def answer(self, claims: Claims, request: Scope, headers: Headers, receive: Receive) -> Response:
         limit, home = self.service.limits.max_body_bytes, self.service.home
