@@ -20,6 +20,7 @@ from ragward.model.errors import (
     RagError,
     SharedCollectionError,
     StoreError,
+    TenantNotFoundError,
     VersionConflictError,
 )
 from ragward.model.explanation import Explanation
@@ -27,6 +28,7 @@ from ragward.model.locations import Location
 from ragward.model.options import Options
 from ragward.model.results import (
     DocumentInfo,
+    EraseReport,
     FacetValue,
     Hit,
     IndexFailure,
@@ -35,7 +37,9 @@ from ragward.model.results import (
     PatchFailure,
     PatchReport,
     SearchResult,
+    Tenants,
     UpdateReport,
+    Usage,
     VerifyReport,
     WipeReport,
 )
@@ -106,6 +110,7 @@ __all__ = [
     "Embedder",
     "EmbedderMismatchError",
     "EmbeddingError",
+    "EraseReport",
     "Explanation",
     "ExternalEmbedder",
     "FacetValue",
@@ -132,7 +137,10 @@ __all__ = [
     "SharedCollectionError",
     "StaticEmbedder",
     "StoreError",
+    "TenantNotFoundError",
+    "Tenants",
     "UpdateReport",
+    "Usage",
     "VerifyReport",
     "VersionConflictError",
     "WipeReport",

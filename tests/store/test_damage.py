@@ -9,8 +9,8 @@ from contextlib import closing, contextmanager
 import pytest
 
 import ragward as rw
+from ragward.stores.census import index_name
 from ragward.stores.embedded.catalog import table_of
-from ragward.stores.embedded.manifest import index_name
 from ragward.stores.embedded.segment.checked_file import Seal
 from ragward.stores.embedded.segment.file import HEADER
 from ragward.stores.embedded.segment.partitions import PARTITION_SECTIONS

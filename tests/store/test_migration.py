@@ -14,9 +14,9 @@ import pytest
 import ragward as rw
 from ragward.cli import main
 from ragward.model.context import CancellationToken, Context
+from ragward.stores.census import index_name
 from ragward.stores.embedded.catalog import checksum_of
 from ragward.stores.embedded.disk import Disk
-from ragward.stores.embedded.manifest import index_name
 from ragward.stores.embedded.store import EmbeddedStore
 from ragward.stores.protocol import Request, Scope
 from ragward.stores.records import Collection

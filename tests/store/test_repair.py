@@ -12,9 +12,9 @@ from functools import partial
 import pytest
 
 import ragward as rw
+from ragward.stores.census import index_name
 from ragward.stores.embedded.catalog import table_of
 from ragward.stores.embedded.disk import Disk
-from ragward.stores.embedded.manifest import index_name
 from ragward.stores.tantivy import Tantivy
 from ragward.testing import FakeEmbedder
 from tests.store.support import OPTIONS, Child, Signal, document, found, holds, in_child, open_rag

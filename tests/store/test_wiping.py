@@ -10,10 +10,10 @@ import pytest
 
 import ragward as rw
 from ragward.model.identity import key_of
+from ragward.stores.census import index_name
 from ragward.stores.embedded import database
 from ragward.stores.embedded.catalog import Catalog
 from ragward.stores.embedded.disk import Disk
-from ragward.stores.embedded.manifest import index_name
 from ragward.stores.embedded.permissions import Permissions
 from ragward.testing import FakeEmbedder
 from ragward.text.analyzer import Analyzer

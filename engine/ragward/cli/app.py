@@ -11,7 +11,17 @@ from typing import Annotated, Any
 import typer
 
 import ragward
-from ragward.cli import assistants, bulk, evaluating, everyday, searching, serving, upgrading, upkeep
+from ragward.cli import (
+    administering,
+    assistants,
+    bulk,
+    evaluating,
+    everyday,
+    searching,
+    serving,
+    upgrading,
+    upkeep,
+)
 from ragward.cli.output import notices_on_stderr, tell
 from ragward.model.errors import CollectionNotFoundError, EmbedderMismatchError, InvalidInputError, RagError
 from ragward.model.exhaustion import as_exhaustion
@@ -49,6 +59,10 @@ app.command("import")(upkeep.import_)
 app.command("reindex")(upkeep.reindex)
 app.command("compact")(upkeep.compact)
 app.command("erase")(upkeep.erase)
+app.command("tenants")(administering.tenants)
+app.command("usage")(administering.usage)
+app.command("erase-tenant")(administering.erase_tenant)
+app.command("drop")(administering.drop)
 app.command("upgrade")(upgrading.upgrade)
 app.command("warmup")(upkeep.warmup)
 

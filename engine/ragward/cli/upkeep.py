@@ -6,10 +6,10 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from ragward.cli import flags
+from ragward.cli.administering import Yes, confirm
 from ragward.cli.output import answer, answer_report, counted, labelled, progress_bar
 from ragward.cli.settings import load
 from ragward.model.checks import show
-from ragward.model.errors import InvalidInputError
 
 _PACKAGES = ("ragward", "numpy", "numba", "pyarrow", "tokenizers")
 
@@ -47,7 +47,7 @@ def info(
         "store": folder,
         "store_exists": exists,
         "tenant": settings.tenant,
-        "collections": [each._asdict() | {"reindex": advice[each.name]} for each in collections],
+        "collections": [each.settings() | {"reindex": advice[each.name]} for each in collections],
     }
     rows = {
         "Versions": ", ".join(map(" ".join, versions.items())),
@@ -183,7 +183,7 @@ def compact(
 
 
 def erase(
-    yes: Annotated[bool, Option("--yes", help="Confirm it. There is no way back.")] = False,
+    yes: Yes = False,
     store: flags.Store = None,
     collection: flags.Collection = None,
     tenant: flags.Tenant = None,
@@ -192,8 +192,7 @@ def erase(
     """Remove all that the tenant has in the collection."""
     settings = load(store, collection, tenant)
     subject = f"all that tenant {show(settings.tenant)} has in collection {show(settings.collection)}"
-    if not yes:
-        raise InvalidInputError(f"this would remove {subject}, for good; add --yes to go ahead")
+    confirm(yes, subject)
     from ragward.cli.session import open_collection
 
     with open_collection(settings) as rag:

@@ -2,7 +2,8 @@
 
 RagError
 ├── InvalidInputError
-│   └── SharedCollectionError
+│   ├── SharedCollectionError
+│   └── TenantNotFoundError
 ├── MissingContextError
 ├── VersionConflictError
 ├── CollectionNotFoundError
@@ -39,6 +40,10 @@ class SharedCollectionError(InvalidInputError):
     """The call is more than a search or a `get`, in a collection that another tenant shares."""
 
 
+class TenantNotFoundError(InvalidInputError):
+    """Nothing is stored for the tenant that was to be erased."""
+
+
 class MissingContextError(RagError):
     """The call was made outside `ragward.context`, so it has no tenant."""
 
@@ -48,7 +53,7 @@ class VersionConflictError(RagError):
 
 
 class CollectionNotFoundError(RagError):
-    """No tenant has ever indexed into this collection."""
+    """No tenant has ever indexed into this collection, or it was dropped."""
 
 
 class OperationCancelledError(RagError):

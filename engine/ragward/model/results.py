@@ -150,6 +150,37 @@ class VerifyReport:
 
 @dataclass(frozen=True, kw_only=True)
 class WipeReport:
-    """What `compact` or `erase` could not wipe: a sentence for each place where copies remain."""
+    """What `compact`, `erase` or `drop` could not wipe: a sentence for each place where copies remain."""
 
+    remaining: list[str]
+
+
+@dataclass(frozen=True)
+class Usage:
+    """What a tenant has in a collection. `bytes` is the size of the documents' cleaned text in UTF-8."""
+
+    documents: int
+    chunks: int
+    bytes: int
+
+
+@dataclass(frozen=True)
+class Tenants:
+    """The sorted names of the tenants that have anything stored.
+
+    `unnamed` counts the tenant indexes whose tenant the store knows only by a hash.
+    """
+
+    names: list[str]
+    unnamed: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class EraseReport:
+    """What `erase_tenant` removed from each collection, and a sentence for each place where copies remain.
+
+    A collection counts zero if it held no document, was dropped, or was too damaged to count.
+    """
+
+    erased: dict[str, Usage]
     remaining: list[str]

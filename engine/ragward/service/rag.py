@@ -21,6 +21,7 @@ from ragward.model.results import (
 )
 from ragward.model.sharing import share_for_guest
 from ragward.model.where import check_where
+from ragward.service.methods.administering import AdministeringMethods
 from ragward.service.methods.base import Where
 from ragward.service.methods.editing import EditingMethods
 from ragward.service.methods.explaining import ExplainingMethods
@@ -32,7 +33,7 @@ from ragward.stores.protocol import KnowledgeStore, Request, Scope
 from ragward.text.chunking import ChunkPolicy
 
 
-class Rag(WritingMethods, ReadingMethods, EditingMethods, ExplainingMethods):
+class Rag(WritingMethods, ReadingMethods, EditingMethods, ExplainingMethods, AdministeringMethods):
     """Indexes and searches one store, for the tenant of the ambient `context`. Thread-safe.
 
     `shared` names collections whose owner's documents all other tenants may search and get.
@@ -65,7 +66,7 @@ class Rag(WritingMethods, ReadingMethods, EditingMethods, ExplainingMethods):
         For a collection that does not exist, it loads the model that `index` would use, and creates nothing.
         """
         self._context()
-        settings = self._store.collection(check_name("collection", collection))
+        settings = self._scopes.current(check_name("collection", collection))
         prepare_all()
         # Another process may yet create the collection with another model, so the stand-in has no name.
         settings = settings or self._embedders.describe("", DEFAULT_LANGUAGE)

@@ -7,7 +7,10 @@ from typing import Any
 
 from ragward.model.checks import check_name
 from ragward.model.context import CapturedContext, Context
+from ragward.model.errors import InvalidInputError
 from ragward.service.rag import Rag
+
+_BEYOND_ONE_TENANT = ("tenants", "drop")
 
 
 class TenantRag(Rag):
@@ -34,6 +37,10 @@ class TenantRag(Rag):
 def _in_own_context(method: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(method)
     def call(self: TenantRag, /, *args: Any, **kwargs: Any) -> Any:
+        if method.__name__ in _BEYOND_ONE_TENANT:
+            raise InvalidInputError(
+                f"`{method.__name__}` reaches all tenants, so a tenant's handle refuses it"
+            )
         return CapturedContext(self.context).run(getattr(self._rag, method.__name__), *args, **kwargs)
 
     return call

@@ -17,7 +17,7 @@ from ragward.model.errors import InvalidInputError
 from ragward.model.identity import KEY_BYTES, key_of
 from ragward.model.options import Options
 from ragward.service.notes import Note
-from ragward.stores.records import Batch, Collection, Entries, Record, Tombstone
+from ragward.stores.records import SETTINGS, Batch, Collection, Entries, Record, Tombstone
 from ragward.text.analyzer import Analyzer
 from ragward.text.column import buffers
 
@@ -48,7 +48,7 @@ class Header(NamedTuple):
 
 
 def schema_for(collection: Collection, tenant: str) -> pa.Schema:
-    settings = to_json(collection._asdict() | {"tenant": tenant})
+    settings = to_json(collection.settings() | {"tenant": tenant})
     # Parquet has checksums for its pages, but none for its footer.
     header = {_VERSION: str(FORMAT_VERSION), _SETTINGS: settings, _CHECKSUM: key_of(settings).hex()}
     return pa.schema([*_format_1_fields(collection.dimensions), *_ADDED_IN_FORMAT_2], header)
@@ -77,7 +77,7 @@ def header_of(schema: pa.Schema, name: str) -> Header:
         raise InvalidInputError("its collection settings fail their checksum")
     settings, keys = (
         json.loads(text),
-        _FORMAT_1_SETTINGS if version == "1" else (*Collection._fields, "tenant"),
+        _FORMAT_1_SETTINGS if version == "1" else (*SETTINGS, "tenant"),
     )
     if not isinstance(settings, dict) or set(settings) != set(keys):
         raise InvalidInputError(f"its collection settings must have the keys {', '.join(keys)}")

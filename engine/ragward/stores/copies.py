@@ -10,21 +10,21 @@ import os
 import secrets
 import shutil
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
 
 from ragward.model.errors import CorruptStoreError, RagError
-from ragward.model.identity import framed, key_of
+from ragward.model.identity import key_of
+from ragward.stores.census import index_name
 from ragward.stores.protocol import KeepsNotes, KnowledgeStore, NotesRequest, Request
 
 LOCAL = "local:"  # starts a note that belongs to this store alone, and is never exported
 RECORD = LOCAL + "{"  # starts the note of a copy that may still exist
 
 _NAME_FILE = "copy"
-_UNKNOWN = "The record of tantivy indexes was damaged, so any in a folder of your own remains."
+UNKNOWN = "The record of tantivy indexes was damaged, so any in a folder of your own remains."
 
 Wipe = Callable[[Request], list[str] | None]
 
@@ -41,11 +41,6 @@ class Copy(NamedTuple):
     @property
     def note(self) -> str:
         return LOCAL + json.dumps(self._asdict())
-
-
-def folder_name(tenant: str, collection: str) -> str:
-    """Returns the name of the folder that holds one tenant's copy of one collection."""
-    return sha256(framed(tenant, collection)).hexdigest()[:32]
 
 
 def name_of(folder: Path) -> str:
@@ -78,7 +73,7 @@ def compact(store: KnowledgeStore, request: Request, wipe: Wipe, *, own: str | N
         wiped = _sentences(wipe(request))
         with suppress(CorruptStoreError):
             return remove_copies() + wiped
-        return [_UNKNOWN, *wiped]
+        return [UNKNOWN, *wiped]
     return sentences + _sentences(wipe(request))
 
 
@@ -90,7 +85,7 @@ def erase(store: KnowledgeStore, request: Request, wipe: Wipe, *, own: str | Non
     try:
         copies = _recorded(store, request)
     except CorruptStoreError:  # damage must not prevent an erasure
-        return [_UNKNOWN, *_sentences(wipe(request))]
+        return [UNKNOWN, *_sentences(wipe(request))]
     unreached, sentences = _remove_all(store, request, copies, own)
     sentences += _sentences(wipe(request))
     for copy in set(copies).difference(unreached):  # a search may have built it again in the meantime
@@ -101,13 +96,32 @@ def erase(store: KnowledgeStore, request: Request, wipe: Wipe, *, own: str | Non
     return sentences
 
 
+def drop(index: str, notes: Iterable[str]) -> list[str]:
+    """Removes the copies that the notes of a dropped tenant index record, and names those that remain."""
+    sentences = []
+    for copy in _among(notes):
+        folder = Path(copy.parent, index)
+        where = f"the tantivy index in {folder} on host {copy.host}"
+        try:
+            if copy.host == socket.gethostname() or read_name(folder) == copy.name:
+                _remove(folder, lambda: None)
+            else:
+                sentences.append(f"Text remains in {where}; remove that folder.")
+        except OSError as error:
+            sentences.append(f"Text remains in {where}, which could not be removed: {error.strerror}.")
+    return sentences
+
+
 def _sentences(result: object) -> list[str]:
     """An adapter that has nothing to say may return anything."""
     return [each for each in result if isinstance(each, str)] if isinstance(result, list) else []
 
 
 def _recorded(store: KnowledgeStore, request: Request) -> list[Copy]:
-    notes = store.notes(NotesRequest(request.scope)).values() if isinstance(store, KeepsNotes) else ()
+    return _among(store.notes(NotesRequest(request.scope)).values() if isinstance(store, KeepsNotes) else ())
+
+
+def _among(notes: Iterable[str]) -> list[Copy]:
     return sorted(Copy(**json.loads(note.removeprefix(LOCAL))) for note in notes if note.startswith(RECORD))
 
 
@@ -166,7 +180,8 @@ def _remove(folder: Path, forget: Callable[[], None]) -> bool:
 
 def _folder(copy: Copy, request: Request) -> Path:
     """The last name is computed here, so that no note can point a removal at another folder."""
-    return Path(copy.parent, folder_name(request.scope.context.tenant, request.scope.collection.name))
+    context, collection, _ = request.scope
+    return Path(copy.parent, index_name(context.tenant, collection.name, collection.incarnation))
 
 
 def read_name(folder: Path) -> str | None:

@@ -10,8 +10,10 @@ from numpy.typing import NDArray
 from ragward.kernels.fusion import LEXICAL, VECTOR
 from ragward.model.access import Access, Filter, meets
 from ragward.model.context import Context
-from ragward.stores import protocol
+from ragward.model.results import Tenants, Usage
+from ragward.stores import copies, protocol
 from ragward.stores.base.ranking import cosines, rank
+from ragward.stores.census import index_name
 from ragward.stores.ordering import Outcome, Stored, resolve_change, resolve_deletion, resolve_write
 from ragward.stores.records import (
     NO_CANDIDATES,
@@ -49,12 +51,14 @@ class MemoryStore:
         self._lock = threading.Lock()
         self._collections: dict[str, Collection] = {}
         self._indexes: dict[tuple[str, str], _TenantIndex] = {}
+        self._drops = 0
 
     def collection(self, name: str) -> Collection | None:
         return self._collections.get(name)
 
     def ensure_collection(self, collection: Collection) -> Collection:
-        return self._collections.setdefault(collection.name, collection)
+        with self._lock:
+            return self._collections.setdefault(collection.name, collection._replace(incarnation=self._drops))
 
     def collections(self, context: Context) -> list[str]:
         with self._lock:
@@ -88,12 +92,13 @@ class MemoryStore:
     def delete(self, request: protocol.DeleteRequest) -> int:
         count = 0
         with self._lock:
-            index = self._index_to_write(request.scope)
+            index = self._index(request.scope)
             for deletion in request.deletions:
                 removed, tombstone = resolve_deletion(index.stored(deletion.key), deletion)
                 if removed:
                     del index.documents[deletion.key]
                 if tombstone:
+                    index = self._index_to_write(request.scope)
                     index.tombstones[deletion.key] = tombstone
                 count += removed
         return count
@@ -129,7 +134,7 @@ class MemoryStore:
 
     def erase(self, request: protocol.Request) -> None:
         with self._lock:
-            self._indexes.pop((request.scope.context.tenant, request.scope.collection.name), None)
+            self._indexes.pop(self._key(request.scope), None)
 
     def close(self) -> None:
         pass
@@ -182,11 +187,56 @@ class MemoryStore:
         with self._lock:
             self._index_to_write(request.scope).notes.update(notes)
 
+    def all_collections(self, context: Context) -> list[Collection]:
+        return list(self._collections.values())
+
+    def usage(self, request: protocol.Request) -> Usage | None:
+        with self._lock:
+            if (index := self._indexes.get(self._key(request.scope))) is None:
+                return None
+            documents = list(index.documents.values())
+        sizes = (len(each.content[0].as_py().encode()) for each in documents)
+        return Usage(len(documents), sum(len(each.chunks) for each in documents), sum(sizes))
+
+    def tenants(self, request: protocol.StoreRequest) -> Tenants:
+        with self._lock:
+            return Tenants(sorted({tenant for tenant, _ in self._indexes}), unnamed=0)
+
+    def current(self, name: str) -> Collection | None:
+        return self.collection(name)
+
+    def drop(self, request: protocol.StoreRequest, name: str) -> list[str] | None:
+        with self._lock:
+            if (collection := self._collections.pop(name, None)) is None:
+                return None
+            self._drops += 1
+            gone = {key[0]: self._indexes.pop(key) for key in list(self._indexes) if key[1] == name}
+        return [
+            sentence
+            for tenant, index in gone.items()
+            for sentence in copies.drop(
+                index_name(tenant, name, collection.incarnation), index.notes.values()
+            )
+        ]
+
+    def sweep(self, request: protocol.StoreRequest) -> tuple[list[str], list[str]]:
+        return [], []
+
+    def _key(self, scope: protocol.Scope) -> tuple[str, str]:
+        """Returns the key of a tenant index, unless its collection was dropped. The caller holds the lock."""
+        name = scope.collection.name
+        if (
+            name not in self._collections
+            or self._collections[name].incarnation != scope.collection.incarnation
+        ):
+            raise protocol.dropped(name)
+        return scope.context.tenant, name
+
     def _index(self, scope: protocol.Scope) -> _TenantIndex:
-        return self._indexes.get((scope.context.tenant, scope.collection.name)) or _TenantIndex()
+        return self._indexes.get(self._key(scope)) or _TenantIndex()
 
     def _index_to_write(self, scope: protocol.Scope) -> _TenantIndex:
-        return self._indexes.setdefault((scope.context.tenant, scope.collection.name), _TenantIndex())
+        return self._indexes.setdefault(self._key(scope), _TenantIndex())
 
     def _readable(self, scope: protocol.Scope, filter: Filter) -> list[Batch]:
         return [

@@ -13,10 +13,11 @@ from numpy.typing import NDArray
 
 from ragward.kernels.arrays import Float32s, Int64s, Matrix, Table
 from ragward.model.access import Filter, Rules
+from ragward.model.checks import show
 from ragward.model.conditions import Condition
 from ragward.model.context import CancellationToken, Context
-from ragward.model.errors import StoreError
-from ragward.model.results import VerifyReport
+from ragward.model.errors import CollectionNotFoundError, StoreError
+from ragward.model.results import Tenants, Usage, VerifyReport
 from ragward.stores.ordering import AccessChange, Outcome, Stored
 from ragward.stores.records import Batch, Candidates, Collection, Entry, Excerpts, Record, Span, Tombstone
 from ragward.text.scoring import TermCounts
@@ -30,6 +31,13 @@ class Scope(NamedTuple):
 
 class Request(NamedTuple):
     scope: Scope
+
+
+class StoreRequest(NamedTuple):
+    """A call that is not confined to one collection. A store on a server logs in for `context`."""
+
+    context: Context
+    cancellation: CancellationToken
 
 
 class LookupRequest(NamedTuple):
@@ -237,3 +245,39 @@ class KeepsNotes(Protocol):
 class Verifies(Protocol):
     def verify(self) -> VerifyReport:
         """Checks all data of all tenants."""
+
+
+@runtime_checkable
+class Administers(Protocol):
+    def all_collections(self, context: Context) -> list[Collection]:
+        """Returns the collections of all tenants as they are now."""
+
+    def usage(self, request: Request) -> Usage | None:
+        """Counts the tenant's documents. Returns None only if `erase` would find nothing at all to remove."""
+
+    def tenants(self, request: StoreRequest) -> Tenants:
+        """Names those that have anything stored."""
+
+
+@runtime_checkable
+class Drops(Protocol):
+    """Each call whose scope has a dropped collection raises `dropped`, even if its name is in use again."""
+
+    def current(self, name: str) -> Collection | None:
+        """Is like `collection`, but never returns one that was dropped before this call, by any process."""
+
+    def drop(self, request: StoreRequest, name: str) -> list[str] | None:
+        """Removes a collection for all tenants, or finishes doing so. Returns None if neither is called for.
+
+        Otherwise it returns a sentence for each place where copies remain.
+        """
+
+    def sweep(self, request: StoreRequest) -> tuple[list[str], list[str]]:
+        """Removes what unfinished drops and erasures have left of the tenant.
+
+        It returns the dropped collections in which it found anything, and then sentences as `drop` does.
+        """
+
+
+def dropped(name: str) -> CollectionNotFoundError:
+    return CollectionNotFoundError(f"collection {show(name)} was dropped")

@@ -37,6 +37,14 @@ class Collection(NamedTuple):
     recipe: dict[str, str] | None  # how to load the embedder, if it is a local model
     chunk_size: int = 0  # in characters; 0 if the collection records none
     chunk_overlap: int = 0
+    incarnation: int = 0  # set by a store that can drop, to tell this from any dropped one of the same name
+
+    def settings(self) -> dict[str, object]:
+        """Returns the fields that mean the same in any store."""
+        return {name: getattr(self, name) for name in SETTINGS}
+
+
+SETTINGS = Collection._fields[: Collection._fields.index("incarnation")]
 
 
 class Record(NamedTuple):

@@ -83,8 +83,14 @@ class ReadingMethods(RagBase):
             must_contain,
             ids,
         )
-        targets = self._scopes.targets(context, collection, checked.filter)
-        return searching.search(self._store, targets, self._embedders, self.options, checked, vector)
+        return self._scopes.read(
+            context,
+            collection,
+            checked.filter,
+            lambda targets: searching.search(
+                self._store, targets, self._embedders, self.options, checked, vector
+            ),
+        )
 
     @observed
     def search_many(
@@ -131,9 +137,13 @@ class ReadingMethods(RagBase):
             must_contain,
             ids,
         )
-        targets = self._scopes.targets(context, collection, settings.filter)
-        return searching.search_many(
-            self._store, targets, self._embedders, self.options, settings, texts, ready, context
+        return self._scopes.read(
+            context,
+            collection,
+            settings.filter,
+            lambda targets: searching.search_many(
+                self._store, targets, self._embedders, self.options, settings, texts, ready, context
+            ),
         )
 
     @observed

@@ -97,6 +97,7 @@ class WritingMethods(RagBase):
             collection = self._scopes.own_name(context, collection)
             from_tenant = context.tenant if from_tenant is None else check_name("from_tenant", from_tenant)
             identity = getattr(self._embedder, "identity", None)
+            self._scopes.current(collection)  # so that the importer meets no dropped collection's settings
         importer = Importer(self._store, self.options, cancellation())
         return importer.run(context, collection, path, from_tenant, identity)
 
@@ -154,7 +155,7 @@ class WritingMethods(RagBase):
             raise InvalidInputError(f"progress must be callable, not {type(progress).__name__}")
         if language is not None:
             check_language(language)
-        settings = self._store.collection(collection := self._scopes.own_name(context, collection))
+        settings = self._scopes.current(collection := self._scopes.own_name(context, collection))
         is_deferred = lazily and settings is None
         if settings is None:
             stemmer = language or (copied.language if copied else DEFAULT_LANGUAGE)

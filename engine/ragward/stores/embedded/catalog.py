@@ -32,6 +32,14 @@ _CURRENT = b"%d" % FORMAT_VERSION
 _SPARED = (FORMAT, COLLECTIONS)  # every tenant needs these, so another table holds a copy on its own page
 _COLUMNS = "(key TEXT PRIMARY KEY, checksum INTEGER, body BLOB)"
 _TABLES = {f"{byte:02x}": f"entries_{byte:02x}" for byte in range(256)}  # each exists only while it has rows
+_OF_COLLECTIONS = f"SELECT checksum FROM entries WHERE key = '{COLLECTIONS}'"
+_CHECKSUM = {name: f"SELECT checksum FROM {name} WHERE key = ?" for name in ("entries", *_TABLES.values())}
+_CHECKSUMS = {name: f"SELECT checksum, ({_OF_COLLECTIONS}) FROM {name} WHERE key = ?" for name in _CHECKSUM}
+# A manifest's key is the least of its tenant index's, and "0" follows "/".
+_MANIFESTS = """WITH RECURSIVE found (name) AS (
+    SELECT min(key) FROM {table}
+    UNION ALL SELECT (SELECT min(key) FROM {table} WHERE key > name || '0') FROM found WHERE name IS NOT NULL
+) SELECT name FROM found WHERE name NOT LIKE '%/%'"""
 
 
 def table_of(key: str) -> str:
@@ -46,12 +54,20 @@ def checksum_of(key: str, body: bytes) -> int:
 class Records:
     """The catalog at one moment."""
 
-    def __init__(self, path: Path, connection: sqlite3.Connection) -> None:
-        self.path, self._connection = path, connection
+    def __init__(
+        self, path: Path, connection: sqlite3.Connection, table: Callable[[str], str] = table_of
+    ) -> None:
+        self.path, self._connection, self._table = path, connection, table
+
+    def spares(self) -> "Records":
+        """Returns the copies of the records that every tenant needs."""
+        return Records(self.path, self._connection, lambda _: "spares")
 
     def find(self, key: str) -> tuple[int, bytes] | None:
         """Returns a record's checksum and body, or None if there is no such record."""
-        rows = _if_table_exists(self._fetch, f"SELECT checksum, body FROM {table_of(key)} WHERE key = ?", key)
+        rows = _if_table_exists(
+            self._fetch, f"SELECT checksum, body FROM {self._table(key)} WHERE key = ?", key
+        )
         if not rows:
             return None
         checksum, body = rows[0]
@@ -66,11 +82,19 @@ class Records:
             raise damaged(self.path, f"the record {key} is missing")
         return found[1]
 
+    def checksum(self, key: str) -> int | None:
+        """Returns a record's checksum, unchecked."""
+        rows = _if_table_exists(self._fetch, f"SELECT checksum FROM {self._table(key)} WHERE key = ?", key)
+        return rows[0][0] if rows else None
+
+    def indexes(self) -> list[str]:
+        """Names the tenant indexes that have a manifest, without visiting their other records."""
+        return [key for table in self._tables() for (key,) in self._fetch(_MANIFESTS.format(table=table))]
+
     def keys(self) -> list[str]:
-        present = {name for (name,) in self._fetch("SELECT name FROM sqlite_master")}
         return [
             (key or b"").decode(errors="replace")
-            for table in ("entries", *filter(present.__contains__, _TABLES.values()))
+            for table in ("entries", *self._tables())
             for (key,) in self._fetch(f"SELECT CAST(key AS BLOB) FROM {table} NOT INDEXED")
         ]
 
@@ -86,6 +110,10 @@ class Records:
         for key in _SPARED:
             self.read(key)
 
+    def _tables(self) -> list[str]:
+        present = {name for (name,) in self._fetch("SELECT name FROM sqlite_master")}
+        return list(filter(present.__contains__, _TABLES.values()))
+
     def _fetch(self, query: str, *parameters: str) -> list[Any]:
         return self._connection.execute(query, parameters).fetchall()
 
@@ -97,7 +125,7 @@ class Catalog:
 
     def create(self, permissions: Permissions) -> None:
         """Writes an empty catalog, whole or not at all. The caller locks the folder, and then syncs it."""
-        with closing(_in_memory({COLLECTIONS: b"[]"})) as connection:
+        with closing(_in_memory({COLLECTIONS: b"{}"})) as connection:
             image = _image_of(connection)
         draft = self.path.with_suffix(".new")
         self._disk.write(draft, [image], permissions)
@@ -112,10 +140,15 @@ class Catalog:
             return False
 
     def checksum(self, key: str) -> int | None:
-        """Returns a record's checksum, unchecked. Each search asks for one to learn of newer commits."""
-        query = f"SELECT checksum FROM {table_of(key)} WHERE key = ?"
-        rows = self._database.read(lambda connection: _if_table_exists(connection.fetch_cached, query, key))
-        return rows[0][0] if rows else None
+        """Returns a record's checksum, unchecked."""
+        return self._row(_CHECKSUM, key, (None,))[0]
+
+    def checksums(self, key: str) -> tuple[int | None, int | None]:
+        """Returns the unchecked checksums of a record and, if that exists, of the collections.
+
+        Each search asks for them, to learn of newer commits and of drops.
+        """
+        return self._row(_CHECKSUMS, key, (None, None))
 
     def read(self, work: Callable[[Records], Result], *, without_writers: bool = False) -> Result:
         """Calls `work`, perhaps more than once, in one transaction. It must not use the catalog otherwise.
@@ -131,11 +164,22 @@ class Catalog:
 
         return (self._database.read_without_writers if without_writers else self._database.read)(transaction)
 
-    def commit(self, changes: Changes, drop_under: list[str], *, frees_room: bool = False) -> None:
-        """In one transaction, drops the records below these keys, then writes or removes the others."""
+    def commit(
+        self,
+        changes: Changes,
+        drop_under: list[str],
+        *,
+        frees_room: bool = False,
+        check: Callable[[Records], object] = lambda _: None,
+    ) -> None:
+        """In one transaction, drops the records below these keys, then writes or removes the others.
+
+        `check` is called first, and may raise to prevent it.
+        """
 
         def transaction(connection: sqlite3.Connection) -> None:
             connection.execute("BEGIN IMMEDIATE")
+            check(Records(self.path, connection))
             for key in drop_under:
                 statement = f"DELETE FROM {table_of(key)} WHERE key > ? AND key < ?"
                 _if_table_exists(connection.execute, statement, (f"{key}/", f"{key}0"))  # "0" follows "/"
@@ -144,7 +188,7 @@ class Catalog:
 
         self._database.write(transaction, frees_room=frees_room)
 
-    def change(self, key: str, edit: Callable[[bytes], bytes]) -> None:
+    def change(self, key: str, edit: Callable[[bytes], bytes], *, frees_room: bool = False) -> None:
         """In one transaction, reads a record and writes what `edit` makes of it."""
 
         def transaction(connection: sqlite3.Connection) -> None:
@@ -152,16 +196,24 @@ class Catalog:
             _apply(connection, {key: edit(Records(self.path, connection).read(key))})
             self._disk.commit(connection)
 
-        self._database.write(transaction)
+        self._database.write(transaction, frees_room=frees_room)
 
-    def wipe(self, index: str) -> None:
-        """Leaves nothing of a tenant index's removed records in free space or in the log."""
-        table = table_of(index)
+    def wipe(self, *indexes: str, remove: bool = False) -> None:
+        """Leaves nothing of any removed record in the log, nor of these tenant indexes' in free space.
+
+        With `remove`, their manifests go in the same transaction, so an unfinished wipe can be found again.
+        """
+        tables = sorted(set(map(table_of, indexes)))
 
         def rewrite(connection: sqlite3.Connection) -> None:
             connection.execute("BEGIN IMMEDIATE")
+            _apply(connection, dict.fromkeys(indexes) if remove else {})
             # `secure_delete` zeroes each page that a table gives up.
-            if _if_table_exists(connection.execute, f"CREATE TEMP TABLE kept AS SELECT * FROM {table}"):
+            for table in tables:
+                if not _if_table_exists(
+                    connection.execute, f"CREATE TEMP TABLE kept AS SELECT * FROM {table}"
+                ):
+                    continue
                 connection.execute(f"DELETE FROM {table}")
                 if not connection.execute(f"INSERT INTO {table} SELECT * FROM kept ORDER BY key").rowcount:
                     connection.execute(f"DROP TABLE {table}")
@@ -193,6 +245,11 @@ class Catalog:
 
     def close(self) -> None:
         self._database.close()
+
+    def _row(self, queries: Mapping[str, str], key: str, absent: Result) -> Result:
+        query = queries[table_of(key)]
+        rows = self._database.read(lambda connection: _if_table_exists(connection.fetch_cached, query, key))
+        return rows[0] if rows else absent
 
     def _rebuild(self, database: Database) -> None:
         records = salvage_records(database, self._disk)

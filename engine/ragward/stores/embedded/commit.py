@@ -67,9 +67,11 @@ class Commit:
         """Makes the changes durable, and returns the new manifest; or None if there were none."""
         self._encode_edited_pages()
         manifest = self._manifest._replace(segments=tuple(self._segments.values()))
-        if manifest == self._snapshot.manifest and not self._write_segment:
-            return None
         index = self._index
+        is_unnamed = self._snapshot.checksum is not None and manifest.tenant is None
+        if manifest == self._snapshot.manifest and not (self._write_segment or is_unnamed):
+            return None
+        manifest = manifest._replace(tenant=index.tenant)
         if self._write_segment:
             draft = self._write_segment(self._prepare_folder)
             manifest = manifest._replace(segments=(*manifest.segments, self._list(draft)))
@@ -80,7 +82,9 @@ class Commit:
         dropped = [info.name for info in self._snapshot.manifest.segments if info.name not in self._segments]
         # If this fails the outcome is unknown, so the new file stays until a later commit sweeps it.
         index.catalog.commit(
-            {**self._records, index.name: manifest.encode()}, [f"{index.name}/{name}" for name in dropped]
+            {**self._records, index.name: manifest.encode()},
+            [f"{index.name}/{name}" for name in dropped],
+            check=index.require_collection,
         )
         return manifest
 
@@ -89,7 +93,8 @@ class Commit:
         if not self._snapshot.segments:  # whoever made the folder may not have synced it
             self._disk.sync(index.folder.parent)
         if self._snapshot.checksum is None:  # first, so that files without a manifest can only mean damage
-            index.catalog.commit({index.name: Manifest().encode()}, [])
+            empty = Manifest(tenant=index.tenant)
+            index.catalog.commit({index.name: empty.encode()}, [], check=index.require_collection)
 
     def _encode_edited_pages(self) -> None:
         encoder = PageEncoder()

@@ -10,19 +10,12 @@ INDEX/SEGMENT/N          an access page
 import json
 import struct
 from collections.abc import Sequence
-from hashlib import sha256
 from itertools import starmap
 from typing import NamedTuple, Self
 
-from ragward.model.identity import framed
 from ragward.stores.embedded.catalog import Records
 
 ABSENT = 0  # the checksum of a record that was never needed
-
-
-def index_name(tenant: str, collection: str) -> str:
-    """Returns the name of a tenant index's folder and records. No user's text is in it."""
-    return sha256(framed(tenant, collection)).hexdigest()[:32]
 
 
 class SegmentInfo(NamedTuple):
@@ -43,14 +36,15 @@ class Manifest(NamedTuple):
     segments: tuple[SegmentInfo, ...] = ()
     tombstones: int = ABSENT
     notes: int = ABSENT
+    tenant: str | None = None  # its name, which format 1 did not record
 
     def encode(self) -> bytes:
         return json.dumps(self, separators=(",", ":")).encode()
 
     @classmethod
     def decode(cls, body: bytes) -> Self:
-        segments, tombstones, notes = json.loads(body)
-        return cls(tuple(starmap(SegmentInfo, segments)), tombstones, notes)
+        segments, *others = json.loads(body)
+        return cls(tuple(starmap(SegmentInfo, segments)), *others)
 
 
 def encode_checksums(checksums: Sequence[int]) -> bytes:

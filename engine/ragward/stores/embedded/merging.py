@@ -25,6 +25,7 @@ from ragward.stores.embedded.locking import (
 )
 from ragward.stores.embedded.manifest import ABSENT, Manifest, SegmentInfo
 from ragward.stores.embedded.merge_policy import is_backlogged, is_large, next_compaction, next_merge
+from ragward.stores.embedded.removing import finish_merge
 from ragward.stores.embedded.segment.text import BATCH_BYTES, BATCH_DOCUMENTS
 from ragward.stores.embedded.snapshot import LiveSegment, Snapshot
 from ragward.stores.embedded.tenant_index import TenantIndex
@@ -88,15 +89,9 @@ class Merger:
                 lambda now: next_compaction([s for s in now.manifest.segments if s.name in present])
             )
 
-        self.finish_others()  # a merge in flight may hold documents that were deleted since it began
+        finish_merge(self._disk, self._index.folder)  # it may hold documents that were deleted since it began
         if next_compaction(self._index.snapshot().manifest.segments):
             self._with_merge_lock(compact_present, wait=True)
-
-    def finish_others(self) -> None:
-        """Waits for a merge in flight, or removes the files of a killed one. Then syncs `segments/`."""
-        with suppress(FolderGoneError):
-            while_existing_locked(self._index.merge_folder, self._remove_merge_folder)
-        self._disk.sync(self._index.folder.parent)
 
     def _with_merge_lock(self, work: Callable[[], None], *, wait: bool) -> None:
         def work_and_tidy() -> None:

@@ -59,6 +59,7 @@ from ragward.stores.embedded.manifest import (
 )
 from ragward.stores.embedded.permissions import Permissions
 from ragward.stores.embedded.protecting import protect
+from ragward.stores.embedded.registry import Listing
 from ragward.stores.embedded.segment.checked_file import CheckedFile, Seal
 from ragward.stores.embedded.segment.file import HEADER
 from ragward.stores.embedded.segment.filters import PageEncoder
@@ -203,7 +204,8 @@ class _Conversion:
     def run(self) -> dict[str, bytes]:
         for key, body in self._old.items():
             if key == COLLECTIONS:
-                self._new[key] = body
+                # Later collections get another incarnation, since no unnamed tenant index can be theirs.
+                self._new[key] = Listing({each.name: each for each in self._collections}, [], 1).encode()
             elif key != FORMAT and "/" not in key:
                 self._new[key] = self._manifest(key, body).encode()
         return self._new

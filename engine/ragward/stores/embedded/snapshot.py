@@ -14,6 +14,7 @@ from ragward.kernels.structs import dtype_of
 from ragward.model.access import Access, Filter, bytes_of
 from ragward.model.conditions import Condition
 from ragward.model.context import CancellationToken
+from ragward.model.results import Usage
 from ragward.stores.embedded.catalog import Records
 from ragward.stores.embedded.format import SEGMENT_SUFFIX, damaged
 from ragward.stores.embedded.manifest import Manifest, SegmentInfo, read_checksums
@@ -140,6 +141,18 @@ class Snapshot:
         for live, number, slots in self._page_filter().passing(filter, filter.conditions):
             cancellation.check()
             yield from live.pages[number].count_metadata(slots)
+
+    def usage(self) -> Usage | None:
+        """Counts the live documents. Returns None if the tenant index has no manifest."""
+        if self.checksum is None:
+            return None
+        documents = chunks = size = 0
+        for live in self.segments:
+            is_live = np.concatenate([page.live_slots() for page in live.pages])
+            documents += int(is_live.sum())
+            chunks += int(np.diff(live.segment.text.first_rows)[is_live].sum())
+            size += int(live.segment.text.content_sizes()[is_live].sum())
+        return Usage(documents, chunks, size)
 
     def _meeting(self, conditions: tuple[Condition, ...]) -> Iterator[tuple[LiveSegment, int, Sequence[int]]]:
         if conditions:

@@ -1,12 +1,11 @@
 """The embedded store: it keeps the collections, and routes each request to its tenant index."""
 
 import errno
-import json
 import os
-import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cache, lru_cache, partial, wraps
-from itertools import chain, starmap
+from itertools import chain
 from pathlib import Path
 from typing import ParamSpec, TypeVar
 
@@ -15,18 +14,20 @@ from numpy.typing import NDArray
 
 from ragward.kernels.chunking import BYTE_END, BYTE_START, END, FIRST_LINE, LAST_LINE, START
 from ragward.model.context import Context
-from ragward.model.errors import CorruptStoreError, StoreError
-from ragward.model.results import VerifyReport
+from ragward.model.errors import CollectionNotFoundError, CorruptStoreError, StoreError
+from ragward.model.results import Tenants, Usage, VerifyReport
 from ragward.stores import protocol
+from ragward.stores.census import Census
 from ragward.stores.embedded.catalog import COLLECTIONS, Catalog
 from ragward.stores.embedded.disk import Disk
 from ragward.stores.embedded.format import CATALOG_FILE, INDEXES_FOLDER, damaged
-from ragward.stores.embedded.locking import while_existing_locked, while_locked
-from ragward.stores.embedded.manifest import index_name
+from ragward.stores.embedded.locking import while_existing_locked
 from ragward.stores.embedded.migration import migrate
 from ragward.stores.embedded.permissions import Permissions
 from ragward.stores.embedded.protecting import is_shared_with, protect
 from ragward.stores.embedded.querying import count_terms, search_snapshot
+from ragward.stores.embedded.registry import Registry
+from ragward.stores.embedded.removing import Dropper, remove_copy, tenants_by_index
 from ragward.stores.embedded.segment.keys import key_directory
 from ragward.stores.embedded.tenant_index import TenantIndex
 from ragward.stores.embedded.verifying import verify_store
@@ -76,41 +77,40 @@ class EmbeddedStore:
         self._folder, self._disk, self._copies = folder, disk or Disk(), copies
         self._group = group
         self._catalog = Catalog(folder / CATALOG_FILE, self._disk)
-        self._open_index = lru_cache(OPEN_INDEXES)(
-            partial(_open_index, self._catalog, folder / INDEXES_FOLDER)
-        )
+        self._registry = Registry(self._catalog)
+        self._open_index = lru_cache(OPEN_INDEXES)(partial(TenantIndex, self._registry))
         self._analyzer = cache(Analyzer)
-        self._collections: dict[str, Collection] = {}
         try:
             self._read_collections()
         except CorruptStoreError:  # open it all the same, so that it can be verified, erased and repaired
             if not (self._catalog.path.exists() and (body := self._catalog.salvage(COLLECTIONS))):
                 raise
-            self._collections = _decode_collections(body)
+            self._registry.assume(body)
         if group is not None and self._catalog.path.exists() and not is_shared_with(folder, group):
             protect(self._disk, folder, group)
 
     @_typed_errors
     def collection(self, name: str) -> Collection | None:
-        return self._collections.get(name) or self._read_collections().get(name)
+        return self._registry.last_read.live.get(name) or self._read_collections().get(name)
 
     @_typed_errors
     def ensure_collection(self, collection: Collection) -> Collection:
-        if collection.name not in self._read_collections():
+        while (found := self._read_collections().get(collection.name)) is None:  # it may be dropped at once
             for folder in reversed((self._folder, *self._folder.parents)):
                 if not folder.exists():
                     self._disk.make_folder(folder, Permissions.for_store(self._group))
             while_existing_locked(self._folder, self._create)
-            self._catalog.change(COLLECTIONS, partial(_with_collection, collection))
-        return self._read_collections()[collection.name]
+            self._registry.change(lambda listing: listing.adding(collection))
+        return found
 
     @_typed_errors
     def collections(self, context: Context) -> list[str]:
-        return [
-            name
-            for name, collection in self._read_collections().items()
-            if self._open_index(context.tenant, name, collection.dimensions).snapshot().segments
-        ]
+        def has_documents(collection: Collection) -> bool:
+            with suppress(CollectionNotFoundError):  # it was dropped just now
+                return bool(self._index_of(context.tenant, collection).snapshot().segments)
+            return False
+
+        return [name for name, each in self._read_collections().items() if has_documents(each)]
 
     @_typed_errors
     def lookup(self, request: protocol.LookupRequest) -> list[Stored]:
@@ -243,6 +243,39 @@ class EmbeddedStore:
             raise StoreError(f"there is no store in {self._folder}")
         return verify_store(self._catalog, self._folder / INDEXES_FOLDER)
 
+    @_typed_errors
+    def all_collections(self, context: Context) -> list[Collection]:
+        with suppress(CorruptStoreError):
+            return list(self._read_collections().values())
+        self._catalog.repair()  # damage must not prevent an erasure
+        return list(self._read_collections().values())
+
+    @_typed_errors
+    def usage(self, request: protocol.Request) -> Usage | None:
+        return self._index(request.scope).snapshot().usage()
+
+    @_typed_errors
+    def tenants(self, request: protocol.StoreRequest) -> Tenants:
+        if not self._is_there():
+            return Tenants([], unnamed=0)
+        indexes, listing = self._catalog.read(tenants_by_index), self._registry.read()
+        return Census(indexes, [*listing.live.values(), *listing.dropped]).to_tenants()
+
+    @_typed_errors
+    def current(self, name: str) -> Collection | None:
+        with suppress(CorruptStoreError):  # damage must not prevent an erasure or a repair
+            return self._read_collections().get(name)
+        return self.collection(name)
+
+    @_typed_errors
+    def drop(self, request: protocol.StoreRequest, name: str) -> list[str] | None:
+        self._open_index.cache_clear()  # a mapped file keeps its room on the disk
+        return Dropper(self._disk, self._registry, request).drop(name) if self._is_there() else None
+
+    @_typed_errors
+    def sweep(self, request: protocol.StoreRequest) -> tuple[list[str], list[str]]:
+        return Dropper(self._disk, self._registry, request).sweep() if self._is_there() else ([], [])
+
     def _create(self) -> None:
         """Makes whatever is missing of an empty store, durably. The caller holds the folder's lock."""
         permissions = Permissions.for_store(self._group, owner=self._folder.stat().st_uid)
@@ -256,11 +289,13 @@ class EmbeddedStore:
 
     def _remove_copy(self, scope: protocol.Scope) -> None:
         if self._copies and (copy := self._copies / self._index(scope).name).is_dir():
-            while_locked(self._disk, copy, partial(shutil.rmtree, copy))
-            self._disk.sync(self._copies)
+            remove_copy(self._disk, copy)
 
     def _index(self, scope: protocol.Scope) -> TenantIndex:
-        return self._open_index(scope.context.tenant, scope.collection.name, scope.collection.dimensions)
+        return self._index_of(scope.context.tenant, scope.collection)
+
+    def _index_of(self, tenant: str, collection: Collection) -> TenantIndex:
+        return self._open_index(tenant, collection.name, collection.incarnation, collection.dimensions)
 
     def _writer(self, scope: protocol.Scope) -> Writer:
         return Writer(
@@ -278,27 +313,13 @@ class EmbeddedStore:
         return False
 
     def _read_collections(self) -> dict[str, Collection]:
-        if not self._collections:
+        return self._registry.read().live if self._is_there() else {}
+
+    def _is_there(self) -> bool:
+        """Tells whether the store has been created, and upgrades it if it has an older format."""
+        if not self._registry.last_read.live:
             if not self._exists():
-                return {}
+                return False
             if not self._catalog.is_current():
                 migrate(self._folder, self._disk, self._group)
-        collections = _decode_collections(self._catalog.read(lambda records: records.read(COLLECTIONS)))
-        self._collections = collections
-        return collections
-
-
-def _decode_collections(body: bytes) -> dict[str, Collection]:
-    return {collection.name: collection for collection in starmap(Collection, json.loads(body))}
-
-
-def _with_collection(collection: Collection, body: bytes) -> bytes:
-    collections = _decode_collections(body)
-    collections.setdefault(collection.name, collection)
-    return json.dumps(list(collections.values())).encode()
-
-
-def _open_index(
-    catalog: Catalog, indexes: Path, tenant: str, collection: str, dimensions: int
-) -> TenantIndex:
-    return TenantIndex(catalog, indexes / index_name(tenant, collection), dimensions)
+        return True

@@ -6,9 +6,12 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from ragward.stores.embedded.catalog import Catalog, Records
-from ragward.stores.embedded.format import MARKER_FILE, MERGE_SUFFIX, SEGMENT_SUFFIX, damaged
+from ragward.model.errors import CollectionNotFoundError, CorruptStoreError
+from ragward.stores.census import index_name
+from ragward.stores.embedded.catalog import Records
+from ragward.stores.embedded.format import INDEXES_FOLDER, MARKER_FILE, MERGE_SUFFIX, SEGMENT_SUFFIX, damaged
 from ragward.stores.embedded.manifest import ABSENT, Manifest, read_notes
+from ragward.stores.embedded.registry import Registry
 from ragward.stores.embedded.snapshot import LiveSegment, Snapshot
 from ragward.stores.embedded.tombstones import Tombstones
 
@@ -25,11 +28,19 @@ def files_in(folder: Path) -> list[str]:
 
 
 class TenantIndex:
-    """Loads snapshots. Readers take no lock: at worst, two threads load the same commit."""
+    """Loads snapshots. Readers take no lock: at worst, two threads load the same commit.
 
-    def __init__(self, catalog: Catalog, folder: Path, dimensions: int) -> None:
-        self.catalog, self.folder, self.name = catalog, folder, folder.name
-        self._dimensions = dimensions
+    Once the collection is dropped, each read raises `CollectionNotFoundError`.
+    """
+
+    def __init__(
+        self, registry: Registry, tenant: str, collection: str, incarnation: int, dimensions: int
+    ) -> None:
+        self.catalog, self.tenant = registry.catalog, tenant
+        self.name = index_name(tenant, collection, incarnation)
+        self.folder = self.catalog.path.with_name(INDEXES_FOLDER) / self.name
+        self._registry, self._collection, self._dimensions = registry, (collection, incarnation), dimensions
+        self._listed_in: int | None = None  # the checksum of a record of the collections that has ours
         self._some_notes: tuple[object, dict[str, str]] = None, {}
         self.unmap()
 
@@ -41,6 +52,13 @@ class TenantIndex:
     def unmap(self) -> None:
         """Drops the cached snapshot, and with it the mapped files."""
         self._latest = Snapshot(None, Manifest(), [])
+
+    def require_collection(self, records: Records) -> None:
+        try:
+            self._listed_in = self._registry.require(records, *self._collection)
+        except CollectionNotFoundError:
+            self.unmap()
+            raise
 
     def snapshot(self) -> Snapshot:
         """Returns a snapshot that holds every commit that returned before this call."""
@@ -69,13 +87,18 @@ class TenantIndex:
         return notes
 
     def _is_current(self, snapshot: Snapshot) -> bool:
-        return snapshot.checksum is not None and self.catalog.checksum(self.name) == snapshot.checksum
+        known = snapshot.checksum, self._listed_in
+        try:
+            return snapshot.checksum is not None and self.catalog.checksums(self.name) == known
+        except CorruptStoreError:  # a full read may do without the damaged page
+            return False
 
     def _read(self, also: Callable[[Records, Manifest], Extra]) -> tuple[Snapshot, Extra]:
         return self.catalog.read(partial(self._view, also))
 
     def _view(self, also: Callable[[Records, Manifest], Extra], records: Records) -> tuple[Snapshot, Extra]:
         """Loads the snapshot. Raises if folder and catalog disagree, and `Catalog.read` then tries again."""
+        self.require_collection(records)
         checksum, body = records.find(self.name) or (None, Manifest().encode())
         if checksum is None and files_in(self.folder):
             raise damaged(self.catalog.path, f"the record {self.name} is missing")

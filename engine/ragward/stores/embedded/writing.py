@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import TypeVar
 
 from ragward.model.context import CancellationToken
-from ragward.model.errors import CorruptStoreError, StoreError
+from ragward.model.errors import CollectionNotFoundError, CorruptStoreError, StoreError
 from ragward.stores.embedded.commit import Commit, sweep, unlisted_files
 from ragward.stores.embedded.disk import Disk
 from ragward.stores.embedded.draft import Draft
 from ragward.stores.embedded.locking import FolderGoneError, while_existing_locked, while_locked
 from ragward.stores.embedded.manifest import Manifest
 from ragward.stores.embedded.merging import Merger
+from ragward.stores.embedded.removing import erase_index, remove_if_stray
 from ragward.stores.embedded.snapshot import Location, Snapshot
 from ragward.stores.embedded.tenant_index import TenantIndex, files_in
 from ragward.stores.embedded.tombstones import Tombstones
@@ -147,7 +148,7 @@ class Writer:
     def _add(self, commit: Commit, batch: Batch) -> None:
         commit.add(partial(Draft, self._disk, self._index.folder, [batch], self._analyzer))
 
-    def _tidy(self, work: Callable[[], None]) -> None:
+    def _tidy(self, work: Callable[[], object]) -> None:
         try:
             work()
         except (OSError, StoreError, MemoryError) as error:  # the write is durable, and must be reported so
@@ -155,7 +156,15 @@ class Writer:
 
     def _with_writer_lock(self, work: Callable[[], Result]) -> Result:
         self._index.catalog.checksum(self._index.name)  # raises if the store was replaced
-        return while_locked(self._disk, self._index.folder, work)
+        return while_locked(self._disk, self._index.folder, partial(self._leaving_nothing_if_dropped, work))
+
+    def _leaving_nothing_if_dropped(self, work: Callable[[], Result]) -> Result:
+        """Removes the folder that a refused write has made. A drop finds only those that have a manifest."""
+        try:
+            return work()
+        except CollectionNotFoundError:
+            remove_if_stray(self._disk, self._index.folder)
+            raise
 
     def _repairing(self, work: Callable[[], None]) -> None:
         """Calls `work`, and once more after a repair, since the damage may be another tenant's."""
@@ -181,6 +190,8 @@ class Writer:
                 self._disk.remove(path)
             self._disk.sync(index.folder)
 
+        if index.snapshot().manifest.tenant is None and index.folder.exists():
+            self._tidy(partial(self._write, [], lambda *_: None))  # any commit records the tenant's name
         self._merger.compact()
         self._merger.rebuild_terms()
         self._cancellation.check()
@@ -193,18 +204,6 @@ class Writer:
 
     def _erase(self) -> None:
         index = self._index
-        # Making a folder only to remove it would fail on a full disk.
-        if index.catalog.checksum(index.name) is not None or index.folder.exists():
-            while_locked(self._disk, index.folder, self._remove_index)
-        self._merger.finish_others()  # whose sync also makes the removal of our folder durable
+        index.catalog.read(index.require_collection)
+        erase_index(self._disk, index.catalog, index.folder, index.tenant)
         index.unmap()
-        index.catalog.wipe(index.name)
-
-    def _remove_index(self) -> None:
-        index = self._index
-        index.catalog.commit({index.name: Manifest().encode()}, [index.name], frees_room=True)
-        for path in list(index.folder.iterdir()):
-            self._disk.remove(path)
-        self._disk.sync(index.folder)
-        index.catalog.commit({index.name: None}, [], frees_room=True)
-        self._disk.remove_folder(index.folder)

@@ -136,7 +136,7 @@ def add_collection(connection: Connection, schema: str, collection: Collection) 
     stop_sampling_vectors(connection, vectors_table_name(collection))
     connection.execute(
         "INSERT INTO collections VALUES (%s, %s, %s, %s, %s, %s, %s, %s)",
-        [key_of(collection.name), *collection[:4], json.dumps(collection.recipe), *collection[5:]],
+        [key_of(collection.name), *collection[:4], json.dumps(collection.recipe), *collection[5:7]],
     )
     return collection
 

@@ -115,7 +115,7 @@ def _shut_out_format_1(name: str, collection: Collection, client: QdrantClient) 
 
 
 def _metadata(collection: Collection) -> dict[str, str]:
-    return {"ragward": to_json({"format": FORMAT, **collection._asdict()})}
+    return {"ragward": to_json({"format": FORMAT, **collection.settings()})}
 
 
 def _settings_of(name: str, config: models.CollectionConfig) -> tuple[int, Collection]:

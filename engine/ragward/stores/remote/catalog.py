@@ -57,7 +57,7 @@ class Catalog(ABC, Generic[Client]):
             return found
         what = f"the dimensions of a collection in {self.connection.service.name}"
         dimensions = check_integer(what, collection.dimensions, *self.dimensions)
-        settings = to_json({"format": FORMAT, **collection._asdict()})
+        settings = to_json({"format": FORMAT, **collection.settings()})
         self._call(context, partial(self.create, self.service_name(collection.name), dimensions, settings))
         if found := self.find(context, collection.name):
             return found

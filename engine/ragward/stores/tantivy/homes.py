@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeVar
 
 import tantivy
 
-from ragward.model.errors import RagError
+from ragward.model.errors import CollectionNotFoundError, RagError
 from ragward.stores import copies
 from ragward.stores.embedded.disk import Disk
 from ragward.stores.embedded.locking import while_locked
@@ -59,10 +59,16 @@ class FolderHome:
         """Notes in the inner store that the folder holds text. Call it with the lock held, before it does."""
         if (name := copies.name_of(self._folder)) != self._recorded:
             self._close_to_others()
-            # A search with a key that may only read, or a revocation on a full server, must still go on.
-            with suppress(RagError):
+            try:
                 copies.record(inner, request, self._folder)
-                self._recorded = name
+            except CollectionNotFoundError:  # the drop does not know of this copy, so it must not be made
+                raise
+            except RagError:  # a search with a key that may only read, or a revocation on a full server
+                return
+            self._recorded = name
+
+    def exists(self) -> bool:
+        return self._folder.exists()
 
     def is_locked(self) -> bool:
         descriptor = os.open(self._folder, os.O_RDONLY | os.O_DIRECTORY)
@@ -144,6 +150,9 @@ class MemoryHome:
 
     def record(self, inner: KnowledgeStore, request: Request) -> None:
         """Does nothing, since this copy ends with the process."""
+
+    def exists(self) -> bool:
+        return self._state is not None
 
     def is_locked(self) -> bool:
         return self._lock.locked()

@@ -1,10 +1,10 @@
 """Gives any store a lexical leg. The inner store stays the truth; the index can always be built again."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, lru_cache, partial
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 import tantivy
 
@@ -13,6 +13,7 @@ from ragward.model.context import Context
 from ragward.model.errors import InvalidInputError
 from ragward.stores import copies, protocol
 from ragward.stores.base.outcomes import restated, rewritten
+from ragward.stores.census import index_name
 from ragward.stores.ordering import Outcome, Stored
 from ragward.stores.records import Candidates, Collection, Entry
 from ragward.stores.tantivy import fields, rows
@@ -35,7 +36,12 @@ _FORWARDED = {
     protocol.KeepsNotes: ("set_notes",),
     protocol.ListsTombstones: ("tombstones",),
     protocol.Verifies: ("verify",),
+    protocol.Administers: ("all_collections", "usage", "tenants"),
 }
+
+
+class _Dropping(protocol.Drops, protocol.Administers, Protocol):
+    pass
 
 
 class TantivyStore:
@@ -73,6 +79,9 @@ class TantivyStore:
 
         if isinstance(inner, protocol.KeepsNotes):
             self.notes = partial(_notes_but_for_copies, inner)
+        if isinstance(inner, protocol.Drops) and isinstance(inner, protocol.Administers):
+            self.current = inner.current
+            self.drop, self.sweep = partial(self._drop, inner), partial(self._sweep, inner)
 
     def __repr__(self) -> str:
         return f"TantivyStore({type(self.inner).__name__}, {self._folder and str(self._folder)!r})"
@@ -177,6 +186,28 @@ class TantivyStore:
         self._memory.clear()
         self.inner.close()
 
+    def _drop(self, inner: _Dropping, request: protocol.StoreRequest, name: str) -> list[str] | None:
+        """The inner store removes the copies that it has on record. Here go those that it has not."""
+        collections = [each for each in inner.all_collections(request.context) if each.name == name]
+        tenants = {request.context.tenant, *inner.tenants(request).names} if collections else set()
+        remaining = inner.drop(request, name)
+        self._remove_homes(index_name(who, name, each.incarnation) for who in tenants for each in collections)
+        return remaining
+
+    def _sweep(self, inner: _Dropping, request: protocol.StoreRequest) -> tuple[list[str], list[str]]:
+        tenant, collections = request.context.tenant, inner.all_collections(request.context)
+        self._remove_homes(index_name(tenant, each.name, each.incarnation) for each in collections)
+        return inner.sweep(request)
+
+    def _remove_homes(self, names: Iterable[str]) -> None:
+        for name in names:
+            home = FolderHome(self._folder / name) if self._folder else self._memory.get(name)
+            try:
+                if home and home.exists():
+                    home.while_locked(partial(home.keep_only, None))
+            except OSError as error:
+                raise IndexFault(f"the tantivy index in {home} failed: {error}", retryable=True) from error
+
     def _write(self, scope: protocol.Scope, change: Callable[[TenantIndex], Result]) -> Result:
         index = self._index(scope)
 
@@ -189,10 +220,11 @@ class TantivyStore:
 
     def _index(self, scope: protocol.Scope) -> TenantIndex:
         collection = scope.collection
-        return self._open_index(scope.context.tenant, collection.name, self._language or collection.language)
+        language = self._language or collection.language
+        return self._open_index(scope.context.tenant, collection.name, collection.incarnation, language)
 
-    def _new_index(self, tenant: str, collection: str, language: str) -> TenantIndex:
-        name = copies.folder_name(tenant, collection)
+    def _new_index(self, tenant: str, collection: str, incarnation: int, language: str) -> TenantIndex:
+        name = index_name(tenant, collection, incarnation)
         home = (
             FolderHome(self._folder / name) if self._folder else self._memory.setdefault(name, MemoryHome())
         )

@@ -14,7 +14,7 @@ from typing import TypeVar
 
 import tantivy
 
-from ragward.model.errors import StoreError
+from ragward.model.errors import CollectionNotFoundError, StoreError
 from ragward.stores.base.items import groups
 from ragward.stores.protocol import KnowledgeStore, Request, ScanRequest, Scope
 from ragward.stores.records import Entry
@@ -53,8 +53,17 @@ class TenantIndex:
             raise IndexFault(f"the tantivy index in {self._home} failed: {error}", retryable=True) from error
 
     def while_locked(self, work: Callable[[], Result]) -> Result:
+        """Calls `work` with the lock. If it finds the collection dropped, the index is removed."""
+
+        def work_unless_dropped() -> Result:
+            try:
+                return work()
+            except CollectionNotFoundError:
+                self.erase()
+                raise
+
         with self.faults():
-            return self._home.while_locked(work)
+            return self._home.while_locked(work_unless_dropped)
 
     def copy_name(self) -> str | None:
         return self._home.copy_name()

@@ -1,5 +1,6 @@
 """The tests that every `KnowledgeStore` must pass."""
 
+from ragward.testing.contract.administering import Administering
 from ragward.testing.contract.bulk import Bulk
 from ragward.testing.contract.explaining import Explaining
 from ragward.testing.contract.failures import Failures
@@ -13,7 +14,17 @@ from ragward.testing.contract.writing import Writing
 
 
 class StoreContract(
-    Scoping, Rules, Filtering, Searching, Ranking, Explaining, Writing, Revoking, Bulk, Failures
+    Scoping,
+    Rules,
+    Filtering,
+    Searching,
+    Ranking,
+    Explaining,
+    Writing,
+    Revoking,
+    Bulk,
+    Failures,
+    Administering,
 ):
     """Derive a pytest class from this, and give it two fixtures.
 

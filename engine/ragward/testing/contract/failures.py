@@ -47,6 +47,8 @@ class _Prepared:
     def collection(self, name: str) -> Collection | None:
         return self._collection
 
+    current = collection
+
     def lookup(self, request: Any) -> list[None]:
         return [None] * len(request.keys)
 
@@ -109,7 +111,9 @@ class Failures(Base):
     def test_a_collections_settings_never_change(self, subject: Subject) -> None:
         first = Collection(subject.name, "a model's name, 模型", DIMENSIONS, "german", {"model": "a/b"})
         assert subject.store.collection(subject.name) is None
-        assert subject.store.ensure_collection(first) == first
+        recorded = subject.store.ensure_collection(first)
+        first = first._replace(incarnation=recorded.incarnation)
+        assert recorded == first
         assert subject.store.ensure_collection(Collection(subject.name, "other", 8, "english", None)) == first
         assert subject.store.collection(subject.name) == first
 

@@ -28,6 +28,7 @@ from itertools import chain
 from typing import Any, NamedTuple, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ragward.kernels.filtering import PAGE_BITMAP_INTS, PAGE_DOCUMENTS, PAGE_KEY_INTS
 from ragward.model.access import MAX_REQUIRED_LISTS, Access, Rules, decode_rules
@@ -254,6 +255,11 @@ class Page:
 
     def live_documents(self) -> int:
         return self._live().bit_count()
+
+    def live_slots(self) -> NDArray[np.bool_]:
+        """Tells for each document whether it is live."""
+        bitmap = np.frombuffer(self._live().to_bytes(BITMAP_BYTES, "little"), np.uint8)
+        return np.unpackbits(bitmap, count=self.documents, bitorder="little").astype(bool)
 
     def contents(self) -> _Contents:
         attributes = _SPAN.iter_unpack(self._body[self._spans : self._texts])

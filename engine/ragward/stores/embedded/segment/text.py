@@ -125,6 +125,10 @@ class Text(Component):
         except UnicodeDecodeError as error:
             raise damaged(self.file.path, "its content is not UTF-8") from error
 
+    def content_sizes(self) -> Int64s:
+        """Returns the bytes of each document's content."""
+        return np.diff(self._content_offsets)
+
     def excerpt(self, document: int, start: int, stop: int) -> str:
         """Returns a range of a document's bytes, which is empty unless `start < stop`."""
         origin, end = self._content_offsets[document], self._content_offsets[document + 1]

@@ -1,0 +1,42 @@
+"""The commands `tenants`, `usage`, `erase-tenant` and `drop`."""
+
+import pytest
+
+from tests.cli.conftest import write
+
+USAGE = {"default": {"documents": 1, "chunks": 1, "bytes": 9}}
+
+
+@pytest.fixture(autouse=True)
+def _indexed(ragward):
+    write("note.txt", "One note.")
+    for tenant in "acme", "globex":
+        ragward.json(f"index note.txt --tenant {tenant}")
+
+
+def test_tenants_are_listed_and_measured(ragward):
+    assert ragward("tenants").out == "acme\nglobex\n"
+    assert ragward.json("tenants") == {"names": ["acme", "globex"], "unnamed": 0}
+    assert ragward.json("usage --tenant acme") == USAGE
+    assert "1 document, 1 chunk, 9 bytes" in ragward("usage --tenant acme").out
+    assert "Nothing is stored for tenant 'amce'" in ragward("usage --tenant amce").out
+
+
+def test_a_name_cannot_forge_a_line_of_the_list(ragward):
+    ragward.json("index note.txt --tenant", "a\nb\x1b[2J")
+    listed = ragward("tenants").out
+    assert (len(listed.splitlines()), "\x1b" in listed) == (3, False)
+
+
+def test_erasing_a_tenant_takes_its_right_name_and_a_yes(ragward):
+    assert ragward("erase-tenant --tenant acme").status == 2
+    assert ragward("erase-tenant --tenant amce --yes").status == 2
+    assert ragward.json("erase-tenant --tenant acme --yes") == {"erased": USAGE, "remaining": []}
+    assert ragward("tenants").out == "globex\n"
+
+
+def test_a_drop_takes_its_right_name_and_a_yes(ragward):
+    assert ragward("drop default").status == 2
+    assert ragward("drop defualt --yes").status == 2
+    assert ragward.json("drop default --yes") == {"dropped": "default", "remaining": []}
+    assert ragward.json("tenants")["names"] == []
