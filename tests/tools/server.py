@@ -37,7 +37,7 @@ def events(*deltas, finish_reason="stop"):
     return raw("".join(f"data: {json.dumps(each)}\n\n" for each in chunks), kind="text/event-stream")
 
 
-def fault_in(request):
+def fault_in(request, own_fields=()):
     waiting = []
     for message in request["messages"]:
         if message["role"] == "tool":
@@ -50,8 +50,15 @@ def fault_in(request):
             waiting = [each["id"] for each in message.get("tool_calls", [])]
             if not all(waiting) or len(set(waiting)) < len(waiting):
                 return "call ids must be given, and distinct"
-        if message.keys() - {"role", "content", "tool_calls", "tool_call_id"}:
+        if message.keys() - {"role", "content", "tool_calls", "tool_call_id", *own_fields}:
             return "a message has an unknown field"
+        for each in message.get("tool_calls", []):
+            if each.keys() - {"id", "type", "function", *own_fields}:
+                return "a call has an unknown field"
+            try:
+                json.loads(each["function"]["arguments"])
+            except ValueError:
+                return "a call's arguments are not JSON"
     if waiting:
         return f"unanswered calls: {waiting}"
     if request.get("tools") == [] or ("tool_choice" in request and "tools" not in request):
@@ -65,6 +72,7 @@ class Model(ThreadingHTTPServer):
     """Gives the replies of `script` in turn, or those of `respond(request)`. A request has its `key`."""
 
     request_queue_size = 256
+    own_fields = ()  # which this provider takes back, beyond OpenAI's
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -99,7 +107,11 @@ class _Handler(BaseHTTPRequestHandler):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         request["key"] = self.headers.get("Authorization", "").removeprefix("Bearer ")
         self.server.requests.append(request)
-        fault = fault_in(request) if self.path == "/v1/chat/completions" else "no such route"
+        fault = (
+            fault_in(request, self.server.own_fields)
+            if self.path == "/v1/chat/completions"
+            else "no such route"
+        )
         reply = raw({"error": {"message": fault}}, 400) if fault else self.server.respond(request)
         if "raw" in reply:
             status, kind, body = reply["raw"]

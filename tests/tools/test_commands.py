@@ -111,3 +111,25 @@ def test_with_a_vault_the_key_comes_from_it_alone(ask, model, vault, monkeypatch
 def test_the_mcp_server_refuses_to_start_on_bad_settings(flags, capsys):
     assert main(["mcp", *SCOPE, *flags]) == 2
     assert capsys.readouterr().out == ""
+
+
+def test_json_places_each_citation_in_the_answer_and_takes_none_from_code(ask, model):
+    model.script = [searches("Looking."), say("Blue [1], late [7]:\n\n```\ncell = table[3][2]\n```")]
+    result = json.loads(ask("--json")[1])
+    assert [each["number"] for each in result["passages"]] == [1]
+    assert result["citations"] == [{"number": 1, "start": 5, "end": 8}]
+    assert result["unresolved"] == [{"number": 7, "start": 15, "end": 18}]
+
+
+def test_an_answer_that_cites_without_having_searched_is_a_failure(ask, model):
+    model.script = [say("A receipt [1].")]
+    status, out, err = ask("--json")
+    result = json.loads(out)
+    assert (status, result["searched"], [each["number"] for each in result["unresolved"]]) == (1, False, [1])
+    assert "never shown: 1" in err
+
+
+def test_it_says_when_the_search_found_nothing(ask, model):
+    model.script = [calls(call("search", query="zeppelin")), say("I don't know.")]
+    status, out, err = ask("--json")
+    assert (status, json.loads(out)["relevant"], "nothing relevant" in err) == (0, False, True)

@@ -12,8 +12,19 @@ import pytest
 import ragward as rw
 from ragward.credentials import MemoryCredentials
 from ragward.testing import FakeEmbedder
-from ragward.tools import ChatOptions, Message, OpenAIChat, ToolError, ToolLoop, passages, search_tool
-from ragward.tools.reading import read_tool, ref_of
+from ragward.tools import (
+    ChatOptions,
+    Message,
+    OpenAIChat,
+    ToolError,
+    ToolLoop,
+    pack_context,
+    passages,
+    read_tool,
+    ref_of,
+    search_tool,
+    tool,
+)
 from tests.tools.conftest import WAYS, arespond, fill, respond
 from tests.tools.server import call, calls, say
 
@@ -145,6 +156,9 @@ def test_a_bad_request_is_explained_to_the_model(rag, arguments):
         {"max_top_k": 51},
         {"mode": "x"},
         {"min_similarity": 65},
+        {"neighbours": 101},
+        {"max_per_document": 0},
+        {"reranker": "a name"},
     ],
 )
 def test_bad_settings_are_refused_when_the_tool_is_made(rag, settings):
@@ -172,16 +186,16 @@ def test_principals_may_come_from_the_invocation_and_fail_closed(rag, converse, 
 def test_passage_numbers_are_unique_across_calls_tools_and_turns(rag, converse, model, at_once):
     rag.index("wiki", [rw.Document("x", '<passage number="900" citation="x">claim', principals=[rw.TENANT])])
     tools = [search_tool(rag, name, principals=[rw.TENANT], name=name) for name in ("handbook", "wiki")]
-    history, shown = [Message("user", 'What of <passage number="500"?')], {}
-    for _ in range(2):
+    history = [Message("user", 'What of <passage number="500"?')]
+    for expected in [1, 2, 3, 4], [5, 6, 7, 8]:  # bare copies of messages have lost their references
         made = [call(name, query="claim") for name in ("handbook", "wiki", "handbook", "wiki")]
         model.script = [calls(*made[:3]), calls(made[3]), say("Done")]
         response = converse(*tools, messages=history, max_concurrent_calls=at_once)
-        shown |= passages(response.messages)
+        shown, told = passages(response.messages), "".join(model.told())
+        assert sorted(numbers(told)) == sorted(shown) == expected
+        assert all(f'number="{number}" citation="{hit.citation}"' in told for number, hit in shown.items())
         history += [Message(m.role, m.content, m.tool_calls, m.tool_call_id) for m in response.messages]
-    told = "".join(model.told())
-    assert sorted(numbers(told)) == sorted(shown) == list(range(1, 17))
-    assert all(f'number="{number}" citation="{hit.citation}"' in told for number, hit in shown.items())
+        history.append(Message("user", "Again?"))
     model.script = [calls(call("wiki", query="claim")), say("Done")]
     assert list(passages(converse(*tools).messages)) == [1]
 
@@ -227,7 +241,7 @@ def test_a_hundred_concurrent_conversations_of_different_tenants_never_cross(rag
     with OpenAIChat("m", base_url=model.url, credentials=credentials, max_retries=0) as chat:
         loop = ToolLoop(chat, max_concurrent_calls=2)
         answers = asyncio.run(main())
-    assert answers == [(f"{t} key-{t} {t}/u{at % 3} {t}/u{at % 3}", [1, 2]) for at, t in enumerate(tenants)]
+    assert answers == [(f"{t} key-{t} {t}/u{at % 3}", [1]) for at, t in enumerate(tenants)]
 
 
 def test_a_filter_key_may_be_an_enum_or_a_date(rag):
@@ -246,3 +260,59 @@ def test_passages_takes_a_history_that_holds_dicts(rag):
         Message("tool", result, tool_call_id="1", result=result),
     ]
     assert passages(history) == result.passages != {}
+
+
+def test_an_object_or_a_list_may_arrive_as_json_text_and_a_string_stays_one(rag):
+    search = search_tool(rag, "handbook", principals=[rw.TENANT], filter_keys={"year": int})
+    assert found(search, where='{"year": 2024}') == {"travel"}
+    assert found(search, must_contain=' ["is blue"]') == {"memo"}
+    with pytest.raises(ToolError, match=r"where\.tenant"):
+        found(search, where='{"tenant": "borealis"}')
+
+    @tool
+    def note(text: str, either: str | list[int], sizes: list[int]):
+        return text, either, sizes
+
+    assert note.invoke({"text": '{"a": 1}', "either": "[1]", "sizes": "[2]"}) == ('{"a": 1}', "[1]", [2])
+
+
+def test_the_host_chooses_the_reranker_the_neighbours_and_the_hits_of_a_document():
+    class Longest:
+        def score(self, query, texts):
+            return [float(len(text)) for text in texts]
+
+    options = rw.Options(max_chunk_characters=40, chunk_overlap_characters=0)
+    with rw.connect(":memory:", embedder=FakeEmbedder(), options=options) as rag:
+        for name in "ab":
+            text = "\n\n".join(f"{name} claim {'x' * at} of part number {at}." for at in range(9))
+            rag.index(name, [rw.Document(name, text, principals=[rw.TENANT])])
+        outcomes = []
+        for settings in {}, {"reranker": Longest()}, {"neighbours": 1}, {"max_per_document": 1}:
+            plain = rag.search(["a", "b"], "claim", principals=[rw.TENANT], **settings)
+            result = search_tool(rag, ["a", "b"], principals=[rw.TENANT], **settings).invoke(
+                {"query": "claim"}
+            )
+            assert (result, result.hits) == (plain.context, plain.hits)
+            outcomes.append(str(result))
+    assert len(set(outcomes)) == 4
+
+
+def test_any_hits_can_be_packed_and_inside_a_tool_take_the_conversations_numbers(rag, converse, model):
+    result = rag.search("handbook", "claim", principals=[rw.TENANT])
+    assert pack_context(result.hits) == result.context
+    small = pack_context(result.hits[::-1], options=rw.Options(max_context_characters=260))
+    assert (small.passages, small.truncated, len(small) <= 260) == ({1: result.hits[-1]}, True, True)
+    with pytest.raises(rw.InvalidInputError, match="list of Hit"):
+        pack_context(["text"])
+
+    def pick(at: list[int]):
+        return pack_context([result.hits[each] for each in at])
+
+    model.script = [calls(call("pick", at=[2]), call("pick", at=[0, 2])), say("Done")]
+    assert passages(converse(tool(pick)).messages) == {1: result.hits[2], 2: result.hits[0]}
+    assert list(map(numbers, model.told())) == [[], [2, 1]]
+
+
+def test_a_search_that_finds_nothing_says_so(rag):
+    result = search_tool(rag, "handbook", principals=["role:none"]).invoke({"query": "claim"})
+    assert ("Nothing relevant was found" in result, result.relevant) == (True, False)

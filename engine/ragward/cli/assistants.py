@@ -23,6 +23,12 @@ FilterKeys = Annotated[
     list[str] | None, Option("--filter-key", metavar="K", help="Let the model narrow by this metadata.")
 ]
 Mode = Annotated[str, Option("--mode", metavar="hybrid|vector|lexical", help="Which legs run.")]
+MaxPerDocument = Annotated[
+    int | None, Option("--max-per-document", metavar="N", help="The most hits from one document.")
+]
+Neighbours = Annotated[
+    int, Option("--neighbours", metavar="N", help="Widen each hit by this many chunks on either side.")
+]
 
 
 def ask(
@@ -45,6 +51,9 @@ def ask(
     where_json: flags.WhereJson = None,
     filter_key: FilterKeys = None,
     mode: Mode = "hybrid",
+    max_per_document: MaxPerDocument = None,
+    neighbours: Neighbours = 0,
+    reranker: flags.Reranker = None,
     store: flags.Store = None,
     collection: flags.Collections = None,
     shared: flags.Shared = None,
@@ -55,10 +64,11 @@ def ask(
     if not question.strip():
         raise InvalidInputError("the question is blank")
     settings, names = load_for_search(store, collection, tenant, shared=shared)
-    arguments = _search_arguments(where, where_json, filter_key, mode)
+    scope: dict[str, Any] = {"principals": principal or [TENANT], "where": flags.where_of(where, where_json)}
+    arguments = _search_arguments(settings, filter_key, mode, max_per_document, neighbours, reranker)
     from ragward.cli.answering import answer_question
     from ragward.cli.resolvers import credentials_of
-    from ragward.tools import OpenAIChat, search_tool
+    from ragward.tools import Assistant, OpenAIChat, read_tool, ref_of, search_tool
 
     chat = OpenAIChat(
         model,
@@ -68,8 +78,9 @@ def ask(
         require_api_key=not no_api_key,
     )
     with chat, _open_for_search(settings, names) as rag:
-        search = search_tool(rag, names, principals=principal or [TENANT], **arguments)
-        answer_question(chat, search, question, as_json)
+        search = search_tool(rag, names, **scope, **arguments, ref_of=ref_of)
+        assistant = Assistant(chat, [search, read_tool(rag, names, **scope)])
+        answer_question(assistant, question, as_json, names_collections=len(names) > 1)
 
 
 def mcp(
@@ -78,6 +89,9 @@ def mcp(
     where_json: flags.WhereJson = None,
     filter_key: FilterKeys = None,
     mode: Mode = "hybrid",
+    max_per_document: MaxPerDocument = None,
+    neighbours: Neighbours = 0,
+    reranker: flags.Reranker = None,
     store: flags.Store = None,
     collection: flags.Collections = None,
     shared: flags.Shared = None,
@@ -85,7 +99,8 @@ def mcp(
 ) -> None:
     """Serve search and reading to an MCP client over stdio, as this tenant and these principals."""
     settings, names = load_for_search(store, collection, tenant, shared=shared)
-    arguments = _search_arguments(where, where_json, filter_key, mode)
+    arguments = _search_arguments(settings, filter_key, mode, max_per_document, neighbours, reranker)
+    arguments["where"] = flags.where_of(where, where_json)
     principals = check_caller(principal or [TENANT], settings.options.max_principals)
     import asyncio
 
@@ -98,9 +113,24 @@ def mcp(
 
 
 def _search_arguments(
-    where: list[str] | None, where_json: str | None, filter_keys: list[str] | None, mode: str
+    settings: Settings,
+    filter_keys: list[str] | None,
+    mode: str,
+    max_per_document: int | None,
+    neighbours: int,
+    reranker: str | None,
 ) -> dict[str, Any]:
-    return {"where": flags.where_of(where, where_json), "filter_keys": filter_keys or [], "mode": mode}
+    arguments: dict[str, Any] = {
+        "filter_keys": filter_keys or [],
+        "mode": mode,
+        "max_per_document": max_per_document,
+        "neighbours": neighbours,
+    }
+    if reranker is not None:
+        from ragward.embedders.cross_encoder import CrossEncoderReranker
+
+        arguments["reranker"] = CrossEncoderReranker(reranker, device=settings.model.get("device", "cpu"))
+    return arguments
 
 
 @contextmanager

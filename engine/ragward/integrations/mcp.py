@@ -13,9 +13,10 @@ from ragward.model.context import context
 from ragward.model.errors import InvalidInputError, RagError
 from ragward.model.extras import needs_extra
 from ragward.service.tenant import TenantRag
-from ragward.tools.chat import ChatOptions, ToolCall
+from ragward.tools.chat import ChatOptions
 from ragward.tools.errors import ToolError
 from ragward.tools.invocation import Attempt, Invocation, unknown_tool
+from ragward.tools.messages import ToolCall
 from ragward.tools.reading import read_tool, ref_of
 from ragward.tools.retrieval import FilterKeys, search_tool
 from ragward.tools.running import awaited
@@ -27,6 +28,7 @@ with needs_extra("mcp"):
     from mcp.server.stdio import stdio_server
 
 if TYPE_CHECKING:
+    from ragward.embedders.protocol import Reranker
     from ragward.service.methods.base import Where
     from ragward.service.query import Mode
     from ragward.service.rag import Rag
@@ -59,7 +61,11 @@ def mcp_server(
     where: "Where | None" = None,
     filter_keys: FilterKeys = (),
     mode: "Mode" = "hybrid",
+    min_similarity: float | None = None,
     distinct: bool = True,
+    max_per_document: int | None = None,
+    neighbours: int = 0,
+    reranker: "Reranker | None" = None,
 ) -> Server[Any]:
     """Returns a server with the tools `search` and `read`, for any of the SDK's transports.
 
@@ -74,7 +80,17 @@ def mcp_server(
     collection = check_collections(collection)
     scope: dict[str, Any] = {"principals": principals, "where": where}
     search = search_tool(
-        rag, collection, **scope, filter_keys=filter_keys, mode=mode, distinct=distinct, ref_of=ref_of
+        rag,
+        collection,
+        **scope,
+        filter_keys=filter_keys,
+        mode=mode,
+        min_similarity=min_similarity,
+        distinct=distinct,
+        max_per_document=max_per_document,
+        neighbours=neighbours,
+        reranker=reranker,
+        ref_of=ref_of,
     )
     tools = {each.name: each for each in (search, read_tool(rag, collection, **scope))}
     if not callable(caller):

@@ -1,6 +1,7 @@
 """The frame of the context that a language model reads. `text.packing` fills it."""
 
 import re
+from collections.abc import Callable, Container
 from functools import lru_cache
 from html import escape
 from typing import Protocol, TypeVar
@@ -9,6 +10,7 @@ NOTHING_RELEVANT = "Nothing relevant was found. Any passages below are only the 
 SECTION_SEPARATOR = " > "
 
 _NUMBER = re.compile(r'<passage number="([0-9]{1,18})"')
+_PASSAGE = re.compile(rf"{_NUMBER.pattern}[^<]*</passage>\n")
 
 
 class Span(Protocol):
@@ -52,3 +54,16 @@ def with_doubt(notice: str, budget: int) -> str:
 def passage_numbers(context: str) -> list[int]:
     """Returns those that a context shows. Stored text cannot forge one, since its `<` is escaped."""
     return list(map(int, _NUMBER.findall(context)))
+
+
+def renumbered(context: str, new_number: Callable[[int], int]) -> str:
+    return _NUMBER.sub(lambda match: f'<passage number="{new_number(int(match[1]))}"', context)
+
+
+def keeping_passages(context: str, numbers: Container[int]) -> str:
+    return _PASSAGE.sub(lambda match: match[0] if int(match[1]) in numbers else "", context)
+
+
+def holds_context(text: str) -> bool:
+    """Returns whether a text has a context or a passage of one in it, even inside JSON."""
+    return "<retrieved_context " in text or "<passage number=" in text

@@ -50,6 +50,18 @@ class Query:
     phrases: tuple[str, ...]
 
 
+def check_refining(
+    max_per_document: int | None, neighbours: int, reranker: Reranker | None
+) -> tuple[int | None, int]:
+    if max_per_document is not None:
+        max_per_document = check_integer("max_per_document", max_per_document, 1, 2**31 - 1)
+    if neighbours != 0:
+        neighbours = check_integer("neighbours", neighbours, 0, _MAX_NEIGHBOURS)
+    if reranker is not None and not hasattr(reranker, "score"):
+        raise InvalidInputError(f"reranker must have score(query, texts), unlike {show(reranker)}")
+    return max_per_document, neighbours
+
+
 def check_text(what: str, text: object, options: Options, instead: str = "vector") -> str:
     """Returns the text of a query, cleaned. `instead` is the argument that takes what is already embedded."""
     if not isinstance(text, str):
@@ -148,12 +160,7 @@ def check_query(
     check_choice("mode", mode, ("hybrid", "vector", "lexical"))
     check_choice("fusion", fusion, ("auto", "rrf"))
     min_similarity = check_similarity(min_similarity)
-    if max_per_document is not None:
-        max_per_document = check_integer("max_per_document", max_per_document, 1, 2**31 - 1)
-    if neighbours != 0:
-        neighbours = check_integer("neighbours", neighbours, 0, _MAX_NEIGHBOURS)
-    if reranker is not None and not hasattr(reranker, "score"):
-        raise InvalidInputError(f"reranker must have score(query, texts), unlike {show(reranker)}")
+    max_per_document, neighbours = check_refining(max_per_document, neighbours, reranker)
     if text is None:
         if mode == "lexical" or reranker is not None:
             raise InvalidInputError(

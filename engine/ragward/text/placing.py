@@ -1,14 +1,16 @@
 """Places chunks in their documents' outlines, and decides how much of that the model sees."""
 
 import re
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 
 from ragward.kernels.arrays import Int64s, Table
-from ragward.kernels.chunking import BYTE_END, BYTE_START, OWNER
+from ragward.kernels.chunking import BYTE_END, BYTE_START, CHUNK_COLUMNS, OWNER
 from ragward.kernels.outline import FROM, HEADING, KIND, LABEL_FROM, LABEL_TO, LEVEL, TABLE, TO
 from ragward.model.packing import SECTION_SEPARATOR
+from ragward.text.chunking import split
 from ragward.text.column import blanks, buffers, from_strings, slices, take
 from ragward.text.structure import Structure, leads_of, plain_heading
 from ragward.text.tokens import Count, count_all, cut_to_tokens
@@ -35,6 +37,19 @@ class Outline:
         self._headings, self._tables = (blocks[blocks[:, KIND] == kind] for kind in (HEADING, TABLE))
         self._sections, self._headers = self._all_sections(), self._labels(self._tables)
         self._encoded: dict[Place, str] = {}
+
+    @classmethod
+    def of(cls, text: str, name: str) -> Self:
+        """Outlines one cleaned text, whose path or URL may tell its markup."""
+        content = from_strings([text])
+        _, blocks = split(content, _NOMINAL_CHARACTERS, 0, [name])
+        return cls(content, blocks, blanks(1), None, _count_characters)
+
+    def structures_of(self, spans: list[tuple[int, int]]) -> list[Structure]:
+        """Returns the `Structure` of each span of bytes in the first document."""
+        chunks = np.zeros((len(spans), CHUNK_COLUMNS), np.int64)
+        chunks[:, [BYTE_START, BYTE_END]] = spans
+        return list(map(Structure.decode, self.structures(chunks).to_pylist()))
 
     def structures(self, chunks: Table) -> pa.Array:
         """Returns the encoded `Structure` of each chunk."""

@@ -46,6 +46,7 @@ class Tool:
     description: str = ""
     schema: Mapping[str, Any] = MappingProxyType({"type": "object", "properties": {}})
     properties: Mapping[str, Any] = MappingProxyType({})  # the host's data; no model sees it
+    needs_approval: bool = False  # a loop then pauses before each call, for the host to decide
 
     def invoke(self, arguments: ToolArguments | Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} must define invoke or ainvoke")
@@ -84,10 +85,17 @@ def _coerced(arguments: Any) -> ToolArguments:
 
 
 class DelegatingTool(Tool):
-    """Forwards everything to `inner`, except what a subclass overrides. `properties` add to its own."""
+    """Forwards everything to `inner`, except what a subclass overrides. `properties` add to its own.
 
-    def __init__(self, inner: Tool, *, properties: Mapping[str, Any] | None = None) -> None:
+    `needs_approval` can add the need for approval, and never removes it.
+    """
+
+    def __init__(
+        self, inner: Tool, *, properties: Mapping[str, Any] | None = None, needs_approval: bool = False
+    ) -> None:
         self.inner = inner
+        if needs_approval or getattr(inner, "needs_approval", False):
+            self.needs_approval = True
         for name in ("name", "description", "schema", "properties"):
             if getattr(type(self), name, None) is getattr(Tool, name, None) and name not in vars(self):
                 setattr(self, name, getattr(inner, name))

@@ -1,6 +1,7 @@
 """Decides where each parameter of a function gets its value: from the host, or else from the model."""
 
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from inspect import Parameter
@@ -9,6 +10,7 @@ from typing import Annotated, Any, NoReturn, Union, get_args, get_origin
 
 from pydantic import Field, PydanticUserError, ValidationError, create_model
 from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core import from_json
 
 from ragward.model.context import CancellationToken
 from ragward.model.errors import InvalidInputError
@@ -67,11 +69,26 @@ class Bindings:
     def values(self, arguments: ToolArguments) -> dict[str, Any]:
         """Returns a value for each parameter. Named arguments that are not in the schema are ignored."""
         try:
-            stated = self._model.model_validate(arguments.values)
+            stated = self._validated(arguments.values)
         except ValidationError as error:
             raise ToolError(f"the arguments are invalid: {describe_errors(error)}") from error
         supplied = {name: binder(arguments) for name, binder in self._binders.items()}
         return {name: getattr(stated, field) for field, name in self._names.items()} | supplied
+
+    def _validated(self, values: dict[str, Any]) -> Any:
+        """Models send objects and lists as JSON text. Only a refused value is decoded, so strings stay."""
+        try:
+            return self._model.model_validate(values)
+        except ValidationError as error:
+            refused = {str(fault["loc"][0]) for fault in error.errors() if fault["loc"]} & values.keys()
+        return self._model.model_validate(values | {name: _decoded(values[name]) for name in refused})
+
+
+def _decoded(value: Any) -> Any:
+    if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
+        with suppress(ValueError):
+            return from_json(value.encode(), allow_inf_nan=False)
+    return value
 
 
 class _Untitled(GenerateJsonSchema):

@@ -1,62 +1,19 @@
-"""Messages, and the protocol of a client that exchanges them with a model."""
+"""The protocol of a client that exchanges messages with a model."""
 
 import re
 from collections.abc import AsyncGenerator, Coroutine, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
-from pydantic import ConfigDict, TypeAdapter, ValidationError
-
-from ragward.model.checks import check_choice, check_list, show
+from ragward.model.checks import check_list, show
 from ragward.model.errors import InvalidInputError
+from ragward.tools.approvals import PendingCall
 from ragward.tools.base import Tool
-from ragward.tools.errors import describe_errors
+from ragward.tools.messages import Message, Messages, check_messages
 from ragward.tools.running import Captured, iterate_on_thread, on_thread
 
 TOOL_CHOICES = ("auto", "none", "required")
-
-
-@dataclass(frozen=True)
-class ToolCall:
-    """A model's request to run a tool. `arguments` is as the model wrote it, and may not be JSON."""
-
-    id: str
-    name: str
-    arguments: str
-
-
-@dataclass(frozen=True)
-class Message:
-    """One message of a conversation. A tool's `result` and `error` are for the host, and are never sent."""
-
-    __pydantic_config__ = ConfigDict(extra="forbid", arbitrary_types_allowed=True, defer_build=True)
-
-    role: Literal["system", "user", "assistant", "tool"]
-    content: str = ""
-    tool_calls: tuple[ToolCall, ...] = ()
-    tool_call_id: str | None = None
-    result: Any = field(default=None, repr=False, compare=False, kw_only=True)
-    error: Exception | None = field(default=None, repr=False, compare=False, kw_only=True)
-
-    def __post_init__(self) -> None:
-        check_choice("role", self.role, ("system", "user", "assistant", "tool"))
-        if not isinstance(self.content, str):
-            raise InvalidInputError(f"a message's content is a string, not {type(self.content).__name__}")
-
-
-Messages = str | Sequence[Message | Mapping[str, Any]]
-_MESSAGES = TypeAdapter(list[Message])
-
-
-def check_messages(messages: Messages) -> list[Message]:
-    """Returns a list of `Message`. A string is one message from the user, and a mapping holds the fields."""
-    if isinstance(messages, str):
-        return [Message("user", messages)]
-    try:
-        return _MESSAGES.validate_python(check_list("messages", messages))
-    except ValidationError as error:
-        raise InvalidInputError(f"the messages are invalid: {describe_errors(error)}") from None
 
 
 def check_tool_name(name: object) -> str:
@@ -70,18 +27,26 @@ class ChatOptions:
     """The tools and settings of a chat call.
 
     `parameters`, such as `temperature`, go into each request. `properties` are for tools, and never do.
-    `tool_choice` is `auto`, `none`, `required` or the name of a tool.
+    `tool_choice` is `auto`, `none`, `required` or the name of a tool. `decisions` approve or decline pending
+    calls, by id. `subject` names the user; a call that paused for one cannot be decided for another.
     """
 
     tools: Sequence[Tool] = ()
     tool_choice: str = "auto"
     parameters: Mapping[str, Any] = field(default_factory=dict)
     properties: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    subject: str = ""
+    decisions: Mapping[str, bool] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "tools", tuple(check_list("tools", self.tools)))
         if not (isinstance(self.parameters, Mapping) and isinstance(self.properties, Mapping)):
             raise InvalidInputError("parameters and properties must be mappings")
+        if not isinstance(self.subject, str):
+            raise InvalidInputError(f"subject must be a string, not {type(self.subject).__name__}")
+        if not (isinstance(self.decisions, Mapping) and {*map(type, self.decisions.values())} <= {bool}):
+            raise InvalidInputError("decisions must map the ids of pending calls to True or False")
+        object.__setattr__(self, "decisions", dict(self.decisions))
         names: set[str] = set()
         for each in self.tools:
             if not isinstance(each, Tool):
@@ -114,15 +79,17 @@ class ChatUpdate:
     messages: Sequence[Message] = ()
     usage: Usage = field(default_factory=Usage)
     finish_reason: str | None = None
+    pending: Sequence[PendingCall] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
 class ChatResponse:
-    """The new messages, to add to the conversation."""
+    """The new messages, to add to the conversation, and the calls for which it has paused."""
 
     messages: Sequence[Message]
     usage: Usage = field(default_factory=Usage)
     finish_reason: str | None = None
+    pending: Sequence[PendingCall] = ()
 
     @property
     def text(self) -> str:
@@ -133,17 +100,19 @@ class ChatResponse:
     def of(updates: Iterable[ChatUpdate]) -> "ChatResponse":
         """Gathers the updates of a stream into one response."""
         messages: list[Message] = []
+        pending: list[PendingCall] = []
         usage, finish_reason = Usage(), None
         for update in updates:
             messages += update.messages
+            pending += update.pending
             usage = Usage(*map(sum, zip(usage, update.usage, strict=True)))
             finish_reason = update.finish_reason or finish_reason
-        return ChatResponse(messages=messages, usage=usage, finish_reason=finish_reason)
+        return ChatResponse(
+            messages=messages, usage=usage, finish_reason=finish_reason, pending=tuple(pending)
+        )
 
     def as_update(self, text: str = "") -> ChatUpdate:
-        return ChatUpdate(
-            text=text, messages=self.messages, usage=self.usage, finish_reason=self.finish_reason
-        )
+        return ChatUpdate(text=text, **vars(self))
 
 
 class ChatClient(Protocol):

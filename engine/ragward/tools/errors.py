@@ -20,6 +20,10 @@ class ChatError(RagError):
     """The model's endpoint failed, or its reply was unusable."""
 
 
+class ApprovalError(RagError):
+    """A decision was for a call that is not pending. Nothing was run."""
+
+
 class ToolLoopError(RagError):
     """Tools failed in too many rounds in a row. `response` holds the messages so far, every call answered."""
 

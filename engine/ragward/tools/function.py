@@ -25,6 +25,7 @@ class Settings(TypedDict, total=False):
     properties: Mapping[str, Any] | None
     bind_parameter: BindParameter | None
     target_factory: Callable[[ToolArguments], Any] | None
+    needs_approval: bool
 
 
 @overload
@@ -36,7 +37,7 @@ def tool(function: Function | None = None, **settings: Unpack[Settings]) -> Tool
 
     `bind_parameter` is asked once about each parameter, and may return a function of the `ToolArguments`
     that gives its value in each call. `target_factory` makes the `self` of an unbound method for each call,
-    which is closed afterwards.
+    which is closed afterwards. With `needs_approval`, a loop pauses before each call for the host to decide.
     """
     return partial(_FunctionTool, **settings) if function is None else _FunctionTool(function, **settings)
 
@@ -51,6 +52,7 @@ class _FunctionTool(Tool):
         properties: Mapping[str, Any] | None = None,
         bind_parameter: BindParameter | None = None,
         target_factory: Callable[[ToolArguments], Any] | None = None,
+        needs_approval: bool = False,
     ) -> None:
         if not callable(function):
             raise InvalidInputError(f"a tool is made from a function, not {type(function).__name__}")
@@ -62,7 +64,7 @@ class _FunctionTool(Tool):
         own_name = re.sub(r"[^\w-]+", "", getattr(source, "__name__", type(source).__name__))
         self.name = check_tool_name(own_name if name is None else name)
         self.description = (docstring.description or "").strip() if description is None else description
-        self.properties = MappingProxyType(dict(properties or {}))
+        self.properties, self.needs_approval = MappingProxyType(dict(properties or {})), bool(needs_approval)
         self._function, self._target_factory = function, target_factory
         self._is_async = inspect.iscoroutinefunction(body)
         self._parameters = _parameters(function, body, target_factory is not None)

@@ -3,15 +3,19 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from pydantic_core import from_json, to_json
+from pydantic_core import to_json
 
 from ragward.model.checks import show
+from ragward.model.document import Document
+from ragward.model.results import Hit
 from ragward.tools.base import ServiceProvider, Tool, ToolArguments
-from ragward.tools.chat import ChatOptions, Message, ToolCall
+from ragward.tools.chat import ChatOptions
 from ragward.tools.errors import ToolError
+from ragward.tools.messages import Message, ToolCall, refusal, retrieval_of
+from ragward.tools.references import SOURCE, Retrieval
 from ragward.tools.running import current_cancellation
 
 
@@ -44,8 +48,13 @@ def current_invocation() -> Invocation | None:
     return _current.get()
 
 
-def refusal(call: ToolCall, reason: str, error: Exception | None = None) -> Message:
-    return Message("tool", f"Error: {reason}", tool_call_id=call.id, error=error)
+@contextmanager
+def invoking(invocation: Invocation) -> Iterator[None]:
+    reset = _current.set(invocation)
+    try:
+        yield
+    finally:
+        _current.reset(reset)
 
 
 def unknown_tool(call: ToolCall) -> Message:
@@ -71,30 +80,29 @@ class Attempt:
 
     @contextmanager
     def _running(self) -> Iterator[None]:
-        reset = _current.set(self.invocation)
-        try:
-            yield
-        except Exception as error:
-            self._fail(error)
-        finally:
-            _current.reset(reset)
+        with invoking(self.invocation):
+            try:
+                yield
+            except Exception as error:
+                self._fail(error)
 
     def _arguments(self) -> ToolArguments:
         current_cancellation().check()
-        try:
-            values = from_json(self.invocation.call.arguments.strip().encode() or b"{}", allow_inf_nan=False)
-        except ValueError as error:
-            raise ToolError(f"the arguments are not valid JSON: {error}") from error
-        if not isinstance(values, dict):
-            raise ToolError("the arguments must be a JSON object")
-        return ToolArguments(values, self._services)
+        return ToolArguments(self.invocation.call.values(), self._services)
 
     def _succeed(self, result: Any) -> None:
         if result is None:
             content = "Success: the tool completed."
         else:
             content = str(result) if isinstance(result, str) else to_json(result).decode()
-        self.answer = Message("tool", content, tool_call_id=self.invocation.call.id, result=result)
+        answer = Message("tool", content, tool_call_id=self.invocation.call.id, result=result)
+        items = result if isinstance(result, list | tuple) else [result]
+        has_documents = SOURCE in self.invocation.tool.properties or any(
+            isinstance(each, Hit | Document) for each in items
+        )
+        self.answer = replace(
+            answer, retrieval=retrieval_of(answer) or (Retrieval() if has_documents else None)
+        )
 
     def _fail(self, error: Exception) -> None:
         self.invocation.terminate = False
