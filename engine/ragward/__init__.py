@@ -5,6 +5,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from ragward.model.access import NOBODY, PUBLIC, TENANT
+from ragward.model.acting import acting
 from ragward.model.context import context
 from ragward.model.document import Document
 from ragward.model.errors import (
@@ -29,6 +30,7 @@ from ragward.model.options import Options
 from ragward.model.results import (
     DocumentInfo,
     EraseReport,
+    Excerpt,
     FacetValue,
     Hit,
     IndexFailure,
@@ -111,6 +113,7 @@ __all__ = [
     "EmbedderMismatchError",
     "EmbeddingError",
     "EraseReport",
+    "Excerpt",
     "Explanation",
     "ExternalEmbedder",
     "FacetValue",
@@ -144,6 +147,7 @@ __all__ = [
     "VerifyReport",
     "VersionConflictError",
     "WipeReport",
+    "acting",
     "chunk",
     "clean",
     "connect",

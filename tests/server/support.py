@@ -55,6 +55,14 @@ def arrow(table, rows=None, **options):
     return sink.getvalue()
 
 
+def form(name, data, fields=None, **more):
+    """Returns a body and its Content-Type."""
+    fields = {"principals": [rw.TENANT]} if fields is None else fields
+    files = {"file": (name, data), "document": (None, json.dumps(fields))} | more
+    request = httpx2.Request("POST", "http://localhost", files={k: v for k, v in files.items() if v})
+    return request.read(), request.headers["content-type"]
+
+
 def refused(response, status, code):
     """Checks the one error format, and returns the error."""
     assert response.status_code == status, response.text

@@ -3,7 +3,7 @@
 import pytest
 
 import ragward as rw
-from tests.server.support import ADMIN, READ, WRITE, refused, token
+from tests.server.support import ADMIN, READ, WRITE, refused, row, token
 
 ADMINISTRATOR = token(scope=f"{READ} {ADMIN}")
 
@@ -30,3 +30,53 @@ def test_a_guests_administrator_explains_only_for_what_its_token_holds(serve, mo
         assert (
             serve(rag).post("explain", token("acme", held, f"{READ} {ADMIN}"), **asked).status_code == status
         )
+
+
+@pytest.mark.parametrize(
+    ("route", "allowed"),
+    [
+        ("documents", {WRITE, ADMIN}),
+        ("compact", {WRITE, ADMIN}),
+        ("erase", {ADMIN}),
+        ("/v1/erase_tenant", {ADMIN}),
+    ],
+)
+def test_each_route_needs_its_scope(api, route, allowed):
+    statuses = {scope: api.post(route, token(scope=scope)).status_code for scope in (READ, WRITE, ADMIN)}
+    assert statuses == {scope: 200 if scope in allowed else 403 for scope in statuses}
+
+
+def test_pages_of_documents_lead_on_to_the_end(api):
+    api.call("index", documents=[row("a", metadata={"k": 1}), row("z", metadata={"k": 1})])
+    first = api.call("documents", limit=2)
+    assert ([each["id"] for each in first["documents"]], first["next"]) == (["a", "pay"], "pay")
+    assert first["documents"][1]["principals"] == ["role:manager"]
+    last = api.call("documents", limit=2, after=first["next"])
+    assert ([each["id"] for each in last["documents"]], last["next"]) == (["travel", "z"], None)
+    assert len(api.call("documents", where={"k": 1})["documents"]) == 2
+    assert api.call("documents", token("globex")) == {"documents": [], "next": None}
+    for limit in 0, 10_001:
+        refused(api.post("documents", limit=limit), 422, "invalid_input")
+
+
+def test_compact_and_erase_wipe_only_the_tokens_tenant(api, tmp_path):
+    def is_on_disk(text):
+        return any(text in each.read_bytes() for each in tmp_path.rglob("*") if each.is_file())
+
+    api.call("index", token("globex"), documents=[row("theirs", "Globex stays.")])
+    assert is_on_disk(b"Pay rises")
+    api.call("delete", ids=["pay"])
+    assert api.call("compact") == {"remaining": []}
+    assert (is_on_disk(b"Pay rises"), is_on_disk(b"needs a receipt")) == (False, True)
+    refused(api.post("erase", ADMINISTRATOR, tenant="globex"), 422, "invalid_input")
+    assert api.call("erase", ADMINISTRATOR) == {"remaining": []}
+    assert not is_on_disk(b"needs a receipt")
+    assert api.found("stays", token("globex")) == ["theirs"]
+
+
+def test_a_tenant_is_erased_also_from_collections_that_are_not_served(api, rag):
+    rag.tenant("acme").index("unserved", [rw.Document("a", "text", principals=[rw.TENANT])])
+    report = api.call("/v1/erase_tenant", ADMINISTRATOR)
+    assert {name: each["documents"] for name, each in report["erased"].items()} == {"kb": 2, "unserved": 1}
+    assert rag.tenants().names == []
+    refused(api.post("/v1/erase_tenant", ADMINISTRATOR), 404, "tenant_not_found")

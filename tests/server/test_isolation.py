@@ -8,7 +8,20 @@ import pytest
 
 import ragward as rw
 from ragward.server import create_app
-from tests.server.support import ARROW, LINES, READ, WRITE, arrow, bearer, lines, refused, row, token
+from tests.server.support import (
+    ADMIN,
+    ARROW,
+    LINES,
+    READ,
+    WRITE,
+    arrow,
+    bearer,
+    form,
+    lines,
+    refused,
+    row,
+    token,
+)
 
 EVERYONE = [rw.TENANT, rw.PUBLIC, "role:manager"]
 OTHERS = ["borealis", "Acme", "../acme", "acme "]
@@ -27,11 +40,22 @@ WRITES = [
     ("index", JSON, json.dumps({"documents": [PLANTED]})),
     ("index", LINES, lines(PLANTED)),
     ("index", ARROW, arrow(pa.Table.from_pylist([PLANTED]))),
+    (
+        "upload",
+        *reversed(form("planted.txt", b"planted", {"id": "travel", "principals": EVERYONE, "sequence": 100})),
+    ),
     ("update", JSON, json.dumps({"ids": ["travel", "pay"], "principals": [rw.PUBLIC]})),
     ("delete", JSON, json.dumps({"ids": ["travel", "pay"], "sequence": 99})),
     ("patch", JSON, json.dumps({"ids": ["travel", "pay"], "set_metadata": {"planted": True}})),
     ("rename_principal", JSON, json.dumps({"old": rw.PUBLIC, "new": rw.TENANT})),
     ("delete_where", JSON, json.dumps({"where": {"needs": {"$ne": "nothing"}}})),
+]
+ADMINISTRATION = [
+    ("documents", JSON, "{}"),
+    ("explain", JSON, json.dumps({"query": "claim", "id": "travel", "where": {"needs": "nothing"}})),
+    ("compact", JSON, "{}"),
+    ("erase", JSON, "{}"),
+    ("/v1/erase_tenant", JSON, "{}"),
 ]
 WITHOUT_DATA = {"/", "/healthz", "/readyz", "/metrics", "/openapi.json", "/inspector", "/v1/collections"}
 WITHOUT_DATA |= {"/.well-known/oauth-protected-resource/v1/collections/kb/mcp"}
@@ -43,9 +67,12 @@ def state(rag):
 
 
 def test_these_tests_cover_every_route(rag):
-    covered = {route if "/" in route else f"/v1/collections/kb/{route}" for route, *_ in READS + WRITES}
+    covered = {
+        route if "/" in route else f"/v1/collections/kb/{route}"
+        for route, *_ in READS + WRITES + ADMINISTRATION
+    }
     paths = {route.path.format(collection="kb") for route in create_app(rag, ["kb"], dev=True).routes}
-    assert paths == covered | WITHOUT_DATA
+    assert paths == covered | WITHOUT_DATA | {"/v1/usage"}
 
 
 def test_no_route_shows_another_tenants_data(api):
@@ -89,8 +116,35 @@ def test_a_read_token_cannot_write_and_a_write_token_cannot_read(api, rag):
     assert state(rag) == before
 
 
+def test_an_administrator_reaches_no_other_tenant_and_a_reader_administers_nothing(api, rag):
+    api.call("update", ids=["travel"], metadata={"needs": "receipt"})
+    before = state(rag)
+    for route, kind, body in ADMINISTRATION:
+        refused(api.send(route, body, kind, token(scope=READ)), 403, "forbidden")
+        for other in OTHERS:
+            api.call("index", token(other), documents=[row("own")])
+            response = api.send(route, body, kind, token(other, EVERYONE, f"{READ} {ADMIN}"))
+            assert (response.status_code, "receipt" in response.text) == (200, False)
+    assert state(rag) == before
+    for route, kind, body in ADMINISTRATION[:2]:
+        assert "receipt" in api.send(route, body, kind, token(scope=f"{READ} {ADMIN}")).text
+
+
+def test_usage_is_that_of_the_tokens_tenant(api):
+    def usage(held):
+        return api.http.get("/v1/usage", headers=bearer(held))
+
+    for scope in WRITE, ADMIN:
+        assert usage(token(scope=scope)).json() == {
+            "usage": {"kb": {"documents": 2, "chunks": 2, "bytes": 48}}
+        }
+    assert [usage(token(other)).json() for other in OTHERS] == [{"usage": {}}] * len(OTHERS)
+    refused(usage(token(scope=READ)), 403, "forbidden")
+    refused(usage(None), 401, "missing_token")
+
+
 def test_no_route_to_data_works_without_a_token(api):
-    for route, kind, body in READS + WRITES:
+    for route, kind, body in READS + WRITES + ADMINISTRATION:
         response = api.send(route, body, kind, None)
         refused(response, 401, "missing_token")
         directions = ' resource_metadata=".+' if route == "mcp" else ""

@@ -36,7 +36,7 @@ def test_the_description_is_valid_and_has_every_versioned_route(api, rag):
 def test_generated_requests_get_described_answers_and_no_5xx(api, path):
     (method,) = PATHS[path]
     operation = schemathesis.openapi.from_dict(api.http.get("/openapi.json").json())[path][method]
-    known = {"path_parameters": {"collection": "kb"}} if method == "post" else {}
+    known = {"path_parameters": {"collection": "kb"}} if "{collection}" in path else {}
     headers, statuses = bearer(token(scope=f"{READ} {WRITE} {ADMIN}")), set()
 
     def send(case):
@@ -45,6 +45,9 @@ def test_generated_requests_get_described_answers_and_no_5xx(api, path):
     for mode in schemathesis.GenerationMode if method == "post" else [schemathesis.GenerationMode.POSITIVE]:
         cases = operation.as_strategy(generation_mode=mode, **known)
         settings(max_examples=round(25 * EFFORT))(given(cases)(send))()
+    if path.endswith("/upload"):  # no generated name has a reader's suffix
+        form = {"file": b"text", "document": {"principals": ["a"], "name": "a.txt"}}
+        send(operation.Case(body=form, media_type="multipart/form-data", **known))
     if statuses.isdisjoint({200, 404}):  # the description cannot say which filters are valid, so few are
         settings(max_examples=400)(given(operation.as_strategy(**known))(send))()
     assert statuses & {200, 404}, "no request reached the store"

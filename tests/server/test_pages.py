@@ -41,7 +41,8 @@ def test_the_shell_examples():
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(shell.pid, signal.SIGKILL)
-    ready, indexed, found, streamed = json.loads(f"[{printed.replace('}{', '},{')}]")
+    ready, indexed, found, uploaded, streamed = json.loads(f"[{printed.replace('}{', '},{')}]")
+    assert (uploaded["id"], uploaded["indexed"]) == ("rates.md", 1)
     assert (ready["status"], indexed["indexed"], streamed["indexed"]) == ("ready", 1, 1)
     assert found["hits"][0]["citation"] == "travel, line 1"
 

@@ -13,7 +13,7 @@ from ragward.testing import FakeEmbedder
 from tests.service.several import GUEST, HELP, check_guests, ranking
 from tests.service.support import ALL, Scripted, doc
 
-OPEN_TO_GUESTS = {"search", "search_many", "explain", "get", "language", "warm_up"}
+OPEN_TO_GUESTS = {"search", "search_many", "explain", "excerpt", "get", "language", "warm_up"}
 METHODS = {
     name: inspect.signature(method).parameters
     for name, method in inspect.getmembers(rw.Rag, inspect.isfunction)

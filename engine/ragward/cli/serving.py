@@ -1,6 +1,7 @@
 """The commands of the HTTP service."""
 
 import atexit
+import logging
 import os
 import time
 from dataclasses import fields, replace
@@ -57,6 +58,10 @@ def serve(
         list[str] | None, option("mcp-filter-key", "K", "Let an MCP client's model narrow by this metadata.")
     ] = None,
     limit: Annotated[list[str] | None, option("limit", "K=V", "Such as max_reads=128.")] = None,
+    ocr: Annotated[str, option("ocr", "LANGUAGES", "Recognise these in uploaded scans, as in eng+deu.")] = "",
+    access_log: Annotated[
+        bool, Option("--access-log", help="Log each request's id, route and status.")
+    ] = False,
     reranker: flags.Reranker = None,
     shared: flags.Shared = None,
     store: flags.Store = None,
@@ -110,7 +115,9 @@ def serve(
         tell(f"Warming up to serve {', '.join(names)} at {address} (the inspector: {address}/inspector)")
         if dev:
             tell("In development: anyone on this machine can read and change every tenant's data.")
-        make_app = partial(_app, settings, names, None if dev else verifying, limits, mcp, reranker)
+        make_app = partial(
+            _app, settings, names, None if dev else verifying, limits, mcp, reranker, ocr, access_log
+        )
         running.run(make_app, listener, workers, limits)
 
 
@@ -162,12 +169,18 @@ def _app(
     limits: "Limits",
     mcp: "McpOptions",
     reranker: str | None,
+    ocr: str,
+    logs_requests: bool,
 ) -> "FastAPI":
     """Opens the store and builds the app, in the process that serves it. `verifying` is None with --dev."""
     from ragward.cli.session import rag_over, store_of
     from ragward.embedders.cross_encoder import CrossEncoderReranker
     from ragward.server import Tokens, create_app
+    from ragward.server.request_ids import access_log
 
+    if logs_requests:
+        access_log.setLevel(logging.INFO)
+        access_log.addHandler(logging.StreamHandler())
     with context(settings.tenant, settings.region, settings.environment):
         rag = rag_over(store_of(settings), replace(settings, collection=names[0]))
         for name in names if settings.language else []:
@@ -188,4 +201,5 @@ def _app(
         tenant=settings.tenant,
         region=settings.region,
         environment=settings.environment,
+        ocr=ocr,
     )

@@ -9,6 +9,7 @@ from operator import attrgetter
 from typing import Any, NamedTuple, get_args
 
 from ragward.model.checks import check_integer, check_label, check_list, show
+from ragward.model.document import Document
 from ragward.model.errors import InvalidInputError
 from ragward.model.locations import Location, Unit
 
@@ -97,6 +98,15 @@ def cite_located(
         places = [_words(first, first.number, heading), _words(last, last.number, "")]
     place = " to ".join(filter(None, places))
     return f"{source}, {place}" if place else source
+
+
+def cite_span(document: Document, start: int, end: int) -> str:
+    """Returns the citation of any span of a document's content."""
+    content, source, end = document.content, document.source or document.id, max(end, start + 1)
+    lines = content.count("\n", 0, start) + 1, content.count("\n", 0, end - 1) + 1
+    if document.locations:
+        return cite_located(source, encode_locations(document.locations, content), start, end, lines)
+    return cite(source, document.pages, start, end, lines)
 
 
 def _point(encoded: str, offset: int, line: int) -> _Point:

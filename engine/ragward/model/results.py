@@ -50,6 +50,27 @@ class SearchResult:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Excerpt:
+    """A page or a span of a document that the caller may read. Its fields are as in a `Hit`.
+
+    `length` is that of the whole content, and `pages` the number of its last page or slide, if it has any.
+    """
+
+    collection: str
+    document_id: str
+    version: str
+    text: str
+    start: int
+    end: int
+    length: int
+    pages: int | None
+    title: str
+    source: str
+    metadata: Metadata
+    citation: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class IndexFailure:
     """A document that was not written. `id` is None if it had no usable one."""
 

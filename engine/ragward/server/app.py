@@ -19,14 +19,16 @@ from ragward.model.checks import check_list, check_name, show
 from ragward.model.context import context
 from ragward.model.errors import InvalidInputError
 from ragward.server import openapi, prometheus
-from ragward.server.administration import ADMINISTRATION
-from ragward.server.endpoints import ON_ERROR, Endpoint, OperationEndpoint
+from ragward.server.endpoints import Endpoint, OperationEndpoint
 from ragward.server.errors import Refusal, refusal_of
 from ragward.server.gate import LocalOnly
 from ragward.server.limits import Limits
 from ragward.server.mcp import McpEndpoint
 from ragward.server.mcp_access import METADATA_ROUTE, McpOptions
-from ragward.server.operations import API, INSPECT, SEARCH_COLLECTIONS
+from ragward.server.operations import INSPECT
+from ragward.server.parameters import has_free_text
+from ragward.server.request_ids import RequestIds
+from ragward.server.routes import ROUTES, method_of
 from ragward.server.service import Service
 from ragward.server.tokens import Tokens
 from ragward.service.rag import Rag
@@ -45,11 +47,13 @@ def create_app(
     tenant: str = "default",
     region: str | None = None,
     environment: str | None = None,
+    ocr: str = "",
 ) -> FastAPI:
     """Returns an ASGI app that serves these collections, to run or to mount. The caller closes `rag`.
 
     It needs `tokens`, or `dev=True`, which accepts any token and answers only on loopback. The credentials
     of `tenant` warm the app and check its store. In development, a request without a token acts for it.
+    `ocr` names the languages to recognise in uploaded scans, such as "eng+deu".
     """
     if not isinstance(rag, Rag) or not isinstance(limits, Limits | None):
         raise InvalidInputError("rag must be a Rag, and limits a Limits")
@@ -62,7 +66,7 @@ def create_app(
     if not ((isinstance(tokens, Tokens) and dev is False) or (tokens is None and dev is True)):
         raise InvalidInputError("give either tokens=Tokens(...), or dev=True for development on loopback")
     with context(tenant, region, environment) as home:
-        service = Service(rag, reranker, _checked_names(collections), tokens, limits or Limits(), home)
+        service = Service(rag, reranker, _checked_names(collections), tokens, limits or Limits(), home, ocr)
     prometheus.start_recording()
 
     app = FastAPI(
@@ -76,21 +80,22 @@ def create_app(
             "logs": False,  # its logs quote error messages
             "metrics": False,
             "operation_spans": False,
-            "exclude": lambda request: request.get("query_string", b"") not in ON_ERROR,  # spans show queries
+            "exclude": lambda request: has_free_text(request.get("query_string", b"")),  # spans show it
         },
     )
     app.state.service = service
     app.openapi = cache(openapi.document)  # type: ignore[method-assign]
     if dev:
         app.add_middleware(LocalOnly)
+    app.add_middleware(RequestIds)  # outermost, so that every reply has one
     tools = McpEndpoint(service, mcp or McpOptions())
-    endpoints: list[Endpoint] = [
-        *(OperationEndpoint(service, each) for each in (*API, *ADMINISTRATION)),
-        tools,
-    ]
+    endpoints: list[Endpoint] = [tools]
     app.router.routes += [
+        *(
+            Route(path, OperationEndpoint(service, each), methods=[method_of(each)])
+            for path, each in ROUTES.items()
+        ),
         *(Route(f"/v1/collections/{{collection}}/{each.name}", each, methods=["POST"]) for each in endpoints),
-        Route("/v1/search", OperationEndpoint(service, SEARCH_COLLECTIONS), methods=["POST"]),
         Route(METADATA_ROUTE, tools.describe),
         Route("/inspector/{collection}", OperationEndpoint(service, INSPECT), methods=["POST"]),
     ]

@@ -14,6 +14,7 @@ from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 from ragward.server.bodies import too_slow
 from ragward.server.errors import Refusal
+from ragward.server.request_ids import HEADER, access_log, new_request_id
 
 _MAX_HEAD_BYTES = 2**18  # a token may name thousands of principals
 _PIECE_BYTES = 2**12
@@ -206,7 +207,9 @@ class Connection(HttpToolsProtocol):
         if has_answer or self.transport.is_closing():
             return
         response = refusal.response()
-        response.headers["connection"] = "close"
+        id = new_request_id()
+        response.headers.update({"connection": "close", HEADER: id})
+        access_log.info("request %s: %s %d", id, refusal.code, refusal.status)
         headers = b"".join(b"%s: %s\r\n" % pair for pair in response.raw_headers)
         self.transport.write(STATUS_LINE[refusal.status] + headers + b"\r\n" + response.body)
 

@@ -7,18 +7,20 @@ from collections.abc import Callable
 from functools import partial
 from io import BufferedReader
 from time import perf_counter
-from typing import Any
 
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from ragward.server import bulk
 from ragward.server.bodies import Body
-from ragward.server.errors import Refusal, invalid, json_response, refusal_of
+from ragward.server.errors import Refusal, json_response, refusal_of
 from ragward.server.operations import INDEX, Call, Operation, check_served, index_stream
+from ragward.server.parameters import parse_query
+from ragward.server.request_ids import name_subject
 from ragward.server.schemas import Parser
 from ragward.server.service import Service
 from ragward.server.tokens import Claims
+from ragward.server.uploads import FORM, UPLOAD, read_form
 from ragward.service import telemetry
 
 Headers = dict[bytes, bytes]
@@ -27,23 +29,33 @@ REQUESTS = telemetry.Metric(
     "ragward.http.request.duration", "seconds", "Requests to a collection.", ("route", "status")
 )
 JSON = "application/json"
-ON_ERROR: dict[bytes, Any] = {b"": "raise", b"on_error=raise": "raise", b"on_error=collect": "collect"}
 
 
 def media_type(headers: Headers) -> str:
     return headers.get(b"content-type", b"").decode("latin-1").partition(";")[0].strip().lower()
 
 
+def media_types(operation: Operation) -> tuple[str, ...]:
+    """Returns those of the bodies that the operation takes."""
+    if operation is INDEX:
+        return JSON, *bulk.JSON_LINES, bulk.ARROW
+    if operation is UPLOAD:
+        return (FORM,)
+    return (JSON,) if operation.body else ()
+
+
 class Endpoint:
     """A route to collections. It answers every error itself, since uvicorn would log the message."""
 
-    def __init__(self, service: Service, name: str, permission: str, pool: str) -> None:
-        self.service, self.name, self.permission, self.pool = service, name, permission, service.pools[pool]
+    def __init__(self, service: Service, name: str, permission: str | tuple[str, ...], pool: str) -> None:
+        self.service, self.name, self.pool = service, name, service.pools[pool]
+        self._permissions = (permission,) if isinstance(permission, str) else permission
 
     async def __call__(self, request: Scope, receive: Receive, send: Send) -> None:
         started, headers = perf_counter(), dict(request["headers"])
         try:
             claims = await self.admit(request, headers)
+            name_subject(claims.subject)
             if (collection := request["path_params"].get("collection")) is not None:
                 check_served(collection, self.service.collections)
             with self.pool.slot(claims.tenant):
@@ -56,7 +68,7 @@ class Endpoint:
 
     async def admit(self, request: Scope, headers: Headers) -> Claims:
         """Returns the caller, or raises a `Refusal` if it may not use this route."""
-        return await self.service.gate.admit(headers.get(b"authorization"), self.permission)
+        return await self.service.gate.admit(headers.get(b"authorization"), *self._permissions)
 
     async def answer(self, claims: Claims, request: Scope, headers: Headers, receive: Receive) -> Response:
         """Reads the body and does the work of a request that has been admitted."""
@@ -70,34 +82,47 @@ class OperationEndpoint(Endpoint):
     """Serves an `Operation`. Parsing, the work and encoding all run on its worker pool."""
 
     def __init__(self, service: Service, operation: Operation) -> None:
-        super().__init__(service, operation.name, operation.permission, operation.pool)
-        self._run, self._parse, self._indexes = operation.run, Parser(operation.body), operation is INDEX
-        self._kinds = (JSON, *bulk.JSON_LINES, bulk.ARROW) if self._indexes else (JSON,)
+        super().__init__(service, operation.name, operation.permissions, operation.pool)
+        self._operation, self._kinds = operation, media_types(operation)
+        self._parse = operation.body and Parser(operation.body)
 
     async def answer(self, claims: Claims, request: Scope, headers: Headers, receive: Receive) -> Response:
-        query, limits = request["query_string"], self.service.limits
-        if query and not (self._indexes and query in ON_ERROR):
-            raise invalid("the only query parameter is on_error=raise or on_error=collect, for `index`")
-        kind = media_type(headers)
-        if kind not in self._kinds or headers.get(b"content-encoding", b"identity") != b"identity":
+        service, limits, kind = self.service, self.service.limits, media_type(headers)
+        parameters = parse_query(request["query_string"], self._operation.parameters)
+        is_compressed = headers.get(b"content-encoding", b"identity") != b"identity"
+        if self._kinds and (kind not in self._kinds or is_compressed):
             message = f"send an uncompressed body with the Content-Type {' or '.join(self._kinds)}"
             raise Refusal(415, "unsupported_media_type", message)
 
-        collection, on_error = request["path_params"].get("collection", ""), ON_ERROR[query]
+        collection = request["path_params"].get("collection", "")
         call = Call(
-            self.service.rag, self.service.reranker, collection, claims, on_error, self.service.collections
+            service.rag,
+            service.reranker,
+            collection,
+            claims,
+            parameters,
+            service.collections,
+            service.readers,
         )
         work: Callable[[], object]
-        if kind == JSON:
-            limit = limits.max_index_bytes if self._indexes else limits.max_body_bytes
+        if not self._kinds:
+            work = partial(self._operation.run, call, None)
+        elif kind == JSON:
+            limit = limits.max_index_bytes if self._operation is INDEX else limits.max_body_bytes
             work = partial(self._run_json, call, await self.body(headers, receive, limit).whole())
+        elif kind == FORM:
+            file = self.body(headers, receive, limits.max_upload_bytes).as_file()
+            work = partial(self._run_form, call, headers[b"content-type"], file)
         else:
             file = self.body(headers, receive, limits.max_stream_bytes).as_file()
             work = partial(self._run_stream, call, kind, file)
         return await self.pool.run(partial(self._respond, claims.tenant, work), claims.tenant)
 
     def _run_json(self, call: Call, body: bytes) -> object:
-        return self._run(call, self._parse(body))
+        return self._operation.run(call, self._parse(body))
+
+    def _run_form(self, call: Call, content_type: bytes, file: BufferedReader) -> object:
+        return self._operation.run(call, read_form(file, content_type, self.service.limits.max_body_bytes))
 
     def _run_stream(self, call: Call, kind: str, file: BufferedReader) -> object:
         read = bulk.arrow_batches if kind == bulk.ARROW else bulk.json_lines

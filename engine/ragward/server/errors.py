@@ -10,6 +10,7 @@ from pydantic_core import to_json
 from starlette.responses import Response
 
 from ragward.model import errors
+from ragward.model.acting import ambient_actor
 from ragward.model.results import IndexReport, PatchReport
 
 _log = logging.getLogger("ragward.server")
@@ -24,6 +25,7 @@ _HEADERS = {
 _CALLERS_FAULTS: dict[type[Exception], tuple[int, str]] = {
     errors.InvalidInputError: (422, "invalid_input"),
     errors.SharedCollectionError: (403, "shared_collection"),
+    errors.TenantNotFoundError: (404, "tenant_not_found"),
     errors.VersionConflictError: (409, "version_conflict"),
     errors.CollectionNotFoundError: (404, "collection_not_found"),
 }
@@ -97,7 +99,8 @@ def _translated(error: Exception) -> Refusal:
 
 
 def log_failure(code: str, error: Exception) -> None:
-    _log.error("%s: %s", code, _without_messages(error))
+    request = ambient_actor.get().request_id
+    _log.error("%s: %s%s", code, _without_messages(error), f" (request {request})" if request else "")
 
 
 def plain_report(report: IndexReport | PatchReport) -> dict[str, Any]:

@@ -19,6 +19,7 @@ class Limits:
     max_body_bytes: int = 2**20
     max_index_bytes: int = 2**25  # a JSON body of `index`, one line of JSON Lines, or one Arrow batch
     max_stream_bytes: int = 2**32
+    max_upload_bytes: int = 2**26
     max_reads: int = 512
     max_writes: int = 64  # of `index`, and as many of `update` and `delete`
     read_threads: int = 8

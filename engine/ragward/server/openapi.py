@@ -5,16 +5,18 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from ragward.server import bulk, schemas
-from ragward.server.administration import ADMINISTRATION
-from ragward.server.endpoints import JSON
-from ragward.server.operations import API, INDEX, SEARCH_COLLECTIONS, Operation
+from ragward.server import schemas
+from ragward.server.endpoints import JSON, media_types
+from ragward.server.operations import INDEX, Operation
+from ragward.server.parameters import PARAMETERS
+from ragward.server.routes import ROUTES, method_of
+from ragward.server.uploads import FORM, UPLOAD
 
 _FAILURES = {
     "400": "The request is not valid HTTP.",
     "401": "The token is missing or refused.",
     "403": "The token lacks the scope, or another tenant shares the collection only for search and get.",
-    "404": "The collection is not served or has never been indexed, or the document is not there.",
+    "404": "The collection is not served or has never been indexed, or the document or tenant is not there.",
     "408": "The request arrived too slowly.",
     "409": "A document names its stored version, but has other content.",
     "413": "The body, a line or a batch is too large.",
@@ -24,22 +26,17 @@ _FAILURES = {
     "500": "The store, the embedder or the server failed, and a retry will not help.",
     "503": "Overload, a timeout or an outage. Try again.",
 }
-_ON_ERROR = {
-    "name": "on_error",
-    "in": "query",
-    "description": "`collect` puts a document's own fault into the report, and goes on.",
-    "schema": {"type": "string", "enum": ["raise", "collect"], "default": "raise"},
+_COLLECTION = {"name": "collection", "in": "path", "required": True, "schema": {"type": "string"}}
+_BINARY = {"type": "string", "format": "binary"}
+_HEADERS = {
+    "X-Request-Id": {"description": "The log and the audit trail repeat it.", "schema": {"type": "string"}}
 }
 
 
 def document() -> dict[str, Any]:
     """Returns the OpenAPI document. It names no collection, since it is served without a token."""
     shapes = {schemas.Failure, schemas.Collections, schemas.Status}
-    shapes |= {
-        shape
-        for operation in (*API, *ADMINISTRATION, SEARCH_COLLECTIONS)
-        for shape in (operation.body, operation.answer)
-    }
+    shapes |= {shape for each in ROUTES.values() for shape in (each.body, each.answer) if shape}
     references, definitions = TypeAdapter.json_schemas(
         [(shape, "validation", TypeAdapter(shape)) for shape in shapes],
         ref_template="#/components/schemas/{model}",
@@ -53,29 +50,35 @@ def document() -> dict[str, Any]:
             status: {"description": _FAILURES[status], "content": content(schemas.Failure)}
             for status in failures
         }
+        responses = {status: each | {"headers": _HEADERS} for status, each in responses.items()}
         return {"operationId": name, "description": description or name, "responses": responses}
 
-    def posted(operation: Operation) -> dict[str, Any]:
-        bodies, failures = content(operation.body), [each for each in _FAILURES if each != "409"]
-        parameters: list[Any] = [
-            {"name": "collection", "in": "path", "required": True, "schema": {"type": "string"}}
-        ]
-        if operation is INDEX:
-            binary = {"schema": {"type": "string", "format": "binary"}}
-            bodies |= dict.fromkeys((*bulk.JSON_LINES, bulk.ARROW), binary)
-            parameters, failures = [*parameters, _ON_ERROR], list(_FAILURES)
-        return route(operation.name, operation.run.__doc__, operation.answer, *failures) | {
-            "parameters": parameters,
-            "requestBody": {"required": True, "content": bodies},
-            "security": [{"token": [operation.permission]}],
+    def body(operation: Operation, kind: str) -> dict[str, Any]:
+        if kind != FORM:
+            return content(operation.body)[JSON] if kind == JSON else {"schema": _BINARY}
+        parts = {"file": _BINARY, "document": references[operation.body, "validation"]}
+        return {
+            "schema": {"type": "object", "properties": parts, "required": list(parts)},
+            "encoding": {"document": {"contentType": JSON}},
         }
 
+    def described(path: str, operation: Operation) -> dict[str, Any]:
+        failures = [each for each in _FAILURES if each != "409" or operation in (INDEX, UPLOAD)]
+        parameters = [_COLLECTION] if "{collection}" in path else []
+        for name in operation.parameters:
+            _, description, schema = PARAMETERS[name]
+            parameters.append({"name": name, "in": "query", "description": description, "schema": schema})
+        fields = route(operation.name, operation.run.__doc__, operation.answer, *failures)
+        fields |= {
+            "parameters": parameters,
+            "security": [{"token": [each]} for each in operation.permissions],
+        }
+        if bodies := {kind: body(operation, kind) for kind in media_types(operation)}:
+            fields["requestBody"] = {"required": True, "content": bodies}
+        return {method_of(operation).lower(): fields}
+
     listing = route("collections", "The collections that are served.", schemas.Collections, "401", "503")
-    paths = {
-        f"/v1/collections/{{collection}}/{each.name}": {"post": posted(each)}
-        for each in (*API, *ADMINISTRATION)
-    } | {
-        "/v1/search": {"post": posted(SEARCH_COLLECTIONS) | {"parameters": []}},
+    paths = {path: described(path, operation) for path, operation in ROUTES.items()} | {
         "/v1/collections": {"get": listing | {"security": [{"token": []}]}},
         "/healthz": {"get": route("health", "The process answers.", schemas.Status)},
         "/readyz": {"get": route("readiness", "It is warm, and its store answers.", schemas.Status, "503")},

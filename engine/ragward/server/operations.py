@@ -6,10 +6,19 @@ from dataclasses import asdict, replace
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from ragward.embedders.protocol import Reranker
+from ragward.files.readers import Readers
 from ragward.model.checks import check_collections, check_list, show
 from ragward.model.document import Document
 from ragward.model.explanation import Explanation
-from ragward.model.results import Hit, IndexProgress, PatchReport, SearchResult, UpdateReport
+from ragward.model.results import (
+    DocumentInfo,
+    Excerpt,
+    Hit,
+    IndexProgress,
+    PatchReport,
+    SearchResult,
+    UpdateReport,
+)
 from ragward.server import schemas
 from ragward.server.errors import Refusal, invalid, plain_report
 from ragward.server.tokens import READ, WRITE, Claims
@@ -17,7 +26,7 @@ from ragward.service.rag import Rag
 from ragward.text.analyzer import Analyzer
 from ragward.text.highlighting import Highlighter
 
-Versioned = TypeVar("Versioned", Document, Explanation, Hit)
+Versioned = TypeVar("Versioned", Document, DocumentInfo, Excerpt, Explanation, Hit)
 
 MAX_FAILURES = 1000
 
@@ -32,18 +41,20 @@ class Call(NamedTuple):
     reranker: Reranker | None
     collection: str  # from the path, if the route has one
     claims: Claims
-    on_error: Literal["raise", "collect"]
+    parameters: dict[str, Any]  # from the query string
     served: list[str]
+    readers: Readers
 
 
 class Operation(NamedTuple):
     """A route that takes and returns JSON. The docstring of `run` describes it in the OpenAPI document."""
 
     run: Callable[[Call, Any], object]
-    permission: str  # an OAuth scope
+    permissions: tuple[str, ...]  # OAuth scopes, of which a token needs one
     pool: Literal["reads", "changes", "index calls"]
-    body: Any
+    body: Any  # None for a GET
     answer: Any
+    parameters: tuple[str, ...] = ()
 
     @property
     def name(self) -> str:
@@ -86,15 +97,18 @@ def facets(call: Call, body: schemas.FacetsBody) -> object:
     return {"facets": {key: [each._asdict() for each in values] for key, values in counted.items()}}
 
 
-def get(call: Call, body: schemas.GetBody) -> object:
-    """Returns one document. An unreadable one and a missing one both give 404.
+def get(call: Call, body: dict[str, Any]) -> object:
+    """Returns one document, or a page or a span of it. An unreadable one and a missing one both give 404.
 
     Unless the token may also write, it shows no rules, and only the principals that the caller holds.
     """
-    held = call.claims.principals
-    document = call.rag.get(call.collection, body["id"], principals=held)
+    held, id = call.claims.principals, body.pop("id")
+    read = call.rag.excerpt if body else call.rag.get
+    document = read(call.collection, id, principals=held, **body)
     if document is None:
-        raise Refusal(404, "document_not_found", f"there is no readable document {show(body['id'])}")
+        raise Refusal(404, "document_not_found", f"there is no readable document {show(id)}")
+    if isinstance(document, Excerpt):
+        return without_path(document)
     if WRITE not in call.claims.scopes:  # a principal can be a secret, such as the key of a share link
         shared = sorted(set(document.principals).intersection(held))
         document = replace(document, principals=shared, require=None, deny=None)
@@ -108,7 +122,7 @@ def index(call: Call, body: schemas.IndexBody) -> object:
 
 
 def index_stream(call: Call, documents: Iterable[Any]) -> object:
-    report = call.rag.index(call.collection, documents, on_error=call.on_error, progress=_bound_failures)
+    report = call.rag.index(call.collection, documents, progress=_bound_failures, **call.parameters)
     return plain_report(report)
 
 
@@ -157,18 +171,22 @@ def _bound_failures(progress: IndexProgress) -> None:
         raise refusal
 
 
-INDEX = Operation(index, WRITE, "index calls", schemas.IndexBody, schemas.IndexReport)
+INDEX = Operation(
+    index, (WRITE,), "index calls", schemas.IndexBody, schemas.IndexReport, ("on_error", "language")
+)
 API = [
-    Operation(search, READ, "reads", schemas.SearchBody, SearchResult),
-    Operation(get, READ, "reads", schemas.GetBody, schemas.DocumentBody),
-    Operation(facets, READ, "reads", schemas.FacetsBody, schemas.Facets),
+    Operation(search, (READ,), "reads", schemas.SearchBody, SearchResult),
+    Operation(get, (READ,), "reads", schemas.GetBody, schemas.DocumentBody | Excerpt),
+    Operation(facets, (READ,), "reads", schemas.FacetsBody, schemas.Facets),
     INDEX,
-    Operation(update, WRITE, "changes", schemas.UpdateBody, UpdateReport),
-    Operation(delete, WRITE, "changes", schemas.DeleteBody, schemas.DeleteReport),
+    Operation(update, (WRITE,), "changes", schemas.UpdateBody, UpdateReport),
+    Operation(delete, (WRITE,), "changes", schemas.DeleteBody, schemas.DeleteReport),
     # These may run long, so they stay out of the pool in which a revocation would wait behind them.
-    Operation(patch, WRITE, "index calls", schemas.PatchBody, PatchReport),
-    Operation(rename_principal, WRITE, "index calls", schemas.RenameBody, PatchReport),
-    Operation(delete_where, WRITE, "index calls", schemas.DeleteWhereBody, schemas.DeleteReport),
+    Operation(patch, (WRITE,), "index calls", schemas.PatchBody, PatchReport),
+    Operation(rename_principal, (WRITE,), "index calls", schemas.RenameBody, PatchReport),
+    Operation(delete_where, (WRITE,), "index calls", schemas.DeleteWhereBody, schemas.DeleteReport),
 ]
-SEARCH_COLLECTIONS = Operation(search_collections, READ, "reads", schemas.SearchCollectionsBody, SearchResult)
-INSPECT = Operation(inspect, READ, "reads", schemas.SearchBody, None)
+SEARCH_COLLECTIONS = Operation(
+    search_collections, (READ,), "reads", schemas.SearchCollectionsBody, SearchResult
+)
+INSPECT = Operation(inspect, (READ,), "reads", schemas.SearchBody, None)

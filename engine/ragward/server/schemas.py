@@ -12,9 +12,11 @@ from typing_extensions import TypedDict
 from ragward.model.checks import MAX_COLLECTIONS, MAX_NAME_CHARACTERS, show
 from ragward.model.errors import InvalidInputError
 from ragward.model.locations import Location
-from ragward.model.results import PatchReport
+from ragward.model.results import DocumentInfo, PatchReport, Usage
 
 Shape = TypeVar("Shape")
+
+DEFAULT_PAGE_SIZE, MAX_PAGE_SIZE = 1000, 10_000
 
 
 def _described(description: str | None = None, **keywords: Any) -> Any:
@@ -31,6 +33,7 @@ Require = Annotated[
 ]
 Deny = Annotated[list[Name], _described("A reader holds none of these. Null keeps the stored rule.")]
 Count = Annotated[int, _described(minimum=1)]
+Offset = Annotated[int, _described("In characters, as in a hit.", minimum=0)]
 Sequence = Annotated[int, _described("A write with a lower one is skipped.", format="int64")]
 DryRun = Annotated[bool, _described("Gives the same answer, and writes nothing.")]
 Metadata = dict[str, Scalar | list[str]]
@@ -61,6 +64,7 @@ class SearchBody(TypedDict, total=False):
     max_per_document: Count | None
     neighbours: Annotated[int, _described("Chunks on either side of a hit.", minimum=0, maximum=100)]
     rerank: Annotated[bool, _described("By default, whether the server has a reranker.")]
+    max_context_characters: Annotated[Count | None, _described("At most the setting of this name.")]
 
 
 @_closed
@@ -120,8 +124,46 @@ class IndexBody(TypedDict):
 
 
 @_closed
-class GetBody(TypedDict):
-    id: Name
+class GetBody(TypedDict, total=False):
+    id: Required[Name]
+    page: Annotated[Count | None, _described("Only this page or slide. Not with `start` or `end`.")]
+    start: Offset | None
+    end: Offset | None
+
+
+@_closed
+class UploadBody(TypedDict, total=False):
+    """The fields of an uploaded file's document. The file's name is the default `id` and `source`."""
+
+    name: Annotated[Name, _described("In place of the part's filename.")]
+    id: SkipValidation[Name]
+    principals: Required[SkipValidation[Principals]]
+    title: SkipValidation[str]
+    source: SkipValidation[str]
+    metadata: Annotated[dict[str, Any], _described("Added to the file's own.")]
+    version: SkipValidation[Name | None]
+    sequence: SkipValidation[Sequence | None]
+    access_sequence: SkipValidation[Sequence | None]
+    require: SkipValidation[Require | None]
+    deny: SkipValidation[Deny | None]
+    encoding: Annotated[str, _described("Of text that declares none. By default UTF-8.")]
+
+
+@_closed
+class DocumentsBody(TypedDict, total=False):
+    where: Where
+    after: Annotated[Name | None, _described("The `next` of the page before.")]
+    limit: Annotated[Count, _described(f"By default {DEFAULT_PAGE_SIZE:,}.", maximum=MAX_PAGE_SIZE)]
+
+
+class DocumentPage(TypedDict):
+    documents: list[DocumentInfo]
+    next: Annotated[str | None, _described("Null on the last page.")]
+
+
+@_closed
+class EmptyBody(TypedDict):
+    pass
 
 
 @_closed
@@ -179,6 +221,10 @@ class DeleteReport(TypedDict):
     deleted: int
 
 
+class UsageReport(TypedDict):
+    usage: Annotated[dict[str, Usage], _described("By collection.")]
+
+
 class Collections(TypedDict):
     collections: list[str]
 
@@ -206,6 +252,11 @@ class IndexReport(TypedDict):
     embedded: int
     reused: int
     failures: list[IndexFailure]
+
+
+class UploadReport(IndexReport):
+    id: str
+    warnings: Annotated[list[str], _described("What the reader could not take from the file.")]
 
 
 class ErrorWithReport(Error, total=False):

@@ -4,9 +4,12 @@ import asyncio
 from collections.abc import AsyncIterator
 from concurrent.futures import wait
 from contextlib import AbstractContextManager, asynccontextmanager, suppress
+from copy import copy
 from math import inf
 
 from ragward.embedders.protocol import Reranker
+from ragward.files.plugins import installed_readers
+from ragward.files.readers import Readers
 from ragward.model.access import TENANT
 from ragward.model.context import Context, context
 from ragward.model.errors import CredentialError
@@ -34,9 +37,11 @@ class Service:
         tokens: Tokens | None,
         limits: Limits,
         home: Context,
+        ocr: str,
     ) -> None:
         self.rag, self.reranker, self.collections = rag, reranker, collections
         self.tokens, self.limits, self.home = tokens, limits, home
+        self.readers = Readers(rag.options, installed_readers(), ocr)
         seconds, writing = limits.work_seconds, (limits.write_threads, limits.max_writes)
         self.pools = {
             "reads": WorkerPool("reads", limits.read_threads, limits.max_reads, seconds),
@@ -77,6 +82,8 @@ class Service:
             yield
         finally:
             unfinished = [work for pool in self.pools.values() for work in pool.close()]
+            ended, self.readers = self.readers, copy(self.readers)  # the app may be started again
+            ended.close()
             await asyncio.to_thread(wait, unfinished, _LAST_STEP_SECONDS)
 
     def _probe(self) -> None:

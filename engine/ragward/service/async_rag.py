@@ -59,6 +59,7 @@ class AsyncRag:
     facets = _awaitable(Rag.facets)
     update = _awaitable(Rag.update)
     get = _awaitable(Rag.get)
+    excerpt = _awaitable(Rag.excerpt)
     delete = _awaitable(Rag.delete)
     patch = _awaitable(Rag.patch)
     rename_principal = _awaitable(Rag.rename_principal)

@@ -21,6 +21,7 @@ from ragward.model.checks import (
 )
 from ragward.model.errors import InvalidInputError
 from ragward.model.options import Options
+from ragward.model.packing import frame
 from ragward.model.where import check_ids, check_where
 from ragward.stores.records import Collection
 from ragward.text.cleaning import clean
@@ -48,6 +49,7 @@ class Query:
     reranker: Reranker | None
     distinct: bool
     phrases: tuple[str, ...]
+    budget: int  # of the context, in characters
 
 
 def check_refining(
@@ -152,6 +154,7 @@ def check_query(
     distinct: bool,
     must_contain: object,
     ids: object,
+    budget: object = None,
 ) -> Query:
     """Validates the arguments of `Rag.search`. Raises InvalidInputError at the first bad one.
 
@@ -186,4 +189,10 @@ def check_query(
         ()
         if must_contain is None
         else tuple(map(clean, check_phrases(must_contain, options.max_query_characters))),
+        options.max_context_characters if budget is None else _check_budget(budget, options),
     )
+
+
+def _check_budget(budget: object, options: Options) -> int:
+    least = len("".join(frame(options.context_notice)))
+    return check_integer("max_context_characters", budget, least, options.max_context_characters)

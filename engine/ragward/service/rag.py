@@ -2,6 +2,8 @@
 
 import inspect
 import os
+from heapq import nsmallest
+from operator import attrgetter
 from typing import Self
 
 from ragward.embedders.external import ExternalEmbedder
@@ -10,6 +12,8 @@ from ragward.model.access import (
     Filter,
 )
 from ragward.model.checks import (
+    INT64_MAX,
+    check_integer,
     check_name,
 )
 from ragward.model.errors import StoreError
@@ -45,12 +49,26 @@ class Rag(WritingMethods, ReadingMethods, EditingMethods, ExplainingMethods, Adm
 
         return TenantRag(self, tenant, region, environment)
 
-    def documents(self, collection: str, *, where: Where | None = None) -> list[DocumentInfo]:
-        """The tenant's documents by id, without their text. For indexers: no principal is asked for."""
-        context = self._context()
+    def documents(
+        self,
+        collection: str,
+        *,
+        where: Where | None = None,
+        after: str | None = None,
+        limit: int | None = None,
+    ) -> list[DocumentInfo]:
+        """The tenant's documents by id, without their text. For indexers: no principal is asked for.
+
+        For a page, give a `limit`, and the last id of the page before as `after`. Each page scans them all.
+        """
+        context, after = self._context(), "" if after is None else check_name("after", after)
+        limit = INT64_MAX if limit is None else check_integer("limit", limit, 1, INT64_MAX)
         conditions = check_where(where, self.options.max_metadata_characters)
         entries = self._store.scan(protocol.ScanRequest(self._scope(context, collection), conditions))
-        return sorted((entry.to_info() for entry in entries), key=lambda info: info.id)
+        later = (entry for entry in entries if entry.record.id > after)
+        by_id = attrgetter("record.id")
+        page = sorted(later, key=by_id) if limit == INT64_MAX else nsmallest(limit, later, by_id)
+        return [entry.to_info() for entry in page]
 
     def collections(self) -> list[str]:
         """The collections in which the tenant has a document of its own."""

@@ -135,7 +135,7 @@ def _answer(
         ranked += timings["rerank"]
     if found.copies:
         ranking = Ranking.of(ranking).followed_by(Ranking.of(found.copies[: query.top_k - len(ranking)]))
-    notice, budget = options.context_notice, options.max_context_characters
+    notice, budget = options.context_notice, query.budget
     notice = with_doubt(notice, budget) if relevant is False else notice
     if federation is None:
         hits, layout = _hits(store, found.request, ranking, query)

@@ -18,11 +18,13 @@ from ragward.model.checks import (
 from ragward.model.document import Document
 from ragward.model.identity import key_of
 from ragward.model.results import (
+    Excerpt,
     FacetValue,
     SearchResult,
 )
 from ragward.model.where import check_where
 from ragward.service import faceting, searching
+from ragward.service.excerpts import check_place, excerpt_of
 from ragward.service.methods.base import RagBase, Where
 from ragward.service.query import Fusion, Mode, check_batch, check_query, check_text
 from ragward.service.telemetry import observed
@@ -51,6 +53,7 @@ class ReadingMethods(RagBase):
         distinct: bool = True,
         must_contain: Collection[str] | None = None,
         ids: Collection[str] | None = None,
+        max_context_characters: int | None = None,
     ) -> SearchResult:
         """Returns the best chunks among those that the caller may read and that match `where`.
 
@@ -62,7 +65,7 @@ class ReadingMethods(RagBase):
         With `distinct`, copies of one embedded text take one place, and fill only the places left over.
         That, `max_per_document` and `reranker` act before the cut at `top_k`, and a larger `top_k` only adds
         hits. After the cut, `neighbours` widens each hit by that many chunks on either side, and hits that
-        then meet become one.
+        then meet become one. `max_context_characters` lowers the option of that name for this call.
         """
         context = self._context()
         text = None if query is None and vector is not None else check_text("the query", query, self.options)
@@ -82,6 +85,7 @@ class ReadingMethods(RagBase):
             distinct,
             must_contain,
             ids,
+            max_context_characters,
         )
         return self._scopes.read(
             context,
@@ -112,6 +116,7 @@ class ReadingMethods(RagBase):
         distinct: bool = True,
         must_contain: Collection[str] | None = None,
         ids: Collection[str] | None = None,
+        max_context_characters: int | None = None,
     ) -> list[SearchResult]:
         """Returns what `search` would for each query, in their order, using every core.
 
@@ -136,6 +141,7 @@ class ReadingMethods(RagBase):
             distinct,
             must_contain,
             ids,
+            max_context_characters,
         )
         return self._scopes.read(
             context,
@@ -166,9 +172,28 @@ class ReadingMethods(RagBase):
     @observed
     def get(self, collection: str, id: str, *, principals: Collection[str]) -> Document | None:
         """The document, cleaned. None if it is missing or unreadable: the two look alike."""
-        context = self._context()
-        key, filter = (
-            key_of(check_name("id", id)),
-            Filter(check_caller(principals, self.options.max_principals)),
-        )
+        return self._document(collection, id, principals)
+
+    @observed
+    def excerpt(
+        self,
+        collection: str,
+        id: str,
+        *,
+        principals: Collection[str],
+        page: int | None = None,
+        start: int | None = None,
+        end: int | None = None,
+    ) -> Excerpt | None:
+        """Returns one page or slide, or the characters from `start` to `end`. It is None where `get` is.
+
+        An `end` past the text is cut to it. A page or a `start` that the document lacks is refused.
+        """
+        place = check_place(page, start, end)
+        document = self._document(collection, id, principals)
+        return excerpt_of(collection, document, place) if document else None
+
+    def _document(self, collection: str, id: str, principals: Collection[str]) -> Document | None:
+        context, key = self._context(), key_of(check_name("id", id))
+        filter = Filter(check_caller(principals, self.options.max_principals))
         return self._scopes.document(context, collection, key, filter)
