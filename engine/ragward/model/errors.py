@@ -23,8 +23,11 @@ class RagError(Exception):
     """Any failure that Ragward reports.
 
     `retryable` says that the same call may succeed later. On an error from `index` or `patch`, `report`
-    tells what was done before it.
+    tells what was done before it. One that a server sent to the client has its `code` and `request_id`.
     """
+
+    code: str | None = None
+    request_id: str | None = None
 
     def __init__(self, message: str = "", *, retryable: bool = False) -> None:
         super().__init__(message)
