@@ -58,7 +58,7 @@ ADMINISTRATION = [
     ("/v1/erase_tenant", JSON, "{}"),
 ]
 WITHOUT_DATA = {"/", "/healthz", "/readyz", "/metrics", "/openapi.json", "/inspector", "/v1/collections"}
-WITHOUT_DATA |= {"/.well-known/oauth-protected-resource/v1/collections/kb/mcp"}
+WITHOUT_DATA |= {"/.well-known/oauth-protected-resource/v1/collections/kb/mcp", "/inspector/caller"}
 
 
 def state(rag):

@@ -50,7 +50,7 @@ def test_one_search_covers_the_served_collections_that_it_names(api):
 def test_a_guest_with_every_scope_can_only_search_and_get(api):
     guest = token(principals=GUEST)
     assert set(api.found("password", guest)) == {"open", "banned"}
-    assert api.call("/inspector/kb", guest, query="password")["hits"][0]["marks"]
+    assert api.call("/inspector/kb", guest, query="password")["hits"][0]["marks"]["text"]
     assert "reset a password" in api.tool("search", guest, query="password").content[0].text
     document = api.call("get", guest, id="open")
     assert (document["principals"], "deny" in document) == ([rw.PUBLIC], False)

@@ -1,17 +1,12 @@
 """Builds the ASGI app from its routes."""
 
-import re
-from base64 import b64encode
 from collections.abc import Collection
 from functools import cache
-from hashlib import sha256
-from html import escape
-from importlib.resources import files
 from typing import Any
 
 from fastapi import FastAPI, Request
 from starlette.exceptions import HTTPException
-from starlette.responses import HTMLResponse, JSONResponse, RedirectResponse, Response
+from starlette.responses import JSONResponse, RedirectResponse, Response
 from starlette.routing import Route
 
 from ragward.embedders.protocol import Reranker
@@ -22,10 +17,10 @@ from ragward.server import openapi, prometheus
 from ragward.server.endpoints import Endpoint, OperationEndpoint
 from ragward.server.errors import Refusal, refusal_of
 from ragward.server.gate import LocalOnly
+from ragward.server.inspector import inspector_routes
 from ragward.server.limits import Limits
 from ragward.server.mcp import McpEndpoint
 from ragward.server.mcp_access import METADATA_ROUTE, McpOptions
-from ragward.server.operations import INSPECT
 from ragward.server.parameters import has_free_text
 from ragward.server.request_ids import RequestIds
 from ragward.server.routes import ROUTES, method_of
@@ -97,15 +92,13 @@ def create_app(
         ),
         *(Route(f"/v1/collections/{{collection}}/{each.name}", each, methods=["POST"]) for each in endpoints),
         Route(METADATA_ROUTE, tools.describe),
-        Route("/inspector/{collection}", OperationEndpoint(service, INSPECT), methods=["POST"]),
+        *inspector_routes(service),
     ]
-    _add_pages(app, service, dev)
+    _add_pages(app, service)
     return app
 
 
-def _add_pages(app: FastAPI, service: Service, dev: bool) -> None:
-    page, policy = _inspector(service, dev)
-
+def _add_pages(app: FastAPI, service: Service) -> None:
     @app.get("/v1/collections")
     async def collections(request: Request) -> Response:
         await service.gate.admit(dict(request.scope["headers"]).get(b"authorization"))
@@ -131,24 +124,9 @@ def _add_pages(app: FastAPI, service: Service, dev: bool) -> None:
     def description() -> Response:
         return JSONResponse(app.openapi())
 
-    @app.get("/inspector")
-    async def inspector() -> Response:
-        return HTMLResponse(page, headers={"content-security-policy": policy})
-
     @app.get("/")
     async def home() -> Response:
         return RedirectResponse("inspector")
-
-
-def _inspector(service: Service, dev: bool) -> tuple[str, str]:
-    """Returns the page, and a content security policy that allows only its own style and script."""
-    page = files("ragward.server").joinpath("inspector.html").read_text("utf-8")
-    policy = "default-src 'none'; connect-src 'self'; img-src data:; form-action 'none'; base-uri 'none'; "
-    for tag, source in re.findall(r"<(style|script)>(.*?)</\1>", page, re.DOTALL):
-        policy += f"{tag}-src 'sha256-{b64encode(sha256(source.encode()).digest()).decode()}'; "
-    if dev:
-        page = page.replace("<body>", f'<body data-dev-tenant="{escape(service.home.tenant)}">')
-    return page, policy + "frame-ancestors 'none'"
 
 
 def _checked_names(collections: object) -> list[str]:

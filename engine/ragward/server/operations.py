@@ -23,8 +23,6 @@ from ragward.server import schemas
 from ragward.server.errors import Refusal, invalid, plain_report
 from ragward.server.tokens import READ, WRITE, Claims
 from ragward.service.rag import Rag
-from ragward.text.analyzer import Analyzer
-from ragward.text.highlighting import Highlighter
 
 Versioned = TypeVar("Versioned", Document, DocumentInfo, Excerpt, Explanation, Hit)
 
@@ -151,13 +149,6 @@ def delete_where(call: Call, body: dict[str, Any]) -> schemas.DeleteReport:
     return {"deleted": call.rag.delete_where(call.collection, **body)}
 
 
-def inspect(call: Call, body: dict[str, Any]) -> object:
-    """Searches, and adds to each hit the spans of its text that the lexical leg would match."""
-    result = search(call, body)
-    spans = Highlighter(Analyzer(call.rag.language(call.collection)), body["query"]).spans
-    return vars(result) | {"hits": [vars(hit) | {"marks": spans(hit.text)} for hit in result.hits]}
-
-
 def without_path(found: Versioned) -> Versioned:
     match = _VERSION_WITH_PATH.match(found.version or "")
     return replace(found, version=match[1]) if match else found
@@ -189,4 +180,3 @@ API = [
 SEARCH_COLLECTIONS = Operation(
     search_collections, (READ,), "reads", schemas.SearchCollectionsBody, SearchResult
 )
-INSPECT = Operation(inspect, (READ,), "reads", schemas.SearchBody, None)
