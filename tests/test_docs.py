@@ -10,7 +10,9 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 PROJECT_PAGES = [ROOT / "CHANGELOG.md", ROOT / "CONTRIBUTING.md"]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/explain.md", "docs/reference.md", "docs/stores.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/audit.md", "docs/explain.md", "docs/reference.md", "docs/stores.md"]
+)
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     blocks = re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)

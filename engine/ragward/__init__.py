@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING
 
 from ragward.model.access import NOBODY, PUBLIC, TENANT
 from ragward.model.acting import acting
+from ragward.model.audit import AuditedDocument, AuditEvent, AuditFile
 from ragward.model.context import context
 from ragward.model.document import Document
 from ragward.model.errors import (
+    AuditError,
     CollectionNotFoundError,
     CorruptStoreError,
     CredentialError,
@@ -103,6 +105,10 @@ __all__ = [
     "PUBLIC",
     "TENANT",
     "AsyncRag",
+    "AuditError",
+    "AuditEvent",
+    "AuditFile",
+    "AuditedDocument",
     "CollectionNotFoundError",
     "CorruptStoreError",
     "CredentialError",

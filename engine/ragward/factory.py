@@ -10,6 +10,7 @@ from typing import Literal
 from ragward.credentials.protocol import CredentialResolver, check_resolver
 from ragward.embedders.choosing import local_embedder
 from ragward.embedders.protocol import Embedder
+from ragward.model.audit import AuditHook
 from ragward.model.checks import check_folder, show
 from ragward.model.errors import InvalidInputError
 from ragward.model.exhaustion import reporting_exhaustion
@@ -46,6 +47,8 @@ def connect(
     lexical: Literal["tantivy"] | Tantivy | None = None,
     group: str | int | None = None,
     shared: Shared | None = None,
+    audit: AuditHook | None = None,
+    audit_queries: bool = False,
 ) -> Rag:
     """Opens a folder, which the first write creates; `":memory:"`; or the address of a store's server.
 
@@ -53,15 +56,17 @@ def connect(
     `credentials` serves a remote store, and a hosted embedder that has no resolver of its own.
     A folder is private to its owner, unless `group` names a group of the system to share it with.
     `shared` maps a collection to the tenant whose documents in it all other tenants may search.
+    `audit` is given an `AuditEvent` for each search, read and write, with the query if `audit_queries`.
     """
     if embedder is not None and (isinstance(embedder, type) or not hasattr(embedder, "embed")):
         raise InvalidInputError(f"embedder must be an object such as OnnxEmbedder(...), not {show(embedder)}")
     shared = check_shared(shared)
     store = open_store(target, credentials, lexical, group)
+    opened = partial(Rag, store, options=options, shared=shared, audit=audit, audit_queries=audit_queries)
     bind = getattr(embedder, "with_default_credentials", None)
     if credentials is not None and bind and (bound := bind(credentials)) is not embedder:
-        return owning_embedder(Rag(store, bound, options, shared=shared))
-    return Rag(store, partial(local_embedder, {}) if embedder is None else embedder, options, shared=shared)
+        return owning_embedder(opened(bound))
+    return opened(partial(local_embedder, {}) if embedder is None else embedder)
 
 
 def open_store(

@@ -1,5 +1,6 @@
 """`ragward serve` and `ragward token`, the first also as real processes."""
 
+import json
 import os
 import re
 import signal
@@ -179,7 +180,8 @@ def test_on_sigterm_it_answers_what_ends_in_time_and_gives_the_rest_a_503():
 
 
 def test_workers_share_one_store_add_up_their_metrics_and_drain():
-    with started(f"--limit receive_seconds={PATIENCE}", workers=2) as (api, process, printed):
+    flags = f"--limit receive_seconds={PATIENCE} --audit trail --audit-queries --access-log"
+    with started(flags, workers=2) as (api, process, printed):
         workers = [psutil.Process(int(pid)) for pid in re.findall(r"Process (\d+) is ready", printed())]
         first, second = (Api(api.port) for _ in workers)
         for client, other in (first, workers[1]), (second, workers[0]):
@@ -193,6 +195,11 @@ def test_workers_share_one_store_add_up_their_metrics_and_drain():
         second.call("update", ids=["a"], principals=[rw.NOBODY])
         assert first.found("claim") == ["b"]
         assert "ragward_search_hits_total 5.0" in first.http.get("/metrics").text
+        events = list(map(json.loads, Path("trail").read_text().splitlines()))
+        assert [each["query"] or each["operation"] for each in events] == [
+            *("index", "index", "claim", "claim", "update", "claim")
+        ]
+        assert all(printed().count(f"request {each['request_id']}") == 1 for each in events)
 
         body = lines(row("late"))
         with api.begin("index", len(body), LINES) as upload:

@@ -59,6 +59,12 @@ def serve(
     ] = None,
     limit: Annotated[list[str] | None, option("limit", "K=V", "Such as max_reads=128.")] = None,
     ocr: Annotated[str, option("ocr", "LANGUAGES", "Recognise these in uploaded scans, as in eng+deu.")] = "",
+    audit: Annotated[
+        str | None, Option(metavar="FILE", help="Append a JSON line for each search, read and write.")
+    ] = None,
+    audit_queries: Annotated[
+        bool, Option("--audit-queries", help="Put each query into that file too.")
+    ] = False,
     access_log: Annotated[
         bool, Option("--access-log", help="Log each request's id, route and status.")
     ] = False,
@@ -70,7 +76,7 @@ def serve(
     ] = None,
 ) -> None:
     """Serve search and indexing over HTTP. The variable RAGWARD_JWT_SECRET may hold the tokens' key."""
-    settings = load(store, None, tenant, shared=shared)
+    settings = load(store, None, tenant, shared=shared, audit=audit, audit_queries=audit_queries or None)
     keys = {
         "secret": [os.environ[name] for name in (SECRET, PREVIOUS_SECRET) if name in os.environ] or None,
         "public_key": [path.read_text("utf-8-sig", "replace") for path in public_key or []] or None,

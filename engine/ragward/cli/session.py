@@ -1,21 +1,26 @@
 """Opens the store and the model that the settings name, inside the tenant's context."""
 
+import os
+import pwd
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from uuid import uuid4
 
 from ragward.cli.resolvers import credentials_of
 from ragward.cli.settings import Settings
 from ragward.embedders.choosing import hosted_embedder, local_embedder
 from ragward.embedders.protocol import Embedder
 from ragward.factory import folder_of, open_store
+from ragward.model.acting import acting
+from ragward.model.audit import AuditFile
 from ragward.model.checks import show
 from ragward.model.context import CancellationToken, context, current_context
 from ragward.model.errors import CollectionNotFoundError, InvalidInputError
 from ragward.model.sharing import refuse_guest, share_for_guest
-from ragward.service.rag import Rag, following_collections, naming_model
+from ragward.service.rag import Rag, following_collections, naming_model, store_behind
 from ragward.stores.embedded.format import CATALOG_FILE
 from ragward.stores.protocol import KnowledgeStore, Scope
 from ragward.stores.tantivy import Tantivy
@@ -66,8 +71,20 @@ class Session:
 def open_session(settings: Settings) -> Iterator[Session]:
     """Creates nothing: only a write does."""
     store = store_of(settings)
-    with context(settings.tenant, settings.region, settings.environment), rag_over(store, settings) as rag:
-        yield Session(settings, folder_of(settings.store), store, rag)
+    with (
+        context(settings.tenant, settings.region, settings.environment),
+        acting(_user(), uuid4().hex),
+        rag_over(store, settings) as rag,
+    ):
+        yield Session(settings, folder_of(settings.store), store_behind(rag), rag)
+
+
+def _user() -> str:
+    """Names the system's user, whom no variable can change."""
+    try:
+        return pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:
+        return f"uid {os.getuid()}"
 
 
 def store_of(settings: Settings) -> KnowledgeStore:
@@ -88,7 +105,15 @@ def open_collection(settings: Settings) -> Iterator[Rag]:
 
 def rag_over(store: KnowledgeStore, settings: Settings) -> Rag:
     embedder = hosted_model(store, settings) or partial(local_embedder, settings.model)
-    rag = Rag(store, embedder, settings.options, shared=settings.shared)
+    audit = AuditFile(settings.audit) if settings.audit else None
+    rag = Rag(
+        store,
+        embedder,
+        settings.options,
+        shared=settings.shared,
+        audit=audit,
+        audit_queries=settings.audit_queries,
+    )
     rag = naming_model(rag) if "model" in settings.model else rag
     return rag if settings.states_chunk_sizes else following_collections(rag)
 

@@ -11,6 +11,7 @@ from ragward.embedders.openai_profiles import PROFILES
 from ragward.model.checks import (
     check_choice,
     check_collections,
+    check_flag,
     check_integer,
     check_label,
     check_list,
@@ -45,6 +46,8 @@ _TYPES = {
     ),
     **dict.fromkeys(["lexical", "tantivy_folder", "group"], str),
     "language": str,
+    "audit": str,
+    "audit_queries": bool,
     **dict.fromkeys(["shared", "shared_principals"], list),
     "max_tokens": int,
     "embedder_dimensions": int,
@@ -76,6 +79,8 @@ class Settings:
     lexical: str | None = None
     tantivy_folder: str | None = None
     group: str | None = None
+    audit: str | None = None
+    audit_queries: bool = False
     encoding: str = "utf-8"
     model: dict[str, Any] = field(default_factory=dict)  # only the arguments that were given
     hosted: dict[str, Any] = field(default_factory=dict)  # the same, if they name a hosted model
@@ -102,6 +107,10 @@ def load(store: str | None, collection: str | None, tenant: str | None, **others
             values[name] = _checked(name, in_file[name], f"{name} in {FILE}")
     if "://" in values.get("store", "") and "tenant" not in values:
         raise InvalidInputError("a remote store is shared, so it has no default tenant; give --tenant")
+    if "audit" in values:  # a worker may have another current folder
+        values["audit"] = str(Path(values["audit"]).expanduser().absolute())
+    elif values.get("audit_queries"):
+        raise InvalidInputError("audit_queries needs the setting audit, which names the file")
     values["shared"] = _shares(values.get("shared", []), values.pop("shared_principals", []))
     model = {argument: values.pop(name) for name, argument in MODEL_SETTINGS.items() if name in values}
     is_hosted = model.get("model", "").startswith(tuple(f"{profile}:" for profile in PROFILES))
@@ -152,6 +161,8 @@ def _read_file() -> dict[str, Any]:
 def _checked(name: str, value: object, origin: str) -> object:
     if _TYPES[name] is int:
         return check_integer(origin, value, 0, 2**31 - 1)
+    if _TYPES[name] is bool:
+        return check_flag(origin, {"true": True, "false": False}.get(str(value).lower(), value))
     if _TYPES[name] is list:
         return [check_name(f"an item of {origin}", each) for each in check_list(origin, value)]
     if name in _CHOICES:

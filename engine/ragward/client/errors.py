@@ -27,6 +27,7 @@ BY_CODE: dict[str, type[RagError]] = {
     "embedding_error": errors.EmbeddingError,
     "embedder_mismatch": errors.EmbedderMismatchError,
     "credential_error": errors.CredentialError,
+    "audit_error": errors.AuditError,
     "out_of_memory": errors.OutOfMemoryError,
     **dict.fromkeys(["missing_token", "invalid_token", "forbidden", "forbidden_host"], AccessError),
 }

@@ -7,6 +7,7 @@ from uuid import uuid4
 
 from ragward.files.job import total
 from ragward.integrations.ray_tasks import on_worker
+from ragward.model.acting import acting, ambient_actor
 from ragward.model.checks import check_choice, check_name
 from ragward.model.context import context, current_context
 from ragward.model.errors import InvalidInputError
@@ -44,6 +45,7 @@ class RagSink(Datasink[IndexReport]):
             on_error,
         )
         self._context, self._job = current_context(), uuid4().hex
+        self._actor = ambient_actor.get()
         self.report: IndexReport | None = None
 
     def write(self, blocks: Iterable[Block], ctx: Any) -> IndexReport:
@@ -56,7 +58,7 @@ class RagSink(Datasink[IndexReport]):
         self.report = total(write_result.write_returns)
 
     def _index(self, table: Any, rag: Rag) -> IndexReport:
-        with context(**vars(self._context)):
+        with context(**vars(self._context)), acting(*self._actor):
             report = rag.index(self._collection, table, on_error=self._on_error)
             store = destination(rag, self._collection)[0]
             if isinstance(getattr(store, "inner", store), MemoryStore):  # tantivy wraps a store

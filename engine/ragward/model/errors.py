@@ -9,6 +9,7 @@ RagError
 ├── CollectionNotFoundError
 ├── OperationCancelledError
 ├── OutOfMemoryError
+├── AuditError
 ├── CredentialError
 ├── EmbeddingError
 ├── EmbedderMismatchError
@@ -65,6 +66,10 @@ class OperationCancelledError(RagError):
 
 class OutOfMemoryError(RagError, MemoryError):
     """The process had too little memory for the call. What was committed stays."""
+
+
+class AuditError(RagError):
+    """The audit hook failed. A read's result was withheld, and what a write committed stays."""
 
 
 class CredentialError(RagError):

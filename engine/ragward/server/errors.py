@@ -36,6 +36,7 @@ _OUR_FAULTS: dict[type[Exception], tuple[str, str]] = {
     errors.EmbeddingError: ("embedding_error", "the embedder failed"),
     errors.EmbedderMismatchError: ("embedder_mismatch", "the collection was built with another embedder"),
     errors.CredentialError: ("credential_error", "the server lacks a working credential for this tenant"),
+    errors.AuditError: ("audit_error", "the audit trail cannot be written; a write may have been done"),
     MemoryError: ("out_of_memory", "the server ran out of memory; send or ask for less at a time"),
     Exception: ("internal_error", "the server failed"),
 }

@@ -67,7 +67,7 @@ def check_refining(
 def check_text(what: str, text: object, options: Options, instead: str = "vector") -> str:
     """Returns the text of a query, cleaned. `instead` is the argument that takes what is already embedded."""
     if not isinstance(text, str):
-        text = _unwrapped(text)
+        text = unwrapped(text)
     if not isinstance(text, str):
         raise InvalidInputError(
             f"{what} must be a string, not {type(text).__name__}; to search by embedding, pass {instead}=..."
@@ -84,7 +84,7 @@ def check_text(what: str, text: object, options: Options, instead: str = "vector
 def check_vector(what: str, vector: object, collection: Collection) -> Float32s:
     """Returns a ready vector with a length of 1, as if the collection's embedder had returned it."""
     try:
-        values = np.asarray(_unwrapped(vector))
+        values = np.asarray(unwrapped(vector))
     except (TypeError, ValueError, RuntimeError) as error:  # a ragged list, or a tensor on a GPU
         raise InvalidInputError(f"{what} must be a sequence or an array of numbers: {error}") from error
     if values.dtype.kind not in "fiu":
@@ -107,7 +107,7 @@ def check_vector(what: str, vector: object, collection: Collection) -> Float32s:
 def check_batch(options: Options, queries: object, vectors: object) -> tuple[list[str], list[object] | None]:
     """Returns the text of each query of `Rag.search_many`, which may be empty, and any ready vectors."""
     ready = None if vectors is None else _listed("vectors", vectors)
-    if ready and isinstance(_unwrapped(ready[0]), Number):
+    if ready and isinstance(unwrapped(ready[0]), Number):
         raise InvalidInputError(
             "vectors must hold a vector for each search, not numbers; put one vector in a list"
         )
@@ -129,12 +129,12 @@ def _listed(what: str, values: object) -> list[object]:
     return check_list(what, values, MAX_QUERIES)
 
 
-def _unwrapped(value: object) -> object:
+def unwrapped(value: object) -> object:
     """Returns what an item of an Arrow column holds, and any other value as it is."""
     if not isinstance(value, pa.Scalar):
         return value
     if isinstance(value, pa.ExtensionScalar):  # such as a tensor
-        return _unwrapped(value.value)
+        return unwrapped(value.value)
     return value.values if isinstance(value, pa.ListScalar) else value.as_py()
 
 

@@ -41,6 +41,7 @@ class Rag(WritingMethods, ReadingMethods, EditingMethods, ExplainingMethods, Adm
     """Indexes and searches one store, for the tenant of the ambient `context`. Thread-safe.
 
     `shared` names collections whose owner's documents all other tenants may search and get.
+    `audit` is given an `AuditEvent` for each search, read and write, with the query if `audit_queries`.
     """
 
     def tenant(self, tenant: str, region: str | None = None, environment: str | None = None) -> "Rag":
@@ -135,6 +136,8 @@ class Rag(WritingMethods, ReadingMethods, EditingMethods, ExplainingMethods, Adm
             self._store.close()
         finally:
             self._embedders.close()
+            if self._trail:
+                self._trail.close()
 
     def __enter__(self) -> Self:
         return self
@@ -164,6 +167,11 @@ def following_collections(rag: Rag) -> Rag:
     """For the command line, when its options name no chunk size: each collection's own then applies."""
     rag._states_chunk_sizes = False
     return rag
+
+
+def store_behind(rag: Rag) -> KnowledgeStore:
+    """For the command line: the store as the `Rag` uses it, so that its own writes are audited too."""
+    return rag._store
 
 
 def is_guest(rag: Rag, collection: str) -> bool:

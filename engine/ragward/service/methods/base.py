@@ -1,13 +1,18 @@
 """The state that all methods of `Rag` share."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 from ragward.embedders.protocol import Embedder, EmbedderLoader
+from ragward.model.audit import AuditHook
+from ragward.model.checks import check_flag
 from ragward.model.context import Context, current_context
 from ragward.model.errors import InvalidInputError, StoreError
 from ragward.model.options import Options
 from ragward.model.sharing import Shared
+from ragward.service.audit.calls import record_calls
+from ragward.service.audit.commits import AuditedStore
+from ragward.service.audit.trail import Trail
 from ragward.service.embedding import Embedders
 from ragward.service.scopes import Scopes
 from ragward.stores.protocol import KnowledgeStore, Scope
@@ -25,12 +30,20 @@ class RagBase:
         options: Options | None = None,
         *,
         shared: Shared | None = None,
+        audit: AuditHook | None = None,
+        audit_queries: bool = False,
     ) -> None:
         if not hasattr(store, "ensure_collection"):
             raise InvalidInputError("store must be a KnowledgeStore; `connect` opens a folder or an address")
         if not isinstance(options, Options | None):
             raise InvalidInputError(f"options must be an Options, not {type(options).__name__}")
         self.options = options or Options()
+        self._trail = None if audit is None else Trail(audit)
+        if check_flag("audit_queries", audit_queries) and not self._trail:
+            raise InvalidInputError("audit_queries needs an audit hook")
+        if self._trail:
+            store = cast(KnowledgeStore, AuditedStore(store, self._trail))
+            record_calls(self, self._trail, self.options.max_query_characters if audit_queries else 0)
         self._states_chunk_sizes = options is not None
         self._store, self._scopes = store, Scopes(store, shared)
         self._embedder, self._embedders = embedder, Embedders(embedder, self.options)
