@@ -198,7 +198,8 @@ def test_each_method_takes_only_what_the_library_takes():
 
     for name in {name for name in vars(Client) if name[0] != "_"} - {"upload"}:
         assert keywords(getattr(Client, name)) == keywords(getattr(AsyncClient, name))
-        assert keywords(getattr(Client, name)) <= keywords(getattr(rw.Rag, name))
+        if name != "answer":  # in the library it is the Assistant's
+            assert keywords(getattr(Client, name)) <= keywords(getattr(rw.Rag, name))
     assert keywords(rw.Rag.search) - {*reading.SearchOptions.__annotations__} == {
         *("collection", "query", "principals", "vector", "reranker")
     }

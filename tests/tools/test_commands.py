@@ -2,6 +2,7 @@ import json
 import os
 
 import pytest
+from mcp import Client
 
 import ragward as rw
 from ragward.cli import main
@@ -133,3 +134,26 @@ def test_it_says_when_the_search_found_nothing(ask, model):
     model.script = [calls(call("search", query="zeppelin")), say("I don't know.")]
     status, out, err = ask("--json")
     assert (status, json.loads(out)["relevant"], "nothing relevant" in err) == (0, False, True)
+
+
+def test_the_flags_refine_the_search_of_ask_and_mcp(ask, model, monkeypatch):
+    text = "\n\n".join(f"Zebra {at}. {'Filler. ' * 120}" for at in range(4))
+    with rw.connect(".ragward", embedder=FakeEmbedder()) as rag:
+        rag.tenant("acme").index("handbook", [rw.Document("long", text, principals=[rw.TENANT])])
+    told = []
+
+    async def search(server):
+        async with Client(server) as client:
+            told.append((await client.call_tool("search", {"query": "zebra"})).content[0].text)
+
+    monkeypatch.setattr("ragward.integrations.mcp.serve_stdio", search)
+    for flags in [], ["--max-per-document", "1"], ["--max-per-document", "1", "--neighbours", "3"]:
+        model.script = [calls(call("search", query="zebra")), say("So.")]
+        assert (ask(*flags)[0], main(["mcp", *SCOPE, *flags])) == (0, 0)
+        assert model.told() == told[-1:]
+    assert [(each.count("<passage "), "Zebra 0" in each and "Zebra 3" in each) for each in told] == [
+        (4, True),
+        (1, False),
+        (1, True),
+    ]
+    assert [each["function"]["name"] for each in model.requests[0]["tools"]] == ["search", "read"]

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from ragward.cli import flags, token_flags
+from ragward.cli import answer_flags, flags, token_flags
 from ragward.cli.output import answer, tell
 from ragward.cli.settings import Settings, load
 from ragward.cli.token_flags import option
@@ -57,6 +57,14 @@ def serve(
     mcp_filter_key: Annotated[
         list[str] | None, option("mcp-filter-key", "K", "Let an MCP client's model narrow by this metadata.")
     ] = None,
+    answer_url: answer_flags.Url = None,
+    answer_model: answer_flags.Model = None,
+    answer_provider: answer_flags.Provider = "openai",
+    answer_no_api_key: answer_flags.NoApiKey = False,
+    answer_instructions: answer_flags.Instructions = None,
+    answer_parameter: answer_flags.Parameter = None,
+    answer_setting: answer_flags.Setting = None,
+    answer_filter_key: answer_flags.FilterKey = None,
     limit: Annotated[list[str] | None, option("limit", "K=V", "Such as max_reads=128.")] = None,
     ocr: Annotated[str, option("ocr", "LANGUAGES", "Recognise these in uploaded scans, as in eng+deu.")] = "",
     audit: Annotated[
@@ -115,6 +123,16 @@ def serve(
         authorization_servers=mcp_authorization_server or (),
         scopes=mcp_scope or (),
     )
+    chat = answer_flags.chat_of(
+        answer_url,
+        answer_model,
+        answer_provider,
+        answer_no_api_key,
+        answer_instructions,
+        answer_parameter,
+        answer_setting,
+        answer_filter_key,
+    )
     limits, names = _limits(limit or []), collection or [settings.collection]
     with running.bind(host, port, loopback_only=dev) as listener:
         address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
@@ -122,7 +140,7 @@ def serve(
         if dev:
             tell("In development: anyone on this machine can read and change every tenant's data.")
         make_app = partial(
-            _app, settings, names, None if dev else verifying, limits, mcp, reranker, ocr, access_log
+            _app, settings, names, None if dev else verifying, limits, mcp, chat, reranker, ocr, access_log
         )
         running.run(make_app, listener, workers, limits)
 
@@ -174,6 +192,7 @@ def _app(
     verifying: dict[str, Any] | None,
     limits: "Limits",
     mcp: "McpOptions",
+    chat: answer_flags.Chat | None,
     reranker: str | None,
     ocr: str,
     logs_requests: bool,
@@ -203,6 +222,7 @@ def _app(
         dev=verifying is None,
         limits=limits,
         mcp=mcp,
+        answers=chat.answer_options(settings) if chat else None,
         reranker=None if reranker is None else CrossEncoderReranker(reranker, device=device),
         tenant=settings.tenant,
         region=settings.region,

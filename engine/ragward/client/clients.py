@@ -1,7 +1,7 @@
 """Sends the requests of each call, with or without asyncio."""
 
 import re
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator
 from contextvars import ContextVar
 from functools import update_wrapper
 from inspect import Parameter, Signature, isawaitable, signature
@@ -9,9 +9,10 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar, get_args
 
 import httpx
 
-from ragward.client import reading, writing
+from ragward.client import answering, reading, writing
 from ragward.client.errors import ServiceError
 from ragward.client.wire import REQUEST_ID, Exchange, Request
+from ragward.model.answers import ServedAnswer
 from ragward.model.errors import InvalidInputError
 
 Arguments = ParamSpec("Arguments")
@@ -157,6 +158,29 @@ class Client(_Base):
     erase = _blocking(writing.erase)
     erase_tenant = _blocking(writing.erase_tenant)
 
+    def answer(
+        self,
+        collection: str,
+        question: str,
+        history: answering.History = (),
+        *,
+        where: reading.Where | None = None,
+    ) -> Generator[str | ServedAnswer, None, None]:
+        """Yields each piece of the chat model's text, and then the answer. Closing it stops the model."""
+        request = answering.request(collection, question, history, where)
+        token = self._token() if callable(self._token) else self._token
+        try:
+            with self._http.stream(**self._arguments(request, token)) as response:
+                if not answering.is_stream(_noted(response)):
+                    response.read()
+                    answering.raise_refusal(response)
+                events = answering.Events(response)
+                for received in response.iter_bytes():
+                    yield from events.add(received)
+                events.end()
+        except httpx.RequestError as error:
+            raise _unanswered(error) from error
+
     def close(self) -> None:
         if self._owns_http:
             self._http.close()
@@ -201,6 +225,30 @@ class AsyncClient(_Base):
     compact = _awaitable(writing.compact)
     erase = _awaitable(writing.erase)
     erase_tenant = _awaitable(writing.erase_tenant)
+
+    async def answer(
+        self,
+        collection: str,
+        question: str,
+        history: answering.History = (),
+        *,
+        where: reading.Where | None = None,
+    ) -> AsyncGenerator[str | ServedAnswer, None]:
+        request = answering.request(collection, question, history, where)
+        token = self._token() if callable(self._token) else self._token
+        token = await token if isawaitable(token) else token
+        try:
+            async with self._http.stream(**self._arguments(request, token)) as response:
+                if not answering.is_stream(_noted(response)):
+                    await response.aread()
+                    answering.raise_refusal(response)
+                events = answering.Events(response)
+                async for received in response.aiter_bytes():
+                    for each in events.add(received):
+                        yield each
+                events.end()
+        except httpx.RequestError as error:
+            raise _unanswered(error) from error
 
     async def close(self) -> None:
         if self._owns_http:

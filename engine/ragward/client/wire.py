@@ -64,8 +64,11 @@ def as_json(path: str, fields: dict[str, Any]) -> Request:
 
 
 def send(request: Request, parse: Callable[[Any], Result]) -> Exchange[Result]:
+    return parsed((yield request), parse)
+
+
+def parsed(response: httpx.Response, parse: Callable[[Any], Result]) -> Result:
     """Returns what `parse` makes of the answer's JSON, or raises the error that the answer describes."""
-    response = yield request
     try:
         body = response.json()
         if response.status_code == 200:

@@ -14,6 +14,7 @@ from ragward.model.checks import check_list, check_name, show
 from ragward.model.context import context
 from ragward.model.errors import InvalidInputError
 from ragward.server import openapi, prometheus
+from ragward.server.answering import AnswerEndpoint, AnswerOptions
 from ragward.server.endpoints import Endpoint, OperationEndpoint
 from ragward.server.errors import Refusal, refusal_of
 from ragward.server.gate import LocalOnly
@@ -39,6 +40,7 @@ def create_app(
     limits: Limits | None = None,
     reranker: Reranker | None = None,
     mcp: McpOptions | None = None,
+    answers: AnswerOptions | None = None,
     tenant: str = "default",
     region: str | None = None,
     environment: str | None = None,
@@ -48,7 +50,7 @@ def create_app(
 
     It needs `tokens`, or `dev=True`, which accepts any token and answers only on loopback. The credentials
     of `tenant` warm the app and check its store. In development, a request without a token acts for it.
-    `ocr` names the languages to recognise in uploaded scans, such as "eng+deu".
+    `ocr` names the languages to recognise in uploaded scans, such as "eng+deu". `answers` has the chat model.
     """
     if not isinstance(rag, Rag) or not isinstance(limits, Limits | None):
         raise InvalidInputError("rag must be a Rag, and limits a Limits")
@@ -84,7 +86,7 @@ def create_app(
         app.add_middleware(LocalOnly)
     app.add_middleware(RequestIds)  # outermost, so that every reply has one
     tools = McpEndpoint(service, mcp or McpOptions())
-    endpoints: list[Endpoint] = [tools]
+    endpoints: list[Endpoint] = [tools, AnswerEndpoint(service, answers)]
     app.router.routes += [
         *(
             Route(path, OperationEndpoint(service, each), methods=[method_of(each)])

@@ -12,6 +12,7 @@ from starlette.responses import Response
 from ragward.model import errors
 from ragward.model.acting import ambient_actor
 from ragward.model.results import IndexReport, PatchReport
+from ragward.tools.errors import ChatError, ToolLoopError
 
 _log = logging.getLogger("ragward.server")
 
@@ -37,6 +38,8 @@ _OUR_FAULTS: dict[type[Exception], tuple[str, str]] = {
     errors.EmbedderMismatchError: ("embedder_mismatch", "the collection was built with another embedder"),
     errors.CredentialError: ("credential_error", "the server lacks a working credential for this tenant"),
     errors.AuditError: ("audit_error", "the audit trail cannot be written; a write may have been done"),
+    ChatError: ("chat_error", "the chat model failed"),
+    ToolLoopError: ("chat_error", "the chat model kept making calls that failed"),
     MemoryError: ("out_of_memory", "the server ran out of memory; send or ask for less at a time"),
     Exception: ("internal_error", "the server failed"),
 }

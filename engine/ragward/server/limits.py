@@ -13,7 +13,7 @@ class Limits:
     """The limits of one server process.
 
     A request is in progress from its headers until its answer is ready. One tenant may take half of
-    `max_reads`, and half of `max_writes`.
+    `max_reads`, of `max_writes` and of `max_answers`.
     """
 
     max_body_bytes: int = 2**20
@@ -22,10 +22,12 @@ class Limits:
     max_upload_bytes: int = 2**26
     max_reads: int = 512
     max_writes: int = 64  # of `index`, and as many of `update` and `delete`
+    max_answers: int = 64  # each has a thread, which waits for the chat model
     read_threads: int = 8
     write_threads: int = 4  # for each of those two kinds; one tenant indexes on half of them
     receive_seconds: float = 10  # for the headers, each 64 KiB of the body, and the client's next read
     work_seconds: float = 30  # `index` must only start in this time
+    answer_seconds: float = 300
 
     def __post_init__(self) -> None:
         for field in fields(self):

@@ -5,11 +5,14 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
+from ragward.model.answers import ServedAnswer
 from ragward.server import schemas
+from ragward.server.answering import EVENTS
 from ragward.server.endpoints import JSON, media_types
 from ragward.server.operations import INDEX, Operation
 from ragward.server.parameters import PARAMETERS
 from ragward.server.routes import ROUTES, method_of
+from ragward.server.tokens import READ
 from ragward.server.uploads import FORM, UPLOAD
 
 _FAILURES = {
@@ -26,6 +29,10 @@ _FAILURES = {
     "500": "The store, the embedder or the server failed, and a retry will not help.",
     "503": "Overload, a timeout or an outage. Try again.",
 }
+_ANSWERING = (
+    "Answers with the server's chat model, or gives 404 without one. Events named `text` each have more "
+    "`text`. The last is `answer`, a ServedAnswer, or `error`, a Failure."
+)
 _COLLECTION = {"name": "collection", "in": "path", "required": True, "schema": {"type": "string"}}
 _BINARY = {"type": "string", "format": "binary"}
 _HEADERS = {
@@ -35,7 +42,7 @@ _HEADERS = {
 
 def document() -> dict[str, Any]:
     """Returns the OpenAPI document. It names no collection, since it is served without a token."""
-    shapes = {schemas.Failure, schemas.Collections, schemas.Status}
+    shapes = {schemas.Failure, schemas.Collections, schemas.Status, schemas.AnswerBody, ServedAnswer}
     shapes |= {shape for each in ROUTES.values() for shape in (each.body, each.answer) if shape}
     references, definitions = TypeAdapter.json_schemas(
         [(shape, "validation", TypeAdapter(shape)) for shape in shapes],
@@ -77,8 +84,16 @@ def document() -> dict[str, Any]:
             fields["requestBody"] = {"required": True, "content": bodies}
         return {method_of(operation).lower(): fields}
 
+    answering = route("answer", _ANSWERING, ServedAnswer, *(each for each in _FAILURES if each != "409"))
+    answering |= {
+        "parameters": [_COLLECTION],
+        "security": [{"token": [READ]}],
+        "requestBody": {"required": True, "content": content(schemas.AnswerBody)},
+    }
+    answering["responses"]["200"]["content"] = {EVENTS: {"schema": {"type": "string"}}}
     listing = route("collections", "The collections that are served.", schemas.Collections, "401", "503")
     paths = {path: described(path, operation) for path, operation in ROUTES.items()} | {
+        "/v1/collections/{collection}/answer": {"post": answering},
         "/v1/collections": {"get": listing | {"security": [{"token": []}]}},
         "/healthz": {"get": route("health", "The process answers.", schemas.Status)},
         "/readyz": {"get": route("readiness", "It is warm, and its store answers.", schemas.Status, "503")},

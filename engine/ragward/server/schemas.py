@@ -86,6 +86,13 @@ class ExplainBody(SearchBody, total=False):
 
 
 @_closed
+class AnswerBody(TypedDict, total=False):
+    question: Required[Annotated[str, _described(minLength=1, examples=["What does a travel claim need?"])]]
+    history: Annotated[list[dict[str, Any]], _described("That of the last answer, in OpenAI's format.")]
+    where: Where
+
+
+@_closed
 class FacetsBody(TypedDict, total=False):
     keys: Required[SkipValidation[list[str]]]
     where: Where

@@ -47,6 +47,7 @@ class Service:
             "reads": WorkerPool("reads", limits.read_threads, limits.max_reads, seconds),
             "changes": WorkerPool("changes", *writing, seconds),
             "index calls": IndexingPool("index calls", *writing, seconds),
+            "answers": WorkerPool("answers", limits.max_answers, limits.max_answers, limits.answer_seconds),
             "token checks": WorkerPool("token checks", 2, max(limits.max_reads, 512), seconds),
             "probes": WorkerPool("probes", 1, _PROBES, min(seconds, _PROBE_SECONDS)),
         }

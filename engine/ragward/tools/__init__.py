@@ -1,8 +1,9 @@
 """Lets a model answer from documents and call your functions, with data that it can neither see nor set."""
 
+from ragward.model.answers import Citation
 from ragward.model.context import CancellationToken
 from ragward.tools.approvals import Approvals, MemoryApprovals, PendingCall, SqliteApprovals, pending_calls
-from ragward.tools.assistant import INSTRUCTIONS, Answer, AnswerUpdate, Assistant, Citation
+from ragward.tools.assistant import INSTRUCTIONS, Answer, AnswerUpdate, Assistant
 from ragward.tools.base import DelegatingTool, ServiceProvider, Tool, ToolArguments
 from ragward.tools.binding import Inject
 from ragward.tools.chat import ChatClient, ChatOptions, ChatResponse, ChatUpdate, Usage

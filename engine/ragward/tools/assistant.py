@@ -5,9 +5,9 @@ from collections.abc import AsyncGenerator, Coroutine, Generator, Mapping, Seque
 from dataclasses import dataclass, field, replace
 from typing import Any, TypedDict, Unpack
 
+from ragward.model.answers import Citation, CitedText
 from ragward.model.checks import check_string
 from ragward.model.errors import InvalidInputError
-from ragward.model.results import Hit
 from ragward.tools.approvals import Approvals, MemoryApprovals, PendingCall, waiting_in
 from ragward.tools.base import ServiceProvider, Tool
 from ragward.tools.chat import ChatClient, ChatOptions, ChatUpdate, Usage
@@ -29,42 +29,15 @@ Conversation = Sequence[Message | Mapping[str, Any]]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Citation:
-    """One cited number. `text[start:end]` of the answer is its brackets, which may hold other numbers too.
-
-    `hit` is None if the number names no passage that the caller may read.
-    """
-
-    number: int
-    start: int
-    end: int
-    hit: Hit | None = None
-
-
-@dataclass(frozen=True, kw_only=True)
-class Answer:
+class Answer(CitedText):
     """What the model said in one run, and the whole `history` to pass with the next question.
 
-    `citations` name a passage, and `unresolved` ones don't. `relevant` is True if a search found something
-    relevant, False if every search found nothing, and None if there was no search or no verdict.
     If calls are `pending`, the answer is not finished.
     """
 
-    text: str
-    citations: list[Citation]
-    unresolved: list[Citation]
-    searched: bool
-    relevant: bool | None
+    usage: Usage
     pending: list[PendingCall]
     history: list[Message] = field(repr=False)
-    usage: Usage
-    finish_reason: str | None
-
-    @property
-    def passages(self) -> dict[int, Hit]:
-        """The passages that are cited, by number."""
-        cited = {each.number: each.hit for each in self.citations if each.hit}
-        return dict(sorted(cited.items()))
 
 
 @dataclass(frozen=True, kw_only=True)

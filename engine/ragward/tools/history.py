@@ -36,6 +36,7 @@ from ragward.tools.sources import Ledger, Reader, Source, packed, source_of
 
 # The most that one request fetches for earlier runs, newest first, since a client may write the references.
 MOST_PASSAGES, MOST_CHARACTERS = 512, 2**24
+_SCANNED_PER_CHARACTER = 64  # the text before a passage is only scanned for lines, so it counts for less
 _CACHED_DOCUMENTS = 32
 _MESSAGE_CHARACTERS = 16  # about what the frame of a message or a call costs
 
@@ -119,7 +120,7 @@ class _Access:
 
     def _earlier_hit(self, reference: Reference) -> Hit | None:
         self._passages += 1
-        self._characters += max(reference.end - reference.start, 0)
+        self._characters += max(reference.end - reference.start, 0) + reference.end // _SCANNED_PER_CHARACTER
         if self._is_limited and (self._passages > MOST_PASSAGES or self._characters > MOST_CHARACTERS):
             return None
         for source in self._history.sources:
@@ -162,7 +163,8 @@ class _Writer:
         for reference in references_in(each for each in messages if id(each) not in self._by_host):
             self._references[reference.number].append(reference)
         self._unreferenced = _numbers_in([*own, *by_host])
-        self._shown = defaultdict[tuple[str, str], list[Reference]](list)
+        self._numbers: dict[PassageKey, int] = {}  # of the passages written so far
+        self._uncut = defaultdict[tuple[str, str], list[Reference]](list)  # the whole ones, by document
         self._is_readable = cache(self._check)
 
     def request(self, budget: int | None) -> Request:
@@ -216,26 +218,31 @@ class _Writer:
         told = partial(Message, "tool", tool_call_id=message.tool_call_id)
         if not retrieval.references:
             return told(message.content if is_own else _without_references(retrieval))
-        hits, later, closed = {}, {}, []
+        shown, later, closed = dict[int, Reference](), dict[int, int](), list[int]()
         for reference in retrieval.references:
-            if not (hit := self._access.hit(reference)):
+            if not self._access.hit(reference):
                 closed.append(reference.number)
-            elif cover := next((c for c in self._shown[reference.key[:2]] if c.contains(reference)), None):
-                later[reference.number] = cover.number
+            elif (cover := self._cover(reference)) is not None:
+                later[reference.number] = cover
             else:
-                hits[reference.number] = hit
+                shown[reference.number], self._numbers[reference.key] = reference, reference.number
         lines = list(_notes(later, closed))
-        if hits:
+        if shown:
             is_at_hand = is_own and isinstance(message.result, Retrieved)
-            block = message.result if is_at_hand else self._packed(hits, retrieval)
-            lines.insert(0, keeping_passages(block, hits))
-            numbers = list(block.passages)
-            for number in hits.keys() & numbers[: len(numbers) - block.truncated]:  # the last may be cut
-                shown = Reference.of(hits[number], number)
-                self._shown[shown.key[:2]].append(shown)
+            block = message.result if is_at_hand else self._packed(shown, retrieval)
+            lines.insert(0, keeping_passages(block, shown))
+            uncut = list(block.passages)[: -1 if block.truncated else None]
+            for number in shown.keys() & uncut:
+                self._uncut[shown[number].key[:2]].append(shown[number])
         return told("\n".join(lines))
 
-    def _packed(self, hits: dict[int, Hit], retrieval: Retrieval) -> Retrieved:
+    def _cover(self, reference: Reference) -> int | None:
+        """Returns the number of a passage further on that has all of this one's text."""
+        wider = (each.number for each in self._uncut[reference.key[:2]] if each.contains(reference))
+        return self._numbers.get(reference.key) or next(wider, None)
+
+    def _packed(self, shown: dict[int, Reference], retrieval: Retrieval) -> Retrieved:
+        hits = {number: hit for number, each in shown.items() if (hit := self._access.hit(each))}
         collection, sources = next(iter(hits.values())).collection, self._history.sources
         source = next((each for each in sources if collection in each.collections), None)
         if source is None:  # they are readable because this run found them again, by other means

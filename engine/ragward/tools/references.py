@@ -41,7 +41,7 @@ class Reference:
     headings and table header, if it has any.
     """
 
-    number: Count
+    number: Annotated[Count, Field(ge=1)]
     collection: _Name
     document_id: _Name
     start: Count

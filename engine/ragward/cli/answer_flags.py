@@ -1,0 +1,84 @@
+"""The flags with which the operator of `ragward serve` chooses a chat model.
+
+Their variables differ from those of `ragward ask`, so that a shell set up for that opens no route.
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from ragward.cli import flags
+from ragward.cli.settings import Settings
+from ragward.cli.token_flags import option
+from ragward.model.errors import InvalidInputError
+
+if TYPE_CHECKING:
+    from ragward.server import AnswerOptions
+
+_SETTINGS = ("max_history_characters", "max_rounds", "mode", "max_per_document", "neighbours")
+
+Url = Annotated[
+    str | None, option("answer-url", "URL", "An OpenAI-protocol endpoint, for the route `answer`.")
+]
+Model = Annotated[str | None, option("answer-model", "NAME", "A model there that can call tools.")]
+Provider = Annotated[str, option("answer-provider", "ID", "Selects each tenant's key.")]
+NoApiKey = Annotated[bool, Option("--answer-no-api-key", help="For a loopback endpoint that takes none.")]
+Instructions = Annotated[
+    Path | None, option("answer-instructions", "FILE", "Replaces the model's.", exists=True, dir_okay=False)
+]
+Parameter = Annotated[list[str] | None, option("answer-parameter", "K=V", "Such as max_tokens=1000.")]
+Setting = Annotated[list[str] | None, option("answer-setting", "K=V", f"One of {', '.join(_SETTINGS)}.")]
+FilterKey = Annotated[
+    list[str] | None, option("answer-filter-key", "K", "Let the model narrow by this metadata.")
+]
+
+
+@dataclass(frozen=True)
+class Chat:
+    """What the flags say. It can be pickled, so that each worker makes its own client."""
+
+    url: str
+    model: str
+    provider: str
+    needs_key: bool
+    options: dict[str, Any]
+
+    def answer_options(self, settings: Settings) -> "AnswerOptions":
+        from ragward.cli.resolvers import credentials_of
+        from ragward.server import AnswerOptions
+        from ragward.tools import OpenAIChat
+
+        chat = OpenAIChat(
+            self.model,
+            base_url=self.url,
+            credentials=credentials_of(settings) if self.needs_key else None,
+            provider_id=self.provider,
+            require_api_key=self.needs_key,
+        )
+        return AnswerOptions(chat, **self.options)
+
+
+def chat_of(
+    url: str | None,
+    model: str | None,
+    provider: str,
+    no_api_key: bool,
+    instructions: Path | None,
+    parameters: list[str] | None,
+    settings: list[str] | None,
+    filter_keys: list[str] | None,
+) -> Chat | None:
+    if url is None or model is None:
+        if any((url, model, no_api_key, instructions, parameters, settings, filter_keys)):
+            raise InvalidInputError("the route `answer` needs both --answer-url and --answer-model")
+        return None
+    options: dict[str, Any] = flags.metadata_of(settings or [], "--answer-setting")
+    if options.keys() - _SETTINGS:
+        raise InvalidInputError(f"--answer-setting takes {', '.join(_SETTINGS)}")
+    options["parameters"] = flags.metadata_of(parameters or [], "--answer-parameter")
+    options["filter_keys"] = filter_keys or ()
+    if instructions is not None:
+        options["instructions"] = instructions.read_text("utf-8-sig", "replace")
+    return Chat(url, model, provider, not no_api_key, options)
