@@ -2,16 +2,18 @@
 
 import shlex
 from contextlib import ExitStack
+from threading import Event
 from uuid import uuid4
 
 import pytest
 
 import ragward as rw
-from ragward.server import McpOptions
+from ragward.server import AnswerOptions, McpOptions
+from ragward.tools import ChatClient, ChatUpdate
 from tests.server import test_command
 from tests.server.nginx import proxied
 from tests.server.providers import Entra
-from tests.server.support import LINES, hosted, lines, refused, row, token, until
+from tests.server.support import LINES, PATIENCE, bearer, hosted, lines, refused, row, token, until
 from tests.server.test_mcp_access import PUBLIC, ROUTE, WELL_KNOWN, challenge, list_tools
 
 folder, ragward, apps = test_command.folder, test_command.ragward, test_command.apps
@@ -72,6 +74,24 @@ def test_a_bulk_load_reaches_the_server_as_it_is_sent_and_may_be_large(api, behi
     assert front.send("index", body(), LINES).json()["indexed"] == 2
     refused(front.post("search", query=" " * 2**21), 413, "too_large")
     refused(front.send("index", lines(row("third", " " * 2**21)), LINES, held=None), 401, "missing_token")
+
+
+def test_an_answer_is_passed_on_as_the_model_writes_it(serve, behind_nginx):
+    was_read = Event()
+
+    class Pausing(ChatClient):
+        def stream(self, messages, options=None):
+            yield ChatUpdate(text="Early. ")
+            assert was_read.wait(PATIENCE)
+            yield ChatUpdate(text="Late.")
+
+    api = behind_nginx(serve(answers=AnswerOptions(Pausing())))
+    asked = {"json": {"question": "Well?"}, "headers": bearer()}
+    with api.http.stream("POST", "/v1/collections/kb/answer", **asked) as response:
+        events = response.iter_lines()
+        assert any("Early." in line for line in events)
+        was_read.set()
+        assert any("Late." in line for line in events)
 
 
 def test_a_development_server_refuses_the_proxy(serve, behind_nginx):
