@@ -218,6 +218,20 @@ def test_a_query_does_not_wait_for_a_bulk_job(server):
     assert len(answers) == 1
 
 
+def test_a_query_does_not_wait_for_another_tenants_queries(server):
+    credentials, answers = keys(acme=KEY, globex=KEY), []
+    embedder = embedder_of(server, credentials=credentials, max_concurrency=1, timeout=5, max_retries=0)
+
+    def ask_meanwhile(request):
+        if request.body["input"] == ["slow"]:
+            with rw.context("globex"):
+                answers.append(embedder.embed(["query"], "query"))
+
+    server.hold = ask_meanwhile
+    embedder.embed(["slow"], "query")
+    assert len(answers) == 1
+
+
 def test_passing_faults_are_retried_with_growing_pauses(server, pauses):
     server.script += [refusal(429), refusal(500), lambda _: (None, None, None), refusal(424), refusal(503)]
     assert np.array_equal(embedder_of(server).embed(["a"], "query")[0], vector_of("a", 16))

@@ -126,7 +126,7 @@ class Api:
     def begin(self, route, length, kind="application/json", held=DEFAULT):
         """A request without its body yet. It returns once the server has asked for that, or has refused."""
         connection = self.connect()
-        connection.sendall(head(route, length, kind, held, expect="100-continue"))
+        connection.sendall(head(route, length, kind, held, accept="*/*", expect="100-continue"))
         go_on = b"HTTP/1.1 100 Continue\r\n\r\n"
         if connection.recv(len(go_on), socket.MSG_PEEK) == go_on:
             connection.recv(len(go_on))

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 import ragward as rw
-from ragward.server import create_app
+from ragward.server import AnswerOptions, create_app
 from tests.server.support import (
     ADMIN,
     ARROW,
@@ -22,6 +22,7 @@ from tests.server.support import (
     row,
     token,
 )
+from tests.tools.scripted import Scripted, asks
 
 EVERYONE = [rw.TENANT, rw.PUBLIC, "role:manager"]
 OTHERS = ["borealis", "Acme", "../acme", "acme "]
@@ -72,7 +73,7 @@ def test_these_tests_cover_every_route(rag):
         for route, *_ in READS + WRITES + ADMINISTRATION
     }
     paths = {route.path.format(collection="kb") for route in create_app(rag, ["kb"], dev=True).routes}
-    assert paths == covered | WITHOUT_DATA | {"/v1/usage"}
+    assert paths == covered | WITHOUT_DATA | {"/v1/usage", "/v1/collections/kb/answer"}
 
 
 def test_no_route_shows_another_tenants_data(api):
@@ -128,6 +129,16 @@ def test_an_administrator_reaches_no_other_tenant_and_a_reader_administers_nothi
     assert state(rag) == before
     for route, kind, body in ADMINISTRATION[:2]:
         assert "receipt" in api.send(route, body, kind, token(scope=f"{READ} {ADMIN}")).text
+
+
+def test_an_answer_is_given_only_the_passages_of_the_tokens_tenant(serve):
+    api = serve(answers=AnswerOptions(chat := Scripted()))
+    for tenant in "acme", *OTHERS:
+        chat.script = [asks("search", query="travel claim"), "It says so [1]."]
+        reply = api.post("answer", token(tenant, EVERYONE), question="What does a claim need?")
+        assert ("event: answer" in reply.text, "receipt" in reply.text) == (True, tenant == "acme")
+    refused(api.post("answer", token(scope=WRITE), question="Well?"), 403, "forbidden")
+    refused(api.post("answer", None, question="Well?"), 401, "missing_token")
 
 
 def test_usage_is_that_of_the_tokens_tenant(api):

@@ -46,8 +46,10 @@ def test_a_busy_tenant_gets_429_and_a_full_server_503(serve):
     refused(api.send("mcp", "{}"), 429, "too_many_requests")
     assert api.found("claim", token("borealis")) == []
 
-    waiting += [api.begin("search", len(QUERY), held=token("borealis")) for _ in range(2)]
-    refused(api.send("search", QUERY, held=token("third")), 503, "overloaded")
+    waiting.append(api.begin("search", len(QUERY), held=token("borealis")))
+    refused(api.send("search", QUERY, held=token("borealis")), 429, "too_many_requests")
+    waiting.append(api.begin("search", len(QUERY), held=token("third")))
+    refused(api.send("search", QUERY, held=token("fourth")), 503, "overloaded")
     assert api.call("delete", ids=["pay"]) == {"deleted": 1}
     assert api.http.get("/readyz").status_code == 200
 
@@ -88,12 +90,14 @@ def test_a_read_that_timed_out_keeps_its_thread_and_one_that_waited_never_runs(s
 def test_indexing_only_has_to_start_in_time(serve, model, meanwhile):
     api = serve(limits={"work_seconds": 1, "write_threads": 1})
     first = meanwhile(api.call, "index", documents=[row("first", "stall")])
-    model.wait_for_stall()
+    second = meanwhile(api.call, "index", token("second"), documents=[row("second", "stall")])
+    for _ in first, second:  # the one thread, and the one beyond it
+        model.wait_for_stall()
     late = [meanwhile(api.post, "index", token(each), documents=[row("late")]) for each in ("acme", "other")]
     for each in late:
         refused(each.result(), 503, "timeout")
     model.go.set()
-    assert first.result()["indexed"] == 1
+    assert first.result()["indexed"] == second.result()["indexed"] == 1
     assert api.call("index", token("other"), documents=[row("late")])["indexed"] == 1
 
 

@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable
 from copy import copy
 from functools import partial
-from threading import Semaphore
 from typing import Self
 
 import numpy as np
@@ -20,6 +19,7 @@ from ragward.embedders.refusals import REFUSAL_STATUSES, expecting_refusal
 from ragward.model.checks import check_choice, check_integer, check_label, check_name, show
 from ragward.model.context import ambient_cancellation
 from ragward.model.errors import EmbeddingError, InvalidInputError
+from ragward.model.fairness import FairSemaphore
 
 
 class OpenAIEmbedder:
@@ -98,7 +98,7 @@ class OpenAIEmbedder:
             self._clients_for(credentials=credentials),
             credentials is not None,
         )
-        self._slots: dict[tuple[int, Purpose], Semaphore] = {}
+        self._slots: dict[tuple[int, Purpose], FairSemaphore] = {}
 
     def __repr__(self) -> str:
         return f"<OpenAIEmbedder: {self.identity}>"
@@ -137,11 +137,12 @@ class OpenAIEmbedder:
 
     def _request(self, purpose: Purpose, texts: list[str]) -> NDArray[np.float32]:
         # Queries have slots of their own, so they never wait for a bulk job. A forked child gets new ones.
-        slots = self._slots.setdefault((os.getpid(), purpose), Semaphore(self.max_concurrency))
+        new = FairSemaphore(self.max_concurrency, overflow=2 if purpose == "query" else 1)
+        slots = self._slots.setdefault((os.getpid(), purpose), new)
         with self._clients.lease() as client:
 
             def send() -> bytes:
-                with slots:  # not held between attempts: a throttled tenant must not block the others
+                with slots.turn():  # not held between attempts: a throttled tenant must not block others
                     if cancellation := ambient_cancellation.get():
                         cancellation.check()
                     return client.post("/embeddings", body=self._body | {"input": texts}, cast_to=bytes)

@@ -81,11 +81,11 @@ class ModelThreads:
     """Gives each text a model call of its own, on one thread. `count` defaults to the usable cores.
 
     An int8 model scales its activations for each call, so in a batch a result would depend on its
-    neighbours; and nothing is spent on padding.
+    neighbours; and nothing is spent on padding. The texts of several tenants take turns.
     """
 
     def __init__(self, count: int | None = None) -> None:
-        self._pool = Lazy(lambda: ThreadPool(count or usable_cores(), "ragward-embed"))
+        self._pool = Lazy(lambda: ThreadPool(count or usable_cores(), "ragward-embed", is_shared=True))
 
     def map(self, run: Callable[[str], Value], texts: list[str]) -> list[Value]:
         if len(texts) == 1:  # on the caller's thread, so that a query never waits for a bulk job

@@ -18,6 +18,7 @@ from ragward.embedders.protocol import Purpose
 from ragward.model.checks import check_integer, check_label, check_name, show
 from ragward.model.errors import EmbeddingError
 from ragward.model.extras import needs_extra
+from ragward.model.fairness import FairSemaphore
 from ragward.text.scripts import scripts_of_vocabulary
 
 _KIND = "a sentence-transformers model"
@@ -29,7 +30,7 @@ class _Model:
 
     def __init__(self, source: ModelSource, device: str, loader: str) -> None:
         self._source, self._device, self._loader = source, check_name("device", device), loader
-        self._lock = threading.RLock()
+        self._lock, self._turns = threading.RLock(), FairSemaphore(1)
         self._loaded: Any = None
 
     def close(self) -> None:
@@ -130,7 +131,7 @@ class SentenceTransformerEmbedder(_Model):
             raise EmbeddingError(
                 f"A text has {longest:,} tokens, and the model reads {self.max_tokens:,}; split it"
             )
-        with self._lock, self._failing_to("run"):
+        with self._turns.turn(), self._lock, self._failing_to("run"):
             model = self._load()
             if self._limit:
                 _set_limit(_input_module(model, purpose), self._limit)
@@ -214,7 +215,7 @@ class TorchCrossEncoder(_Model):
         super().__init__(source, device, "CrossEncoder")
 
     def score(self, query: str, texts: list[str]) -> list[float]:
-        with self._lock, self._failing_to("run"):
+        with self._turns.turn(), self._lock, self._failing_to("run"):
             # Pairs are sorted by length, so small batches waste little on padding.
             scores = self._load().predict(
                 [(query, text) for text in texts], batch_size=8, show_progress_bar=False

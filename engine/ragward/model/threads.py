@@ -12,7 +12,10 @@ from functools import partial
 from threading import Lock, Thread, current_thread
 from typing import Any, TypeVar
 
+from ragward.model.fairness import RoundRobin
+
 Result = TypeVar("Result")
+_Call = tuple[Future[Any], Callable[[], object]]
 
 
 def usable_cores() -> int:
@@ -22,13 +25,14 @@ def usable_cores() -> int:
 class ThreadPool(Executor):
     """Runs calls in the order of their submission, on up to `size` threads.
 
-    A thread ends as soon as no call is waiting, so an idle pool never delays the program's exit.
+    A thread ends as soon as no call is waiting, so an idle pool never delays the program's exit. With
+    `is_shared`, each tenant's calls keep their order, and tenants take turns.
     """
 
-    def __init__(self, size: int, name: str) -> None:
+    def __init__(self, size: int, name: str, *, is_shared: bool = False) -> None:
         self._size, self._name = size, name
         self._lock = Lock()
-        self._waiting: deque[tuple[Future[Any], Callable[[], object]]] = deque()
+        self._waiting: deque[_Call] | RoundRobin[_Call] = RoundRobin() if is_shared else deque()
         self._threads: set[Thread] = set()
 
     def submit(self, function: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Future[Result]:

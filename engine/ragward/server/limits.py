@@ -12,8 +12,8 @@ _DAY = 86_400
 class Limits:
     """The limits of one server process.
 
-    A request is in progress from its headers until its answer is ready. One tenant may take half of
-    `max_reads`, of `max_writes` and of `max_answers`.
+    A request is in progress from its headers until its answer is ready. Of `max_reads`, `max_writes` and
+    `max_answers`, a tenant may hold as many as are still free: half, if it is alone.
     """
 
     max_body_bytes: int = 2**20

@@ -83,7 +83,7 @@ class McpEndpoint(Endpoint):
         )
         outside = _answering.set(True)
         try:
-            async with self.pool.deadline(), manager.run():
+            async with self.pool.turn(claims.tenant), manager.run():
                 await manager.handle_request({**request, _CALLER: caller}, replay, keep)
         finally:
             _answering.reset(outside)

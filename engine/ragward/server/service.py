@@ -15,7 +15,7 @@ from ragward.model.context import Context, context
 from ragward.model.errors import CredentialError
 from ragward.server.gate import Gate
 from ragward.server.limits import Limits
-from ragward.server.pools import IndexingPool, WorkerPool
+from ragward.server.pools import IndexingPool, WaitingPool, WorkerPool
 from ragward.server.tokens import PERMISSIONS, Claims, Tokens
 from ragward.service.rag import Rag
 
@@ -47,7 +47,7 @@ class Service:
             "reads": WorkerPool("reads", limits.read_threads, limits.max_reads, seconds),
             "changes": WorkerPool("changes", *writing, seconds),
             "index calls": IndexingPool("index calls", *writing, seconds),
-            "answers": WorkerPool("answers", limits.max_answers, limits.max_answers, limits.answer_seconds),
+            "answers": WaitingPool("answers", limits.max_answers, limits.max_answers, limits.answer_seconds),
             "token checks": WorkerPool("token checks", 2, max(limits.max_reads, 512), seconds),
             "probes": WorkerPool("probes", 1, _PROBES, min(seconds, _PROBE_SECONDS)),
         }
