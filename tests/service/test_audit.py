@@ -297,7 +297,7 @@ def test_an_audited_store_has_the_capabilities_of_its_store_and_no_others():
         for _, capability in inspect.getmembers(
             protocol, lambda each: getattr(each, "_is_runtime_protocol", 0)
         ):
-            methods = [name for name in vars(capability) if not name.startswith("_")]
+            methods = [name for name in dir(capability) if not name.startswith("_")]
             found = all(inspect.getattr_static(audited, name, None) for name in methods)
             assert found == isinstance(audited, capability) == isinstance(store, capability)
 
