@@ -35,6 +35,10 @@ class AuditedStore:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._store, name)
 
+    @property
+    def lexical(self) -> bool:
+        return self._store.lexical
+
     def replace(self, request: ReplaceRequest) -> Sequence[Outcome]:
         """Writes no content while the hook fails. Revocations and deletions that have begun go on."""
         self._trail.settle(request.scope.context.tenant)
