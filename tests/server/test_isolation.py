@@ -171,7 +171,8 @@ def test_a_body_cannot_state_an_identity(api, stated):
         refused(api.post(route, held, **body, **stated), 422, "invalid_input")
     refused(api.post("index", held, documents=[row("a")], **stated), 422, "invalid_input")
     for each in held, token():
-        assert api.tool("search", each, query="pay", **stated) == api.tool("search", each, query="pay")
+        result = api.tool("search", each, query="pay", **stated)
+        assert (result.is_error, "has no argument" in result.content[0].text) == (True, True)
 
 
 def test_a_document_cannot_state_a_tenant(api):

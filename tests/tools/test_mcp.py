@@ -78,11 +78,28 @@ def test_a_ref_grants_nothing(rag, server, acme):
     assert "salaries" in use(manager, "read", ref=pay)
     missing = use(server, "read", ref=pay + "-absent")
     assert missing.startswith("Error: there is no such passage")
-    assert use(server, "read", ref=pay, principals=["role:manager"]) == missing
-    assert use(stranger, "read", ref=pay, tenant="acme") == missing
+    assert use(server, "read", ref=pay) == use(stranger, "read", ref=pay) == missing
     assert use(narrow, "read", ref=travel) == missing
     rag.update("handbook", ["travel"], principals=[rw.NOBODY])
     assert use(server, "read", ref=travel) == missing
+
+
+def test_a_where_is_honoured_or_refused(rag):
+    def found(server, where):
+        block = use(server, "search", query="claim", where=where)
+        return sorted(re.findall(r'ref="\w+:\w+:\w+:(\w+)"', block))
+
+    scope = {"where": {"kind": ["policy", "memo"]}}
+    plain = mcp_server(rag, "handbook", Caller(**EMPLOYEE), **scope)
+    assert found(plain, {"year": {"$gte": 2}}) == ["travel"]
+    assert found(plain, {"kind": ["memo", "draft"]}) == ["memo"]
+    assert found(plain, None) == ["memo", "travel"]
+    ref = first("ref", use(plain, "search", query="receipt"))
+    assert "receipt" in use(plain, "read", ref=ref, where={"kind": "policy"})
+    assert "no such passage" in use(plain, "read", ref=ref, where={"kind": "memo"})
+    keyed = mcp_server(rag, "handbook", Caller(**EMPLOYEE), **scope, filter_keys=["kind"])
+    assert "where.year" in use(keyed, "search", query="claim", where={"year": 1})
+    assert "no argument 'where'" in use(keyed, "read", ref=ref, where={"kind": "memo"})
 
 
 def test_a_ref_to_an_older_version_is_refused(rag, server, acme):
@@ -96,6 +113,10 @@ def test_a_ref_to_an_older_version_is_refused(rag, server, acme):
     [
         ("delete", {}, "no tool named"),
         ("search", {}, "query: Field required"),
+        ("search", {"query": "claim", "filter": {"kind": "memo"}}, "no argument 'filter'"),
+        ("search", {"query": "claim", "where": []}, "where must be a mapping"),
+        ("search", {"query": "claim", "where": {"year": {"$near": 1}}}, "$near"),
+        ("read", {"ref": "0:1:00000000:pay", "principals": ["role:manager"]}, "no argument 'principals'"),
         ("read", {"ref": "travel"}, "not the ref"),
         ("read", {"ref": "0:1:00000000:%00"}, "not the ref"),
         ("read", {"ref": "0:1:00000000:travel", "characters": 10**6}, "characters"),
@@ -183,7 +204,8 @@ def test_the_official_client_searches_a_real_store_through_the_command(tmp_path)
         async with Client(stdio_client(command, errlog=errors)) as client:
             tools = (await client.list_tools()).tools
             forged = {"query": "claim", "tenant": "borealis", "principals": ["role:manager"]}
-            block = (await client.call_tool("search", forged)).content[0].text
+            assert (await client.call_tool("search", forged)).is_error
+            block = (await client.call_tool("search", {"query": "claim"})).content[0].text
             narrowed = await client.call_tool("search", {"query": "claim", "where": {"kind": "policy"}})
             read = await client.call_tool("read", {"ref": first("ref", narrowed.content[0].text)})
             return tools, block, read.content[0].text

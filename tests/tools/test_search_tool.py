@@ -65,6 +65,13 @@ def test_the_model_sees_a_query_a_bounded_count_and_only_the_allowed_keys(rag):
     assert not re.search("manager|policy|acme|handbook", json.dumps(filtered))
 
 
+def test_a_filter_that_is_not_offered_is_refused_unless_it_is_null(rag, acme):
+    search = search_tool(rag, "handbook", principals=[rw.TENANT])
+    with pytest.raises(ToolError, match="no argument 'where'; it takes query, top_k, must_contain"):
+        search.invoke({"query": "claim", "where": {"kind": "memo"}})
+    assert len(search.invoke({"query": "claim", "where": None}).hits) == 3
+
+
 def test_a_model_that_sends_a_tenant_or_principals_gains_nothing(rag, converse, model):
     forged = {"tenant": "borealis", "principals": ["role:manager"], "collection": "other", "mode": "lexical"}
     search = search_tool(rag, "handbook", principals=[rw.TENANT], filter_keys=["kind"])
@@ -73,7 +80,8 @@ def test_a_model_that_sends_a_tenant_or_principals_gains_nothing(rag, converse, 
         model.script = [calls(call("search", query="secret claim", **extra)), say("Done")]
         converse(search)
         answers += model.told()
-    assert (answers[1], len(numbers(answers[0]))) == (answers[0], 3)
+    assert len(numbers(answers[0])) == 3
+    assert answers[1].startswith("Error: search has no argument 'tenant'")
     assert answers[2].startswith("Error: the arguments are invalid: where.tenant")
     assert "A secret" not in json.dumps(model.requests)
     assert [each["role"] for each in model.requests[-1]["messages"]] == ["user", "assistant", "tool"]
@@ -120,11 +128,11 @@ def test_a_hosts_operators_bind_the_model_and_the_reading_tool(rag):
         read.invoke({"ref": first})
 
 
-def test_a_filter_that_is_not_offered_changes_nothing_and_neither_do_later_edits(rag):
+def test_later_edits_of_the_hosts_arguments_change_nothing(rag):
     principals, where = [rw.TENANT], {"kind": ["policy"]}
     search = search_tool(rag, "handbook", principals=principals, where=where)
     principals[0], where["kind"][0] = "role:manager", "memo"
-    assert found(search, where={"kind": "memo"}) == {"travel"}
+    assert found(search) == {"travel"}
 
 
 @pytest.mark.parametrize(

@@ -20,6 +20,7 @@ from ragward.tools.messages import ToolCall
 from ragward.tools.reading import read_tool, ref_of
 from ragward.tools.retrieval import FilterKeys, search_tool
 from ragward.tools.running import awaited
+from ragward.tools.sources import CALLERS_WHERE
 
 with needs_extra("mcp"):
     from mcp import MCPError, types
@@ -70,7 +71,8 @@ def mcp_server(
     """Returns a server with the tools `search` and `read`, for any of the SDK's transports.
 
     A function as `caller` is asked on every request. It refuses one by raising the SDK's `MCPError`. Given a
-    handle from `rag.tenant`, the server refuses the callers of other tenants.
+    handle from `rag.tenant`, the server refuses the callers of other tenants. Without `filter_keys` the
+    tools offer no `where`, since a model would make keys up, but a call may carry any filter.
     """
 
     def principals(invocation: Invocation) -> Collection[str]:
@@ -121,11 +123,12 @@ def mcp_server(
     async def call_tool(
         request: ServerRequestContext[Any, Any], asked: types.CallToolRequestParams
     ) -> types.CallToolResult:
-        who = await caller_of(request)
-        call = ToolCall(str(request.request_id), asked.name, json.dumps(asked.arguments or {}))
+        who, arguments = await caller_of(request), dict(asked.arguments or {})
+        wanted = None if filter_keys else arguments.pop("where", None)
+        call = ToolCall(str(request.request_id), asked.name, json.dumps(arguments))
         if call.name not in tools:
             return _result(unknown_tool(call).content, is_error=True)
-        options = ChatOptions(properties={"principals": who.principals})
+        options = ChatOptions(properties={"principals": who.principals, CALLERS_WHERE: wanted})
         attempt = Attempt(Invocation(tool=tools[call.name], call=call, options=options, state=who._state))
         with context(who.tenant, who.region, who.environment):
             await attempt.arun()

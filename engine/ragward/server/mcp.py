@@ -2,7 +2,6 @@
 
 import logging
 from contextvars import ContextVar
-from functools import partial
 from typing import Any
 
 from mcp.server.context import ServerRequestContext
@@ -16,7 +15,6 @@ from ragward.integrations.mcp import Caller, mcp_server
 from ragward.server.endpoints import Endpoint, Headers
 from ragward.server.errors import Refusal, json_response
 from ragward.server.mcp_access import McpOptions, ProtectedResource
-from ragward.server.mcp_filter import with_any_filter
 from ragward.server.service import Service
 from ragward.server.tokens import READ, Claims
 
@@ -36,8 +34,7 @@ class McpEndpoint(Endpoint):
         self._resource = ProtectedResource(options, service.tokens) if service.tokens else None
 
     def _server(self, collection: str, options: McpOptions) -> Server[Any]:
-        make = partial(mcp_server, self.service.rag, collection, _caller)
-        return make(filter_keys=options.filter_keys) if options.filter_keys else with_any_filter(make)
+        return mcp_server(self.service.rag, collection, _caller, filter_keys=options.filter_keys)
 
     async def describe(self, request: Request) -> Response:
         """Answers with the route's protected-resource metadata."""

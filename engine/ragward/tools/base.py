@@ -6,7 +6,9 @@ from functools import partial, wraps
 from types import MappingProxyType
 from typing import Any, Protocol
 
+from ragward.model.checks import show
 from ragward.model.errors import InvalidInputError
+from ragward.tools.errors import ToolError
 from ragward.tools.running import Captured, blocking_result, on_thread
 
 
@@ -59,6 +61,17 @@ class Tool:
         nearest = next(vars(base) for base in cls.__mro__ if vars(base).keys() & {"invoke", "ainvoke"})
         for name, method in _paired(nearest.get("invoke"), nearest.get("ainvoke")).items():
             setattr(cls, name, method)
+
+
+def refuse_unknown_arguments(tool: Tool, values: Mapping[str, Any]) -> None:
+    """Raises `ToolError` for an argument that the schema neither names nor allows. A null is no argument."""
+    if tool.schema.get("additionalProperties", False) is not False:
+        return
+    known = tool.schema.get("properties", {})
+    for name, value in values.items():
+        if name not in known and value is not None:
+            takes = ", ".join(known) or "none"
+            raise ToolError(f"{tool.name} has no argument {show(name)}; it takes {takes}")
 
 
 def _paired(blocking: Any, awaitable: Any) -> dict[str, Callable[..., Any]]:

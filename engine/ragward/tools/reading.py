@@ -15,7 +15,7 @@ from pydantic import Field
 from ragward.model.checks import check_name
 from ragward.model.errors import InvalidInputError
 from ragward.model.results import Hit
-from ragward.tools.base import Tool
+from ragward.tools.base import Tool, ToolArguments, refuse_unknown_arguments
 from ragward.tools.errors import ToolError
 from ragward.tools.function import tool
 from ragward.tools.references import SOURCE, Reference, Retrieved, digest_of
@@ -48,6 +48,7 @@ def read_tool(
 
     @tool(properties={SOURCE: source})
     def read(
+        sent: ToolArguments,
         ref: str,
         direction: Literal["around", "before", "after"] = "around",
         characters: Annotated[int, Field(ge=1, le=most)] = usual,
@@ -59,6 +60,7 @@ def read_tool(
             direction: around includes the passage itself; before and after do not.
             characters: How much to read on each side.
         """
+        refuse_unknown_arguments(read, sent.values)
         start, end, digest, id = _parsed(ref)
         reader = source.reader()
         found = filter(None, (reader.fetch(name, id) for name in source.collections))

@@ -17,7 +17,7 @@ from ragward.model.checks import (
     show,
 )
 from ragward.model.errors import InvalidInputError
-from ragward.tools.base import Tool
+from ragward.tools.base import Tool, ToolArguments, refuse_unknown_arguments
 from ragward.tools.errors import ToolError
 from ragward.tools.function import tool
 from ragward.tools.references import SOURCE, Retrieved
@@ -58,7 +58,7 @@ def search_tool(
     """Makes a tool that searches for its caller's tenant, or a handle's, and returns a `Retrieved`.
 
     `filter_keys` names the metadata that the model may filter by, or maps each key to its type. `ref_of`
-    labels each passage with a string that another tool can take.
+    labels each passage with a string that another tool can take. An argument that is not offered is refused.
     """
     from ragward.service.query import check_refining  # not at the top, since the service loads numba
 
@@ -71,7 +71,10 @@ def search_tool(
         "max_top_k", options.max_top_k if max_top_k is None else max_top_k, 1, options.max_top_k
     )
 
-    def search(query: str, top_k: int | None, must_contain: list[str] | None, where: Any = None) -> Retrieved:
+    def search(
+        sent: ToolArguments, query: str, top_k: int | None, must_contain: list[str] | None, where: Any = None
+    ) -> Retrieved:
+        refuse_unknown_arguments(made, sent.values)
         if query.isspace():
             raise ToolError("the query is blank")
         try:
@@ -79,13 +82,12 @@ def search_tool(
         except InvalidInputError as error:
             raise ToolError(str(error)) from error
         reader = source.reader()
+        wanted = where.model_dump(mode="json", by_alias=True, exclude_none=True) if where else None
         found = rag.search(
             source.collections,
             query,
             principals=reader.principals,
-            where=source.narrowed(
-                where.model_dump(mode="json", by_alias=True, exclude_none=True) if where else {}
-            ),
+            where=source.narrowed(reader.where, wanted),
             top_k=top_k or min(options.default_top_k, most),
             mode=mode,
             min_similarity=min_similarity,
@@ -104,6 +106,7 @@ def search_tool(
     )
     count: Any = Annotated[int, Field(ge=1, le=most)]
     offered = [
+        Parameter("sent", Parameter.KEYWORD_ONLY, annotation=ToolArguments),
         Parameter("query", Parameter.KEYWORD_ONLY, annotation=Annotated[str, query]),
         Parameter("top_k", Parameter.KEYWORD_ONLY, annotation=Annotated[count | None, top_k], default=None),
         Parameter(
@@ -118,7 +121,8 @@ def search_tool(
             Parameter("where", Parameter.KEYWORD_ONLY, annotation=_filter(filter_keys), default=None)
         )
     vars(search)["__signature__"] = Signature(offered)
-    return tool(search, name=name, description=description, properties={SOURCE: source})
+    made = tool(search, name=name, description=description, properties={SOURCE: source})
+    return made
 
 
 def _filter(keys: FilterKeys) -> Any:

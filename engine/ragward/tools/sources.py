@@ -2,10 +2,12 @@
 
 import threading
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from ragward.model.access import Access, check_caller, meets, to_json
 from ragward.model.checks import check_collections, check_list
+from ragward.model.conditions import Condition
 from ragward.model.context import CapturedContext
 from ragward.model.errors import CollectionNotFoundError, InvalidInputError, MissingContextError
 from ragward.model.options import Options
@@ -24,6 +26,8 @@ if TYPE_CHECKING:
 
 Principals = Collection[str] | Callable[[Invocation], Collection[str]]
 RefOf = Callable[[Hit], str]
+
+CALLERS_WHERE = "ragward.where"  # among the options' properties: a filter that a protocol's caller sent
 
 
 class Source:
@@ -45,24 +49,26 @@ class Source:
         self._principals = (
             principals if callable(principals) else check_caller(principals, rag.options.max_principals)
         )
-        self.conditions = check_where(where, rag.options.max_metadata_characters)
+        check_where(where, rag.options.max_metadata_characters)
         self._where = _copied(where or {})
 
     def reader(self) -> "Reader":
         """Binds the source to the present tenant, and to the caller of the running tool."""
-        if not callable(self._principals):
-            return Reader(self, self._principals)
-        if (invocation := current_invocation()) is None:
-            raise MissingContextError(
-                "principals is a function of the invocation; run the tool in a ToolLoop"
-            )
-        return Reader(self, check_caller(self._principals(invocation), self.rag.options.max_principals))
+        principals, invocation = self._principals, current_invocation()
+        if callable(principals):
+            if invocation is None:
+                raise MissingContextError(
+                    "principals is a function of the invocation; run the tool in a ToolLoop"
+                )
+            principals = check_caller(principals(invocation), self.rag.options.max_principals)
+        wanted = invocation.options.properties.get(CALLERS_WHERE) if invocation else None
+        return Reader(self, principals, self.narrowed(self._where, wanted))
 
-    def narrowed(self, wanted: dict[str, Any]) -> "Where":
-        """Combines the host's filter with the model's, so that a document must pass both."""
-        where: Where = both(self._where, wanted) if wanted else self._where
+    def narrowed(self, where: "Where", wanted: Any) -> "Where":
+        """Adds a filter that came with a call, so that a document must pass both."""
         try:
-            check_where(where, self.rag.options.max_metadata_characters)
+            if check_where(wanted, limit := self.rag.options.max_metadata_characters):
+                check_where(where := both(where, wanted) if where else wanted, limit)
         except InvalidInputError as error:
             raise ToolError(str(error)) from error
         return where
@@ -92,13 +98,17 @@ def _copied(value: Any) -> Any:
 class Reader:
     """A source as one caller may read it. Nothing is cached, so each call sees the latest revocation."""
 
-    def __init__(self, source: Source, principals: Collection[str]) -> None:
-        self.source, self.principals, self._context = source, principals, CapturedContext()
+    def __init__(self, source: Source, principals: Collection[str], where: "Where") -> None:
+        self.source, self.principals, self.where, self._context = source, principals, where, CapturedContext()
+
+    @cached_property
+    def _conditions(self) -> tuple[Condition, ...]:
+        return check_where(self.where, self.source.rag.options.max_metadata_characters)
 
     def fetch(self, collection: str, id: str) -> Fetched | None:
-        """Returns a document, or None if it is missing, unreadable or outside the host's filter."""
+        """Returns a document, or None if it is missing, unreadable or outside the filter."""
         found = self._context.run(self.source.rag.get, collection, id, principals=self.principals)
-        if found and meets(Access((), to_json(found.metadata), None), self.source.conditions):
+        if found and meets(Access((), to_json(found.metadata), None), self._conditions):
             return Fetched(collection, found)
         return None
 
