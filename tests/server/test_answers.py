@@ -106,6 +106,15 @@ def test_a_history_shows_only_what_the_present_token_may_read(api, chat, rag):
     }
 
 
+def test_the_operator_can_add_collections_to_the_search(serve, chat, rag):
+    rag.tenant("acme").index("help", [rw.Document("tip", "Zebras bite.", principals=[rw.TENANT])])
+    options = AnswerOptions(chat, with_collections=["help"], mode="lexical")
+    api = serve(collections=["kb", "help"], answers=options)
+    chat.script = [asks("search", query="zebras"), "They bite [1].", "As I said [1]."]
+    [citation] = answered(api, history=answered(api)["history"])["citations"]
+    assert (citation["hit"]["collection"], "Zebras bite." in chat.sent) == ("help", True)
+
+
 def test_the_audit_trail_has_each_search_and_each_fetch(serve, chat, model):
     trail = []
     with rw.connect(":memory:", embedder=model, audit=trail.append) as rag:
@@ -264,6 +273,7 @@ def test_the_operator_chooses_the_model_with_flags(ragward, monkeypatch):
         serve += f" --answer-url {model.url} --answer-no-api-key"
         assert "max_rounds" in ragward(f"{serve} --answer-setting max_rounds=0").err
         assert "takes" in ragward(f"{serve} --answer-setting chat=x").err
+        assert "must be served" in ragward(f"{serve} --answer-with other").err
         flags = "--answer-instructions rules.txt --answer-parameter max_tokens=7 --answer-filter-key year"
         assert ragward(f"{serve} {flags}").status == 0
         model.script = [server.say("Oui.")]

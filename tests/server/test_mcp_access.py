@@ -65,6 +65,27 @@ def test_filter_keys_are_offered_to_the_model_and_no_others_pass(serve, api):
     assert api.tool("search", query="budget", where={"month": 5}).is_error
 
 
+def test_the_tools_search_as_the_operator_says(serve, rag):
+    class Shortest:
+        def score(self, query, texts):
+            return [-len(text) for text in texts]
+
+    def found(query, **options):
+        api = serve(collections=["kb", "help"], reranker=Shortest(), mcp=McpOptions(**options))
+        return re.findall(r'">\n([^<]*)\n</passage>', api.tool("search", query=query).content[0].text)
+
+    long = "\n\n".join(f"Part {at}. {'Okapi. ' * (at in (1, 5))}{'Filler words. ' * 60}" for at in range(7))
+    for name, id, content in ("kb", "long", long), ("kb", "short", "Travel."), ("help", "tip", "Claim."):
+        rag.tenant("acme").index(name, [rw.Document(id, content, principals=[rw.TENANT])])
+    assert found("travel claim", mode="lexical") == ["Travel.", "A travel claim needs a receipt."]
+    assert found("travel claim", with_collections=["help", "kb"])[:2] == ["Claim.", "Travel."]
+    [narrow] = found("okapi", mode="lexical", max_per_document=1)
+    [wide] = found("okapi", mode="lexical", max_per_document=1, neighbours=1)
+    assert (narrow in wide, len(wide) > len(narrow)) == (True, True)
+    with pytest.raises(rw.InvalidInputError, match="'unserved' must be served"):
+        found("okapi", with_collections=["unserved"])
+
+
 def test_an_origin_must_be_listed_or_the_public_one(serve, api):
     assert list_tools(api, token()).is_success
     rebound = {"origin": "http://other.example.com", "host": "other.example.com"}
@@ -197,6 +218,12 @@ def test_the_flags_of_serve(ragward, apps, monkeypatch):
     monkeypatch.setenv("RAGWARD_JWT_SECRET", SECRET)
     flags = f"""--public-url {PUBLIC} --mcp-origin app://editor --mcp-scope api://search/Search
         --mcp-scope openid --mcp-authorization-server https://login.example.com/ --mcp-filter-key year"""
+    for faulty, named in [
+        ("--mcp-setting top_k=1", "takes mode"),
+        ("--mcp-setting neighbours=-1", "neighbours must"),
+        ("--mcp-with other", "must be served"),
+    ]:
+        assert named in ragward(f"serve --port 0 --collection kb {faulty}").err
     assert ragward(f"serve --port 0 --collection kb {flags}").status == 0
     with hosted(*apps) as api:
         assert '"year"' in list_tools(api, token(), origin="app://editor").text

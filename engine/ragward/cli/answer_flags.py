@@ -1,4 +1,4 @@
-"""The flags with which the operator of `ragward serve` chooses a chat model.
+"""The flags with which the operator of `ragward serve` chooses a chat model, and how models search.
 
 Their variables differ from those of `ragward ask`, so that a shell set up for that opens no route.
 """
@@ -17,7 +17,9 @@ from ragward.model.errors import InvalidInputError
 if TYPE_CHECKING:
     from ragward.server import AnswerOptions
 
-_SETTINGS = ("max_history_characters", "max_rounds", "mode", "max_per_document", "neighbours")
+_SEARCH_SETTINGS = ("mode", "max_per_document", "neighbours")
+_SETTINGS = ("max_history_characters", "max_rounds", *_SEARCH_SETTINGS)
+_WITH = "Each served collection to search with the route's own."
 
 Url = Annotated[
     str | None, option("answer-url", "URL", "An OpenAI-protocol endpoint, for the route `answer`.")
@@ -33,6 +35,11 @@ Setting = Annotated[list[str] | None, option("answer-setting", "K=V", f"One of {
 FilterKey = Annotated[
     list[str] | None, option("answer-filter-key", "K", "Let the model narrow by this metadata.")
 ]
+With = Annotated[list[str] | None, option("answer-with", "NAME", _WITH)]
+McpSetting = Annotated[
+    list[str] | None, option("mcp-setting", "K=V", f"One of {', '.join(_SEARCH_SETTINGS)}.")
+]
+McpWith = Annotated[list[str] | None, option("mcp-with", "NAME", _WITH)]
 
 
 @dataclass(frozen=True)
@@ -69,16 +76,24 @@ def chat_of(
     parameters: list[str] | None,
     settings: list[str] | None,
     filter_keys: list[str] | None,
+    with_collections: list[str] | None,
 ) -> Chat | None:
     if url is None or model is None:
-        if any((url, model, no_api_key, instructions, parameters, settings, filter_keys)):
+        if any((url, model, no_api_key, instructions, parameters, settings, filter_keys, with_collections)):
             raise InvalidInputError("the route `answer` needs both --answer-url and --answer-model")
         return None
-    options: dict[str, Any] = flags.metadata_of(settings or [], "--answer-setting")
-    if options.keys() - _SETTINGS:
-        raise InvalidInputError(f"--answer-setting takes {', '.join(_SETTINGS)}")
+    options = settings_of(settings, "--answer-setting", _SETTINGS)
     options["parameters"] = flags.metadata_of(parameters or [], "--answer-parameter")
-    options["filter_keys"] = filter_keys or ()
+    options["filter_keys"], options["with_collections"] = filter_keys or (), with_collections or ()
     if instructions is not None:
         options["instructions"] = instructions.read_text("utf-8-sig", "replace")
     return Chat(url, model, provider, not no_api_key, options)
+
+
+def settings_of(
+    pairs: list[str] | None, flag: str, names: tuple[str, ...] = _SEARCH_SETTINGS
+) -> dict[str, Any]:
+    settings: dict[str, Any] = flags.metadata_of(pairs or [], flag)
+    if settings.keys() - names:
+        raise InvalidInputError(f"{flag} takes {', '.join(names)}")
+    return settings

@@ -57,6 +57,8 @@ def serve(
     mcp_filter_key: Annotated[
         list[str] | None, option("mcp-filter-key", "K", "Let an MCP client's model narrow by this metadata.")
     ] = None,
+    mcp_setting: answer_flags.McpSetting = None,
+    mcp_with: answer_flags.McpWith = None,
     answer_url: answer_flags.Url = None,
     answer_model: answer_flags.Model = None,
     answer_provider: answer_flags.Provider = "openai",
@@ -65,6 +67,7 @@ def serve(
     answer_parameter: answer_flags.Parameter = None,
     answer_setting: answer_flags.Setting = None,
     answer_filter_key: answer_flags.FilterKey = None,
+    answer_with: answer_flags.With = None,
     limit: Annotated[list[str] | None, option("limit", "K=V", "Such as max_reads=128.")] = None,
     ocr: Annotated[str, option("ocr", "LANGUAGES", "Recognise these in uploaded scans, as in eng+deu.")] = "",
     audit: Annotated[
@@ -117,6 +120,8 @@ def serve(
     if not dev:
         Tokens(**verifying)  # refuses a bad key before any worker starts
     mcp = McpOptions(
+        **answer_flags.settings_of(mcp_setting, "--mcp-setting"),
+        with_collections=mcp_with or (),
         filter_keys=mcp_filter_key or (),
         public_url=public_url,
         origins=mcp_origin or (),
@@ -132,6 +137,7 @@ def serve(
         answer_parameter,
         answer_setting,
         answer_filter_key,
+        answer_with,
     )
     limits, names = _limits(limit or []), collection or [settings.collection]
     with running.bind(host, port, loopback_only=dev) as listener:

@@ -26,7 +26,7 @@ from ragward.server.parameters import parse_query
 from ragward.server.schemas import AnswerBody, Parser
 from ragward.server.service import Service
 from ragward.server.tokens import READ, Claims
-from ragward.service.query import Mode
+from ragward.server.tool_options import ToolOptions, search_settings, searched_with
 from ragward.service.rag import Rag
 from ragward.tools import (
     INSTRUCTIONS,
@@ -40,7 +40,6 @@ from ragward.tools import (
     search_tool,
 )
 from ragward.tools.openai_wire import encodable
-from ragward.tools.retrieval import FilterKeys
 
 EVENTS = "text/event-stream"
 
@@ -50,7 +49,7 @@ _HEADERS = {"content-type": EVENTS, "cache-control": "no-store", "x-accel-buffer
 
 
 @dataclass(frozen=True)
-class AnswerOptions:
+class AnswerOptions(ToolOptions):
     """The operator's chat model, and settings of `Assistant` and `search_tool`. No request changes one."""
 
     chat: ChatClient
@@ -59,10 +58,6 @@ class AnswerOptions:
     parameters: Mapping[str, Any] = field(default_factory=dict)
     max_history_characters: int = 16_000
     max_rounds: int = 8
-    filter_keys: FilterKeys = ()
-    mode: Mode = "hybrid"
-    max_per_document: int | None = None
-    neighbours: int = 0
 
 
 class AnswerEndpoint(Endpoint):
@@ -113,20 +108,11 @@ class AnswerEndpoint(Endpoint):
         return events()
 
     def _assistant(self, options: AnswerOptions, rag: Rag, collection: str, **scope: Any) -> Assistant:
-        search = search_tool(
-            rag,
-            collection,
-            **scope,
-            filter_keys=options.filter_keys,
-            mode=options.mode,
-            max_per_document=options.max_per_document,
-            neighbours=options.neighbours,
-            reranker=self.service.reranker,
-            ref_of=ref_of,
-        )
+        names = searched_with(collection, options, self.service)
+        search = search_tool(rag, names, **scope, **search_settings(options, self.service), ref_of=ref_of)
         return Assistant(
             options.chat,
-            [search, read_tool(rag, collection, **scope)],
+            [search, read_tool(rag, names, **scope)],
             instructions=options.instructions,
             parameters=options.parameters,
             max_history_characters=options.max_history_characters,

@@ -17,6 +17,7 @@ from ragward.server.errors import Refusal, json_response
 from ragward.server.mcp_access import McpOptions, ProtectedResource
 from ragward.server.service import Service
 from ragward.server.tokens import READ, Claims
+from ragward.server.tool_options import search_settings, searched_with
 
 _CALLER = "ragward.caller"
 _answering = ContextVar("ragward.mcp", default=False)
@@ -34,7 +35,8 @@ class McpEndpoint(Endpoint):
         self._resource = ProtectedResource(options, service.tokens) if service.tokens else None
 
     def _server(self, collection: str, options: McpOptions) -> Server[Any]:
-        return mcp_server(self.service.rag, collection, _caller, filter_keys=options.filter_keys)
+        names = searched_with(collection, options, self.service)
+        return mcp_server(self.service.rag, names, _caller, **search_settings(options, self.service))
 
     async def describe(self, request: Request) -> Response:
         """Answers with the route's protected-resource metadata."""

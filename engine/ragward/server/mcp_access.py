@@ -13,7 +13,7 @@ from ragward.model.checks import check_list, check_name, show
 from ragward.model.errors import InvalidInputError
 from ragward.server.errors import Refusal
 from ragward.server.tokens import READ, Tokens
-from ragward.tools.retrieval import FilterKeys
+from ragward.server.tool_options import ToolOptions
 
 _ROUTE = "/v1/collections/{collection}/mcp"
 METADATA_ROUTE = f"/.well-known/oauth-protected-resource{_ROUTE}"
@@ -24,15 +24,14 @@ _SCOPE = re.compile(r"[!#-\[\]-~]+")  # RFC 6749's scope-token, which needs no e
 
 
 @dataclass(frozen=True, kw_only=True)
-class McpOptions:
+class McpOptions(ToolOptions):
     """The settings of the `mcp` routes.
 
-    `filter_keys` are the metadata that a model may narrow by. `public_url` is the app's address as clients
-    write it. A request with an `Origin` must come from that address or one of `origins`. Clients are told
-    to ask `authorization_servers` for `scopes`, which default to the only issuer and the read scope.
+    `public_url` is the app's address as clients write it. A request with an `Origin` must come from that
+    address or one of `origins`. Clients are told to ask `authorization_servers` for `scopes`, which default
+    to the only issuer and the read scope.
     """
 
-    filter_keys: FilterKeys = ()
     public_url: str | None = None
     origins: Sequence[str] = ()
     authorization_servers: Sequence[str] = ()
