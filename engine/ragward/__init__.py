@@ -30,6 +30,7 @@ from ragward.model.explanation import Explanation
 from ragward.model.locations import Location
 from ragward.model.options import Options
 from ragward.model.results import (
+    BackupReport,
     DocumentInfo,
     EraseReport,
     Excerpt,
@@ -41,6 +42,7 @@ from ragward.model.results import (
     PatchFailure,
     PatchReport,
     SearchResult,
+    SwitchReport,
     Tenants,
     UpdateReport,
     Usage,
@@ -109,6 +111,7 @@ __all__ = [
     "AuditEvent",
     "AuditFile",
     "AuditedDocument",
+    "BackupReport",
     "CollectionNotFoundError",
     "CorruptStoreError",
     "CredentialError",
@@ -146,6 +149,7 @@ __all__ = [
     "SharedCollectionError",
     "StaticEmbedder",
     "StoreError",
+    "SwitchReport",
     "TenantNotFoundError",
     "Tenants",
     "UpdateReport",

@@ -2,21 +2,22 @@
 
 import os
 import re
+from collections.abc import Iterable
 from functools import partial
 from importlib import import_module
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from ragward.credentials.protocol import CredentialResolver, check_resolver
 from ragward.embedders.choosing import local_embedder
 from ragward.embedders.protocol import Embedder
 from ragward.model.audit import AuditHook
-from ragward.model.checks import check_folder, show
+from ragward.model.checks import check_folder, check_list, show
 from ragward.model.errors import InvalidInputError
 from ragward.model.exhaustion import reporting_exhaustion
 from ragward.model.options import Options
 from ragward.model.sharing import Shared, check_shared
-from ragward.service.rag import Rag, owning_embedder
+from ragward.service.rag import Rag, owning_embedders
 from ragward.stores.embedded.format import TANTIVY_FOLDER
 from ragward.stores.embedded.permissions import check_group
 from ragward.stores.embedded.store import EmbeddedStore
@@ -47,6 +48,7 @@ def connect(
     lexical: Literal["tantivy"] | Tantivy | None = None,
     group: str | int | None = None,
     shared: Shared | None = None,
+    other_embedders: Iterable[Embedder] = (),
     audit: AuditHook | None = None,
     audit_queries: bool = False,
 ) -> Rag:
@@ -56,17 +58,32 @@ def connect(
     `credentials` serves a remote store, and a hosted embedder that has no resolver of its own.
     A folder is private to its owner, unless `group` names a group of the system to share it with.
     `shared` maps a collection to the tenant whose documents in it all other tenants may search.
+    `other_embedders` serve the collections that they built, as during a change of model.
     `audit` is given an `AuditEvent` for each search, read and write, with the query if `audit_queries`.
     """
     if embedder is not None and (isinstance(embedder, type) or not hasattr(embedder, "embed")):
         raise InvalidInputError(f"embedder must be an object such as OnnxEmbedder(...), not {show(embedder)}")
     shared = check_shared(shared)
     store = open_store(target, credentials, lexical, group)
-    opened = partial(Rag, store, options=options, shared=shared, audit=audit, audit_queries=audit_queries)
+    given = [embedder, *check_list("other_embedders", other_embedders)]
+    bound = [_with_credentials(each, credentials) for each in given]
+    source = partial(local_embedder, {}) if embedder is None else bound[0]
+    rag = Rag(
+        store,
+        source,
+        options,
+        shared=shared,
+        other_embedders=bound[1:],
+        audit=audit,
+        audit_queries=audit_queries,
+    )
+    return owning_embedders(rag, [new for new, old in zip(bound, given, strict=True) if new is not old])
+
+
+def _with_credentials(embedder: Any, credentials: CredentialResolver | None) -> Any:
+    """Returns a copy that uses the resolver, if this is a hosted embedder that has none. Else it is kept."""
     bind = getattr(embedder, "with_default_credentials", None)
-    if credentials is not None and bind and (bound := bind(credentials)) is not embedder:
-        return owning_embedder(opened(bound))
-    return opened(partial(local_embedder, {}) if embedder is None else embedder)
+    return bind(credentials) if credentials is not None and bind else embedder
 
 
 def open_store(

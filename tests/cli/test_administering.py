@@ -1,4 +1,4 @@
-"""The commands `tenants`, `usage`, `erase-tenant` and `drop`."""
+"""The commands `tenants`, `usage`, `erase-tenant`, `drop`, `alias`, `aliases` and `backup`."""
 
 import pytest
 
@@ -40,3 +40,27 @@ def test_a_drop_takes_its_right_name_and_a_yes(ragward):
     assert ragward("drop defualt --yes").status == 2
     assert ragward.json("drop default --yes") == {"dropped": "default", "remaining": []}
     assert ragward.json("tenants")["names"] == []
+
+
+def test_an_alias_is_switched_listed_and_removed(ragward):
+    ragward.json("reindex second --tenant acme")
+    assert ragward("alias default").status == 2
+    assert ragward("alias default secnod").status == 2
+    report = ragward.json("alias default second")
+    assert report == {"previous": "default", "copied": 1, "updated": 0, "deleted": 0}
+    assert ragward.json("aliases") == {"default": "second"}
+    ragward.json("drop default --yes")
+
+    write("later.txt", "A later note.")
+    ragward.json("index later.txt --tenant globex")
+    assert ragward.json("usage --tenant globex")["second"]["documents"] == 2
+    assert "later.txt" in ragward("search later --tenant globex").out
+    assert ragward("info --tenant globex").status == 0
+    assert "Removed alias" in ragward("alias default --remove").out
+    assert ragward("aliases").out == "There are no aliases.\n"
+
+
+def test_a_backup_opens_as_a_store(ragward):
+    assert ragward.json("backup copy")["segments"] == 2
+    assert ragward("backup copy").status == 2
+    assert ragward("tenants --store copy").out == "acme\nglobex\n"

@@ -10,7 +10,7 @@ class FallibleMemoryStore(MemoryStore):
     down = False
 
     def __getattribute__(self, name):
-        if name in ("_collections", "_indexes") and self.down:
+        if name in ("_listing", "_indexes") and self.down:
             raise StoreError("the memory is out of reach", retryable=True)
         return super().__getattribute__(name)
 

@@ -1,7 +1,8 @@
-"""The commands that look after tenants and whole collections."""
+"""The commands that look after tenants, whole collections and the store."""
 
 from collections.abc import Sequence
 from dataclasses import astuple
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
@@ -73,6 +74,62 @@ def drop(
         session.require_store()
         remaining = session.rag.drop(collection).remaining
     answer(as_json, {"dropped": collection, "remaining": remaining}, f"Dropped {subject}.", *remaining)
+
+
+def alias(
+    name: Annotated[str, Argument(metavar="NAME", help="The name that callers use.")],
+    collection: Annotated[str | None, Argument(metavar="COLLECTION", help="What it is to stand for.")] = None,
+    remove: Annotated[bool, Option("--remove", help="Remove the alias.")] = False,
+    no_copy: Annotated[bool, Option("--no-copy", help="Keep the new collection's own documents.")] = False,
+    store: flags.Store = None,
+    tenant: flags.Tenant = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Switch a name to another collection, for all tenants and running servers."""
+    if remove == (collection is not None):
+        raise InvalidInputError("name a collection, or else give --remove")
+    settings = load(store, collection or name, tenant)  # the model to load is the new collection's
+    from ragward.cli.session import open_session
+
+    with open_session(settings) as session:
+        session.require_store()
+        report = session.rag.alias(name, collection, copy=not no_copy)
+    lines = [
+        f"{show(name)} now stands for {show(collection)}." if collection else f"Removed alias {show(name)}."
+    ]
+    if report.previous not in (None, collection):
+        lines.append(
+            f"It stood for {show(report.previous)}. Documents carried over: {report.copied:,} copied, "
+            f"{report.updated:,} updated, {report.deleted:,} deleted."
+        )
+    answer(as_json, report, *lines)
+
+
+def aliases(store: flags.Store = None, tenant: flags.Tenant = None, as_json: flags.Json = False) -> None:
+    """List the aliases, each with its collection."""
+    settings = load(store, None, tenant)
+    from ragward.cli.session import open_session
+
+    with open_session(settings) as session:
+        session.require_store()
+        found = session.rag.aliases()
+    answer(as_json, found, *(labelled(found) if found else ["There are no aliases."]))
+
+
+def backup(
+    folder: Annotated[Path, Argument(metavar="FOLDER", help="A new folder for the copy.")],
+    store: flags.Store = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Copy an embedded store, with all tenants, while it is in use."""
+    settings = load(store, None, None)
+    from ragward.cli.session import open_session
+
+    with open_session(settings) as session:
+        session.require_store()
+        report = session.rag.backup(folder)
+    size = f"{counted(report.segments, 'segment')}, {counted(report.bytes, 'byte')}"
+    answer(as_json, report, f"Backed up the store to {folder}, and verified it: {size}.")
 
 
 def confirm(yes: bool, subject: str) -> None:

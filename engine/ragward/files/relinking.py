@@ -57,7 +57,7 @@ def _copy_and_delete(rag: Rag, target: Target, grants: Grants, links: list[_Link
     copies = (
         _copy(target, grants, link) for link, is_there in zip(links, present, strict=True) if not is_there
     )
-    rag.index(target.scope.collection.name, copies)  # type: ignore[arg-type]
+    rag.index(target.scope.collection.label, copies)  # type: ignore[arg-type]
 
     # A revocation may have reached the old id meanwhile, or since the run that made the copy.
     changes, latest = [], target.lookup([each.entry.record.id for each in links])

@@ -205,3 +205,21 @@ class EraseReport:
 
     erased: dict[str, Usage]
     remaining: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class SwitchReport:
+    """What an alias stood for before, and the documents that the switch brought up to date in the new one."""
+
+    previous: str | None
+    copied: int = 0
+    updated: int = 0
+    deleted: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class BackupReport:
+    """The segments in a backup, and the size of all its files."""
+
+    segments: int
+    bytes: int

@@ -90,13 +90,19 @@ def keep_access_of_stale(store: KnowledgeStore, scope: Scope, entries: Iterable[
 
 def merge_tombstones(
     store: KnowledgeStore, scope: Scope, tombstones: list[Tombstone], renamer: Renamer
-) -> None:
-    """Writes the tombstones of another collection. A document that outlives one still takes its access."""
+) -> int:
+    """Writes the tombstones of another collection, and counts the documents that went.
+
+    A document that outlives one still takes its access.
+    """
     renamings = renamer.read()
-    store.delete(DeleteRequest(scope, [RenamedTombstone.of(each, renamings) for each in tombstones]))
+    deleted = store.delete(
+        DeleteRequest(scope, [RenamedTombstone.of(each, renamings) for each in tombstones])
+    )
     changes = [AccessChange(each.key, History.of_tombstone(each), renamings=renamings) for each in tombstones]
     store.update(UpdateRequest(scope, changes))
     catch_up(store, scope, renamer, renamings, tombstones)
+    return deleted
 
 
 def _keep(

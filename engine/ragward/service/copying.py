@@ -1,10 +1,12 @@
 """Reads a tenant's collection back, to fill another collection with it."""
 
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 
 from ragward.embedders.external import ExternalEmbedder
 from ragward.model.checks import show
 from ragward.model.errors import EmbeddingError, InvalidInputError, StoreError
+from ragward.service import fingerprints
 from ragward.service.arrow_input import Ready
 from ragward.service.changing import merge_tombstones
 from ragward.service.intake import Restated
@@ -12,7 +14,7 @@ from ragward.service.later_syncs import LaterSyncs
 from ragward.service.notes import read_notes
 from ragward.service.renaming import Renamer, take_notes
 from ragward.stores.history import as_copy
-from ragward.stores.protocol import Dumps, KnowledgeStore, Request, ScanRequest, Scope
+from ragward.stores.protocol import Dumps, KnowledgeStore, Request, ScanRequest, Scope, Switches
 from ragward.stores.records import Batch, Tombstone
 from ragward.text.chunking import READY
 
@@ -23,6 +25,17 @@ def dump(store: KnowledgeStore, scope: Scope) -> Pieces:
     if not isinstance(store, Dumps):
         raise StoreError("this store cannot hand back its documents; index them again from their source")
     return store.dump(Request(scope))
+
+
+def for_a_switch(store: KnowledgeStore, source: Scope, target: Scope) -> AbstractContextManager[None]:
+    """Surrounds a copy. If the target has nothing of its own, a later switch may bring it up to date."""
+    if (
+        isinstance(store, Switches)
+        and store.revision(Request(source)) is not None
+        and fingerprints.is_untouched(store, source, target, fingerprints.entries_of(store, target).values())
+    ):
+        return fingerprints.filling(store, source, target)
+    return nullcontext()
 
 
 def check_model(store: KnowledgeStore, source: Scope, embedder: object, *, is_named: bool) -> None:

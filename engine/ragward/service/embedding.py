@@ -13,7 +13,7 @@ from ragward.embedders.protocol import Embedder, EmbedderLoader, Purpose
 from ragward.kernels.arrays import Bytes, Float32s, Matrix, MatrixOut
 from ragward.kernels.vectors import MAX_DIMENSIONS, normalise
 from ragward.kernels.warming import compile_ahead
-from ragward.model.checks import check_integer, check_name, show
+from ragward.model.checks import check_integer, check_list, check_name, show
 from ragward.model.context import ambient_cancellation, current_context
 from ragward.model.errors import EmbedderMismatchError, EmbeddingError, InvalidInputError, RagError
 from ragward.model.options import Options
@@ -167,9 +167,12 @@ def _failure(action: str, error: Exception) -> EmbeddingError:
 
 
 class Embedders:
-    """Finds each collection's embedder: the one that the caller gave, or else the local model on record."""
+    """Finds each collection's embedder: one that the caller gave, or else the local model on record.
 
-    def __init__(self, source: Embedder | EmbedderLoader, options: Options) -> None:
+    The `others` serve only the collections that they built.
+    """
+
+    def __init__(self, source: Embedder | EmbedderLoader, options: Options, others: object = ()) -> None:
         if isinstance(source, type):
             raise InvalidInputError(f"embedder must be an object, not a class; write {source.__name__}(...)")
         if not hasattr(source, "embed") and not callable(source):
@@ -177,9 +180,12 @@ class Embedders:
                 f"embedder must have identity, dimensions and embed(texts, purpose), unlike {show(source)}"
             )
         self._source: Any = source
+        self._others: list[Embedder] = check_list("other_embedders", others)
+        if any(isinstance(other, type) or not hasattr(other, "embed") for other in self._others):
+            raise InvalidInputError("other_embedders must be a list of objects such as OpenAIEmbedder(...)")
         self.is_given = hasattr(source, "embed")
         self.is_named = self.is_given  # else a new collection gets the default model
-        self.owns_given = False
+        self.owned: list[Embedder] = []  # those of the given ones that are ours to close
         self._loaded: dict[str, Embedder] = {}  # by recipe
         self._checked: dict[tuple[str, str, int], CheckedEmbedder] = {}  # by collection and model
         self._batch_size = options.embedding_batch_size
@@ -213,10 +219,13 @@ class Embedders:
     def close(self) -> None:
         """Frees the models that were loaded here. The caller's own embedder is the caller's to close."""
         self.query_cache.clear()
-        for embedder in [self._source] if self.owns_given else list(self._loaded.values()):
+        for embedder in (*self.owned, *self._loaded.values()):
             getattr(embedder, "close", lambda: None)()
 
     def _matching(self, collection: Collection) -> Embedder:
+        for other in self._others:
+            if _identity(other) == collection.embedder and _dimensions(other) == collection.dimensions:
+                return other
         built = (
             f"collection {show(collection.name)} was built with {show(collection.embedder)} "
             f"({collection.dimensions} dimensions)"

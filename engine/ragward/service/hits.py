@@ -39,7 +39,7 @@ def make_hits(
     ranking: Ranking, scope: Scope, has_similarity: bool, has_lexical_score: bool
 ) -> tuple[list[Hit], Layout]:
     """Returns the hits of one collection, and the same passages laid out for `context_of`."""
-    collection, passages = scope.collection.name, ranking.passages
+    collection, passages = scope.collection.label, ranking.passages
     if any(passages.fields[LOCATIONS::PASSAGE_FIELDS]):
         passages = _with_citations(passages)
     fields, data, count = passages.fields, passages.encoded(), len(passages.positions)

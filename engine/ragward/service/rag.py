@@ -2,11 +2,13 @@
 
 import inspect
 import os
+from collections.abc import Callable
 from heapq import nsmallest
 from operator import attrgetter
 from typing import Self
 
 from ragward.embedders.external import ExternalEmbedder
+from ragward.embedders.protocol import Embedder
 from ragward.kernels.warming import prepare_all
 from ragward.model.access import (
     Filter,
@@ -16,6 +18,7 @@ from ragward.model.checks import (
     check_integer,
     check_name,
 )
+from ragward.model.context import Context
 from ragward.model.errors import StoreError
 from ragward.model.exhaustion import reporting_exhaustion
 from ragward.model.results import (
@@ -26,6 +29,7 @@ from ragward.model.results import (
 from ragward.model.sharing import share_for_guest
 from ragward.model.where import check_where
 from ragward.service.methods.administering import AdministeringMethods
+from ragward.service.methods.aliasing import AliasingMethods
 from ragward.service.methods.base import Where
 from ragward.service.methods.editing import EditingMethods
 from ragward.service.methods.explaining import ExplainingMethods
@@ -37,7 +41,9 @@ from ragward.stores.protocol import KnowledgeStore, Request, Scope
 from ragward.text.chunking import ChunkPolicy
 
 
-class Rag(WritingMethods, ReadingMethods, EditingMethods, ExplainingMethods, AdministeringMethods):
+class Rag(
+    WritingMethods, ReadingMethods, EditingMethods, ExplainingMethods, AdministeringMethods, AliasingMethods
+):
     """Indexes and searches one store, for the tenant of the ambient `context`. Thread-safe.
 
     `shared` names collections whose owner's documents all other tenants may search and get.
@@ -65,7 +71,9 @@ class Rag(WritingMethods, ReadingMethods, EditingMethods, ExplainingMethods, Adm
         context, after = self._context(), "" if after is None else check_name("after", after)
         limit = INT64_MAX if limit is None else check_integer("limit", limit, 1, INT64_MAX)
         conditions = check_where(where, self.options.max_metadata_characters)
-        entries = self._store.scan(protocol.ScanRequest(self._scope(context, collection), conditions))
+        entries = self._scopes.in_own(
+            context, collection, lambda scope: self._store.scan(protocol.ScanRequest(scope, conditions))
+        )
         later = (entry for entry in entries if entry.record.id > after)
         by_id = attrgetter("record.id")
         page = sorted(later, key=by_id) if limit == INT64_MAX else nsmallest(limit, later, by_id)
@@ -96,17 +104,19 @@ class Rag(WritingMethods, ReadingMethods, EditingMethods, ExplainingMethods, Adm
     @observed
     def compact(self, collection: str) -> WipeReport:
         """Merges the tenant's data now, and wipes what was deleted or replaced. Says where copies remain."""
-        request = Request(self._scope(self._context(), collection))
         wipe = self._store.compact if isinstance(self._store, protocol.Compacts) else lambda request: None
-        return WipeReport(remaining=copies.compact(self._store, request, wipe))
+        return self._wipe(
+            self._context(), collection, lambda request: copies.compact(self._store, request, wipe)
+        )
 
     @observed
     def erase(self, collection: str) -> WipeReport:
         """Removes the tenant's data from the collection, tombstones included. Says where copies remain."""
         context = self._context()
         self._embedders.query_cache.forget(context.tenant)
-        request = Request(self._scope(context, collection))
-        return WipeReport(remaining=copies.erase(self._store, request, self._store.erase))
+        return self._wipe(
+            context, collection, lambda request: copies.erase(self._store, request, self._store.erase)
+        )
 
     @observed
     def export_parquet(
@@ -139,6 +149,10 @@ class Rag(WritingMethods, ReadingMethods, EditingMethods, ExplainingMethods, Adm
             if self._trail:
                 self._trail.close()
 
+    def _wipe(self, context: Context, collection: str, wipe: Callable[[Request], list[str]]) -> WipeReport:
+        remaining = self._scopes.in_own(context, collection, lambda scope: wipe(Request(scope)))
+        return WipeReport(remaining=remaining + self._hidden_copies(context, collection))
+
     def __enter__(self) -> Self:
         return self
 
@@ -151,9 +165,9 @@ for _name, _method in inspect.getmembers(Rag, inspect.isfunction):
         setattr(Rag, _name, reporting_exhaustion(_method))
 
 
-def owning_embedder(rag: Rag) -> Rag:
-    """For `connect`, when it made the embedder: nobody else could close that one."""
-    rag._embedders.owns_given = True
+def owning_embedders(rag: Rag, embedders: list[Embedder]) -> Rag:
+    """For `connect`, with the embedders that it made: nobody else could close those."""
+    rag._embedders.owned = embedders
     return rag
 
 

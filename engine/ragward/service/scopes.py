@@ -10,12 +10,13 @@ from ragward.model.context import CancellationToken, CapturedContext, Context, a
 from ragward.model.document import Document
 from ragward.model.errors import CollectionNotFoundError, EmbedderMismatchError, InvalidInputError
 from ragward.model.sharing import Shared, check_shared, refuse_guest, share_for_guest
-from ragward.stores.protocol import Administers, Drops, GetRequest, KnowledgeStore, Scope
+from ragward.stores.protocol import Administers, Drops, GetRequest, KnowledgeStore, Scope, SwitchedError
 from ragward.stores.records import Collection
 
 Result = TypeVar("Result")
 
 _NEVER_CANCELLED = CancellationToken()
+_NO_FILTER = Filter(frozenset())
 
 
 class Target(NamedTuple):
@@ -49,6 +50,11 @@ class Scopes:
             raise CollectionNotFoundError(f"there is no collection {show(collection)}; `index` creates one")
         return Scope(context, settings, cancellation())
 
+    def in_own(self, context: Context, collection: str, work: Callable[[Scope], Result]) -> Result:
+        """Does as `read` does, with the tenant's own scope. So a switch that overtakes it repeats `work`."""
+        name = self.own_name(context, collection)
+        return self.read(context, name, _NO_FILTER, lambda targets: work(targets[0].scope))
+
     def everywhere(self, context: Context, store: Administers) -> list[Scope]:
         """Returns the tenant's own scope in each collection, by name. A guest may have written earlier."""
         collections = sorted(store.all_collections(context), key=lambda each: each.name)
@@ -76,13 +82,15 @@ class Scopes:
     ) -> Result:
         """Calls `work` with the targets, from cached settings, and again if it fails for outdated ones.
 
-        So a read pays nothing to learn that its collection was dropped and made anew.
+        So a read pays nothing to learn that its name was switched, or its collection dropped and made anew.
         """
         if type(collections) is not str:
             collections = check_collections(collections)  # an iterator can be read only once
         targets = self.targets(context, collections, filter, cached=True)
         try:
             return work(targets)
+        except SwitchedError:
+            current = self.targets(context, collections, filter)
         except (CollectionNotFoundError, EmbedderMismatchError, InvalidInputError):
             if (current := self.targets(context, collections, filter)) == targets:
                 raise

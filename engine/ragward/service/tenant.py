@@ -10,7 +10,7 @@ from ragward.model.context import CapturedContext, Context
 from ragward.model.errors import InvalidInputError
 from ragward.service.rag import Rag
 
-_BEYOND_ONE_TENANT = ("tenants", "drop")
+_BEYOND_ONE_TENANT = ("tenants", "drop", "alias", "aliases", "backup")
 
 
 class TenantRag(Rag):

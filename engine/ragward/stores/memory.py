@@ -1,7 +1,7 @@
 """The store behind `":memory:"`: dictionaries, and exhaustive search. It is also the tests' oracle."""
 
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -14,6 +14,7 @@ from ragward.model.results import Tenants, Usage
 from ragward.stores import copies, protocol
 from ragward.stores.base.ranking import cosines, rank
 from ragward.stores.census import index_name
+from ragward.stores.listing import Listing
 from ragward.stores.ordering import Outcome, Stored, resolve_change, resolve_deletion, resolve_write
 from ragward.stores.records import (
     NO_CANDIDATES,
@@ -34,6 +35,7 @@ class _TenantIndex:
     documents: dict[bytes, Batch] = field(default_factory=dict)  # of one document each
     tombstones: dict[bytes, Tombstone] = field(default_factory=dict)
     notes: dict[bytes, str] = field(default_factory=dict)
+    revision: object = None
 
     def stored(self, key: bytes) -> Stored:
         return self.documents[key].entries[0] if key in self.documents else self.tombstones.get(key)
@@ -48,24 +50,24 @@ class MemoryStore:
     lexical = enforces_rules = True
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._collections: dict[str, Collection] = {}
+        self._lock, self._switch_lock = threading.Condition(), threading.Lock()
+        self._listing = Listing()
         self._indexes: dict[tuple[str, str], _TenantIndex] = {}
-        self._drops = 0
 
     def collection(self, name: str) -> Collection | None:
-        return self._collections.get(name)
+        return self._listing.named.get(name)
 
     def ensure_collection(self, collection: Collection) -> Collection:
         with self._lock:
-            return self._collections.setdefault(collection.name, collection._replace(incarnation=self._drops))
+            self._listing = self._listing.adding(collection)
+            return self._listing.named[collection.name]
 
     def collections(self, context: Context) -> list[str]:
         with self._lock:
             return [
                 name
-                for (tenant, name), index in self._indexes.items()
-                if tenant == context.tenant and index.documents
+                for name, each in self._listing.named.items()
+                if (index := self._indexes.get((context.tenant, each.name))) and index.documents
             ]
 
     def lookup(self, request: protocol.LookupRequest) -> list[Stored]:
@@ -86,13 +88,13 @@ class MemoryStore:
 
     def update(self, request: protocol.UpdateRequest) -> list[Outcome]:
         with self._lock:
-            index = self._index(request.scope)
+            index = self._index_to_change(request.scope)
             return [index.restate(resolve_change(index.stored(each.key), each)) for each in request.changes]
 
     def delete(self, request: protocol.DeleteRequest) -> int:
         count = 0
         with self._lock:
-            index = self._index(request.scope)
+            index = self._index_to_change(request.scope)
             for deletion in request.deletions:
                 removed, tombstone = resolve_deletion(index.stored(deletion.key), deletion)
                 if removed:
@@ -134,6 +136,7 @@ class MemoryStore:
 
     def erase(self, request: protocol.Request) -> None:
         with self._lock:
+            self._index_to_change(request.scope)
             self._indexes.pop(self._key(request.scope), None)
 
     def close(self) -> None:
@@ -188,7 +191,7 @@ class MemoryStore:
             self._index_to_write(request.scope).notes.update(notes)
 
     def all_collections(self, context: Context) -> list[Collection]:
-        return list(self._collections.values())
+        return list(self._listing.live.values())
 
     def usage(self, request: protocol.Request) -> Usage | None:
         with self._lock:
@@ -207,9 +210,9 @@ class MemoryStore:
 
     def drop(self, request: protocol.StoreRequest, name: str) -> list[str] | None:
         with self._lock:
-            if (collection := self._collections.pop(name, None)) is None:
+            if (collection := self._listing.live.get(name)) is None:
                 return None
-            self._drops += 1
+            self._listing = self._listing.dropping(name).forgetting([collection])
             gone = {key[0]: self._indexes.pop(key) for key in list(self._indexes) if key[1] == name}
         return [
             sentence
@@ -222,21 +225,46 @@ class MemoryStore:
     def sweep(self, request: protocol.StoreRequest) -> tuple[list[str], list[str]]:
         return [], []
 
+    def aliases(self, context: Context) -> dict[str, str]:
+        return dict(self._listing.aliases)
+
+    def revision(self, request: protocol.Request) -> object:
+        with self._lock:
+            return self._index(request.scope).revision
+
+    def switch(self, request: protocol.SwitchRequest) -> None:
+        with self._switch_lock:
+            try:
+                self._change(lambda listing: listing.holding(request.name))
+                request.finish()
+                self._change(lambda listing: listing.switching(request))
+            finally:
+                self._change(lambda listing: listing.holding(None))
+
+    def _change(self, edit: Callable[[Listing], Listing]) -> None:
+        with self._lock:
+            self._listing = edit(self._listing)
+            self._lock.notify_all()
+
     def _key(self, scope: protocol.Scope) -> tuple[str, str]:
-        """Returns the key of a tenant index, unless its collection was dropped. The caller holds the lock."""
-        name = scope.collection.name
-        if (
-            name not in self._collections
-            or self._collections[name].incarnation != scope.collection.incarnation
-        ):
-            raise protocol.dropped(name)
-        return scope.context.tenant, name
+        """Returns the key of a tenant index, unless its collection is outdated. The caller holds the lock."""
+        collection = scope.collection
+        self._listing.require(collection.name, collection.incarnation, collection.known_as)
+        return scope.context.tenant, collection.name
 
     def _index(self, scope: protocol.Scope) -> _TenantIndex:
         return self._indexes.get(self._key(scope)) or _TenantIndex()
 
+    def _index_to_change(self, scope: protocol.Scope) -> _TenantIndex:
+        """Waits for a switch of the name. If there is no tenant index, it returns one that is not kept."""
+        self._lock.wait_for(lambda: not self._listing.holds(scope.collection.known_as))
+        index = self._index(scope)
+        index.revision = object()
+        return index
+
     def _index_to_write(self, scope: protocol.Scope) -> _TenantIndex:
-        return self._indexes.setdefault(self._key(scope), _TenantIndex())
+        index = self._index_to_change(scope)
+        return self._indexes.setdefault(self._key(scope), index)
 
     def _readable(self, scope: protocol.Scope, filter: Filter) -> list[Batch]:
         return [

@@ -34,6 +34,7 @@ class AccessChange(NamedTuple):
     renamings: Renamings | None = None  # of the collection, to apply afterwards
     # Set for a row that failed, which may only take readers away: the fields whose cells could not be read.
     illegible: tuple[str, ...] | None = None
+    verbatim: Access | None = None  # in place of `stated`: what a mirror stores, whatever was there
 
 
 class RenamedAccess(Access):
@@ -76,6 +77,10 @@ class ConditionalDeletion(Tombstone):
         deletion = cls(key, sequence)
         deletion.conditions = conditions
         return deletion
+
+
+class VerbatimTombstone(Tombstone):
+    """What a mirror stores for a key, whatever was there."""
 
 
 class TombstonePatch(Tombstone):
@@ -152,6 +157,8 @@ def resolve_change(stored: Stored, change: AccessChange) -> Outcome:
     """Decides what a change does to a document's access. Without a document it does nothing."""
     if not isinstance(stored, Entry):
         return Outcome(None)
+    if change.verbatim:
+        return Outcome(stored._replace(access=change.verbatim), new_access=change.verbatim != stored.access)
     if change.patch:
         return _resolve_patch(stored, change.patch)
     if change.only_for not in (None, stored.record):
@@ -166,6 +173,8 @@ def resolve_deletion(stored: Stored, deletion: Tombstone) -> tuple[bool, Tombsto
     A `deletion` without a history is a call of `delete`. One with a history is a tombstone to merge: from
     another store, or made by `tombstone_of`. It removes a document only if it records a later deletion.
     """
+    if isinstance(deletion, VerbatimTombstone):
+        return isinstance(stored, Entry), None if deletion == stored else Tombstone(*deletion)
     if isinstance(deletion, TombstonePatch):
         return False, _patch_tombstone(stored, deletion.patch) if isinstance(stored, Tombstone) else None
     if isinstance(deletion, ConditionalDeletion) and not (

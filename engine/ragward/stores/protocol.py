@@ -5,7 +5,8 @@ nothing else. Requests may gain fields, so read them by name. A store is thread-
 when it fails, and raises on a filter condition that it does not know.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
@@ -17,7 +18,7 @@ from ragward.model.checks import show
 from ragward.model.conditions import Condition
 from ragward.model.context import CancellationToken, Context
 from ragward.model.errors import CollectionNotFoundError, StoreError
-from ragward.model.results import Tenants, Usage, VerifyReport
+from ragward.model.results import BackupReport, Tenants, Usage, VerifyReport
 from ragward.stores.ordering import AccessChange, Outcome, Stored
 from ragward.stores.records import Batch, Candidates, Collection, Entry, Excerpts, Record, Span, Tombstone
 from ragward.text.scoring import TermCounts
@@ -38,6 +39,15 @@ class StoreRequest(NamedTuple):
 
     context: Context
     cancellation: CancellationToken
+
+
+class SwitchRequest(NamedTuple):
+    context: Context
+    cancellation: CancellationToken
+    name: str
+    old: Collection | None  # what the name must still stand for, as `all_collections` gives it
+    new: Collection | None  # None leaves the name free
+    finish: Callable[[], None]  # it reads and writes collections that have no `known_as`
 
 
 class LookupRequest(NamedTuple):
@@ -255,6 +265,9 @@ class Administers(Protocol):
     def usage(self, request: Request) -> Usage | None:
         """Counts the tenant's documents. Returns None only if `erase` would find nothing at all to remove."""
 
+
+@runtime_checkable
+class ListsTenants(Protocol):
     def tenants(self, request: StoreRequest) -> Tenants:
         """Names those that have anything stored."""
 
@@ -277,6 +290,45 @@ class Drops(Protocol):
 
         It returns the dropped collections in which it found anything, and then sentences as `drop` does.
         """
+
+
+@runtime_checkable
+class KeepsAliases(Protocol):
+    """A collection that is asked for by name follows its alias, and has that name as its `known_as`.
+
+    Each call whose scope has a `known_as` raises `SwitchedError` once that name means another collection.
+    """
+
+    def aliases(self, context: Context) -> dict[str, str]:
+        """Returns each alias with its collection's own name."""
+
+    def revision(self, request: Request) -> object:
+        """Returns a value that differs after each commit to the tenant index, or None if there is none."""
+
+    def switch(self, request: SwitchRequest) -> None:
+        """Holds back the commits under the name, calls `finish`, and then points the name at `new`."""
+
+
+@runtime_checkable
+class Switches(
+    KnowledgeStore, Administers, ListsTenants, KeepsAliases, KeepsNotes, ListsTombstones, Dumps, Protocol
+):
+    """All that `alias` needs."""
+
+
+@runtime_checkable
+class BacksUp(Protocol):
+    def backup(self, request: StoreRequest, folder: Path) -> BackupReport:
+        """Copies one state of the whole store to a new folder, which appears whole or not at all."""
+
+
+class SwitchedError(StoreError):
+    """A name has come to mean another collection since the call looked it up."""
+
+    @classmethod
+    def of(cls, name: str) -> "SwitchedError":
+        message = f"{show(name)} was switched to another collection during this call; repeat the call"
+        return cls(message, retryable=True)
 
 
 def dropped(name: str) -> CollectionNotFoundError:

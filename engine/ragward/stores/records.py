@@ -38,6 +38,12 @@ class Collection(NamedTuple):
     chunk_size: int = 0  # in characters; 0 if the collection records none
     chunk_overlap: int = 0
     incarnation: int = 0  # set by a store that can drop, to tell this from any dropped one of the same name
+    known_as: str | None = None  # set by a store with aliases: the name by which it was asked for
+
+    @property
+    def label(self) -> str:
+        """The name that the caller knows it by."""
+        return self.known_as or self.name
 
     def settings(self) -> dict[str, object]:
         """Returns the fields that mean the same in any store."""

@@ -1,34 +1,46 @@
-"""The methods of `Rag` that look after tenants and whole collections."""
+"""The methods of `Rag` that look after tenants, whole collections and the store."""
 
+import os
 from contextlib import suppress
 
-from ragward.model.checks import check_name, show
+from ragward.model.checks import check_folder, show
 from ragward.model.context import Context
 from ragward.model.errors import (
     CollectionNotFoundError,
     CorruptStoreError,
-    MissingContextError,
+    InvalidInputError,
     StoreError,
     TenantNotFoundError,
 )
-from ragward.model.results import EraseReport, Tenants, Usage, WipeReport
+from ragward.model.results import BackupReport, EraseReport, Tenants, Usage, WipeReport
 from ragward.service.methods.base import RagBase
 from ragward.service.scopes import cancellation
 from ragward.service.telemetry import observed
 from ragward.stores import copies
-from ragward.stores.protocol import Administers, Drops, Request, StoreRequest
+from ragward.stores.protocol import (
+    Administers,
+    BacksUp,
+    Drops,
+    KeepsAliases,
+    ListsTenants,
+    Request,
+    StoreRequest,
+)
 
 _UNCOUNTED = Usage(documents=0, chunks=0, bytes=0)
-_OPERATOR = Context(tenant="default")  # whose credential a call without a context logs in with
 
 
 class AdministeringMethods(RagBase):
-    """Lists, measures and erases tenants, and drops collections."""
+    """Lists, measures and erases tenants, drops collections, and backs up the store."""
 
     def tenants(self) -> Tenants:
         """Names the tenants that have anything stored. It needs no context, and returns no one's data."""
-        request = StoreRequest(self._context_if_any() or _OPERATOR, cancellation())
-        return self._administered("list its tenants").tenants(request)
+        request = self._store_request()
+        if not isinstance(self._store, ListsTenants):
+            raise StoreError(
+                "this store cannot list its tenants, since each of its requests reaches only one"
+            )
+        return self._store.tenants(request)
 
     def usage(self) -> dict[str, Usage]:
         """Counts what the tenant has in each collection, also where only grants or tombstones are left."""
@@ -69,19 +81,38 @@ class AdministeringMethods(RagBase):
 
         It needs no context, but refuses that of a guest. The name is then free for another model.
         """
-        context = self._context_if_any()
-        name = self._scopes.own_name(context, collection) if context else check_name("collection", collection)
-        if not isinstance(self._store, Drops):
+        request, store, name = self._store_request(), self._store, self._unshared_name(collection)
+        if not isinstance(store, Drops):
             raise StoreError("this store cannot drop a collection; erase it for each tenant")
-        remaining = self._store.drop(StoreRequest(context or _OPERATOR, cancellation()), name)
-        if remaining is None:
-            raise CollectionNotFoundError(f"there is no collection {show(name)} to drop")
-        return WipeReport(remaining=list(dict.fromkeys(remaining)))
+        if (remaining := store.drop(request, name)) is not None:
+            return WipeReport(remaining=list(dict.fromkeys(remaining)))
+        if isinstance(store, KeepsAliases) and (own := store.aliases(request.context).get(name)):
+            raise InvalidInputError(f"{show(name)} is only an alias of {show(own)}, and `drop` follows none")
+        raise CollectionNotFoundError(f"there is no collection {show(name)} to drop")
 
-    def _context_if_any(self) -> Context | None:
-        with suppress(MissingContextError):
-            return self._context()
-        return None
+    @observed
+    def backup(self, folder: str | os.PathLike[str]) -> BackupReport:
+        """Copies one state of an embedded store, with all tenants, while writers run. It needs no context.
+
+        The new folder opens with `connect`. It appears only once it is whole, durable and verified.
+        """
+        request = self._store_request()
+        if not isinstance(self._store, BacksUp):
+            raise StoreError("this store cannot back itself up; use its server's tools, or `export`")
+        return self._store.backup(request, check_folder("the backup's folder", folder))
+
+    def _hidden_copies(self, context: Context, name: str) -> list[str]:
+        """Returns a sentence if the tenant has data in a collection that an alias of this name hides."""
+        store = self._store
+        if (
+            isinstance(store, KeepsAliases)
+            and isinstance(store, Administers)
+            and name in store.aliases(context)
+        ):
+            for scope in self._scopes.everywhere(context, store):
+                if scope.collection.name == name and _usage_despite_damage(store, Request(scope)):
+                    return [f"Text remains in the collection that the alias {show(name)} hides; drop it."]
+        return []
 
     def _administered(self, action: str) -> Administers:
         if not isinstance(self._store, Administers):

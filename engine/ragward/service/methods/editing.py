@@ -63,7 +63,9 @@ class EditingMethods(RagBase):
             encoded = check_metadata(metadata, self.options.max_metadata_characters)
             stated = stated._replace(metadata=by_update(encoded, sequence))
         changes = [AccessChange(key, stated) for key in _keys(ids)]
-        outcomes = change_access(self._store, self._scope(context, collection), changes)
+        outcomes = self._scopes.in_own(
+            context, collection, lambda scope: change_access(self._store, scope, changes)
+        )
         found = [outcome for outcome in outcomes if outcome.entry]
         return UpdateReport(
             updated=sum(outcome.new_access or not outcome.stale for outcome in found),
@@ -77,7 +79,9 @@ class EditingMethods(RagBase):
         context = self._context()
         sequence = check_sequence("sequence", sequence)
         deletions = [Tombstone(key, sequence) for key in _keys(ids)]
-        return self._store.delete(protocol.DeleteRequest(self._scope(context, collection), deletions))
+        return self._scopes.in_own(
+            context, collection, lambda scope: self._store.delete(protocol.DeleteRequest(scope, deletions))
+        )
 
     @observed
     def patch(
@@ -101,7 +105,11 @@ class EditingMethods(RagBase):
         context, keys = self._context(), None if ids is None else _keys(ids)
         edits = add_principals, remove_principals, set_metadata, unset_metadata
         patch = check_patch(self.options, keys, where, holding, *edits)
-        return patching.patch_documents(self._store, self._scope(context, collection), patch, keys, dry_run)
+        return self._scopes.in_own(
+            context,
+            collection,
+            lambda scope: patching.patch_documents(self._store, scope, patch, keys, dry_run),
+        )
 
     @observed
     def rename_principal(self, collection: str, old: str, new: str, *, dry_run: bool = False) -> PatchReport:
@@ -110,7 +118,11 @@ class EditingMethods(RagBase):
         Later writes of the old name are renamed too. Renaming that name to itself releases it for a new use.
         """
         context, patch = self._context(), check_renaming(self.options, old, new)
-        return patching.patch_documents(self._store, self._scope(context, collection), patch, None, dry_run)
+        return self._scopes.in_own(
+            context,
+            collection,
+            lambda scope: patching.patch_documents(self._store, scope, patch, None, dry_run),
+        )
 
     @observed
     def delete_where(
@@ -118,8 +130,12 @@ class EditingMethods(RagBase):
     ) -> int:
         """Does as `delete` does to the documents that match. It refuses a filter that is empty in effect."""
         context, conditions = self._context(), check_selection(where, self.options.max_metadata_characters)
-        scope, sequence = self._scope(context, collection), check_sequence("sequence", sequence)
-        return patching.delete_matching(self._store, scope, conditions, sequence, dry_run)
+        sequence = check_sequence("sequence", sequence)
+        return self._scopes.in_own(
+            context,
+            collection,
+            lambda scope: patching.delete_matching(self._store, scope, conditions, sequence, dry_run),
+        )
 
 
 def _keys(ids: object) -> list[bytes]:

@@ -10,6 +10,7 @@ from ragward.model.explanation import Explanation
 from ragward.service.explaining import Explainer
 from ragward.service.methods.base import RagBase, Where
 from ragward.service.query import Fusion, Mode, check_query, check_text
+from ragward.service.scopes import Target
 from ragward.service.telemetry import observed
 
 
@@ -61,6 +62,9 @@ class ExplainingMethods(RagBase):
             must_contain,
             ids,
         )
-        targets = self._scopes.targets(context, collection, checked.filter)
-        search = self._store, targets, self._embedders, self.options, checked, vector
-        return Explainer(context.tenant, *search).explain(id)
+
+        def explain(targets: list[Target]) -> Explanation:
+            search = self._store, targets, self._embedders, self.options, checked, vector
+            return Explainer(context.tenant, *search).explain(id)
+
+        return self._scopes.read(context, collection, checked.filter, explain)

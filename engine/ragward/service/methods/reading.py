@@ -167,7 +167,9 @@ class ReadingMethods(RagBase):
         context, room = self._context(), self.options.max_metadata_characters
         names = [check_string("a key", key, room) for key in check_list("keys", keys, faceting.MAX_KEYS)]
         filter = Filter(check_caller(principals, self.options.max_principals), check_where(where, room))
-        return faceting.facets(self._store, self._scope(context, collection), filter, names, limit)
+        return self._scopes.in_own(
+            context, collection, lambda scope: faceting.facets(self._store, scope, filter, names, limit)
+        )
 
     @observed
     def get(self, collection: str, id: str, *, principals: Collection[str]) -> Document | None:

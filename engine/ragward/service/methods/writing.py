@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, Literal, Protocol
 
 from ragward.embedders.protocol import Embedder
@@ -26,7 +26,7 @@ from ragward.service.notes import read_notes
 from ragward.service.renaming import Renamer
 from ragward.service.scopes import cancellation
 from ragward.service.telemetry import observed
-from ragward.stores.protocol import Scope
+from ragward.stores.protocol import Scope, SwitchedError
 from ragward.stores.records import Collection as StoredCollection
 from ragward.text.chunking import Chunking, ChunkPolicy
 from ragward.text.stemming import check_language
@@ -69,17 +69,17 @@ class WritingMethods(RagBase):
                         "vector_column needs the model that made the vectors; connect with that embedder, "
                         "or with embedder=ExternalEmbedder(identity, dimensions)"
                     )
-            _, indexer = self._indexer(
-                context,
-                collection,
-                language,
-                None,
-                self._embedders,
-                on_error,
-                progress,
-                lazily=bool(vector_column),
-            )
-        return indexer.run(documents, vector_column)
+
+        def write() -> IndexReport:
+            settings = language, None, self._embedders, on_error, progress
+            with _nothing_done():
+                _, indexer = self._indexer(context, collection, *settings, lazily=bool(vector_column))
+            return indexer.run(documents, vector_column)
+
+        if isinstance(documents, list | tuple):  # these can be read again, for the collection that took over
+            with suppress(SwitchedError):
+                return write()
+        return write()
 
     @observed
     def import_parquet(
@@ -120,7 +120,8 @@ class WritingMethods(RagBase):
         with _nothing_done():
             context = self._context()
             source = self._scope(context, collection)
-            if check_name("target", target) == collection:
+            found = self._scopes.current(check_name("target", target))
+            if found and found.name == source.collection.name:
                 raise InvalidInputError(f"{show(target)} cannot be reindexed into itself; name a new target")
             embedders = self._embedders if embedder is None else Embedders(embedder, self.options)
             model = self._embedder if embedder is None else embedder
@@ -130,7 +131,8 @@ class WritingMethods(RagBase):
                 context, target, language, source.collection, embedders, on_error, progress
             )
             indexer.renamer = Renamer(self._store, scope, read_notes(self._store, source))
-        return indexer.run(copying.restated(pieces, self._store, source, scope, indexer.renamer))
+        with copying.for_a_switch(self._store, source, scope):
+            return indexer.run(copying.restated(pieces, self._store, source, scope, indexer.renamer))
 
     def _indexer(
         self,

@@ -94,6 +94,12 @@ def read_content(index: TenantIndex, head: Head, *clauses: Clause) -> tuple[Head
     raise _restless(head)
 
 
+def count_bytes(items: Items, writes: list[Write]) -> int:
+    """Returns the size of these writes' content. The pieces that a newer write has removed are left out."""
+    ids = (items.id(PIECE, write.name, number) for write in writes for number in range(write.pieces))
+    return sum(len(piece.fields["text"].encode()) for piece in items.get(ids, size=_PIECES_A_PAGE) if piece)
+
+
 def read_spans(items: Items, write: Write, numbers: list[int]) -> dict[int, Span]:
     """Returns the spans of some of a write's chunks. Those that a newer write has removed are left out."""
     chunks = items.get(items.id(CHUNK, write.name, number) for number in numbers if number < write.chunks)

@@ -10,11 +10,12 @@ from numpy.typing import NDArray
 
 from ragward.model.access import meets
 from ragward.model.context import CancellationToken, Context
+from ragward.model.results import Usage
 from ragward.stores import protocol
 from ragward.stores.base import writing
 from ragward.stores.base.backend import PAGE, Backend, QuotaError
 from ragward.stores.base.clauses import match
-from ragward.stores.base.contents import read_batches, read_content, read_spans
+from ragward.stores.base.contents import count_bytes, read_batches, read_content, read_spans
 from ragward.stores.base.heads import Heads, SwappedHeads, TenantIndex
 from ragward.stores.base.items import Items, groups
 from ragward.stores.base.layout import GONE, HEAD, NOTE, admitted_by, meeting
@@ -108,6 +109,14 @@ class BackendStore(ABC):
     def erase(self, request: protocol.Request) -> list[str]:
         writing.erase(self.tenant_index(request.scope).items)
         return self.remaining(request.scope)
+
+    def usage(self, request: protocol.Request) -> Usage | None:
+        """This reads all of the tenant's text, since no head records its size."""
+        index = self.tenant_index(request.scope)
+        if not index.items.page(limit=1):
+            return None
+        writes = [head.write for heads in index.heads.listed([HEAD]) for head in heads if head.write]
+        return Usage(len(writes), sum(write.chunks for write in writes), count_bytes(index.items, writes))
 
     def stored_vectors(self, request: protocol.VectorsRequest) -> NDArray[np.bool_]:
         items, found = self.tenant_index(request.scope).items, np.zeros(len(request.text_keys), bool)

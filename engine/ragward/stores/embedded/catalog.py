@@ -123,9 +123,9 @@ class Catalog:
         self.path, self._disk = path, disk
         self._database = Database(path, disk, partial(_check_format, path))
 
-    def create(self, permissions: Permissions) -> None:
-        """Writes an empty catalog, whole or not at all. The caller locks the folder, and then syncs it."""
-        with closing(_in_memory({COLLECTIONS: b"{}"})) as connection:
+    def create(self, permissions: Permissions, records: Mapping[str, bytes] | None = None) -> None:
+        """Writes a new catalog, whole or not at all. The caller locks the folder, and then syncs it."""
+        with closing(_in_memory(records or {COLLECTIONS: b"{}"})) as connection:
             image = _image_of(connection)
         draft = self.path.with_suffix(".new")
         self._disk.write(draft, [image], permissions)

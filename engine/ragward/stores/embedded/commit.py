@@ -81,10 +81,8 @@ class Commit:
             self._disk.write(index.folder / MARKER_FILE, [])
         dropped = [info.name for info in self._snapshot.manifest.segments if info.name not in self._segments]
         # If this fails the outcome is unknown, so the new file stays until a later commit sweeps it.
-        index.catalog.commit(
-            {**self._records, index.name: manifest.encode()},
-            [f"{index.name}/{name}" for name in dropped],
-            check=index.require_collection,
+        index.commit(
+            {**self._records, index.name: manifest.encode()}, [f"{index.name}/{name}" for name in dropped]
         )
         return manifest
 
@@ -93,8 +91,7 @@ class Commit:
         if not self._snapshot.segments:  # whoever made the folder may not have synced it
             self._disk.sync(index.folder.parent)
         if self._snapshot.checksum is None:  # first, so that files without a manifest can only mean damage
-            empty = Manifest(tenant=index.tenant)
-            index.catalog.commit({index.name: empty.encode()}, [], check=index.require_collection)
+            index.commit({index.name: Manifest(tenant=index.tenant).encode()}, [])
 
     def _encode_edited_pages(self) -> None:
         encoder = PageEncoder()

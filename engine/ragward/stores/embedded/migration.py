@@ -59,7 +59,7 @@ from ragward.stores.embedded.manifest import (
 )
 from ragward.stores.embedded.permissions import Permissions
 from ragward.stores.embedded.protecting import protect
-from ragward.stores.embedded.registry import Listing
+from ragward.stores.embedded.registry import encode_listing
 from ragward.stores.embedded.segment.checked_file import CheckedFile, Seal
 from ragward.stores.embedded.segment.file import HEADER
 from ragward.stores.embedded.segment.filters import PageEncoder
@@ -68,6 +68,7 @@ from ragward.stores.embedded.segment.partitions import FIRST_BLOCKS
 from ragward.stores.embedded.segment.segment import Segment, write_segment
 from ragward.stores.embedded.segment.text import batch_ranges, checked_text, estimate_bytes
 from ragward.stores.embedded.tombstones import DIGITS, write_branch, write_node
+from ragward.stores.listing import Listing
 from ragward.stores.records import Batch, Collection, Entry, Record, Tombstone
 from ragward.text.analyzer import Analyzer
 
@@ -205,7 +206,9 @@ class _Conversion:
         for key, body in self._old.items():
             if key == COLLECTIONS:
                 # Later collections get another incarnation, since no unnamed tenant index can be theirs.
-                self._new[key] = Listing({each.name: each for each in self._collections}, [], 1).encode()
+                self._new[key] = encode_listing(
+                    Listing({each.name: each for each in self._collections}, incarnation=1)
+                )
             elif key != FORMAT and "/" not in key:
                 self._new[key] = self._manifest(key, body).encode()
         return self._new

@@ -1,51 +1,41 @@
-"""The store's collections, which are one record of the catalog."""
+"""The store's listing, which is one record of the catalog, and the commits that depend on it.
+
+A switch marks its name as held, and has the lock of `segments/` until it is done. A commit that finds the
+mark waits for that lock. So a mark that is still there afterwards is that of a switch which failed or died.
+"""
 
 import json
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from itertools import starmap
-from typing import NamedTuple, Self
 
 from ragward.model.errors import CorruptStoreError
-from ragward.stores import protocol
-from ragward.stores.embedded.catalog import COLLECTIONS, Catalog, Records
+from ragward.stores.embedded.catalog import COLLECTIONS, Catalog, Changes, Records
 from ragward.stores.embedded.database import FAILURES
+from ragward.stores.embedded.format import INDEXES_FOLDER
+from ragward.stores.embedded.locking import while_existing_locked
+from ragward.stores.listing import Listing
+from ragward.stores.protocol import SwitchRequest
 from ragward.stores.records import Collection
 
+Found = tuple[str, int, str | None]  # a collection's `name`, `incarnation` and `known_as`
 
-class Listing(NamedTuple):
-    """The record `collections`. A new catalog has it empty, and each field then has its default."""
 
-    live: dict[str, Collection]
-    dropped: list[Collection]  # those whose tenant indexes may not all be wiped yet
-    incarnation: int  # that of a collection which is created now
+class _HeldError(Exception):
+    """A commit found its name held."""
 
-    def encode(self) -> bytes:
-        return json.dumps(self._asdict() | {"live": list(self.live.values())}).encode()
 
-    @classmethod
-    def decode(cls, body: bytes) -> Self:
-        fields = json.loads(body)
-        return cls(
-            live={each.name: each for each in starmap(Collection, fields.get("live", ()))},
-            dropped=list(starmap(Collection, fields.get("dropped", ()))),
-            incarnation=fields.get("incarnation", 0),
-        )
+def encode_listing(listing: Listing) -> bytes:
+    others = {name: getattr(listing, name) for name in ("dropped", "incarnation", "aliases", "held")}
+    return json.dumps({"live": list(listing.live.values()), **others}).encode()
 
-    def adding(self, collection: Collection) -> Self:
-        """Adds a collection unless its name is taken."""
-        live = self.live.copy()
-        live.setdefault(collection.name, collection._replace(incarnation=self.incarnation))
-        return self._replace(live=live)
 
-    def dropping(self, name: str) -> Self:
-        live = self.live.copy()
-        if (collection := live.pop(name, None)) is None:
-            return self
-        return self._replace(live=live, dropped=[*self.dropped, collection], incarnation=self.incarnation + 1)
-
-    def forgetting(self, wiped: list[Collection]) -> Self:
-        return self._replace(dropped=[each for each in self.dropped if each not in wiped])
+def decode_listing(body: bytes) -> Listing:
+    """A new catalog has an empty record, and each field then has its default."""
+    fields = json.loads(body)
+    live, dropped = (list(starmap(Collection, fields.pop(name, ()))) for name in ("live", "dropped"))
+    return Listing({each.name: each for each in live}, dropped, **fields)
 
 
 class Registry:
@@ -53,7 +43,8 @@ class Registry:
 
     def __init__(self, catalog: Catalog) -> None:
         self.catalog = catalog
-        self._latest: tuple[int | None, Listing] = None, Listing.decode(b"{}")
+        self._latest: tuple[int | None, Listing] = None, Listing()
+        self._while_no_switch_runs = partial(while_existing_locked, catalog.path.with_name(INDEXES_FOLDER))
 
     @property
     def last_read(self) -> Listing:
@@ -61,23 +52,50 @@ class Registry:
 
     def assume(self, salvaged: bytes) -> None:
         """Takes the listing from a record that was found in a damaged catalog."""
-        self._latest = None, Listing.decode(salvaged)
+        self._latest = None, decode_listing(salvaged)
 
     def read(self) -> Listing:
         return self.catalog.read(self._read)[1]
 
     def change(self, edit: Callable[[Listing], Listing], *, frees_room: bool = False) -> Listing:
         self.catalog.change(
-            COLLECTIONS, lambda body: edit(Listing.decode(body)).encode(), frees_room=frees_room
+            COLLECTIONS, lambda body: encode_listing(edit(decode_listing(body))), frees_room=frees_room
         )
         return self.read()
 
-    def require(self, records: Records, name: str, incarnation: int) -> int | None:
-        """Raises if this collection was dropped. Returns the checksum of the record that says otherwise."""
+    def require(self, records: Records, collection: Found) -> int | None:
+        """Does as `Listing.require` does, and returns the checksum of the listing that passed."""
         checksum, listing = self._read(records)
-        if name not in listing.live or listing.live[name].incarnation != incarnation:
-            raise protocol.dropped(name)
+        listing.require(*collection)
         return checksum
+
+    def commit(self, collection: Found, changes: Changes, drop_under: list[str]) -> None:
+        """Commits to a tenant index, unless `require` raises. It first waits for a switch of the name."""
+
+        def check(records: Records) -> None:
+            listing = self._read(records)[1]
+            listing.require(*collection)
+            if listing.holds(collection[2]):
+                raise _HeldError
+
+        while True:
+            with suppress(_HeldError):
+                return self.catalog.commit(changes, drop_under, check=check)
+            self._while_no_switch_runs(partial(self.change, lambda listing: listing.holding(None)))
+
+    def await_switch(self, collection: Found) -> None:
+        """Waits for a switch of the name, if one is under way, and then does as `Listing.require` does."""
+        if (listing := self.read()).holds(collection[2]):
+            listing = self._while_no_switch_runs(self.read)
+        listing.require(*collection)
+
+    def switch(self, request: SwitchRequest) -> None:
+        def hold_and_switch() -> None:
+            self.change(lambda listing: listing.holding(request.name))
+            request.finish()
+            self.change(lambda listing: listing.switching(request))
+
+        self._while_no_switch_runs(hold_and_switch)
 
     def _read(self, records: Records) -> tuple[int | None, Listing]:
         with suppress(CorruptStoreError, *FAILURES):  # one damaged page must not stop every tenant
@@ -87,5 +105,5 @@ class Registry:
     def _decode(self, records: Records) -> tuple[int | None, Listing]:
         latest, checksum = self._latest, records.checksum(COLLECTIONS)
         if checksum is None or checksum != latest[0]:
-            latest = self._latest = checksum, Listing.decode(records.read(COLLECTIONS))
+            latest = self._latest = checksum, decode_listing(records.read(COLLECTIONS))
         return latest

@@ -17,8 +17,9 @@ from ragward.stores.embedded.disk import Disk
 from ragward.stores.embedded.format import INDEXES_FOLDER, MERGE_SUFFIX, TANTIVY_FOLDER
 from ragward.stores.embedded.locking import FolderGoneError, while_existing_locked, while_locked
 from ragward.stores.embedded.manifest import Manifest, read_notes
-from ragward.stores.embedded.registry import Listing, Registry
+from ragward.stores.embedded.registry import Registry
 from ragward.stores.embedded.tenant_index import files_in
+from ragward.stores.listing import Listing
 from ragward.stores.protocol import StoreRequest
 from ragward.stores.records import Collection
 

@@ -15,9 +15,10 @@ from numpy.typing import NDArray
 from ragward.kernels.chunking import BYTE_END, BYTE_START, END, FIRST_LINE, LAST_LINE, START
 from ragward.model.context import Context
 from ragward.model.errors import CollectionNotFoundError, CorruptStoreError, StoreError
-from ragward.model.results import Tenants, Usage, VerifyReport
+from ragward.model.results import BackupReport, Tenants, Usage, VerifyReport
 from ragward.stores import protocol
 from ragward.stores.census import Census
+from ragward.stores.embedded.backing_up import Backup
 from ragward.stores.embedded.catalog import COLLECTIONS, Catalog
 from ragward.stores.embedded.disk import Disk
 from ragward.stores.embedded.format import CATALOG_FILE, INDEXES_FOLDER, damaged
@@ -32,6 +33,7 @@ from ragward.stores.embedded.segment.keys import key_directory
 from ragward.stores.embedded.tenant_index import TenantIndex
 from ragward.stores.embedded.verifying import verify_store
 from ragward.stores.embedded.writing import Writer
+from ragward.stores.listing import Listing
 from ragward.stores.ordering import Outcome, Stored
 from ragward.stores.records import Batch, Candidates, Collection, Entry, Excerpts, Span, Tombstone, spans_at
 from ragward.text.analyzer import Analyzer
@@ -81,7 +83,7 @@ class EmbeddedStore:
         self._open_index = lru_cache(OPEN_INDEXES)(partial(TenantIndex, self._registry))
         self._analyzer = cache(Analyzer)
         try:
-            self._read_collections()
+            self._read_listing()
         except CorruptStoreError:  # open it all the same, so that it can be verified, erased and repaired
             if not (self._catalog.path.exists() and (body := self._catalog.salvage(COLLECTIONS))):
                 raise
@@ -91,11 +93,11 @@ class EmbeddedStore:
 
     @_typed_errors
     def collection(self, name: str) -> Collection | None:
-        return self._registry.last_read.live.get(name) or self._read_collections().get(name)
+        return self._registry.last_read.named.get(name) or self._read_listing().named.get(name)
 
     @_typed_errors
     def ensure_collection(self, collection: Collection) -> Collection:
-        while (found := self._read_collections().get(collection.name)) is None:  # it may be dropped at once
+        while (found := self._read_listing().named.get(collection.name)) is None:  # it may be dropped at once
             for folder in reversed((self._folder, *self._folder.parents)):
                 if not folder.exists():
                     self._disk.make_folder(folder, Permissions.for_store(self._group))
@@ -110,7 +112,8 @@ class EmbeddedStore:
                 return bool(self._index_of(context.tenant, collection).snapshot().segments)
             return False
 
-        return [name for name, each in self._read_collections().items() if has_documents(each)]
+        named = self._read_listing().named
+        return [name for name, each in named.items() if has_documents(each._replace(known_as=None))]
 
     @_typed_errors
     def lookup(self, request: protocol.LookupRequest) -> list[Stored]:
@@ -246,9 +249,9 @@ class EmbeddedStore:
     @_typed_errors
     def all_collections(self, context: Context) -> list[Collection]:
         with suppress(CorruptStoreError):
-            return list(self._read_collections().values())
+            return list(self._read_listing().live.values())
         self._catalog.repair()  # damage must not prevent an erasure
-        return list(self._read_collections().values())
+        return list(self._read_listing().live.values())
 
     @_typed_errors
     def usage(self, request: protocol.Request) -> Usage | None:
@@ -264,7 +267,7 @@ class EmbeddedStore:
     @_typed_errors
     def current(self, name: str) -> Collection | None:
         with suppress(CorruptStoreError):  # damage must not prevent an erasure or a repair
-            return self._read_collections().get(name)
+            return self._read_listing().named.get(name)
         return self.collection(name)
 
     @_typed_errors
@@ -275,6 +278,24 @@ class EmbeddedStore:
     @_typed_errors
     def sweep(self, request: protocol.StoreRequest) -> tuple[list[str], list[str]]:
         return Dropper(self._disk, self._registry, request).sweep() if self._is_there() else ([], [])
+
+    @_typed_errors
+    def aliases(self, context: Context) -> dict[str, str]:
+        return dict(self._read_listing().aliases)
+
+    @_typed_errors
+    def revision(self, request: protocol.Request) -> int | None:
+        return self._catalog.checksum(self._index(request.scope).name)
+
+    @_typed_errors
+    def switch(self, request: protocol.SwitchRequest) -> None:
+        self._registry.switch(request)
+
+    @_typed_errors
+    def backup(self, request: protocol.StoreRequest, folder: Path) -> BackupReport:
+        if not self._is_there():
+            raise StoreError(f"there is no store in {self._folder}")
+        return Backup(self._disk, self._catalog, folder, request.cancellation).run()
 
     def _create(self) -> None:
         """Makes whatever is missing of an empty store, durably. The caller holds the folder's lock."""
@@ -295,7 +316,8 @@ class EmbeddedStore:
         return self._index_of(scope.context.tenant, scope.collection)
 
     def _index_of(self, tenant: str, collection: Collection) -> TenantIndex:
-        return self._open_index(tenant, collection.name, collection.incarnation, collection.dimensions)
+        found = collection.name, collection.incarnation, collection.known_as
+        return self._open_index(tenant, found, collection.dimensions)
 
     def _writer(self, scope: protocol.Scope) -> Writer:
         return Writer(
@@ -312,8 +334,8 @@ class EmbeddedStore:
             raise damaged(self._catalog.path, "it is missing")
         return False
 
-    def _read_collections(self) -> dict[str, Collection]:
-        return self._registry.read().live if self._is_there() else {}
+    def _read_listing(self) -> Listing:
+        return self._registry.read() if self._is_there() else Listing()
 
     def _is_there(self) -> bool:
         """Tells whether the store has been created, and upgrades it if it has an older format."""

@@ -8,12 +8,13 @@ from typing import TypeVar
 
 from ragward.model.errors import CollectionNotFoundError, CorruptStoreError
 from ragward.stores.census import index_name
-from ragward.stores.embedded.catalog import Records
+from ragward.stores.embedded.catalog import Changes, Records
 from ragward.stores.embedded.format import INDEXES_FOLDER, MARKER_FILE, MERGE_SUFFIX, SEGMENT_SUFFIX, damaged
 from ragward.stores.embedded.manifest import ABSENT, Manifest, read_notes
-from ragward.stores.embedded.registry import Registry
+from ragward.stores.embedded.registry import Found, Registry
 from ragward.stores.embedded.snapshot import LiveSegment, Snapshot
 from ragward.stores.embedded.tombstones import Tombstones
+from ragward.stores.protocol import SwitchedError
 
 Extra = TypeVar("Extra")
 
@@ -30,16 +31,14 @@ def files_in(folder: Path) -> list[str]:
 class TenantIndex:
     """Loads snapshots. Readers take no lock: at worst, two threads load the same commit.
 
-    Once the collection is dropped, each read raises `CollectionNotFoundError`.
+    Once the collection is dropped, or its name is switched to another, each read and commit raises.
     """
 
-    def __init__(
-        self, registry: Registry, tenant: str, collection: str, incarnation: int, dimensions: int
-    ) -> None:
+    def __init__(self, registry: Registry, tenant: str, collection: Found, dimensions: int) -> None:
         self.catalog, self.tenant = registry.catalog, tenant
-        self.name = index_name(tenant, collection, incarnation)
+        self.name = index_name(tenant, *collection[:2])
         self.folder = self.catalog.path.with_name(INDEXES_FOLDER) / self.name
-        self._registry, self._collection, self._dimensions = registry, (collection, incarnation), dimensions
+        self._registry, self._collection, self._dimensions = registry, collection, dimensions
         self._listed_in: int | None = None  # the checksum of a record of the collections that has ours
         self._some_notes: tuple[object, dict[str, str]] = None, {}
         self.unmap()
@@ -55,10 +54,16 @@ class TenantIndex:
 
     def require_collection(self, records: Records) -> None:
         try:
-            self._listed_in = self._registry.require(records, *self._collection)
-        except CollectionNotFoundError:
+            self._listed_in = self._registry.require(records, self._collection)
+        except (CollectionNotFoundError, SwitchedError):
             self.unmap()
             raise
+
+    def commit(self, changes: Changes, drop_under: list[str]) -> None:
+        self._registry.commit(self._collection, changes, drop_under)
+
+    def await_switch(self) -> None:
+        self._registry.await_switch(self._collection)
 
     def snapshot(self) -> Snapshot:
         """Returns a snapshot that holds every commit that returned before this call."""

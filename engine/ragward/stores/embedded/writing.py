@@ -29,6 +29,7 @@ from ragward.stores.ordering import (
     resolve_write,
     wiped,
 )
+from ragward.stores.protocol import SwitchedError
 from ragward.stores.records import Batch, Entries, Tombstone
 from ragward.text.analyzer import Analyzer
 
@@ -151,6 +152,11 @@ class Writer:
     def _tidy(self, work: Callable[[], object]) -> None:
         try:
             work()
+        except (
+            SwitchedError,
+            CollectionNotFoundError,
+        ):  # the write came first, and the merge is of no use now
+            pass
         except (OSError, StoreError, MemoryError) as error:  # the write is durable, and must be reported so
             logger.warning(_TIDYING_FAILED, error)
 
@@ -162,7 +168,7 @@ class Writer:
         """Removes the folder that a refused write has made. A drop finds only those that have a manifest."""
         try:
             return work()
-        except CollectionNotFoundError:
+        except (CollectionNotFoundError, SwitchedError):
             remove_if_stray(self._disk, self._index.folder)
             raise
 
@@ -207,3 +213,4 @@ class Writer:
         index.catalog.read(index.require_collection)
         erase_index(self._disk, index.catalog, index.folder, index.tenant)
         index.unmap()
+        index.await_switch()  # whose last look at this index may have come before the erasure

@@ -10,7 +10,9 @@ from hashlib import sha256
 from psycopg import sql
 
 from ragward.model.errors import CredentialError, InvalidInputError, StoreError
-from ragward.model.identity import KEY_BYTES, framed, key_of
+from ragward.model.identity import framed, key_of
+from ragward.stores.census import index_name
+from ragward.stores.listing import Listing
 from ragward.stores.postgres.pool import Connection
 from ragward.stores.records import Collection
 
@@ -18,12 +20,14 @@ VERSION = 2
 UPGRADING = -2  # the version while an upgrade rebuilds the terms
 UPGRADABLE = (1, UPGRADING)
 MAX_DIMENSIONS = 16_000
+LISTING = b""  # the subject of the lock for changes to the tables, the collections and the aliases
 
 _TABLES = """
 CREATE TABLE schema_version (version integer NOT NULL);
 CREATE TABLE collections (
     key bytea PRIMARY KEY, name text NOT NULL, embedder text NOT NULL, dimensions integer NOT NULL,
-    language text NOT NULL, recipe text NOT NULL, chunk_size integer NOT NULL, chunk_overlap integer NOT NULL
+    language text NOT NULL, recipe text NOT NULL, chunk_size integer NOT NULL, chunk_overlap integer NOT NULL,
+    incarnation bigint NOT NULL, is_dropped boolean NOT NULL DEFAULT false
 );
 CREATE TABLE documents (
     scope bytea, key bytea, chunks integer NOT NULL, tokens bigint NOT NULL, bytes bigint NOT NULL,
@@ -50,6 +54,10 @@ CREATE TABLE tombstones (
 );
 CREATE TABLE notes (scope bytea, key bytea, note bytea NOT NULL, PRIMARY KEY (scope, key));
 """
+ADDED_IN_VERSION_2 = """
+CREATE TABLE aliases (key bytea PRIMARY KEY, name text NOT NULL, collection text NOT NULL);
+CREATE TABLE tenant_indexes (scope bytea PRIMARY KEY, tenant text, revision xid8 NOT NULL);
+"""
 # ANALYZE would copy samples of these columns into the system catalog, where no wipe reaches them.
 _UNSAMPLED = {
     "contents": {"content": "bytea"},
@@ -62,6 +70,7 @@ _UNSAMPLED = {
     "chunks": {"structure": "text"},
     "tombstones": {"history": "text"},
     "notes": {"note": "bytea"},
+    "tenant_indexes": {"tenant": "text"},
 }
 _VECTORS = """
 CREATE TABLE {vectors} (
@@ -80,8 +89,8 @@ class NeedsUpgradeError(Exception):
     """The schema has an older version. The store catches this, and upgrades it in other transactions."""
 
 
-def scope_key(tenant: str, collection: str) -> bytes:
-    return sha256(framed(tenant, collection)).digest()[:KEY_BYTES]
+def scope_key(tenant: str, collection: Collection) -> bytes:
+    return bytes.fromhex(index_name(tenant, collection.name, collection.incarnation))
 
 
 def vectors_table_name(collection: Collection) -> str:
@@ -94,21 +103,31 @@ def graph_type(dimensions: int) -> str | None:
 
 
 def lock(connection: Connection, schema: str, subject: bytes) -> None:
-    """Waits for the subject's lock, which lasts until the transaction ends. A transaction takes only one."""
-    number = int.from_bytes(sha256(framed(schema) + subject).digest()[:8], signed=True)
-    connection.execute("SELECT pg_advisory_xact_lock(%s::bigint)", [number])
+    """Waits for the subject's lock, which lasts until the transaction ends."""
+    connection.execute("SELECT pg_advisory_xact_lock(%s::bigint)", [lock_number(schema, subject)])
 
 
-def read_collections(connection: Connection, schema: str) -> list[Collection]:
-    return list_collections(connection) if _is_current(connection, schema) else []
+def lock_number(schema: str, subject: bytes) -> int:
+    return int.from_bytes(sha256(framed(schema) + subject).digest()[:8], signed=True)
 
 
-def list_collections(connection: Connection) -> list[Collection]:
-    """Returns the collections, also while the schema is being upgraded."""
-    rows = connection.execute(
-        "SELECT name, embedder, dimensions, language, recipe, chunk_size, chunk_overlap FROM collections"
-    )
-    return [Collection._make((*row[:4], json.loads(row[4]), *row[5:])) for row in rows]
+def read_listing(connection: Connection, schema: str) -> Listing:
+    return list_names(connection) if _is_current(connection, schema) else Listing()
+
+
+def list_names(connection: Connection) -> Listing:
+    """Returns the collections and the aliases, also while the schema is being upgraded."""
+    live, dropped = {}, []
+    for is_dropped, *row in connection.execute(
+        """SELECT is_dropped, name, embedder, dimensions, language, recipe::json, chunk_size, chunk_overlap,
+        incarnation FROM collections"""
+    ):
+        if is_dropped:
+            dropped.append(Collection(*row))
+        else:
+            live[row[0]] = Collection(*row)
+    aliases = dict[str, str](connection.execute("SELECT name, collection FROM aliases").fetchall())
+    return Listing(live, dropped, aliases=aliases)
 
 
 def add_collection(connection: Connection, schema: str, collection: Collection) -> Collection:
@@ -117,14 +136,13 @@ def add_collection(connection: Connection, schema: str, collection: Collection) 
         raise InvalidInputError(
             f"pgvector stores at most {MAX_DIMENSIONS:,} dimensions, not {collection.dimensions:,}"
         )
-    lock(connection, schema, b"")
-    for recorded in read_collections(connection, schema):
-        if recorded.name == collection.name:
-            return recorded
+    lock(connection, schema, LISTING)
+    if recorded := read_listing(connection, schema).named.get(collection.name):
+        return recorded
     _check_server(connection)
     _act_as_owner(connection, schema)
     if not _is_current(connection, schema):
-        connection.execute(_TABLES)
+        connection.execute(_TABLES + ADDED_IN_VERSION_2)
         stop_sampling_text(connection)
         connection.execute("INSERT INTO schema_version VALUES (%s)", [VERSION])
 
@@ -135,10 +153,10 @@ def add_collection(connection: Connection, schema: str, collection: Collection) 
         connection.execute(sql.SQL(_GRAPH).format(vectors=vectors, type=type, operators=operators))
     stop_sampling_vectors(connection, vectors_table_name(collection))
     connection.execute(
-        "INSERT INTO collections VALUES (%s, %s, %s, %s, %s, %s, %s, %s)",
+        "INSERT INTO collections VALUES (%s, %s, %s, %s, %s, %s, %s, %s, pg_current_xact_id()::text::bigint)",
         [key_of(collection.name), *collection[:4], json.dumps(collection.recipe), *collection[5:7]],
     )
-    return collection
+    return list_names(connection).named[collection.name]
 
 
 def stop_sampling_text(connection: Connection) -> None:

@@ -1,9 +1,10 @@
 """The store behind `postgresql://`: each call is one transaction, under the calling tenant's credential."""
 
 import re
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from typing import Any, Self, TypeVar
 from urllib.parse import unquote
 
@@ -17,10 +18,12 @@ from ragward.credentials.protocol import CredentialResolver
 from ragward.model.checks import INT64_MAX, check_integer, check_name, show
 from ragward.model.context import Context, current_context
 from ragward.model.errors import CorruptStoreError, CredentialError, InvalidInputError, RagError, StoreError
+from ragward.model.results import Tenants, Usage
 from ragward.stores import protocol
+from ragward.stores.listing import Listing
 from ragward.stores.ordering import Outcome, Stored
+from ragward.stores.postgres import administering, naming, upgrading, wiping, writing
 from ragward.stores.postgres import schema as tables
-from ragward.stores.postgres import upgrading, wiping, writing
 from ragward.stores.postgres.address import parse_address
 from ragward.stores.postgres.pool import Connection, Pool, Pools
 from ragward.stores.postgres.querying import MAX_EF_SEARCH, Search, count_terms
@@ -33,6 +36,7 @@ Result = TypeVar("Result")
 
 _TEXT_OPTIONS = ("provider_id", "credential_name", "schema")
 _NUMBER_OPTIONS = ("pool_size", "max_connections", "idle_timeout", "timeout", "hnsw_above", "ef_search")
+_PAUSE = 0.05  # seconds that a writer waits for a switch or a drop before it asks again
 
 # Every setting ends with the transaction, so nothing follows a connection to its next user.
 # A reader keeps one snapshot. A writer must see what was committed while it waited for its lock, and
@@ -100,7 +104,7 @@ class PostgresStore:
             close=Pool.close,
         )
         self._analyzer = cache(Analyzer)
-        self._collections: dict[str, Collection] = {}
+        self._listing = Listing()  # as it was last read
 
     @classmethod
     def from_url(cls, url: str, credentials: CredentialResolver | None = None) -> Self:
@@ -127,9 +131,10 @@ class PostgresStore:
         return f"PostgresStore(host={host!r}, port={port!r}, database={database!r}, schema={self._schema!r})"
 
     def collection(self, name: str) -> Collection | None:
-        if name not in self._collections:
-            self._upgrading(current_context(), _BEGIN_READING, self._read_collections)
-        return self._collections.get(name)
+        return self._listing.named.get(name) or self.current(name)
+
+    def current(self, name: str) -> Collection | None:
+        return self._read_listing(current_context()).named.get(name)
 
     def ensure_collection(self, collection: Collection) -> Collection:
         def add(connection: Connection) -> Collection:
@@ -139,14 +144,13 @@ class PostgresStore:
 
     def collections(self, context: Context) -> list[str]:
         def find(connection: Connection) -> list[str]:
-            name_of = {
-                tables.scope_key(context.tenant, name): name for name in self._read_collections(connection)
-            }
-            if not name_of:
+            named = tables.read_listing(connection, self._schema).named
+            if not (keys := {name: tables.scope_key(context.tenant, each) for name, each in named.items()}):
                 return []
             held = """SELECT wanted FROM unnest(%s::bytea[]) AS wanted
                 WHERE (SELECT true FROM documents WHERE scope = wanted ORDER BY key LIMIT 1)"""
-            return [name_of[key] for (key,) in connection.execute(held, [list(name_of)])]
+            found = {key for (key,) in connection.execute(held, [list(keys.values())])}
+            return [name for name, key in keys.items() if key in found]
 
         return self._upgrading(context, _BEGIN_READING, find)
 
@@ -186,15 +190,20 @@ class PostgresStore:
             return iter(index.entries(admits, **values))
 
     def erase(self, request: protocol.Request) -> list[str]:
-        with self._writing(request.scope) as index:
+        with self._locked(request.scope) as index:
             writing.erase(index)
-            began = wiping.transaction_id(index)
-        return [*self._rewrite(request.scope, began), wiping.BEYOND_REACH]
+            administering.begin_erasure(index)
+            began = wiping.transaction_id(index.connection)
+        left = self._rewrite(request.scope, request.scope.collection, began)
+        with self._locked(request.scope) as index:
+            administering.finish_erasure(index)
+        return [*left, wiping.BEYOND_REACH]
 
     def compact(self, request: protocol.Request) -> list[str]:
         with self._locked(request.scope) as index:
+            administering.note_write(index)  # so a tenant from version 1 gets its name
             began = wiping.begin(index)
-        left = self._rewrite(request.scope, began) if began else []
+        left = self._rewrite(request.scope, request.scope.collection, began) if began else []
         if began and not left:
             with self._locked(request.scope) as index:
                 wiping.finish(index, began)
@@ -254,15 +263,62 @@ class PostgresStore:
                 notes=[text.encode(errors="surrogatepass") for text in notes.values()],
             )
 
+    def all_collections(self, context: Context) -> list[Collection]:
+        return list(self._read_listing(context).live.values())
+
+    def usage(self, request: protocol.Request) -> Usage | None:
+        with self._reading(request.scope) as index:
+            return administering.usage(index)
+
+    def tenants(self, request: protocol.StoreRequest) -> Tenants:
+        listing = self._read_listing(request.context)
+        with self._transaction(request.context, _BEGIN_READING) as connection:
+            return administering.tenants(connection, listing)
+
+    def drop(self, request: protocol.StoreRequest, name: str) -> list[str] | None:
+        self._read_listing(request.context)  # which upgrades an older schema
+        with self._transaction(request.context, _BEGIN_WRITING) as connection:
+            if (
+                removal := administering.drop(connection, self._schema, name, request.context.tenant)
+            ) is None:
+                return None
+            began = wiping.transaction_id(connection)
+        if not (left := self._rewrite(request, None, began)):
+            with self._transaction(request.context, _BEGIN_WRITING) as connection:
+                administering.forget(connection, removal.collections)
+        return [*removal.remaining, *left, wiping.BEYOND_REACH]
+
+    def sweep(self, request: protocol.StoreRequest) -> tuple[list[str], list[str]]:
+        listing = self._read_listing(request.context)
+        with self._transaction(request.context, _BEGIN_WRITING) as connection:
+            found, remaining = administering.sweep(connection, listing, request.context.tenant)
+            if not found:
+                return [], []
+            began = wiping.transaction_id(connection)
+        left = self._rewrite(request, None, began)
+        return [each.name for each in found], [*remaining, *left, wiping.BEYOND_REACH]
+
+    def aliases(self, context: Context) -> dict[str, str]:
+        return dict(self._read_listing(context).aliases)
+
+    def revision(self, request: protocol.Request) -> str | None:
+        with self._reading(request.scope) as index:
+            return administering.revision(index)
+
+    def switch(self, request: protocol.SwitchRequest) -> None:
+        with self._transaction(request.context, _BEGIN_WRITING, _NEED_TABLES) as connection:
+            naming.switch(connection, self._schema, request)
+        self._listing = Listing()
+
     def _stream(self, request: protocol.ScanRequest) -> Iterator[Entry]:
         with self._reading(request.scope) as index:
             admits, values = index.admits(None, request.conditions)
             yield from index.stream_entries(admits, **values)
 
-    def _read_collections(self, connection: Connection) -> dict[str, Collection]:
-        found = {each.name: each for each in tables.read_collections(connection, self._schema)}
-        self._collections.update(found)
-        return found
+    def _read_listing(self, context: Context) -> Listing:
+        read = partial(tables.read_listing, schema=self._schema)
+        listing = self._listing = self._upgrading(context, _BEGIN_READING, read)
+        return listing
 
     def _upgrading(self, context: Context, opening: str, work: Callable[[Connection], Result]) -> Result:
         """Runs `work` in a transaction. If it meets an older schema, that is upgraded and it runs again."""
@@ -275,14 +331,17 @@ class PostgresStore:
         with self._transaction(context, opening) as connection:
             return work(connection)
 
-    def _rewrite(self, scope: protocol.Scope, began: str) -> list[str]:
-        with self._pool(scope.context) as pool, pool.session() as connection:
-            rewrite = wiping.Rewrite(connection, self._schema, self._timeout, scope.cancellation)
-            return rewrite.run(scope.collection, began)
+    def _rewrite(
+        self, caller: protocol.Scope | protocol.StoreRequest, collection: Collection | None, began: str
+    ) -> list[str]:
+        with self._pool(caller.context) as pool, pool.session() as connection:
+            rewrite = wiping.Rewrite(connection, self._schema, self._timeout, caller.cancellation)
+            return rewrite.run(collection, began)
 
     @contextmanager
     def _reading(self, scope: protocol.Scope) -> Iterator[TenantIndex]:
         with self._transaction(scope.context, _BEGIN_READING, _NEED_TABLES) as connection:
+            naming.require(connection, scope.collection)
             yield TenantIndex(connection, scope)
 
     @contextmanager
@@ -290,14 +349,20 @@ class PostgresStore:
         with self._locked(scope) as index:
             wiping.invalidate(index)
             yield index
+            administering.note_write(index)
 
     @contextmanager
     def _locked(self, scope: protocol.Scope) -> Iterator[TenantIndex]:
-        """The writers of a tenant index take turns. Each holds only that one lock, so none can deadlock."""
-        with self._transaction(scope.context, _BEGIN_WRITING, _NEED_TABLES) as connection:
-            index = TenantIndex(connection, scope)
-            tables.lock(connection, self._schema, index.key)
-            yield index
+        """The writers of a tenant index take turns. Each waits only for that one lock, so none deadlocks."""
+        while True:
+            with self._transaction(scope.context, _BEGIN_WRITING, _NEED_TABLES) as connection:
+                if naming.admit_writer(connection, self._schema, scope.collection):
+                    index = TenantIndex(connection, scope)
+                    tables.lock(connection, self._schema, index.key)
+                    yield index
+                    return
+            scope.cancellation.check()
+            time.sleep(_PAUSE)
 
     @contextmanager
     def _transaction(self, context: Context, opening: str, check: str = "") -> Iterator[Connection]:

@@ -41,7 +41,7 @@ class TenantIndex:
     def __init__(self, connection: Connection, scope: Scope, key: bytes | None = None) -> None:
         """Only an upgrade gives `key`, since it visits tenant indexes without knowing their tenants."""
         self.connection, self.scope = connection, scope
-        self.key = key or scope_key(scope.context.tenant, scope.collection.name)
+        self.key = key or scope_key(scope.context.tenant, scope.collection)
         # Stored terms are mixed with the scope's key, so that tenants share no list in a GIN index.
         self.salt = int.from_bytes(self.key[:8], signed=True)
 

@@ -23,7 +23,8 @@ ALTER TABLE documents ADD history text NOT NULL DEFAULT '', ADD origin text NOT 
     ADD rules text NOT NULL DEFAULT '', ADD locations text NOT NULL DEFAULT '';
 ALTER TABLE tombstones ADD history text NOT NULL DEFAULT '', ALTER sequence DROP NOT NULL;
 ALTER TABLE collections
-    ADD chunk_size integer NOT NULL DEFAULT 0, ADD chunk_overlap integer NOT NULL DEFAULT 0;
+    ADD chunk_size integer NOT NULL DEFAULT 0, ADD chunk_overlap integer NOT NULL DEFAULT 0,
+    ADD incarnation bigint NOT NULL DEFAULT 0, ADD is_dropped boolean NOT NULL DEFAULT false;
 ALTER TABLE chunks ADD structure text NOT NULL DEFAULT '';
 CREATE TABLE stale_terms (scope bytea, key bytea, collection text NOT NULL, PRIMARY KEY (scope, key));
 """
@@ -34,6 +35,11 @@ _LIST_BLANK_DOCUMENTS = """
 INSERT INTO stale_terms SELECT scope, key, coalesce(known.collection, (SELECT min(name) FROM collections))
 FROM documents LEFT JOIN (SELECT DISTINCT scope, collection FROM stale_terms) AS known USING (scope)
 WHERE chunks = 0
+"""
+_LIST_TENANT_INDEXES = """
+INSERT INTO tenant_indexes SELECT scope, NULL, pg_current_xact_id() FROM (
+    SELECT scope FROM documents UNION SELECT scope FROM tombstones UNION SELECT scope FROM notes
+) AS scopes
 """
 _TAKE_DOCUMENTS = """
 WITH next AS (
@@ -55,7 +61,7 @@ def take_step(
 ) -> bool:
     """Does the next step in this transaction. Returns False if there was none left to do."""
     connection.execute(sql.SQL("SET LOCAL lock_timeout = {}").format(1000 * wait_seconds))
-    tables.lock(connection, schema, b"")
+    tables.lock(connection, schema, tables.LISTING)
     if (version := tables.read_version(connection, schema)) not in tables.UPGRADABLE:
         return False
     _act_as_owner_of_tables(connection, schema)
@@ -88,7 +94,7 @@ def _convert_tables(connection: Connection) -> None:
     vectors = {f"vectors_{key.hex()}": name for key, name in collections}
     for table in (*tables.TENANT_TABLES, *vectors):
         connection.execute(sql.SQL("ALTER TABLE {} RENAME part TO scope").format(sql.Identifier(table)))
-    connection.execute(_FROM_VERSION_1)
+    connection.execute(_FROM_VERSION_1 + tables.ADDED_IN_VERSION_2 + _LIST_TENANT_INDEXES)
     for table, collection in vectors.items():
         tables.stop_sampling_vectors(connection, table)
         connection.execute(sql.SQL(_LIST_DOCUMENTS).format(sql.Identifier(table)), [collection])
@@ -105,7 +111,7 @@ def _rebuild_some_terms(
     first = connection.execute("SELECT scope, collection FROM stale_terms ORDER BY scope LIMIT 1").fetchone()
     if first is None:
         return False
-    [collection] = [each for each in tables.list_collections(connection) if each.name == first[1]]
+    collection = tables.list_names(connection).live[first[1]]
     scope = Scope(context, collection, ambient_cancellation.get() or CancellationToken())
     index = TenantIndex(connection, scope, key=first[0])
     keys = sorted(key for (key,) in index.run(_TAKE_DOCUMENTS, documents=_STEP_DOCUMENTS, bytes=_STEP_BYTES))

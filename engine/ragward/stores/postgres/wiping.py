@@ -23,7 +23,7 @@ BEYOND_REACH = (
     "Copies remain in PostgreSQL's write-ahead log until it is recycled, and in any archive or backup."
 )
 
-_TABLES = ("contents", "documents", "tombstones", "notes", "chunks")
+_TABLES = ("contents", "documents", "tombstones", "notes", "tenant_indexes", "chunks")
 _RECORD = "scope = %(scope)s AND key = ''"  # a tenant's last wipe is a row of `notes` with an empty key
 _LOCK_WAIT = "250ms"  # other tenants' calls queue behind a rewrite that waits for its lock
 _PAUSE = 0.25  # seconds, in which they catch up
@@ -40,9 +40,9 @@ SELECT pg_snapshot_xmin(pg_current_snapshot()) <= %(id)s::xid8 OR EXISTS (
 """
 
 
-def transaction_id(index: TenantIndex) -> str:
-    """Returns the id of this transaction. It holds the tenant's lock, so every earlier write has ended."""
-    [(id,)] = index.run("SELECT pg_current_xact_id()::text")
+def transaction_id(connection: Connection) -> str:
+    """Returns the id of this transaction. It holds the writers' lock, so every earlier write has ended."""
+    [(id,)] = connection.execute("SELECT pg_current_xact_id()::text")
     return str(id)
 
 
@@ -51,7 +51,7 @@ def begin(index: TenantIndex) -> str | None:
     if index.run(f"SELECT FROM notes WHERE {_RECORD} AND note = 'finished'").rowcount:
         return None
     invalidate(index)
-    began = transaction_id(index)
+    began = transaction_id(index.connection)
     index.run("INSERT INTO notes VALUES (%(scope)s, '', %(began)s)", began=began.encode())
     return began
 
@@ -77,9 +77,9 @@ class Rewrite:
         self._connection, self._schema = connection, schema
         self._seconds, self._cancellation = seconds, cancellation
 
-    def run(self, collection: Collection, began: str) -> list[str]:
+    def run(self, collection: Collection | None, began: str) -> list[str]:
         """Wipes the rows deleted up to transaction `began`. Returns a sentence if any table is left out."""
-        tables = [*_TABLES, vectors_table_name(collection)]
+        tables = [*_TABLES, *([vectors_table_name(collection)] if collection else [])]
         if not all(map(self._may_rewrite, tables)):
             return self._left(tables, "this role does not own the tables; run `compact` as their owner")
         if not self._soon(lambda: self._is_forgotten(began)):

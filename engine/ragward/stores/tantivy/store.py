@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, lru_cache, partial
-from typing import Protocol, TypeVar
+from typing import Protocol, TypeVar, runtime_checkable
 
 import tantivy
 
@@ -36,12 +36,16 @@ _FORWARDED = {
     protocol.KeepsNotes: ("set_notes",),
     protocol.ListsTombstones: ("tombstones",),
     protocol.Verifies: ("verify",),
-    protocol.Administers: ("all_collections", "usage", "tenants"),
+    protocol.Administers: ("all_collections", "usage"),
+    protocol.ListsTenants: ("tenants",),
+    protocol.KeepsAliases: ("aliases", "revision", "switch"),
+    protocol.BacksUp: ("backup",),
 }
 
 
-class _Dropping(protocol.Drops, protocol.Administers, Protocol):
-    pass
+@runtime_checkable
+class _Dropping(protocol.Drops, protocol.Administers, protocol.ListsTenants, Protocol):
+    """A store that can tell which copies go with a dropped collection."""
 
 
 class TantivyStore:
@@ -79,7 +83,7 @@ class TantivyStore:
 
         if isinstance(inner, protocol.KeepsNotes):
             self.notes = partial(_notes_but_for_copies, inner)
-        if isinstance(inner, protocol.Drops) and isinstance(inner, protocol.Administers):
+        if isinstance(inner, _Dropping):
             self.current = inner.current
             self.drop, self.sweep = partial(self._drop, inner), partial(self._sweep, inner)
 
@@ -87,7 +91,8 @@ class TantivyStore:
         return f"TantivyStore({type(self.inner).__name__}, {self._folder and str(self._folder)!r})"
 
     def collection(self, name: str) -> Collection | None:
-        return self.inner.collection(name)
+        """It is never outdated, since a search that finds nothing here would not learn that from `inner`."""
+        return getattr(self, "current", self.inner.collection)(name)
 
     def ensure_collection(self, collection: Collection) -> Collection:
         return self.inner.ensure_collection(collection)

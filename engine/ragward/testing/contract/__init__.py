@@ -10,6 +10,7 @@ from ragward.testing.contract.revoking import Revoking
 from ragward.testing.contract.rules import Rules
 from ragward.testing.contract.scope import Scoping
 from ragward.testing.contract.searching import Searching
+from ragward.testing.contract.switching import Switching
 from ragward.testing.contract.writing import Writing
 
 
@@ -25,6 +26,7 @@ class StoreContract(
     Bulk,
     Failures,
     Administering,
+    Switching,
 ):
     """Derive a pytest class from this, and give it two fixtures.
 

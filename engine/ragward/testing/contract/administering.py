@@ -11,7 +11,7 @@ from ragward.model.errors import CollectionNotFoundError, StoreError, TenantNotF
 from ragward.model.identity import key_of
 from ragward.model.results import Usage
 from ragward.service.rag import Rag
-from ragward.stores.protocol import Administers, Drops, LookupRequest, Scope
+from ragward.stores.protocol import Administers, Drops, ListsTenants, LookupRequest, Scope
 from ragward.testing.contract.base import DIMENSIONS, OPTIONS, Base, Subject, document, paragraphs
 from ragward.testing.embedder import FakeEmbedder
 
@@ -27,7 +27,7 @@ class Administering(Base):
         text = paragraphs("café", 3)
         subject.index(document("long", text), document("short", "old"), document("gone"))
         if not isinstance(subject.store, Administers):
-            _refuses(subject.rag.usage, subject.rag.tenants)
+            _refuses(subject.rag.usage)
             return
         subject.index(document("short", "模型"))
         subject.rag.delete(subject.name, ["gone"])
@@ -36,7 +36,22 @@ class Administering(Base):
             subject.index(document("other", "four"))
             assert subject.rag.usage()[subject.name] == Usage(documents=1, chunks=1, bytes=4)
         assert subject.rag.usage()[subject.name] == Usage(documents=2, chunks=4, bytes=len(text.encode()) + 6)
-        assert set(self.TENANTS[:2]) <= set(subject.rag.tenants().names)
+
+    def test_a_tenant_is_listed_from_its_first_write_until_it_is_erased(self, subject: Subject) -> None:
+        subject.index(document("kept"))
+        if not isinstance(subject.store, ListsTenants):
+            _refuses(subject.rag.tenants)
+            return
+        with context(self.TENANTS[2]):
+            with suppress(TenantNotFoundError):  # what other tests have left
+                subject.rag.erase_tenant()
+            assert (subject.ids(), subject.rag.delete(subject.name, ["kept"])) == ([], 0)
+            others = subject.rag.tenants().names
+            assert (self.TENANTS[0] in others, self.TENANTS[2] in others) == (True, False)
+            subject.rag.delete(subject.name, ["kept"], sequence=1)
+            assert subject.rag.tenants().names == sorted([*others, self.TENANTS[2]])
+            subject.rag.erase_tenant()
+            assert subject.rag.tenants().names == others
 
     def test_erasing_a_tenant_takes_all_that_it_has_and_nothing_else(self, subject: Subject) -> None:
         subject.index(document("kept"))
@@ -50,12 +65,10 @@ class Administering(Base):
             subject.index(document("kept", "four"))
             emptied.index(document("gone", sequence=5))
             emptied.rag.delete(emptied.name, ["gone"], sequence=6)
-            assert leaver in subject.rag.tenants().names
 
             erased = subject.rag.erase_tenant().erased
             assert erased == {subject.name: Usage(1, 1, 4), emptied.name: Usage(0, 0, 0)}
             assert (subject.ids(), subject.rag.usage()) == ([], {})
-            assert leaver not in subject.rag.tenants().names
             with pytest.raises(TenantNotFoundError):
                 subject.rag.erase_tenant()
             assert emptied.index(document("gone", sequence=1)).indexed == 1  # the tombstone went too

@@ -112,7 +112,7 @@ class Failures(Base):
         first = Collection(subject.name, "a model's name, 模型", DIMENSIONS, "german", {"model": "a/b"})
         assert subject.store.collection(subject.name) is None
         recorded = subject.store.ensure_collection(first)
-        first = first._replace(incarnation=recorded.incarnation)
+        first = first._replace(incarnation=recorded.incarnation, known_as=recorded.known_as)
         assert recorded == first
         assert subject.store.ensure_collection(Collection(subject.name, "other", 8, "english", None)) == first
         assert subject.store.collection(subject.name) == first

@@ -1,0 +1,147 @@
+"""Copies a store as it was at one commit, while its writers go on.
+
+A segment never changes, but a merge may remove it at any time. So segments are copied ahead in rounds, until
+so few are lacking that they can all be opened in the transaction that reads the catalog. The copy is built
+beside its folder, with the catalog last, and is renamed into place once it has passed `verify`.
+"""
+
+import shutil
+from contextlib import ExitStack, closing, suppress
+from functools import partial
+from io import BufferedReader
+from pathlib import Path
+from typing import NamedTuple
+
+from ragward.model.context import CancellationToken
+from ragward.model.errors import CorruptStoreError, InvalidInputError
+from ragward.model.results import BackupReport
+from ragward.stores.embedded.catalog import Catalog, Records
+from ragward.stores.embedded.disk import Disk
+from ragward.stores.embedded.format import CATALOG_FILE, INDEXES_FOLDER, MARKER_FILE, SEGMENT_SUFFIX, damaged
+from ragward.stores.embedded.locking import FolderBusyError, while_locked
+from ragward.stores.embedded.manifest import Manifest
+from ragward.stores.embedded.permissions import Permissions
+from ragward.stores.embedded.protecting import protect
+from ragward.stores.embedded.verifying import verify_store
+
+DRAFT_SUFFIX = ".unfinished"
+
+_MAX_OPEN_SEGMENTS = 128
+_PIECE_BYTES = 2**22
+
+
+class _State(NamedTuple):
+    """The store at one commit. Paths are relative to `segments/`."""
+
+    records: dict[str, bytes]
+    segments: set[Path]
+    markers: list[Path]
+    opened: dict[Path, BufferedReader]  # the segments that are not copied yet
+
+
+class Backup:
+    """One call of `backup`. The copy is private to its owner."""
+
+    def __init__(self, disk: Disk, catalog: Catalog, folder: Path, cancellation: CancellationToken) -> None:
+        self._disk, self._catalog, self._cancellation = disk, catalog, cancellation
+        self._source, self._folder = catalog.path.with_name(INDEXES_FOLDER), folder.resolve()
+        self._draft = self._folder.parent / (self._folder.name + DRAFT_SUFFIX)
+        self._target, self._copied = self._draft / INDEXES_FOLDER, set[Path]()
+
+    def run(self) -> BackupReport:
+        folder = self._folder
+        if folder.is_relative_to(self._source.parent.resolve()):
+            raise InvalidInputError(f"{folder} is in the store; back up to a folder outside it")
+        if folder.exists() and (not folder.is_dir() or folder.is_mount() or any(folder.iterdir())):
+            raise InvalidInputError(f"{folder} is in use, and a backup replaces nothing; name a new folder")
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        self._disk.make_folder(self._draft, Permissions.for_store(None))
+        try:  # the lock of the draft itself is its catalog's
+            return while_locked(self._disk, self._target, self._build_or_remove, wait=False)
+        except FolderBusyError:
+            raise InvalidInputError(f"another backup to {folder} is running") from None
+
+    def _build_or_remove(self) -> BackupReport:
+        try:
+            report = self._build()
+            self._disk.rename(self._draft, self._folder)
+        except BaseException:
+            shutil.rmtree(self._draft, ignore_errors=True)
+            raise
+        self._disk.sync(self._folder.parent)
+        return report
+
+    def _build(self) -> BackupReport:
+        for path in [*self._draft.glob("catalog.*"), *self._target.iterdir()]:  # what a killed backup left
+            shutil.rmtree(path) if path.is_dir() else self._disk.remove(path)
+        protect(self._disk, self._draft, None)
+        # While this is there and the catalog is not, the draft opens as damaged, and never as empty.
+        self._disk.write(guard := self._target / DRAFT_SUFFIX, [])
+        state = self._copy_segments()
+        for path in self._copied - state.segments:  # merged or erased since it was copied
+            self._disk.remove(self._target / path)
+        for path in state.markers:
+            self._disk.make_folder(self._target / path.parent)
+            self._disk.write(self._target / path, [])
+        with closing(Catalog(self._draft / CATALOG_FILE, self._disk)) as catalog:
+            catalog.create(Permissions.for_store(None), state.records)
+            self._disk.remove(guard)
+            if damage := verify_store(catalog, self._target).damage:
+                raise CorruptStoreError(
+                    f"no backup was made, since {len(damage):,} of the copied files or records are damaged; "
+                    "`ragward verify` lists the store's damage"
+                )
+        for folder in list(self._target.iterdir()):
+            self._disk.sync(folder) if any(folder.iterdir()) else self._disk.remove_folder(folder)
+        self._disk.sync(self._target)
+        self._disk.sync(self._draft)
+        size = sum(path.stat().st_size for path in self._draft.rglob("*") if path.is_file())
+        return BackupReport(segments=len(state.segments), bytes=size)
+
+    def _copy_segments(self) -> _State:
+        """Returns a state of the store all of whose segments are copied."""
+        while True:
+            for path in self._catalog.read(_segments) - self._copied:
+                with suppress(FileNotFoundError), (self._source / path).open("rb") as file:
+                    self._copy(path, file)
+            with ExitStack() as files:
+                if state := self._catalog.read(partial(self._seize, files)):
+                    for path, file in state.opened.items():
+                        self._copy(path, file)
+                    return state
+
+    def _seize(self, files: ExitStack, records: Records) -> _State | None:
+        """Raises if a merge has just removed a segment, and `Catalog.read` then tries again."""
+        files.close()
+        segments = _segments(records)
+        lacking = sorted(segments - self._copied)
+        try:
+            opened = {
+                path: files.enter_context((self._source / path).open("rb"))
+                for path in lacking[:_MAX_OPEN_SEGMENTS]
+            }
+        except FileNotFoundError as error:
+            raise damaged(Path(error.filename), "it is missing") from error
+        if len(opened) < len(lacking):
+            return None
+        bare = set(records.indexes()) - {path.parent.name for path in segments}
+        markers = [Path(index, MARKER_FILE) for index in bare]
+        return _State({key: records.read(key) for key in records.keys()}, segments, markers, opened)  # noqa: SIM118
+
+    def _copy(self, path: Path, file: BufferedReader) -> None:
+        def read() -> bytes:
+            self._cancellation.check()
+            return file.read(_PIECE_BYTES)
+
+        self._disk.make_folder(self._target / path.parent)
+        self._disk.write(self._target / path, map(memoryview, iter(read, b"")))
+        self._disk.sync(self._target / path)
+        self._copied.add(path)
+
+
+def _segments(records: Records) -> set[Path]:
+    return {
+        Path(index, info.name + SEGMENT_SUFFIX)
+        for index in records.indexes()
+        for info in Manifest.decode(records.read(index)).segments
+    }

@@ -1,0 +1,137 @@
+"""A switch, as other connections and running writers meet it."""
+
+import random
+import shutil
+
+import pytest
+
+import ragward as rw
+from ragward.testing import FakeEmbedder
+from tests.embedders.needs import need
+from tests.store import format_1
+from tests.store.support import OPTIONS, document, found
+from tests.switching import check_switches_under_load
+
+OLD, NEW = FakeEmbedder(16), FakeEmbedder(24)
+
+
+def connect(folder, embedder=OLD, **arguments):
+    return rw.connect(folder, embedder=embedder, other_embedders=[OLD, NEW], options=OPTIONS, **arguments)
+
+
+@pytest.mark.parametrize("lexical", [None, "tantivy"])
+def test_no_search_fails_and_no_write_is_lost_across_switches(folder, lexical):
+    if lexical:
+        need(lexical)
+    with connect(folder, lexical=lexical) as server, connect(folder, lexical=lexical) as operator:
+        check_switches_under_load(server, operator)
+
+
+def test_a_search_that_found_nothing_follows_the_switch_too(folder):
+    need("tantivy")
+    with connect(folder, lexical="tantivy") as server, connect(folder, lexical="tantivy") as operator:
+        server.index("kb", [document("a")])
+        assert found(server, "novel") == set()
+        operator.reindex("kb", "kb-2", embedder=NEW)
+        operator.alias("kb", "kb-2")
+        operator.index("kb", [document("b", "novel")])
+        assert found(server, "novel") == {"b"}
+
+
+def test_an_index_that_a_switch_overtakes_is_repeated_or_fails_and_loses_nothing(folder):
+    def switching_meanwhile(target):
+        yield document("b")
+        operator.alias("kb", target)
+
+    class Switching(list):
+        def __iter__(self):
+            operator.alias("kb", None) if operator.aliases() else None
+            return super().__iter__()
+
+    with connect(folder) as server, connect(folder) as operator:
+        server.index("kb", [document("a")])
+        operator.reindex("kb", "kb-2", embedder=NEW)
+        with pytest.raises(rw.StoreError, match="was switched") as raised:
+            server.index("kb", switching_meanwhile("kb-2"))
+        assert (raised.value.retryable, raised.value.report.indexed, found(server)) == (True, 0, {"a"})
+
+        assert server.index("kb", Switching([document("c")])).indexed == 1
+        assert (server.aliases(), found(server)) == ({}, {"a", "c"})
+
+
+def test_only_documents_that_changed_need_the_new_model(folder):
+    with rw.connect(folder, embedder=OLD, options=OPTIONS) as rag:
+        rag.index("kb", [document("a"), document("b")])
+        rag.reindex("kb", "kb-2", embedder=NEW)
+        rag.delete("kb", ["a"])
+        rag.index("kb", [document("c")])
+        with pytest.raises(rw.EmbedderMismatchError):
+            rag.alias("kb", "kb-2")
+        assert (rag.aliases(), found(rag)) == ({}, {"b", "c"})
+        assert rag.alias("kb", "kb-2", embedder=NEW).copied == 1
+        rag.update("kb", ["b"], principals=["other"])
+        assert rag.alias("kb", "kb").updated == 1
+        assert found(rag) == {"c"}
+
+
+def test_the_name_of_an_unrelated_collection_changes_nothing_in_it(folder):
+    with connect(folder) as rag:
+        rag.index("kb", [document("a")])
+        rag.tenant("globex").index("payroll", [document("b")])
+        with pytest.raises(rw.InvalidInputError, match="has no trace"):
+            rag.alias("kb", "payroll")
+        assert rag.usage().keys() == {"kb"}
+
+
+def test_a_guest_follows_the_alias_of_a_shared_collection_and_cannot_switch_it(folder):
+    with connect(folder, shared={"kb": "acme"}) as rag:
+        rag.index("kb", [document("open", principals=[rw.TENANT]), document("closed", principals=["hr"])])
+        guest = rag.tenant("guest")
+        before = found(guest, principals=[rw.TENANT, "hr"])
+        rag.reindex("kb", "kb-2", embedder=NEW)
+        rag.alias("kb", "kb-2")
+        assert found(guest, principals=[rw.TENANT, "hr"]) == before
+        assert guest.documents("kb-2") == []
+        with rw.context("guest"), pytest.raises(rw.SharedCollectionError):
+            rag.alias("kb", None)
+
+
+def test_tenants_without_a_name_are_not_left_behind(folder):
+    shutil.copytree(format_1.FOLDER, folder)
+    with rw.connect(folder, embedder=format_1.HashEmbedder(), options=format_1.OPTIONS) as rag:
+        rag.reindex("kb", "kb-2")
+        with pytest.raises(rw.InvalidInputError, match="no tenant's name"):
+            rag.alias("kb", "kb-2")
+        rag.tenant("globex").compact("kb")
+        assert rag.alias("kb", "kb-2").copied == 1
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_after_any_writes_and_switches_the_documents_are_those_of_a_plain_collection(seed):
+    draw, groups = random.Random(seed), ["g1", "g2", "g3"]
+    switched, plain = connect(":memory:"), connect(":memory:")
+
+    def write():
+        id, names = draw.choice("abcd"), draw.sample(groups, draw.randint(1, 2))
+        number = draw.choice([None, draw.randint(1, 9)]) if seed % 2 else None
+        made = document(id, draw.choice(["one", "two"]), principals=names, sequence=number)
+        return draw.choice(
+            [
+                lambda rag: rag.index("kb", [made]),
+                lambda rag: rag.index("kb", [made]),
+                lambda rag: rag.update("kb", [id], principals=names, access_sequence=number),
+                lambda rag: rag.update("kb", [id], deny=names[1:], metadata={"by": names[0]}),
+                lambda rag: rag.patch("kb", ids=[id], remove_principals=names[:1]),
+                lambda rag: rag.patch("kb", ids=[id], add_principals=names[:1]),
+                lambda rag: rag.delete("kb", [id], sequence=number),
+            ]
+        )
+
+    for rag in switched, plain:
+        rag.index("kb", [document("a"), document("b")])
+    switched.reindex("kb", "kb-2", embedder=NEW)
+    for target in ["kb-2", "kb"] * 3:
+        for step in [write() for _ in range(8)]:
+            step(switched), step(plain)
+        switched.alias("kb", target)
+        assert switched.documents("kb") == plain.documents("kb")
