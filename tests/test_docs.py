@@ -11,7 +11,16 @@ PROJECT_PAGES = [ROOT / "CHANGELOG.md", ROOT / "CONTRIBUTING.md"]
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/audit.md", "docs/explain.md", "docs/reference.md", "docs/stores.md"]
+    "page",
+    [
+        "README.md",
+        "docs/audit.md",
+        "docs/explain.md",
+        "docs/reference.md",
+        "docs/stores.md",
+        "docs/administration.md",
+        "docs/switching.md",
+    ],
 )
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

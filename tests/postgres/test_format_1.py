@@ -123,3 +123,15 @@ def test_a_role_that_may_not_upgrade_is_told_who_may(postgres, open_store, schem
     open_store().collection("kb")
     assert guest.delete("kb", ["budget"]) == 1
     assert "does not own the tables" in guest.compact("kb").remaining[0]
+
+
+def test_tenants_get_their_names_as_they_write_and_a_drop_takes_the_unnamed_too(postgres, open_store, schema):
+    rag = rag_on(open_store())
+    assert rag.tenants() == rw.Tenants([], unnamed=2)
+    assert rag.usage()["kb"].documents == len(rag.documents("kb")) > 0
+    rag.compact("kb")
+    assert rag.tenants() == rw.Tenants(["acme"], unnamed=1)
+    assert len(rag.drop("kb").remaining) == 1
+    assert rag.tenants() == rw.Tenants([], unnamed=0)
+    for table in "documents", "contents", "chunks", "tombstones", "notes":
+        assert postgres.administer(f"SELECT count(*) FROM {schema}.{table}") == [(0,)]

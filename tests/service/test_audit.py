@@ -130,6 +130,24 @@ def test_each_call_gives_its_events(rag, hook, tmp_path):
     ]
 
 
+def test_a_switch_records_what_it_carries_over_for_each_tenant(hook, tmp_path):
+    with rw.connect(tmp_path / "store", embedder=FakeEmbedder(), audit=hook) as rag:
+        for tenant in map(rag.tenant, ["acme", "globex"]):
+            tenant.index("kb", DOCUMENTS)
+            tenant.reindex("kb", "new")
+        rag.tenant("acme").update("kb", ["pay"], principals=[rw.NOBODY])
+        rag.tenant("globex").delete("kb", ["travel"])
+        hook.clear()
+        with rw.acting("operator"):
+            rag.alias("kb", "new")
+            rag.backup(tmp_path / "backup")
+    assert {each.subject for each in hook} == {"operator"}
+    changes = {(event.tenant, each.action, each.id) for event in hook for each in event.documents}
+    assert changes >= {("acme", "access", "pay"), ("globex", "deleted", "travel")}
+    assert ("acme", "deleted", "travel") not in changes
+    assert [(each.operation, each.tenant) for each in hook[-2:]] == [("alias", None), ("backup", None)]
+
+
 def test_every_method_is_recorded_but_those_that_touch_no_data(rag, hook):
     silent = set()
     for name, _ in inspect.getmembers(rw.Rag, inspect.isfunction):

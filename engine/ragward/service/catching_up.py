@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Container, Iterator
 
+from ragward.model.access import Access
 from ragward.model.checks import show
 from ragward.model.errors import InvalidInputError
 from ragward.service import copying, fingerprints
@@ -10,7 +11,7 @@ from ragward.service.changing import merge_tombstones
 from ragward.service.fingerprints import content_of, entries_of, values_of
 from ragward.service.notes import read_notes
 from ragward.service.renaming import Renamer, take_notes
-from ragward.stores.history import History, Setter
+from ragward.stores.history import History, Setter, as_copy
 from ragward.stores.ordering import AccessChange, VerbatimTombstone
 from ragward.stores.protocol import DeleteRequest, LookupRequest, Request, Scope, Switches, UpdateRequest
 from ragward.stores.records import Batch, Entry, Tombstone
@@ -59,7 +60,7 @@ class CatchUp:
         for key, entry in self._originals.items():
             if key not in copies or content_of(entry) != content_of(copies[key]):
                 lacking.add(key)
-            if key in lacking or entry.access != copies[key].access:
+            if key in lacking or not _is_same(entry.access, copies[key].access):
                 changes.append(AccessChange(key, History(), verbatim=entry.access))
         with fingerprints.filling(store, old, new):
             deleted = self._overwrite(self._gone)
@@ -100,6 +101,10 @@ class CatchUp:
 
     def _overwrite(self, tombstones: list[Tombstone]) -> int:
         return self._store.delete(DeleteRequest(self._new, [VerbatimTombstone(*each) for each in tombstones]))
+
+
+def _is_same(original: Access, copy: Access) -> bool:
+    return copy == original or copy == as_copy(original)
 
 
 def _edits(history: History) -> History:

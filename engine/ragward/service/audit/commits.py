@@ -67,7 +67,7 @@ class AuditedStore:
         return count
 
     def _record(self, scope: Scope, changes: Iterable[tuple[Entry, Action]]) -> None:
-        tenant, name, call = scope.context.tenant, scope.collection.name, ambient_call.get()
+        tenant, name, call = scope.context.tenant, scope.collection.label, ambient_call.get()
         if not (documents := [_audited(name, entry, action) for entry, action in changes]):
             return
         for event in events(call.operation if call else "sync", tenant, (name,), documents):
@@ -80,7 +80,7 @@ class AuditedStore:
     def _dumped(
         self, request: Request, pieces: Iterator[Batch | list[Tombstone]]
     ) -> Iterator[Batch | list[Tombstone]]:
-        tenant, name, call = request.scope.context.tenant, request.scope.collection.name, ambient_call.get()
+        tenant, name, call = request.scope.context.tenant, request.scope.collection.label, ambient_call.get()
         for piece in pieces:
             if call and call.operation == "export_parquet" and isinstance(piece, Batch):  # not a mere copy
                 shown = (_audited(name, entry, "shown") for entry in piece.entries)

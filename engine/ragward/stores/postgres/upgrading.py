@@ -95,6 +95,7 @@ def _convert_tables(connection: Connection) -> None:
     for table in (*tables.TENANT_TABLES, *vectors):
         connection.execute(sql.SQL("ALTER TABLE {} RENAME part TO scope").format(sql.Identifier(table)))
     connection.execute(_FROM_VERSION_1 + tables.ADDED_IN_VERSION_2 + _LIST_TENANT_INDEXES)
+    _grant_new_tables(connection)
     for table, collection in vectors.items():
         tables.stop_sampling_vectors(connection, table)
         connection.execute(sql.SQL(_LIST_DOCUMENTS).format(sql.Identifier(table)), [collection])
@@ -102,6 +103,18 @@ def _convert_tables(connection: Connection) -> None:
     tables.stop_sampling_text(connection)
     connection.execute("ANALYZE stale_terms")
     connection.execute("UPDATE schema_version SET version = %s", [tables.UPGRADING])
+
+
+def _grant_new_tables(connection: Connection) -> None:
+    """Gives each role the rights that it has to `documents`, so that none is locked out."""
+    rights = connection.execute(
+        """SELECT privilege_type, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END
+        FROM pg_class, aclexplode(relacl) WHERE oid = 'documents'::regclass"""
+    )
+    for right, role in rights.fetchall():  # the server has quoted the role
+        connection.execute(
+            sql.SQL("GRANT {} ON aliases, tenant_indexes TO {}").format(sql.SQL(right), sql.SQL(role))
+        )
 
 
 def _rebuild_some_terms(
