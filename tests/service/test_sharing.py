@@ -73,12 +73,13 @@ def test_every_other_method_refuses_a_guest(rag, store, tmp_path, name, collecti
         "path": path,
     }
     values |= {"target": "copy", "principals": GUEST, "add_principals": ["x"], "where": {"k": 1}}
-    values |= {"old": "admin", "new": "x"}
+    values |= {"old": "admin", "new": "x", "name": "copy"}
     given = {key: value for key, value in values.items() if key in METHODS[name]}
     if "ids" in given:
         given.pop("where", None)
-    with pytest.raises(rw.SharedCollectionError, match="shared by another tenant"):
-        getattr(guest, name)(**given)
+    caller = rag if name in ("alias", "drop") else guest  # a handle refuses these for any collection
+    with rw.context("acme"), pytest.raises(rw.SharedCollectionError, match="shared by another tenant"):
+        getattr(caller, name)(**given)
     assert rag.tenant("vendor").documents("help") == before
     assert (guest.collections(), store.collection("later"), store.collection("copy")) == (
         ["docs"],
