@@ -35,7 +35,8 @@ def test_the_page_on_tools(model, capsys):
     def reply(request):
         if (last := request["messages"][-1])["role"] == "tool":
             return say(last["content"])
-        return calls(call(request["tools"][0]["function"]["name"], city="Oslo", query="claim"))
+        name = request["tools"][0]["function"]["name"]
+        return calls(call(name, query="claim") if name == "search" else call(name, city="Oslo"))
 
     model.respond = reply
     run_page("tools.md")
