@@ -1,18 +1,18 @@
 """A help desk that answers from each tenant's handbook, and opens a ticket once the user has approved it.
 
-    uvicorn --factory examples.helpdesk:from_environment
-
-POST /conversations/NAME takes {"question": "..."}, or {"decisions": {"ID": true}} after a pause, with a token
-from `ragward token`. The reply is server-sent events. All state is in files, so a restart loses nothing.
+examples/README.md says how to run it. All state is in files, so a restart loses nothing.
 """
 
+import asyncio
 import json
+import logging
 import os
 from collections.abc import AsyncGenerator, AsyncIterator
 from hashlib import sha256
 from pathlib import Path
 from typing import Annotated, Any
 from uuid import uuid4
+from weakref import WeakValueDictionary
 
 from fastapi import Depends, FastAPI, HTTPException
 from fastapi.responses import StreamingResponse
@@ -27,7 +27,7 @@ from ragward.server import Tokens
 Bearer = Annotated[HTTPAuthorizationCredentials, Depends(HTTPBearer())]
 
 
-class Turn(BaseModel):
+class Turn(BaseModel, extra="forbid"):
     question: str | None = Field(None, max_length=8192)
     decisions: dict[str, StrictBool] = {}
 
@@ -44,9 +44,10 @@ def create_app(rag: rw.Rag, chat: tools.ChatClient, tokens: Tokens, folder: Path
     search = tools.search_tool(rag, "handbook", principals=lambda call: call.options.properties["principals"])
     approvals = tools.SqliteApprovals(folder / "approvals.db")
     assistant, app = tools.Assistant(chat, [search, open_ticket], approvals=approvals), FastAPI()
+    locks = WeakValueDictionary[Path, asyncio.Lock]()
 
-    @app.post("/conversations/{name}")
-    def converse(name: str, turn: Turn, bearer: Bearer) -> StreamingResponse:
+    async def conversation(name: str, bearer: Bearer) -> AsyncIterator[Any]:
+        """Gives the user and the conversation's file, which it holds until the reply has ended."""
         try:
             user = tokens.verify(bearer.credentials)
         except Exception:
@@ -55,6 +56,12 @@ def create_app(rag: rw.Rag, chat: tools.ChatClient, tokens: Tokens, folder: Path
             raise HTTPException(403, "the token needs a subject, and the scope to read")
         # The file's name comes from the token, so nobody can open another user's conversation.
         file = folder / f"{sha256(json.dumps([user.tenant, user.subject, name]).encode()).hexdigest()}.json"
+        async with locks.setdefault(file, asyncio.Lock()):  # or one turn would overwrite another
+            yield user, file
+
+    @app.post("/conversations/{name}")
+    def converse(turn: Turn, held: Annotated[Any, Depends(conversation)]) -> StreamingResponse:
+        user, file = held
         try:
             with rw.context(tenant=user.tenant):
                 updates = assistant.astream(
@@ -84,6 +91,7 @@ async def events(updates: AsyncGenerator[tools.AnswerUpdate, None], file: Path) 
                 sources = {number: hit.citation for number, hit in answer.passages.items()}
                 yield event("done", {"sources": sources, "pending": [vars(each) for each in answer.pending]})
     except rw.RagError as error:
+        logging.getLogger(__name__).warning("a turn failed: %s", error)  # the reason is for the operator
         yield event("error", type(error).__name__)
 
 

@@ -2,6 +2,8 @@
 
 import json
 import re
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -11,7 +13,7 @@ import ragward as rw
 from examples import helpdesk
 from ragward.embedders import choosing
 from tests.cli.conftest import FakeModel
-from tests.server.support import READ, SECRET, hosted, token
+from tests.server.support import READ, SECRET, hosted, token, until
 from tests.tools.server import Model, call, calls, say
 
 TENANTS = ["acme", "borealis"]
@@ -49,7 +51,7 @@ def started():
         if response.status_code != 200:
             return response.status_code
         *texts, last = (json.loads(each) for each in re.findall("^data: (.*)", response.text, re.MULTILINE))
-        assert len(texts) > 1 or last == "ApprovalError" or last["pending"]
+        assert len(texts) > 1 or isinstance(last, str) or last["pending"]
         return last
 
     with hosted(helpdesk.from_environment()) as api:
@@ -105,3 +107,23 @@ def test_five_turns_of_two_tenants_with_a_restart_an_approval_and_a_revocation(l
     assert json.loads(Path("helpdesk/tickets.jsonl").read_text()) == {"tenant": "acme", "summary": "Help"}
     assert not any("borealis" in each for each in sent("acme"))
     assert not any("acme" in each for each in sent("borealis"))
+
+
+def test_two_turns_at_once_are_both_kept(llm):
+    def slow(request):
+        time.sleep(0.2)
+        return say("Hello to you.")
+
+    llm.respond = slow
+    with started() as turn, ThreadPoolExecutor() as pool:
+        first = pool.submit(turn, "acme", question="one")
+        until(lambda: llm.requests)
+        assert turn("acme", question="two") == first.result()
+    [file] = Path("helpdesk").glob("*.json")
+    assert [each["content"] for each in json.loads(file.read_text())][::2] == ["one", "two"]
+
+
+def test_only_the_log_says_why_a_turn_failed(llm, caplog):
+    with started() as turn:
+        assert turn("cirrus", question="leave") == "CredentialError"
+    assert "RAGWARD__CIRRUS__PRODUCTION__AI__OPENAI__DEFAULT__API_KEY" in caplog.text
