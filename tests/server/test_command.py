@@ -40,10 +40,10 @@ folder, ragward = cli.folder, cli.ragward
 
 
 @contextmanager
-def started(flags, workers=1):
+def started(flags, workers=1, secret=SECRET):
     """Yields a client, the process, and a function that gives what it has printed."""
     command = [sys.executable, "-m", "tests.server.program", "serve", "--port", "0", "--collection", "kb"]
-    environment = os.environ | {"PYTHONPATH": str(ROOT), "RAGWARD_JWT_SECRET": SECRET}
+    environment = os.environ | {"PYTHONPATH": str(ROOT)} | ({"RAGWARD_JWT_SECRET": secret} if secret else {})
     with Path("log").open("w") as log:
         command += [*flags.split(), "--workers", str(workers)]
         process = subprocess.Popen(command, env=environment, stdout=log, stderr=log, start_new_session=True)
