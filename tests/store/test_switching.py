@@ -3,13 +3,15 @@
 import random
 import shutil
 
+import pyarrow as pa
 import pytest
 
 import ragward as rw
+from ragward.service import gathering, indexing
 from ragward.testing import FakeEmbedder
 from tests.embedders.needs import need
 from tests.store import format_1
-from tests.store.support import OPTIONS, document, found
+from tests.store.support import OPTIONS, READER, document, found
 from tests.switching import check_switches_under_load
 
 OLD, NEW = FakeEmbedder(16), FakeEmbedder(24)
@@ -38,25 +40,43 @@ def test_a_search_that_found_nothing_follows_the_switch_too(folder):
         assert found(server, "novel") == {"b"}
 
 
-def test_an_index_that_a_switch_overtakes_is_repeated_or_fails_and_loses_nothing(folder):
-    def switching_meanwhile(target):
-        yield document("b")
-        operator.alias("kb", target)
+@pytest.mark.parametrize("overlap", [1, 2048], ids=["in the background", "in turn"])
+@pytest.mark.parametrize("switch_at", [1, 9, 12, 20])
+def test_an_index_that_a_switch_overtakes_goes_on_in_the_new_collection(
+    folder, monkeypatch, overlap, switch_at
+):
+    monkeypatch.setattr(indexing, "MIN_DOCUMENTS_TO_OVERLAP", overlap)
+    monkeypatch.setattr(gathering, "MAX_GROUP_DOCUMENTS", 4)
+    ids = [f"{number:02}" for number in range(20)]
 
-    class Switching(list):
-        def __iter__(self):
-            operator.alias("kb", None) if operator.aliases() else None
-            return super().__iter__()
+    def documents():
+        for count, id in enumerate(ids, 1):
+            yield document(id, principals=READER if count != 10 else [])
+            if count == switch_at:
+                operator.alias("kb", "kb-2")
 
     with connect(folder) as server, connect(folder) as operator:
         server.index("kb", [document("a")])
         operator.reindex("kb", "kb-2", embedder=NEW)
-        with pytest.raises(rw.StoreError, match="was switched") as raised:
-            server.index("kb", switching_meanwhile("kb-2"))
-        assert (raised.value.retryable, raised.value.report.indexed, found(server)) == (True, 0, {"a"})
+        report = server.index("kb", documents(), on_error="collect")
+        assert (report.indexed + report.unchanged, [each.id for each in report.failures]) == (19, ["09"])
+        assert [each.id for each in server.documents("kb-2")] == [*ids[:9], *ids[10:], "a"]
 
-        assert server.index("kb", Switching([document("c")])).indexed == 1
-        assert (server.aliases(), found(server)) == ({}, {"a", "c"})
+
+def test_ready_vectors_never_follow_a_switch(folder):
+    def batches():
+        operator.alias("kb", "kb-2")
+        yield from table.to_batches()
+
+    table = pa.table({"id": ["b"], "content": ["text"], "principals": [READER], "vector": [[1.0] * 16]})
+    with connect(folder) as server, connect(folder) as operator:
+        server.index("kb", [document("a")])
+        operator.reindex("kb", "kb-2", embedder=NEW)
+        with pytest.raises(rw.StoreError, match="was switched") as raised:
+            server.index(
+                "kb", pa.RecordBatchReader.from_batches(table.schema, batches()), vector_column="vector"
+            )
+        assert (raised.value.retryable, raised.value.report.indexed, found(server)) == (True, 0, {"a"})
 
 
 def test_only_documents_that_changed_need_the_new_model(folder):

@@ -37,6 +37,7 @@ from ragward.stores.protocol import (
     LookupRequest,
     ReplaceRequest,
     Scope,
+    SwitchedError,
     UpdateRequest,
     require_enforcement,
 )
@@ -67,6 +68,7 @@ class Indexer:
     """One call of `index`.
 
     With `create`, the scope's collection is a stand-in until the first valid document needs the real one.
+    With `successor`, a call that a switch overtakes goes on in the collection that took over.
     """
 
     def __init__(
@@ -88,16 +90,17 @@ class Indexer:
         self._failures: list[IndexFailure] = []
         self._settled = 0  # documents
         self._committing: _Commit | None = None
+        self.successor: Callable[[], Indexer] | None = None
+        self._unfinished: list[tuple[Group, pa.Array]] = []  # not wholly committed; with their content
+        self._before_them = self._counts.copy(), 0, 0  # the counts, the failures and the settled documents
 
     def run(self, documents: object, vector_column: str | None = None) -> IndexReport:
         vectors = None if vector_column is None else VectorColumn(vector_column, self._embedder.dimensions)
         try:
             try:
-                Gatherer(self._options, self._index, stop_at_failure=not self._collect).run(
-                    documents, vectors
-                )
+                Gatherer(self._options, self._take, stop_at_failure=not self._collect).run(documents, vectors)
             finally:
-                self._await_commit()
+                self._following_switch(self._await_commit)
         except RagError as error:
             error.report = self._report()
             raise
@@ -106,13 +109,34 @@ class Indexer:
             raise
         return self._report()
 
-    def _index(self, group: Group) -> None:
+    def _take(self, group: Group) -> None:
         self._scope.cancellation.check()
+        self._following_switch(partial(self._index, group, _cleaned(group), _joined(group.vectors)))
+
+    def _following_switch(self, step: Callable[[], None]) -> None:
+        """Takes a step. A switch carries over all that was committed, so only the rest is done again."""
+        try:
+            return step()
+        except SwitchedError:
+            if self.successor is None:
+                raise
+        new, groups, self._unfinished = self.successor(), self._unfinished, []
+        self._scope, self._embedder = new._scope, new._embedder
+        self.policy, self.renamer = new.policy, new.renamer
+        self._counts, failures, self._settled = self._before_them
+        del self._failures[failures:]
+        for group, content in groups:
+            self._index(group, content, None)
+        return self._await_commit()
+
+    def _index(self, group: Group, content: pa.Array, vectors: Matrix | None) -> None:
+        self._unfinished.append((group, content))
         if group.drafts:  # this much needs no store, so the last group's commit goes on meanwhile
-            content, vectors = _cleaned(group), _joined(group.vectors)
             entries = self._entries(group, content)
         self._await_commit()
         self._raise_failure()
+        del self._unfinished[:-1]
+        self._before_them = self._counts.copy(), len(self._failures), self._settled
         self._failures += group.failures
         self._settled += len(group.failures)
         if group.drafts:
@@ -137,6 +161,8 @@ class Indexer:
             elif entries:
                 self._warn_of_other_sizes()
                 self._write(entries, content, kept, group.is_full)
+        if not self._committing:
+            self._unfinished.clear()
         self._announce(len(self._committing.batch.entries) if self._committing else 0)
         self._raise_failure()
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any, Literal, Protocol
 
 from ragward.embedders.protocol import Embedder
@@ -26,7 +26,7 @@ from ragward.service.notes import read_notes
 from ragward.service.renaming import Renamer
 from ragward.service.scopes import cancellation
 from ragward.service.telemetry import observed
-from ragward.stores.protocol import Scope, SwitchedError
+from ragward.stores.protocol import Scope
 from ragward.stores.records import Collection as StoredCollection
 from ragward.text.chunking import Chunking, ChunkPolicy
 from ragward.text.stemming import check_language
@@ -69,17 +69,11 @@ class WritingMethods(RagBase):
                         "vector_column needs the model that made the vectors; connect with that embedder, "
                         "or with embedder=ExternalEmbedder(identity, dimensions)"
                     )
-
-        def write() -> IndexReport:
-            settings = language, None, self._embedders, on_error, progress
-            with _nothing_done():
-                _, indexer = self._indexer(context, collection, *settings, lazily=bool(vector_column))
-            return indexer.run(documents, vector_column)
-
-        if isinstance(documents, list | tuple):  # these can be read again, for the collection that took over
-            with suppress(SwitchedError):
-                return write()
-        return write()
+            settings = context, collection, language, None, self._embedders, on_error, progress
+            _, indexer = self._indexer(*settings, lazily=bool(vector_column))
+        if vector_column is None:  # ready vectors are those of the old collection's model
+            indexer.successor = lambda: self._indexer(*settings)[1]
+        return indexer.run(documents, vector_column)
 
     @observed
     def import_parquet(
