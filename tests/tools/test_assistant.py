@@ -6,8 +6,8 @@ import pytest
 import ragward as rw
 from ragward.tools import Assistant, ChatError, Message, dump_messages, read_tool, ref_of, search_tool, tool
 from ragward.tools.citing import marks_in
-from tests.tools.scripted import Scripted, asks
-from tests.tools.server import call, calls, say
+from tests.tools.scripted import Scripted, asks, together
+from tests.tools.server import call, calls, events, say
 
 pytestmark = pytest.mark.usefixtures("acme")
 
@@ -61,6 +61,26 @@ def test_an_earlier_passage_can_be_cited_while_it_is_readable_even_if_it_is_no_l
     rag.delete("handbook", ["memo"])
     answer = assistant.answer("Sure?", stored)
     assert (answer.citations, [each.number for each in answer.unresolved]) == ([], [1])
+
+
+def test_a_passage_revoked_within_the_turn_is_not_handed_out_with_its_citation(rag, scripted, search, way):
+    remove = tool(lambda: rag.delete("handbook", ["memo"]), name="remove")
+    scripted.script = [asks("search", query="blue"), asks("remove"), "Blue [1]."]
+    answer = ask(Assistant(scripted, [search, remove]), way, "Colour?")
+    assert (answer.citations, [each.number for each in answer.unresolved]) == ([], [1])
+
+
+def test_a_number_that_two_passages_have_resolves_to_neither(rag, scripted, search):
+    own = tool(lambda: rag.search("handbook", "receipt", principals=[rw.TENANT], top_k=1).context, name="own")
+    scripted.script = [asks("search", query="blue"), asks("own"), "It needs a receipt [1]."]
+    answer = Assistant(scripted, [search, own]).answer("What does a claim need?")
+    assert (answer.citations, len(answer.unresolved)) == ([], 1)
+
+
+def test_a_character_that_a_stream_splits_is_whole_in_the_pieces(chat, model):
+    model.script = [events(*({"content": each} for each in ("Hi \ud83d", "\ude00 [1]", "\ud83d")))]
+    answer = ask(Assistant(chat, []), "stream", "Hi")
+    assert (answer.text, answer.unresolved[0].start) == ("Hi 😀 [1]\ufffd", 5)
 
 
 def test_the_model_and_the_host_learn_that_nothing_was_found(rag, scripted, search):

@@ -1,5 +1,6 @@
+import gc
 import json
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 
 import pytest
 
@@ -21,6 +22,7 @@ from ragward.tools import (
 )
 from ragward.tools.history import MOST_PASSAGES
 from ragward.tools.messages import ProviderData
+from ragward.tools.references import Fetched
 from tests.tools.conftest import respond
 from tests.tools.scripted import Scripted, asks, numbers, together
 from tests.tools.server import call, calls, say
@@ -203,6 +205,26 @@ def test_a_passage_keeps_its_number_and_is_sent_once(rag, talk, keeping):
     assert {number: hit.text for number, hit in found.items()} == {1: OPEN.content, 3: "Another bonus."}
 
 
+def test_a_cited_number_is_not_given_out_again_when_the_history_has_lost_its_passage(talk):
+    talk.history = [
+        {"id": "m1", "role": "user", "content": "Leave [7]?"},
+        {"id": "m2", "role": "assistant", "content": "It is 26 days [1-3], since [2024]."},
+    ]
+    talk.turn(asks("search", query="may"))
+    assert numbers("".join(talk.model.told)) == [4]
+
+
+def test_fetched_documents_are_freed_with_their_request(talk):
+    talk.turn(asks("search", query="bonus"))
+    gc.collect()
+    gc.disable()
+    try:
+        assert "hush money" in talk.turn()
+        assert [each for each in gc.get_objects() if type(each) is Fetched] == []
+    finally:
+        gc.enable()
+
+
 def test_a_passage_inside_a_later_reading_is_not_repeated(rag, talk):
     rag.index("kb", [replace(OPEN, content="Filler words. " * 100 + "\n\nThe needle is here.")])
     [hit] = rag.search("kb", "needle", principals=[rw.TENANT], mode="lexical").hits
@@ -271,6 +293,11 @@ def test_what_is_no_history_is_refused(stored):
 
 
 def test_text_that_cannot_be_checked_lasts_for_its_turn_only(rag, talk):
+    @dataclass
+    class Ranked:
+        rank: int
+        hit: rw.Hit
+
     def find():
         return rag.search("kb", "money", principals=["role:manager"], mode="lexical")
 
@@ -285,11 +312,27 @@ def test_text_that_cannot_be_checked_lasts_for_its_turn_only(rag, talk):
 
     search = talk.tools[0]
     own = [lambda: find().context, find, lambda: find().hits, lambda: pack_context(find().hits)]
+    own += [lambda: {"found": [Ranked(1, hit) for hit in find().hits]}, lambda: iter(find().hits)]
+    own += [lambda: rag.excerpt("kb", SECRET.id, principals=["role:manager"], start=0, end=99)]
     for each in *(tool(function, name="search") for function in own), Redacting(search), Quoting(search):
         talk.tools, talk.history = [each], []
         assert "hush" in talk.turn(asks("search", query="money"))
         assert "Hush" not in json.dumps(dump_messages(talk.history))
         assert "hush" not in talk.turn()
+
+
+@pytest.mark.parametrize("keeping", KEEPINGS)
+@pytest.mark.parametrize("part", ["context", "hits"])
+def test_reasoning_on_text_that_cannot_be_checked_lasts_for_its_turn_only(rag, talk, keeping, part):
+    def find(query: str):
+        return getattr(rag.search("kb", query, principals=talk.roles, mode="lexical"), part)
+
+    talk.tools += [tool(find), tool(lambda words: "Noted.", name="note")]
+    sent = talk.turn(asks("find", query="money"), thinking(asks("note", words="hush!"), "hush!"))
+    assert sent.count("hush!") == 3
+    talk.history = KEEPINGS[keeping](talk.history)
+    rag.delete("kb", [SECRET.id])
+    assert "hush" not in talk.turn(asks("find", query="may"))  # which is passage 1 again
 
 
 def test_what_the_host_retrieved_itself_is_sent_in_its_turn_and_fetched_later(rag, talk):
@@ -305,10 +348,10 @@ def test_what_the_host_retrieved_itself_is_sent_in_its_turn_and_fetched_later(ra
 
 
 def test_a_chat_client_without_a_loop_withholds_earlier_passages(rag, converse, chat, model):
-    model.script = [calls(call("search", query="money")), say("Done."), say("A summary.")]
+    model.script = [calls(call("search", query=each)) for each in ("money", "hush")] + [say("Done.")] * 2
     response = converse(search_tool(rag, "kb", principals=["role:manager"]))
     chat.complete([Message("user", "Hi"), *response.messages, Message("user", "Sum it up.")])
-    assert ["hush" in json.dumps(each) for each in model.requests] == [False, True, False]
+    assert ["hush" in json.dumps(each) for each in model.requests] == [False, True, True, False]
 
 
 def test_written_references_open_nothing_and_cost_a_bounded_number_of_fetches(rag, talk, monkeypatch):

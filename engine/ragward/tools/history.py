@@ -7,7 +7,7 @@ document that came in with the messages is trusted, whether they were stored or 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import cache, lru_cache, partial
+from functools import lru_cache, partial
 from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
@@ -20,15 +20,16 @@ from ragward.model.results import Hit
 from ragward.tools.chat import ChatOptions, check_options
 from ragward.tools.invocation import Invocation, invoking
 from ragward.tools.messages import (
+    UNREFERENCED,
     Message,
     Messages,
-    ProviderData,
     ToolCall,
     check_messages,
     references_in,
     retrieval_of,
     rounds_of,
     settled,
+    without_private_words,
 )
 from ragward.tools.references import SOURCE, Fetched, PassageKey, Reference, Retrieval, Retrieved
 from ragward.tools.running import current_cancellation
@@ -66,11 +67,14 @@ class History:
         return _Writer(self).request(budget)
 
     def hits(self, is_wanted: Callable[[int], bool], *, is_limited: bool = True) -> dict[int, Hit]:
-        """Returns the passages by number: those of this run, and earlier ones that are still readable."""
+        """Returns the passages that are still readable, by number.
+
+        A number that a context without references also has may mean either passage, so it is left out.
+        """
         access = _Access(self, is_limited=is_limited)
+        taken = _numbers_in(filter(_is_unreferenced, self.messages))
         latest = {each.number: each for each in references_in(self.messages) if is_wanted(each.number)}
-        found = {number: access.own.get(each.key) or access.hit(each) for number, each in latest.items()}
-        return {number: hit for number, hit in found.items() if hit}
+        return {n: hit for n, each in latest.items() if n not in taken and (hit := access.hit(each))}
 
 
 def passages(messages: Messages, options: ChatOptions | None = None) -> dict[int, Hit]:
@@ -98,25 +102,25 @@ class _Access:
     def __init__(self, history: History, *, is_limited: bool = True) -> None:
         self._history, self._is_limited = history, is_limited
         own = history.messages[history.given :]
-        self.own = {Reference.of(hit).key: hit for each in _results(own) for hit in each.passages.values()}
+        self._own = {Reference.of(hit).key: hit for each in _results(own) for hit in each.passages.values()}
         self._hits: dict[PassageKey, Hit | None] = {}
         # What the last round found has just been checked, unless another tool may have changed it since.
         if own and all(each.retrieval for each in rounds_of(own)[-1][1:]):
-            self._hits = {each.key: self.own.get(each.key) for each in references_in(rounds_of(own)[-1])}
+            self._hits = {each.key: self._own.get(each.key) for each in references_in(rounds_of(own)[-1])}
         self._passages = self._characters = 0
-        self._reader = cache(self._new_reader)
+        self._readers: dict[Source, Reader] = {}
         self._fetch = lru_cache(_CACHED_DOCUMENTS)(Reader.fetch_again)
 
     def hit(self, reference: Reference) -> Hit | None:
         if (key := reference.key) not in self._hits:
             current_cancellation().check()
-            self._hits[key] = self._own_hit(reference) if key in self.own else self._earlier_hit(reference)
+            self._hits[key] = self._own_hit(reference) if key in self._own else self._earlier_hit(reference)
         return self._hits[key]
 
     def _own_hit(self, reference: Reference) -> Hit | None:
         """The host's own retrieval, through `pack_context`, has no reader. It holds for this run."""
         reader = self._history.ledger.readers.get(reference.key)
-        return self.own[reference.key] if reader is None or self._holder(reader, reference) else None
+        return self._own[reference.key] if reader is None or self._holder(reader, reference) else None
 
     def _earlier_hit(self, reference: Reference) -> Hit | None:
         self._passages += 1
@@ -133,7 +137,9 @@ class _Access:
         fetched = self._fetch(reader, reference.collection, reference.document_id)
         return fetched if fetched and fetched.holds(reference) else None
 
-    def _new_reader(self, source: Source) -> Reader:
+    def _reader(self, source: Source) -> Reader:
+        if source in self._readers:
+            return self._readers[source]
         history, tool = self._history, self._history.sources[source]
         invocation = Invocation(
             tool=tool,
@@ -143,7 +149,7 @@ class _Access:
             state=history.state,
         )
         with invoking(invocation):
-            return source.reader()
+            return self._readers.setdefault(source, source.reader())
 
 
 class _Writer:
@@ -162,10 +168,10 @@ class _Writer:
         self._references = defaultdict[int, list[Reference]](list)
         for reference in references_in(each for each in messages if id(each) not in self._by_host):
             self._references[reference.number].append(reference)
-        self._unreferenced = _numbers_in([*own, *by_host])
+        self._shows_unreferenced = any(map(_is_unreferenced, [*own, *by_host]))
         self._numbers: dict[PassageKey, int] = {}  # of the passages written so far
         self._uncut = defaultdict[tuple[str, str], list[Reference]](list)  # the whole ones, by document
-        self._is_readable = cache(self._check)
+        self._verdicts: dict[int, bool] = {}
 
     def request(self, budget: int | None) -> Request:
         present, room = self._whole(self._present), float("inf") if budget is None else budget
@@ -180,7 +186,8 @@ class _Writer:
                 has_room = room >= 0
             turns[at] = whole if has_room else list(map(self._said, turns[at]))
         messages = [*chain.from_iterable(reversed(turns)), *present]
-        return Request(messages, tuple(sorted(_numbers_in(messages))))
+        seen = _numbers_in(messages) | ({UNREFERENCED} if self._shows_unreferenced else set())
+        return Request(messages, tuple(sorted(seen)))
 
     def _whole(self, turn: list[Message]) -> list[Message]:
         return [self._told(each) if each.role == "tool" else self._said(each) for each in turn[::-1]][::-1]
@@ -195,20 +202,23 @@ class _Writer:
             calls = tuple(call for call in first.tool_calls if call.id not in dropped)
             if (first.content or calls or not first.tool_calls) and not retrieval_of(first):
                 seen = first.seen if calls else ()
-                kept.append(replace(first, tool_calls=calls, provider_data=_emptied(first), seen=seen))
+                kept.append(replace(without_private_words(first), tool_calls=calls, seen=seen))
             kept += (each for each in answers if each.tool_call_id not in dropped)
         return kept
 
     def _said(self, message: Message) -> Message:
         """Withholds the model's reasoning and arguments if they may quote a passage that is now closed."""
-        if all(map(self._is_readable, message.seen)):
+        if not message.seen:
             return message
-        calls = tuple(replace(call, arguments="{}") for call in message.tool_calls)
-        return replace(message, tool_calls=calls, provider_data=_emptied(message))
+        is_own = id(message) in self._own  # what has no reference holds for the run that was shown it
+        if all(self._is_readable(n) if n in self._references else is_own for n in message.seen):
+            return replace(message, seen=())
+        return without_private_words(message)
 
-    def _check(self, number: int) -> bool:
-        references = self._references.get(number)
-        return all(map(self._access.hit, references)) if references else number in self._unreferenced
+    def _is_readable(self, number: int) -> bool:
+        if number not in self._verdicts:
+            self._verdicts[number] = all(map(self._access.hit, self._references[number]))
+        return self._verdicts[number]
 
     def _told(self, message: Message) -> Message:
         """Writes a tool's result with those of its passages that are readable and not shown further on."""
@@ -268,8 +278,10 @@ def _listed(numbers: Iterable[int]) -> str:
     return ", ".join(f"[{number}]" for number in numbers)
 
 
-def _emptied(message: Message) -> ProviderData | None:
-    return message.provider_data.emptied() if message.provider_data else None
+def _is_unreferenced(message: Message) -> bool:
+    """Returns whether a tool's message stands for text of documents that cannot be fetched again."""
+    retrieval = retrieval_of(message)
+    return retrieval is not None and not retrieval.references and retrieval.relevant is not False
 
 
 def _numbers_in(messages: Iterable[Message]) -> set[int]:

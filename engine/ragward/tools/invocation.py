@@ -1,16 +1,17 @@
 """One call of one tool: what the tool can learn of it, and what the model is told of its outcome."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from typing import Any
 
+from pydantic import BaseModel
 from pydantic_core import to_json
 
 from ragward.model.checks import show
 from ragward.model.document import Document
-from ragward.model.results import Hit
+from ragward.model.results import Excerpt, Hit
 from ragward.tools.base import ServiceProvider, Tool, ToolArguments
 from ragward.tools.chat import ChatOptions
 from ragward.tools.errors import ToolError
@@ -91,15 +92,13 @@ class Attempt:
         return ToolArguments(self.invocation.call.values(), self._services)
 
     def _succeed(self, result: Any) -> None:
+        result = list(result) if isinstance(result, Iterator) else result  # it is read twice
         if result is None:
             content = "Success: the tool completed."
         else:
             content = str(result) if isinstance(result, str) else to_json(result).decode()
         answer = Message("tool", content, tool_call_id=self.invocation.call.id, result=result)
-        items = result if isinstance(result, list | tuple) else [result]
-        has_documents = SOURCE in self.invocation.tool.properties or any(
-            isinstance(each, Hit | Document) for each in items
-        )
+        has_documents = SOURCE in self.invocation.tool.properties or _holds_documents(result)
         self.answer = replace(
             answer, retrieval=retrieval_of(answer) or (Retrieval() if has_documents else None)
         )
@@ -111,3 +110,14 @@ class Attempt:
         else:
             reason = f"the tool failed: {error}" if self._detailed_errors else "the tool failed."
         self.answer = refusal(self.invocation.call, reason, error)
+
+
+def _holds_documents(value: Any) -> bool:
+    """Searches a value that has been written as JSON, and so is neither circular nor very deep."""
+    if isinstance(value, Hit | Document | Excerpt):
+        return True
+    if isinstance(value, Mapping):
+        value = list(value.values())
+    elif is_dataclass(value):
+        value = [getattr(value, each.name, None) for each in fields(value)]
+    return isinstance(value, list | tuple | set | frozenset | BaseModel) and any(map(_holds_documents, value))

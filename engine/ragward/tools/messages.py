@@ -1,7 +1,7 @@
 """The messages of a conversation, and how they are read from dicts."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, ConfigDict, TypeAdapter, ValidationError
@@ -15,10 +15,17 @@ from ragward.tools.references import Count, Reference, Retrieval, Retrieved
 
 EXTENSION = "ragward"  # the key of a stored message that holds what OpenAI's format has no place for
 EXTENDED = ("retrieval", "provider_data", "seen", "awaiting")
+UNREFERENCED = 0  # among the numbers that a message has `seen`: text of documents that has no reference
+
+# A history cannot tell an undecided call from one whose result was lost in a crash.
+_UNANSWERED = (
+    "the call needed approval, and the conversation went on without its result. It was not run, unless the "
+    "user approved it; then it may have run."
+)
 
 # Fields of OpenAI's format, and of its dialects, that say nothing to another request.
 _IGNORED = {
-    *("name", "refusal", "annotations", "audio", "function_call", "index"),
+    *("name", "refusal", "annotations", "audio", "function_call", "index", "id"),
     *("reasoning", "reasoning_content", "reasoning_details", "extra_content", "thought_signature"),
 }
 
@@ -159,6 +166,13 @@ def without_passages(message: Message, retrieval: Retrieval) -> Message:
     return Message("tool", content, tool_call_id=message.tool_call_id, retrieval=retrieval)
 
 
+def without_private_words(message: Message) -> Message:
+    """Returns the model's message without its reasoning and arguments, which may quote what it has seen."""
+    calls = tuple(replace(call, arguments="{}") for call in message.tool_calls)
+    emptied = message.provider_data and message.provider_data.emptied()
+    return replace(message, tool_calls=calls, provider_data=emptied, seen=())
+
+
 def refusal(call: ToolCall, reason: str, error: Exception | None = None) -> Message:
     return Message("tool", f"Error: {reason}", tool_call_id=call.id, error=error)
 
@@ -179,6 +193,5 @@ def settled(messages: Iterable[Message]) -> Iterator[Message]:
         yield first
         if first.awaiting:
             by_id = {each.tool_call_id: each for each in answers}
-            undecided = "the call needed approval, and the conversation went on without it."
-            answers = [by_id.get(call.id) or refusal(call, undecided) for call in first.tool_calls]
+            answers = [by_id.get(call.id) or refusal(call, _UNANSWERED) for call in first.tool_calls]
         yield from answers

@@ -1,6 +1,6 @@
 """A chat client for any endpoint that speaks the OpenAI protocol."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Mapping
 from contextlib import contextmanager
 from hashlib import sha256
 from json import JSONDecodeError
@@ -19,7 +19,14 @@ from ragward.tools.chat import (
     check_options,
 )
 from ragward.tools.errors import ChatError
-from ragward.tools.messages import Message, Messages, check_messages, settled, without_passages
+from ragward.tools.messages import (
+    Message,
+    Messages,
+    check_messages,
+    settled,
+    without_passages,
+    without_private_words,
+)
 from ragward.tools.openai_wire import Reply, function, on_the_wire
 from ragward.tools.running import Captured, current_cancellation
 
@@ -125,4 +132,4 @@ def _without_earlier_passages(messages: list[Message]) -> Iterator[Message]:
         if at < asked and each.retrieval:
             yield without_passages(each, each.retrieval)
         else:
-            yield each
+            yield without_private_words(each) if at < asked and each.seen else each

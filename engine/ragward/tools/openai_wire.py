@@ -143,6 +143,7 @@ class Reply:
     def __init__(self, provider: str) -> None:
         self._provider = provider
         self._text: list[str] = []
+        self._half = ""  # of a surrogate pair, which waits for the next chunk
         self._reasoning = defaultdict[str, list[str]](list)
         self._details: list[dict[str, Any]] = []
         self._signatures: dict[str, Any] = {}
@@ -174,7 +175,10 @@ class Reply:
         self._details += said.reasoning_details or []
         self._signatures |= said.signatures()
         text = "".join(map(self._add_part, said.content)) if isinstance(said.content, list) else said.content
-        self._text.append(text or said.refusal or "")
+        text = self._half + (text or said.refusal or "")
+        is_cut = "\ud800" <= text[-1:] <= "\udbff" and not self._finish_reason
+        text, self._half = (text[:-1], text[-1]) if is_cut else (text, "")
+        self._text.append(encodable(text))
         return self._text[-1]
 
     def response(self) -> ChatResponse:
@@ -190,7 +194,7 @@ class Reply:
             calls[id] = ToolCall(id, draft.name, encodable("".join(draft.arguments)))
             if draft.signatures:
                 own.calls[id] = draft.signatures
-        text, kept = encodable("".join(self._text)), own if own.message or own.calls else None
+        text, kept = "".join(self._text), own if own.message or own.calls else None
         message = Message("assistant", text, tuple(calls.values()), provider_data=kept)
         return ChatResponse(messages=[message], usage=self._usage, finish_reason=self._finish_reason)
 

@@ -122,8 +122,7 @@ class Fetched:
         lines = content.count("\n", 0, start) + 1, content.count("\n", 0, end - 1) + 1
         if not document.locations:
             return cite(source, document.pages, start, end, lines)
-        locations = encode_locations(document.locations, content)
-        return cite_located(source, locations, start, end, lines, section[-1] if section else "")
+        return cite_located(source, self._locations, start, end, lines, section[-1] if section else "")
 
     def _structure(self, reference: Reference) -> tuple[tuple[str, ...], str]:
         """Finds the hit's headings and table header again. A widened hit has only some of its chunks'."""
@@ -136,6 +135,10 @@ class Fetched:
                         if digest_of(table_header, *section[:depth]) == reference.structure:
                             return section[:depth], table_header
         return (), ""
+
+    @cached_property
+    def _locations(self) -> str:
+        return encode_locations(self.document.locations or (), self.document.content)
 
     @cached_property
     def _outline(self) -> "Outline":

@@ -15,6 +15,7 @@ from ragward.model.packing import passage_numbers, renumbered, with_doubt
 from ragward.model.results import Hit
 from ragward.model.where import both, check_where, is_collection
 from ragward.tools.base import DelegatingTool, Tool
+from ragward.tools.citing import marks_in
 from ragward.tools.errors import ToolError
 from ragward.tools.invocation import Invocation, current_invocation
 from ragward.tools.messages import Message, references_in
@@ -28,6 +29,7 @@ Principals = Collection[str] | Callable[[Invocation], Collection[str]]
 RefOf = Callable[[Hit], str]
 
 CALLERS_WHERE = "ragward.where"  # among the options' properties: a filter that a protocol's caller sent
+_FARTHEST_CITATION = 1000  # beyond the last passage; a larger number in brackets is a year or the like
 
 
 class Source:
@@ -127,13 +129,18 @@ class Reader:
 class Ledger:
     """Hands out the passage numbers that follow those in a conversation.
 
+    Those that the model has cited count too, since the history may have lost their passages.
+
     If it `remembers`, a passage that is found again keeps its number, and `readers` has who found it.
     """
 
     def __init__(self, messages: Sequence[Message] = (), *, remembers: bool = False) -> None:
         known = {each.number: each.key for each in references_in(messages)}
         written = (n for each in messages if each.role == "tool" for n in passage_numbers(each.content))
-        self._last = max([0, *known, *written, *(number for each in messages for number in each.seen)])
+        last = max([0, *known, *written, *(number for each in messages for number in each.seen)])
+        marks = (mark for each in messages if each.role == "assistant" for mark in marks_in(each.content))
+        cited = (max(ends) for mark in marks for ends in mark.ranges)
+        self._last = max([last, *(number for number in cited if number < last + _FARTHEST_CITATION)])
         self._numbers = {key: number for number, key in known.items() if remembers}
         self._remembers, self._lock = remembers, threading.Lock()
         self.readers: dict[PassageKey, Reader] = {}
