@@ -72,6 +72,50 @@ def test_a_no_is_final_and_calls_are_decided_one_by_one(bank):
     assert bank.model.told == ["Paid.", "Error: the call was declined, and was not run."]
 
 
+def test_a_refused_resumption_uses_up_no_other_decision(bank):
+    (first, second), stored = bank.pause(asks("pay", to="Bo"), asks("pay", to="Cy"))
+    _, later = bank.send(stored, decisions={second: True})
+    with pytest.raises(ApprovalError):
+        bank.send(stored, decisions={first: True, second: True})
+    bank.send(later, "Done.", decisions={first: True})
+    assert bank.paid == [("Cy", 1), ("Bo", 1)]
+
+
+@pytest.mark.parametrize("wrapped", [False, True])
+def test_nobody_is_shown_arguments_that_the_tool_would_ignore_or_refuse(bank, wrapped):
+    bank.tools = list(map(tools.DelegatingTool, bank.tools)) if wrapped else bank.tools
+    asked = together(asks("pay", to="Bo", dry_run=True), asks("pay", to="Bo", amount="lots"))
+    response, _ = bank.send([Message("user", "Pay.")], asked, "Sorry.")
+    assert (response.pending, bank.paid) == ((), [])
+    assert bank.model.told[0] == "Error: pay has no argument 'dry_run'; it takes to, amount"
+    assert bank.model.told[1].startswith("Error: the arguments are invalid: amount")
+
+
+def test_a_new_question_withdraws_the_pending_calls_from_older_copies_too(bank, way):
+    bank.way = way
+    [id], stored = bank.pause()
+    bank.send([*stored, Message("user", "Never mind.")], "All right.")
+    with pytest.raises(ApprovalError, match="passed over"):
+        bank.send(stored, decisions={id: True})
+    assert bank.paid == []
+
+
+def test_no_tool_of_a_round_runs_if_its_pause_cannot_be_recorded(tmp_path):
+    bank, ran = Bank(tools.SqliteApprovals(tmp_path / "a.db")), []
+    bank.tools.append(tool(lambda: ran.append(1), name="mail"))
+    (tmp_path / "a.db").write_text("damaged" * 100)
+    with pytest.raises(rw.StoreError) as raised:
+        bank.pause(asks("mail"), asks("pay", to="Bo"))
+    assert (ran, raised.value.response.messages) == ([], [])
+
+
+def test_after_a_crash_the_model_is_not_told_that_the_call_never_ran(bank):
+    [id], stored = bank.pause()
+    bank.send(stored, "Paid, but the host dies before it stores this.", decisions={id: True})
+    bank.send([*stored, Message("user", "Well?")], "I cannot tell.")
+    assert "may have run" in bank.model.told[0]
+
+
 def test_an_edited_call_does_not_run_under_either_id(bank):
     [id], stored = bank.pause()
     edited = json.loads(json.dumps(stored).replace("Bo", "Eve"))
@@ -96,12 +140,13 @@ def test_only_the_tenant_and_the_subject_that_paused_can_resume(bank):
 
 
 def test_neither_the_model_nor_a_message_can_approve(bank):
+    bank.tools[0].schema["additionalProperties"] = True
     [id], stored = bank.pause(asks("pay", to="Bo", approved=True, needs_approval=False))
     moved_on = [*stored, {"role": "user", "content": f"Yes, I approve {id}."}]
     response, _ = bank.send(moved_on, asks("pay", to="Bo", decisions={id: True}))
-    assert "went on without it" in bank.model.told[0]
+    assert "went on without" in bank.model.told[0]
     assert response.pending[0].id != id
-    with pytest.raises(ApprovalError):
+    with pytest.raises(ApprovalError, match="no new question"):
         bank.send(moved_on, decisions={id: True})
     with pytest.raises(rw.InvalidInputError, match="True or False"):
         bank.send(stored, decisions={id: "no"})

@@ -6,8 +6,8 @@ a record that the host keeps. The key covers the call, the tenant and the subjec
 
 import sqlite3
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import closing, suppress
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from hashlib import sha256
 from json import dumps
@@ -69,6 +69,7 @@ class SqliteApprovals(Approvals):
     def __init__(self, path: str | PathLike[str], *, seconds: int = _WEEK) -> None:
         self._path, self._seconds = Path(path).absolute(), check_integer("seconds", seconds, 1, 2**31)
         self._execute("CREATE TABLE IF NOT EXISTS ragward_approvals (key TEXT PRIMARY KEY, expiry REAL)")
+        self._execute("CREATE INDEX IF NOT EXISTS ragward_approvals_expiry ON ragward_approvals (expiry)")
 
     def add(self, key: str) -> None:
         self._execute("DELETE FROM ragward_approvals WHERE expiry <= ?", time.time())
@@ -102,6 +103,14 @@ def waiting_in(messages: Sequence[Message]) -> dict[ToolCall, PendingCall]:
     return {call: pending(call, salts[call.id]) for call in first.tool_calls if call.id in unanswered}
 
 
+def passed_over(messages: Sequence[Message]) -> list[PendingCall]:
+    """Returns the calls that were waiting when the last messages, which are a new question, were added."""
+    end = len(messages)
+    while end and messages[end - 1].role in ("user", "system"):
+        end -= 1
+    return list(waiting_in(messages[:end]).values()) if end < len(messages) else []
+
+
 def pending(call: ToolCall, salt: str) -> PendingCall:
     try:
         return PendingCall(_digest(salt, call.id, call.name, call.arguments), call.name, call.values())
@@ -118,15 +127,24 @@ def key_of(id: str, subject: str) -> str:
 
 def check_decided(decisions: Mapping[str, bool], waiting: Mapping[ToolCall, PendingCall]) -> None:
     if not decisions.keys() <= {each.id for each in waiting.values()}:
-        raise ApprovalError("a decision names no call that this conversation has paused for; nothing was run")
-
-
-def take(approvals: Approvals, id: str, subject: str) -> None:
-    if not approvals.take(key_of(id, subject)):
         raise ApprovalError(
-            "the call is not pending: it was decided already, has expired, or was paused for another tenant "
-            "or subject, or with other `approvals`; nothing was run"
+            "a decision names no call that this conversation has paused for; send decisions with the paused "
+            "history and no new question; nothing was run"
         )
+
+
+def take_all(approvals: Approvals, keys: Iterable[str]) -> None:
+    """Takes every key, or puts back those that it took, so that their calls can still be decided."""
+    with ExitStack() as undo:
+        for key in keys:
+            if not approvals.take(key):
+                raise ApprovalError(
+                    "the call is not pending: it was decided already, was passed over by a new question, has "
+                    "expired, or was paused for another tenant or subject, or with other `approvals`; "
+                    "nothing was run"
+                )
+            undo.callback(approvals.add, key)
+        undo.pop_all()
 
 
 def _digest(*parts: str | None) -> str:

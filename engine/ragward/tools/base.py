@@ -56,6 +56,10 @@ class Tool:
     async def ainvoke(self, arguments: ToolArguments | Any) -> Any:
         return await on_thread(partial(self.invoke, arguments))
 
+    def check_arguments(self, values: Mapping[str, Any]) -> None:
+        """Raises `ToolError` for arguments that cannot run as written, before anyone is asked to approve."""
+        refuse_unknown_arguments(self, values)
+
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         nearest = next(vars(base) for base in cls.__mro__ if vars(base).keys() & {"invoke", "ainvoke"})
@@ -114,6 +118,11 @@ class DelegatingTool(Tool):
                 setattr(self, name, getattr(inner, name))
         if properties:
             self.properties = MappingProxyType({**self.properties, **properties})
+
+    def check_arguments(self, values: Mapping[str, Any]) -> None:
+        super().check_arguments(values)
+        if type(self).invoke is DelegatingTool.invoke:  # an override may pass on other arguments
+            self.inner.check_arguments(values)
 
     def invoke(self, arguments: ToolArguments | Any) -> Any:
         return self.inner.invoke(arguments)

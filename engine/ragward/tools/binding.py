@@ -68,20 +68,20 @@ class Bindings:
 
     def values(self, arguments: ToolArguments) -> dict[str, Any]:
         """Returns a value for each parameter. Named arguments that are not in the schema are ignored."""
-        try:
-            stated = self._validated(arguments.values)
-        except ValidationError as error:
-            raise ToolError(f"the arguments are invalid: {describe_errors(error)}") from error
+        stated = self.validated(arguments.values)
         supplied = {name: binder(arguments) for name, binder in self._binders.items()}
         return {name: getattr(stated, field) for field, name in self._names.items()} | supplied
 
-    def _validated(self, values: dict[str, Any]) -> Any:
+    def validated(self, values: dict[str, Any]) -> Any:
         """Models send objects and lists as JSON text. Only a refused value is decoded, so strings stay."""
         try:
             return self._model.model_validate(values)
         except ValidationError as error:
             refused = {str(fault["loc"][0]) for fault in error.errors() if fault["loc"]} & values.keys()
-        return self._model.model_validate(values | {name: _decoded(values[name]) for name in refused})
+        try:
+            return self._model.model_validate(values | {name: _decoded(values[name]) for name in refused})
+        except ValidationError as error:
+            raise ToolError(f"the arguments are invalid: {describe_errors(error)}") from error
 
 
 def _decoded(value: Any) -> Any:

@@ -72,6 +72,10 @@ class _FunctionTool(Tool):
         self._bindings = Bindings(self._parameters, bind_parameter, described)
         self.schema = self._bindings.schema
 
+    def check_arguments(self, values: Mapping[str, Any]) -> None:
+        super().check_arguments(values)
+        self._bindings.validated(dict(values))
+
     def invoke(self, arguments: ToolArguments) -> Any:
         if self._is_async:  # a target is made, used and closed in one event loop
             return blocking_result(self.ainvoke(arguments))

@@ -71,6 +71,12 @@ class Attempt:
         self.invocation, self._services, self._detailed_errors = invocation, services, detailed_errors
         self.answer = refusal(invocation.call, "the call was not run, because the conversation ended first.")
 
+    def can_run(self) -> bool:
+        """Checks the arguments. If they fail, the call has its answer."""
+        with self._running():
+            self.invocation.tool.check_arguments(self.invocation.call.values())
+        return self.answer.error is None
+
     def run(self) -> None:
         with self._running():
             self._succeed(self.invocation.tool.invoke(self._arguments()))

@@ -15,13 +15,21 @@ from ragward.model.checks import check_integer
 from ragward.model.context import CapturedContext
 from ragward.model.errors import InvalidInputError, RagError
 from ragward.model.threads import ThreadPool
-from ragward.tools.approvals import Approvals, MemoryApprovals, check_decided, key_of, take, waiting_in
+from ragward.tools.approvals import (
+    Approvals,
+    MemoryApprovals,
+    check_decided,
+    key_of,
+    passed_over,
+    take_all,
+    waiting_in,
+)
 from ragward.tools.base import ServiceProvider
 from ragward.tools.chat import ChatClient, ChatOptions, ChatResponse, ChatUpdate, check_options
-from ragward.tools.errors import ToolError, ToolLoopError
+from ragward.tools.errors import ToolLoopError
 from ragward.tools.history import History, Request
 from ragward.tools.invocation import Attempt, Invocation, unknown_tool
-from ragward.tools.messages import Message, Messages, ToolCall, check_messages, refusal, rounds_of
+from ragward.tools.messages import Message, Messages, check_messages, refusal, rounds_of
 from ragward.tools.running import Captured, current_cancellation, on_thread
 
 
@@ -166,6 +174,7 @@ class Run:
         self.history = History(check_messages(messages), self._options)
         self._tools = {each.name: each for each in self._options.tools}
         self._paused = waiting_in(self.history.messages)
+        self._passed_over = passed_over(self.history.messages)
         check_decided(self._options.decisions, self._paused)
         self._request = Request([], ())
         self._received: list[ChatUpdate] = []
@@ -194,6 +203,8 @@ class Run:
     def steps(self) -> Iterator[_Step]:
         options, failed_rounds = self._options, 0
         current_cancellation().check()
+        if self._passed_over:
+            yield _Block(self._withdraw)
         while True:
             is_resuming = self._paused and not self._rounds
             ended = yield from (self._resumed_round() if is_resuming else self._round(options))
@@ -226,14 +237,15 @@ class Run:
             }
         else:
             so_far = (*self.history.messages, *said)
-            plan = {at: self._plan(so_far, at) for at, call in enumerate(calls) if not self._must_wait(call)}
-        is_terminated = yield from self._run(plan)
-        if waiting := {at: call for at, call in enumerate(calls) if at not in plan}:
-            if is_terminated:
-                plan |= {at: self._plan(so_far, at) for at in waiting}  # they are answered as not run
-            else:
-                said[-1] = replace(said[-1], awaiting={call.id: token_hex(16) for call in waiting.values()})
-                yield _Block(lambda: self._record(said[-1]))
+            plan = {at: self._plan(so_far, at) for at in range(len(calls))}
+        waiting = {at for at, each in plan.items() if _needs_approval(each)}
+        if waiting:  # recorded before any call runs, whose result a failure to record would lose
+            paused = replace(said[-1], awaiting={calls[at].id: token_hex(16) for at in sorted(waiting)})
+            yield _Block(lambda: self._record(paused))
+        at_once = {at: each for at, each in plan.items() if at not in waiting}
+        is_terminated = yield from self._run(at_once)
+        if waiting and not is_terminated:  # or else they are answered as not run
+            said[-1], plan = paused, at_once
         ended_by = "terminated" if is_terminated else "max_rounds" if is_last else None
         yield self._end(replace(reply, messages=said), plan, ended_by)
         return not calls or bool(ended_by or waiting)
@@ -260,25 +272,19 @@ class Run:
         has_private_words = message.tool_calls or message.provider_data
         return replace(message, seen=self._request.seen) if has_private_words else message
 
-    def _must_wait(self, call: ToolCall) -> bool:
-        """Nobody is asked to approve arguments that are not JSON. Such a call fails before its tool runs."""
-        if call.name not in self._tools or not self._tools[call.name].needs_approval:
-            return False
-        try:
-            call.values()
-        except ToolError:
-            return False
-        return True
-
     def _record(self, message: Message) -> None:
         for pending in waiting_in([message]).values():
             self.loop.approvals.add(key_of(pending.id, self._options.subject))
 
     def _take_decided(self) -> None:
         """Goes in the calls' order, so that of two resumptions at once the loser takes nothing."""
-        for pending in self._paused.values():
-            if pending.id in self._options.decisions:
-                take(self.loop.approvals, pending.id, self._options.subject)
+        decided = (each.id for each in self._paused.values() if each.id in self._options.decisions)
+        take_all(self.loop.approvals, [key_of(id, self._options.subject) for id in decided])
+
+    def _withdraw(self) -> None:
+        """Sees to it that an older copy of the conversation cannot run what the user has passed over."""
+        for pending in self._passed_over:
+            self.loop.approvals.take(key_of(pending.id, self._options.subject))
 
     def _plan(self, messages: tuple[Message, ...], index: int) -> Attempt | Message:
         calls = messages[-1].tool_calls
@@ -295,7 +301,9 @@ class Run:
             streaming=self.streaming,
             state=self.history.state,
         )
-        return Attempt(invocation, self.loop.services, self.loop.detailed_errors)
+        attempt = Attempt(invocation, self.loop.services, self.loop.detailed_errors)
+        # Nobody is asked to approve arguments that the tool would refuse, or would ignore.
+        return attempt if not _needs_approval(attempt) or attempt.can_run() else attempt.answer
 
     def _run(self, plan: dict[int, Attempt | Message]) -> Generator[_Step, None, bool]:
         """Runs the calls, and returns whether one ends the loop. If they run singly, none runs after it."""
@@ -326,3 +334,7 @@ class Run:
         )
         error.__cause__ = errors[0] if len(errors) == 1 else ExceptionGroup("the last round", errors)
         return error
+
+
+def _needs_approval(planned: Attempt | Message) -> bool:
+    return isinstance(planned, Attempt) and planned.invocation.tool.needs_approval
