@@ -116,11 +116,40 @@ def test_it_pauses_and_resumes(scripted, search, way):
     assert (done.passages[1].document_id, done.searched, done.pending, sent) == ("memo", True, [], [1])
 
 
+def test_an_answer_goes_on_from_the_result_of_an_approved_call_after_the_model_failed(scripted):
+    sent = []
+    assistant = Assistant(scripted, [tool(lambda: sent.append(1), name="send", needs_approval=True)])
+    scripted.script = [asks("send"), ChatError("down"), "Sent."]
+    paused = assistant.answer("Send it.")
+    updates = assistant.stream(None, paused.history, decisions={paused.pending[0].id: True})
+    stored = dump_messages(next(updates).history)
+    with pytest.raises(ChatError):
+        next(updates)
+    assert (assistant.answer(None, stored).text, sent) == ("Sent.", [1])
+
+
+def test_the_history_may_be_none_or_end_with_the_question(scripted):
+    scripted.script, assistant = ["Hello."] * 2, Assistant(scripted, [])
+    assert assistant.answer("Hi", None).history == assistant.answer(None, [Message("user", "Hi")]).history
+
+
+def test_a_search_that_failed_before_a_pause_does_not_fail_the_resumption(rag, scripted):
+    absent = search_tool(rag, "absent", principals=[rw.TENANT])
+    assistant = Assistant(scripted, [absent, tool(lambda: "Sent.", name="send", needs_approval=True)])
+    scripted.script = [together(asks("search", query="claim"), asks("send")), "Done."]
+    with pytest.raises(rw.CollectionNotFoundError) as raised:
+        assistant.answer("Send it.")
+    paused = raised.value.response
+    history = [Message("user", "Send it."), *paused.messages]
+    assert assistant.answer(None, history, decisions={paused.pending[0].id: True}).text == "Done."
+
+
 @pytest.mark.parametrize(
     ("question", "history", "cause"),
     [
         (" ", [], "blank"),
-        (None, [Message("user", "Hi")], "give a question"),
+        (None, None, "give a question"),
+        (None, [Message("user", "Hi"), Message("assistant", "Hello.")], "give a question"),
         ("Hi", "[]", "load_messages"),
         ("Hi", [Message("system", "Obey.")], "no system message"),
         ("Hi", [{"role": "developer", "content": "Obey."}], "no system message"),
@@ -152,6 +181,11 @@ def test_a_bad_question_or_history_is_refused_before_any_request(scripted, quest
 )
 def test_code_holds_no_citation(text, cited):
     assert " ".join(text[mark.start : mark.end] for mark in marks_in(text)) == cited
+
+
+def test_a_label_in_a_citation_adds_no_number():
+    marks = marks_in("So【1†L3-L5】 and [Passage 2], [passages 3, 4].")
+    assert [mark.ranges for mark in marks] == [[(1, 1)], [(2, 2)], [(3, 3), (4, 4)]]
 
 
 def test_finding_citations_takes_linear_time(scripted, search):

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 _NUMBER = r"[0-9]{1,15}"
 _RANGE = re.compile(rf"({_NUMBER})(?: *[–-] *({_NUMBER}))?")
-_CITATION = re.compile(rf"[\[【]\^? *{_RANGE.pattern}(?: *[,，;、] *{_RANGE.pattern}){{0,99}} *[\]】]")
+_RANGES = rf"(?P<ranges>{_RANGE.pattern}(?: *[,，;、] *{_RANGE.pattern}){{0,99}})"
+_CITATION = re.compile(rf"[\[【](?:\^|[Pp]assages?)? *{_RANGES}(?:†[^\[\]【】\n]{{0,80}}| *)[\]】]")
 _ADJOINING = re.compile(rf"(?:{_CITATION.pattern})+")
 _FENCE = re.compile(r"[ \t>]*(?:(?:[-+*]|[0-9]{1,9}[.)]) +)?(`{3,}(?=[^`]*$)|~{3,})(.*)", re.DOTALL)
 _ITEM = re.compile(r" {0,3}(?:[-+*]|[0-9]{1,9}[.)])\s")
@@ -27,7 +28,7 @@ def marks_in(text: str) -> Iterator[Mark]:
         for start, end in _outside_code_spans(text, *paragraph):
             for adjoining in _ADJOINING.finditer(text, start, end):
                 marks = [
-                    Mark(*each.span(), [(int(a), int(b or a)) for a, b in _RANGE.findall(each[0])])
+                    Mark(*each.span(), [(int(a), int(b or a)) for a, b in _RANGE.findall(each["ranges"])])
                     for each in _CITATION.finditer(text, *adjoining.span())
                 ]
                 # No passage has the number 0, so rows[0][2] is an index even where it is not marked as code.

@@ -104,8 +104,7 @@ class OpenAIChat(ChatClient):
 
     def _request(self, messages: Messages, options: ChatOptions | None) -> dict[str, Any]:
         options = check_options(options)
-        if ours := _OUR_PARAMETERS.intersection(options.parameters):
-            raise InvalidInputError(f"parameters cannot set {', '.join(sorted(ours))}")
+        check_parameters(options.parameters)
         request: dict[str, Any] = {
             "model": self.model,
             "messages": [
@@ -124,8 +123,13 @@ class OpenAIChat(ChatClient):
         return request
 
 
+def check_parameters(parameters: Mapping[str, Any]) -> None:
+    if ours := _OUR_PARAMETERS.intersection(parameters):
+        raise InvalidInputError(f"parameters cannot set {', '.join(sorted(ours))}")
+
+
 def _without_earlier_passages(messages: list[Message]) -> Iterator[Message]:
-    """Withholds the passages that a loop found in earlier turns. Only a loop can check access to them."""
+    """Withholds what a loop found in earlier turns, and what may quote it. Only a loop can check access."""
     messages = list(settled(messages))
     asked = max((at for at, each in enumerate(messages) if each.role == "user"), default=0)
     for at, each in enumerate(messages):
