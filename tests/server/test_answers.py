@@ -204,6 +204,14 @@ def test_a_failure_in_the_stream_is_its_last_event_and_tells_nothing_of_the_serv
     assert (raised.value.request_id, chat.script) == (last_request_id(), ["A guess."])
 
 
+def test_the_log_has_the_providers_status_and_code_and_none_of_its_words(serve, caplog):
+    error = {"message": "Hi is too long", "type": "about Hi", "code": "context_length_exceeded"}
+    with server.Model() as model, OpenAIChat("m", base_url=model.url, require_api_key=False) as chat:
+        model.script = [server.raw({"error": error}, 400)]
+        events(serve(answers=AnswerOptions(chat)).post("answer", question="Hi"))
+    assert ("(HTTP 400, context_length_exceeded)" in caplog.text, "Hi" in caplog.text) == (True, False)
+
+
 def test_waiting_for_the_model_holds_no_search_worker_and_a_tenant_has_half_the_answers(serve, endless):
     api = serve(answers=AnswerOptions(endless), limits={"read_threads": 1, "max_reads": 2, "max_answers": 2})
     with api.http.stream("POST", ROUTE, json={"question": "Hi"}, headers=bearer()):
@@ -274,6 +282,8 @@ def test_the_operator_chooses_the_model_with_flags(ragward, monkeypatch):
         assert "max_rounds" in ragward(f"{serve} --answer-setting max_rounds=0").err
         assert "takes" in ragward(f"{serve} --answer-setting chat=x").err
         assert "must be served" in ragward(f"{serve} --answer-with other").err
+        assert "cannot set stream" in ragward(f"{serve} --answer-parameter stream=true").err
+        serve += ' --answer-parameter stop=["x"] --answer-parameter kwargs={"think":false}'
         flags = "--answer-instructions rules.txt --answer-parameter max_tokens=7 --answer-filter-key year"
         assert ragward(f"{serve} {flags}").status == 0
         model.script = [server.say("Oui.")]
@@ -285,4 +295,5 @@ def test_the_operator_chooses_the_model_with_flags(ragward, monkeypatch):
         7,
         "Speak French.",
     )
+    assert (sent["stop"], sent["kwargs"]) == (["x"], {"think": False})
     assert "year" in json.dumps(sent["tools"])

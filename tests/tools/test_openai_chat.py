@@ -81,6 +81,12 @@ def test_an_unusable_reply_is_a_chat_error(chat, model, way, reply):
         respond(chat, way, "Hello")
 
 
+def test_a_404_names_the_path_that_was_called(chat, model):
+    model.script = [raw({}, 404)]
+    with pytest.raises(ChatError, match=r"HTTP 404.* path /v1/chat/completions"):
+        chat.complete("Hello")
+
+
 def test_a_passing_fault_is_retried_and_a_refused_key_is_not(chat, model, way):
     model.script = [raw({}, 429), raw({}, 503), say("Hi"), raw({}, 401)]
     assert respond(chat, way, "Hello").text == "Hi"

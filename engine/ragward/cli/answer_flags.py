@@ -5,7 +5,7 @@ Their variables differ from those of `ragward ask`, so that a shell set up for t
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypeGuard
 
 from typer import Option
 
@@ -30,7 +30,9 @@ NoApiKey = Annotated[bool, Option("--answer-no-api-key", help="For a loopback en
 Instructions = Annotated[
     Path | None, option("answer-instructions", "FILE", "Replaces the model's.", exists=True, dir_okay=False)
 ]
-Parameter = Annotated[list[str] | None, option("answer-parameter", "K=V", "Such as max_tokens=1000.")]
+Parameter = Annotated[
+    list[str] | None, option("answer-parameter", "K=V", "Such as max_tokens=1000. V may be JSON.")
+]
 Setting = Annotated[list[str] | None, option("answer-setting", "K=V", f"One of {', '.join(_SETTINGS)}.")]
 FilterKey = Annotated[
     list[str] | None, option("answer-filter-key", "K", "Let the model narrow by this metadata.")
@@ -83,7 +85,10 @@ def chat_of(
             raise InvalidInputError("the route `answer` needs both --answer-url and --answer-model")
         return None
     options = settings_of(settings, "--answer-setting", _SETTINGS)
-    options["parameters"] = flags.metadata_of(parameters or [], "--answer-parameter")
+    options["parameters"] = {
+        key: flags.from_json(f"--answer-parameter {key}", value) if _is_nested(value) else value
+        for key, value in flags.metadata_of(parameters or [], "--answer-parameter").items()
+    }
     options["filter_keys"], options["with_collections"] = filter_keys or (), with_collections or ()
     if instructions is not None:
         options["instructions"] = instructions.read_text("utf-8-sig", "replace")
@@ -97,3 +102,7 @@ def settings_of(
     if settings.keys() - names:
         raise InvalidInputError(f"{flag} takes {', '.join(names)}")
     return settings
+
+
+def _is_nested(value: object) -> TypeGuard[str]:
+    return isinstance(value, str) and value.startswith(("{", "["))

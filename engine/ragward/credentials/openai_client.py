@@ -118,6 +118,8 @@ class OpenAIClients:
             )
         body = error.body.get("message", error.body) if isinstance(error.body, dict) else error.body
         answer = f"HTTP {error.status_code}, {self._quoted(str(body or ''))}"
+        if error.status_code == 404:  # most often base_url lacks its /v1
+            answer += f", for the path {error.request.url.path}"
         if error.status_code in (401, 403):
             return CredentialError(f"{self._base_url} refused {self._clients.key(context)}: {answer}")
         return self._failure(f"{self._base_url} answered {answer}", retryable=self._is_transient(error))

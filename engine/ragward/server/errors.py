@@ -1,6 +1,7 @@
 """Turns every failure into an answer of one format, and logs the server's own."""
 
 import logging
+import re
 from dataclasses import asdict
 from pathlib import Path
 from traceback import walk_tb
@@ -43,6 +44,7 @@ _OUR_FAULTS: dict[type[Exception], tuple[str, str]] = {
     MemoryError: ("out_of_memory", "the server ran out of memory; send or ask for less at a time"),
     Exception: ("internal_error", "the server failed"),
 }
+_PROVIDERS_CODE = re.compile(r"[A-Za-z][A-Za-z_.]{0,63}")  # such as model_not_found, and never free text
 
 
 class Refusal(Exception):
@@ -124,7 +126,17 @@ def _without_messages(error: BaseException) -> str:
             f"{'/'.join(Path(frame.f_code.co_filename).parts[-2:])}:{line}"
             for frame, line in walk_tb(link.__traceback__)
         ]
-        errno = f" (errno {link.errno})" if isinstance(link, OSError) and link.errno else ""
-        chain.append(f"{type(link).__name__}{errno} at {' < '.join(frames[:-4:-1]) or 'no line'}")
+        chain.append(f"{type(link).__name__}{_codes_of(link)} at {' < '.join(frames[:-4:-1]) or 'no line'}")
         link = link.__cause__
     return ", from ".join(chain)
+
+
+def _codes_of(error: BaseException) -> str:
+    """Returns the system's error number, or the status and the codes with which a provider refused."""
+    if isinstance(error, OSError) and error.errno:
+        return f" (errno {error.errno})"
+    if not isinstance(status := getattr(error, "status_code", None), int):
+        return ""
+    codes = (getattr(error, name, None) for name in ("type", "code"))
+    named = (each for each in codes if isinstance(each, str) and _PROVIDERS_CODE.fullmatch(each))
+    return f" ({', '.join([f'HTTP {status}', *named])})"
