@@ -206,6 +206,16 @@ def test_a_passage_revoked_during_a_pause_is_not_sent_on_resuming(bank, rag):
     assert ("salaries" in bank.model.sent, bank.paid) == (False, [("salaries", 1)])
 
 
+def test_what_the_host_retrieved_before_a_pause_is_not_sent_on_resuming(bank, rag):
+    context = rag.search("handbook", "salaries", principals=["role:manager"]).context
+    asked = asks("search")
+    history = [Message("user", "Pay."), asked, Message("tool", context, tool_call_id=asked.tool_calls[0].id)]
+    response, _ = bank.send(history, asks("pay", to="Bo"))
+    assert "salaries" in bank.model.sent
+    bank.send([*history, *response.messages], "Done.", decisions={response.pending[0].id: True})
+    assert "salaries" not in bank.model.sent
+
+
 def test_a_wrapper_keeps_or_adds_the_need_and_nobody_is_asked_in_vain(bank):
     def stop():
         tools.current_invocation().terminate = True

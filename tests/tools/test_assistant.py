@@ -4,7 +4,17 @@ import time
 import pytest
 
 import ragward as rw
-from ragward.tools import Assistant, ChatError, Message, dump_messages, read_tool, ref_of, search_tool, tool
+from ragward.tools import (
+    Assistant,
+    ChatError,
+    Message,
+    ToolCall,
+    dump_messages,
+    read_tool,
+    ref_of,
+    search_tool,
+    tool,
+)
 from ragward.tools.citing import marks_in
 from tests.tools.scripted import Scripted, asks, together
 from tests.tools.server import call, calls, events, say
@@ -156,6 +166,11 @@ def test_a_search_that_failed_before_a_pause_does_not_fail_the_resumption(rag, s
         ("Hi", [Message("tool", "Sunny.", tool_call_id="1")], "its one result"),
         ("Hi", [Message("user", "Hi"), Message("tool", "Sunny.")], "its one result"),
         ("Hi", [asks("search")], "its one result"),
+        (
+            "Hi",
+            [Message("assistant", "", (ToolCall("1", "a", ""),) * 2), *[Message("tool", "", (), "1")] * 2],
+            "its one result",
+        ),
     ],
 )
 def test_a_bad_question_or_history_is_refused_before_any_request(scripted, question, history, cause):

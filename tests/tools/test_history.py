@@ -335,6 +335,55 @@ def test_reasoning_on_text_that_cannot_be_checked_lasts_for_its_turn_only(rag, t
     assert "hush" not in talk.turn(asks("find", query="may"))  # which is passage 1 again
 
 
+def test_nothing_is_fetched_past_a_wrapper_that_may_refuse(talk):
+    class Guarded(DelegatingTool):
+        def invoke(self, arguments):
+            return super().invoke(arguments)
+
+    talk.turn(asks("search", query="money"))
+    search = talk.tools[0]
+    for wrapper, is_sent in (DelegatingTool, True), (Guarded, False):
+        talk.tools = [DelegatingTool(wrapper(search))]
+        assert ("hush" in talk.turn()) == is_sent
+
+
+def test_arguments_are_checked_in_a_turn_whose_passages_are_over_the_budget(rag, talk):
+    see_the_secret(talk, rag)
+    rag.index("kb", [replace(OPEN, id="long", content="A long text. " * 60)])
+    talk.turn(asks("search", query="long"))
+    talk.loop = replace(talk.loop, max_history_characters=400)
+    assert ("hush money" in talk.turn(), numbers("".join(talk.model.told))) == (True, [])
+    rag.delete("kb", [SECRET.id])
+    assert ("hush" in talk.turn(), "Noted." in talk.model.told) == (False, True)
+
+
+def test_reasoning_counts_towards_the_budget(talk):
+    talk.loop = replace(talk.loop, max_history_characters=1000)
+    talk.turn(thinking(asks("search", query="may"), "Hm. " * 500))
+    assert "hm." not in talk.turn()
+
+
+def test_a_passage_that_a_later_result_cut_off_is_still_sent_whole():
+    document = replace(OPEN, content="Filler & more. " * 200 + "\n\nThe needle is here.")
+    options = rw.Options(max_context_characters=2000)
+    with rw.connect(":memory:", embedder=FakeEmbedder(), options=options) as rag:
+        rag.index("kb", [document])
+        [hit] = rag.search("kb", "needle", principals=[rw.TENANT], mode="lexical").hits
+        whole = replace(hit, text=document.content, start=0, end=len(document.content))
+        talk = Chat(rag)
+        talk.tools.append(tool(lambda: pack_context([whole], options=options), name="whole"))
+        assert "needle is here" in talk.turn(asks("search", query="needle"), asks("whole"))
+        assert numbers("".join(talk.model.told)) == [1, 2]
+
+
+def test_a_request_fetches_a_bounded_number_of_characters_newest_first(talk, monkeypatch):
+    talk.turn(asks("search", query="money"))
+    talk.turn(asks("search", query="may"))
+    monkeypatch.setattr("ragward.tools.history.MOST_CHARACTERS", len(OPEN.content))
+    sent = talk.turn()
+    assert ("hush" in sent, "paid in may" in sent) == (False, True)
+
+
 def test_what_the_host_retrieved_itself_is_sent_in_its_turn_and_fetched_later(rag, talk):
     result = search_tool(rag, "kb", principals=["role:manager"]).invoke({"query": "money"})
     asking = asks("search", query="money")
