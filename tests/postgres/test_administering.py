@@ -6,6 +6,7 @@ import pytest
 
 import ragward as rw
 from ragward.stores.postgres import wiping
+from ragward.stores.postgres.querying import Search
 from ragward.testing import FakeEmbedder
 from tests.postgres.test_wiping import in_files, marked, rag_on
 from tests.switching import check_switches_under_load
@@ -18,6 +19,41 @@ def test_no_search_fails_and_no_write_is_lost_across_switches(open_store):
         for size in (2, 3)
     )
     check_switches_under_load(server, operator)
+
+
+def test_a_switch_copies_a_last_document_with_the_smallest_pool(open_store, monkeypatch):
+    store = open_store(pool_size=2, timeout=2)
+    rag, switch = rw.Rag(store, FakeEmbedder(16)), store.switch
+    rag.index("kb", [marked("first")])
+    rag.rename_principal("kb", "old", "new")  # with any note, a copy looks documents up while it reads
+    rag.reindex("kb", "kb-2")
+    monkeypatch.setattr(store, "switch", lambda request: (rag.index("kb", [marked("last")]), switch(request)))
+    assert rag.alias("kb", "kb-2").copied == 1
+
+
+def test_a_switch_logs_in_only_for_the_tenants_of_its_collections(postgres, open_store):
+    everyone, operator = (
+        rw.Rag(open_store(credentials=postgres.credentials(*tenants)), FakeEmbedder(16))
+        for tenants in (["acme", "globex"], ["acme"])
+    )
+    everyone.tenant("globex").index("other", [marked("text")])
+    operator.index("kb", [marked("text")])
+    operator.reindex("kb", "kb-2")
+    assert operator.alias("kb", "kb-2").previous == "kb"
+
+
+def test_a_search_that_a_drop_overtakes_finds_no_collection(open_store, monkeypatch):
+    server, operator = (rw.Rag(open_store(timeout=1), FakeEmbedder(16)) for _ in range(2))
+    server.index("kb", [marked("text")])
+    run = Search.run
+
+    def drop_first(*arguments):
+        operator.drop("kb")
+        return run(*arguments)
+
+    monkeypatch.setattr(Search, "run", drop_first)
+    with pytest.raises(rw.CollectionNotFoundError):
+        server.search("kb", "budget", principals=[rw.TENANT])
 
 
 @pytest.mark.parametrize("is_interrupted", [False, True])

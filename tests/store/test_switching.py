@@ -2,16 +2,20 @@
 
 import random
 import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
 import pytest
 
 import ragward as rw
 from ragward.service import gathering, indexing
+from ragward.stores.embedded.store import EmbeddedStore
 from ragward.testing import FakeEmbedder
+from ragward.testing.contract.switching import Interrupting
 from tests.embedders.needs import need
 from tests.store import format_1
-from tests.store.support import OPTIONS, READER, document, found
+from tests.store.support import OPTIONS, READER, document, found, holds
 from tests.switching import check_switches_under_load
 
 OLD, NEW = FakeEmbedder(16), FakeEmbedder(24)
@@ -101,6 +105,99 @@ def test_the_name_of_an_unrelated_collection_changes_nothing_in_it(folder):
         with pytest.raises(rw.InvalidInputError, match="has no trace"):
             rag.alias("kb", "payroll")
         assert rag.usage().keys() == {"kb"}
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda rag: rag.rename_principal("kb", "reader", "other"),
+        lambda rag: rag.delete("kb", ["b"], sequence=9),
+    ],
+    ids=["renaming", "tombstone"],
+)
+def test_a_switch_brings_back_nothing_that_was_erased(folder, write):
+    with connect(folder) as rag:
+        rag.index("kb", [document("a")])
+        write(rag)
+        rag.reindex("kb", "kb-2", embedder=NEW)
+        rag.erase("kb")
+        rag.index("kb", [document("a")])
+        with pytest.raises(rw.InvalidInputError, match="has no trace"):
+            rag.alias("kb", "kb-2")
+        rag.erase("kb-2")
+        rag.alias("kb", "kb-2")
+        rag.index("kb", [document("b", sequence=1)])
+        assert found(rag) == {"a", "b"}
+
+
+def test_a_tenant_that_is_erased_while_a_switch_copies_it_stays_erased(folder):
+    with connect(folder) as rag:
+        leaver = rag.tenant("leaver")
+        rag.index("kb", [document("a")])
+        rag.reindex("kb", "kb-2", embedder=NEW)
+        leaver.index("kb", [document("secret", "textmarker")])
+        rag.alias("kb", "kb-2", embedder=Interrupting(24, leaver.erase_tenant))
+        assert (holds(folder, "textmarker"), holds(folder, "leaver"), found(rag)) == (False, False, {"a"})
+
+
+def test_an_erasure_also_removes_what_a_switch_copied_behind_it(folder, monkeypatch):
+    with connect(folder) as rag, connect(folder) as operator:
+        rag.index("kb", [document("a")])
+        rag.reindex("kb", "archive", embedder=NEW)  # which is erased first
+        rag.tenant("leaver").index("kb", [document("secret", "textmarker")])
+        erase = EmbeddedStore.erase
+
+        def switch_first(store, request):
+            monkeypatch.undo()
+            operator.alias("kb", "archive")
+            erase(store, request)
+
+        monkeypatch.setattr(EmbeddedStore, "erase", switch_first)
+        assert rag.tenant("leaver").erase_tenant().erased.keys() == {"kb", "archive"}
+        assert (holds(folder, "textmarker"), holds(folder, "leaver")) == (False, False)
+
+
+def test_what_a_reindex_writes_during_a_switch_is_compared_too(folder, monkeypatch):
+    """The reindex lands its older snapshot just before the writers are held."""
+    paused, resumed = threading.Event(), threading.Event()
+    slow = Interrupting(24, lambda: (paused.set(), resumed.wait(30)))
+    with connect(folder) as rag, ThreadPoolExecutor(1) as pool:
+        rag.index("kb", [document("a", "common draft")])
+        reindexing = pool.submit(rag.tenant("acme").reindex, "kb", "kb-2", embedder=slow)
+        assert paused.wait(30)
+        rag.index("kb", [document("a", "common final")])
+        switch = EmbeddedStore.switch
+
+        def let_it_finish_first(store, request):
+            resumed.set()
+            reindexing.result()
+            switch(store, request)
+
+        monkeypatch.setattr(EmbeddedStore, "switch", let_it_finish_first)
+        rag.alias("kb", "kb-2")
+        assert (found(rag, "draft"), found(rag, "final")) == (set(), {"a"})
+
+
+def test_a_switch_back_without_copying_carries_the_deletion_of_a_document_that_was_deleted_before(folder):
+    with connect(folder) as rag:
+        rag.index("kb", [document("a"), document("b")])
+        rag.delete("kb", ["a"])
+        for name in "kb", "kb-2":
+            rag.index(name, [document("a"), document("b")])
+        rag.alias("kb", "kb-2", copy=False)
+        rag.delete("kb", ["a"])
+        rag.alias("kb", None, copy=False)
+        assert found(rag) == {"b"}
+
+
+def test_a_drop_of_the_old_collection_during_a_switch_is_not_taken_for_an_erasure(folder):
+    with connect(folder) as rag:
+        rag.index("kb", [document("a")])
+        rag.reindex("kb", "kb-2", embedder=NEW)
+        rag.index("kb", [document("b")])
+        with pytest.raises(rw.CollectionNotFoundError):
+            rag.alias("kb", "kb-2", embedder=Interrupting(24, lambda: rag.drop("kb")))
+        assert "a" in {each.id for each in rag.documents("kb-2")}
 
 
 def test_a_guest_follows_the_alias_of_a_shared_collection_and_cannot_switch_it(folder):

@@ -1,48 +1,49 @@
 """Brings one tenant's new collection up to date with its old one, for a switch."""
 
 from collections import Counter
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable
+from functools import cached_property
 
 from ragward.model.access import Access
 from ragward.model.checks import show
 from ragward.model.errors import InvalidInputError
 from ragward.service import copying, fingerprints
 from ragward.service.changing import merge_tombstones
-from ragward.service.fingerprints import content_of, entries_of, values_of
+from ragward.service.fingerprints import content_of, entries_of, fingerprint_of, values_of
 from ragward.service.notes import read_notes
 from ragward.service.renaming import Renamer, take_notes
 from ragward.stores.history import History, Setter, as_copy
 from ragward.stores.ordering import AccessChange, VerbatimTombstone
 from ragward.stores.protocol import DeleteRequest, LookupRequest, Request, Scope, Switches, UpdateRequest
-from ragward.stores.records import Batch, Entry, Tombstone
+from ragward.stores.records import Tombstone
 
 Fill = Callable[[Scope, Scope, copying.Pieces], object]  # indexes a dump of one scope into the other
 
 
 class CatchUp:
-    """Reads both collections when it is made. What is written to the old one later needs another."""
+    """Reads both collections when it is made. What is written to either one later needs another."""
 
     def __init__(self, store: Switches, old: Scope, new: Scope) -> None:
         self._store, self._old, self._new = store, old, new
-        self._copies, self._originals = entries_of(store, new), entries_of(store, old)
+        # The new one comes first, so that all which was copied into it is then found in the old one.
+        self._copied_notes, self._copies = read_notes(store, new), entries_of(store, new)
+        self._copied_tombstones = {each.key: each for each in store.tombstones(Request(new))}
+        self._notes, self._originals = read_notes(store, old), entries_of(store, old)
         self._gone = [each for each in store.tombstones(Request(old)) if each.key not in self._originals]
 
     def refuse_own_documents(self) -> None:
-        """Raises if the new collection has anything that a mirror of the old one would destroy."""
-        originals, copies = self._originals, self._copies
+        """Raises if the new collection has anything that a mirror of the old one would destroy or revive."""
         tenant, old, new = self._old.context.tenant, self._old.collection.name, self._new.collection.name
-        absent = [key for key in copies if key not in originals]
-        for key, trace in zip(absent, self._store.lookup(LookupRequest(self._old, absent)), strict=True):
-            if trace is None:
-                raise InvalidInputError(
-                    f"tenant {show(tenant)} has documents in {show(new)} of which {show(old)} has no trace, "
-                    f"such as {show(copies[key].record.id)}. If they were erased, erase the tenant in "
-                    f"{show(new)} too; if they are meant to be there, switch without copying"
-                )
-        if fingerprints.is_untouched(self._store, self._old, self._new, copies.values()):
+        if stray := self._stray():
+            raise InvalidInputError(
+                f"tenant {show(tenant)} has {stray} in {show(new)}, of which {show(old)} has no trace. If it "
+                f"was erased, erase the tenant in {show(new)} too; if it is meant to be there, switch "
+                "without copying"
+            )
+        if fingerprints.is_untouched(self._store, self._old, self._new, self._fingerprint):
             return
-        for key, entry in originals.items():
-            if key not in copies or values_of(entry) != values_of(copies[key]):
+        for key, entry in self._originals.items():
+            if key not in self._copies or values_of(entry) != values_of(self._copies[key]):
                 raise InvalidInputError(
                     f"tenant {show(tenant)} has written to {show(new)} itself, which differs from "
                     f"{show(old)} in {show(entry.record.id)}. To keep what it wrote, switch without copying; "
@@ -50,37 +51,49 @@ class CatchUp:
                 )
 
     def mirror(self, fill: Fill) -> Counter[str]:
-        """Gives the new collection just the old one's documents, access and tombstones. Counts changes."""
+        """Gives the new collection just the old one's documents, access and tombstones. Counts changes.
+
+        It writes nothing if nothing differs.
+        """
         self.refuse_own_documents()
         store, old, new, copies = self._store, self._old, self._new, self._copies
-        take_notes(store, new, read_notes(store, old))
+        take_notes(store, new, self._notes)
         if not (self._originals or self._gone):
             return Counter()
-        lacking, changes = set(), []
+        lacking, changes, updated = [], [], 0
         for key, entry in self._originals.items():
             if key not in copies or content_of(entry) != content_of(copies[key]):
-                lacking.add(key)
-            if key in lacking or not _is_same(entry.access, copies[key].access):
-                changes.append(AccessChange(key, History(), verbatim=entry.access))
-        with fingerprints.filling(store, old, new):
-            deleted = self._overwrite(self._gone)
+                lacking.append(key)
+            elif _is_same(entry.access, copies[key].access):
+                continue
+            else:
+                updated += values_of(entry) != values_of(copies[key])
+            changes.append(AccessChange(key, History(), verbatim=entry.access))
+        gone = [
+            each for each in self._gone if each.key in copies or each != self._copied_tombstones.get(each.key)
+        ]
+
+        fingerprint, deleted = self._fingerprint, 0
+        if changes or gone:
+            fingerprints.note(store, old, new, None)
+            deleted = self._overwrite(gone)
             if lacking:
                 # Blank tombstones, so that no number or rule of an earlier version holds a document back.
-                self._overwrite([Tombstone(each.key, None) for each in self._stored(lacking)])
-                fill(old, new, _only(lacking, copying.dump(store, old)))
-            store.update(UpdateRequest(new, changes))
-        updated = sum(
-            values_of(self._originals[each.key]) != values_of(copies[each.key])
-            for each in changes
-            if each.key not in lacking
-        )
+                stored = (key for key in lacking if key in copies or key in self._copied_tombstones)
+                self._overwrite([Tombstone(key, None) for key in stored])
+                fill(old, new, store.dump_some(LookupRequest(old, lacking)))
+            outcomes = store.update(UpdateRequest(new, changes))
+            keys = [each.key for each in changes] + [each.key for each in gone]
+            fingerprint -= fingerprint_of(filter(None, map(copies.get, keys)))
+            fingerprint += fingerprint_of(each.entry for each in outcomes if each.entry)
+        fingerprints.note(store, old, new, fingerprint)
         return Counter(copied=len(lacking), updated=updated, deleted=deleted)
 
     def merge_edits(self) -> Counter[str]:
         """Applies the old collection's deletions and edits of access as an import does, and counts them."""
         store, new = self._store, self._new
-        take_notes(store, new, notes := read_notes(store, self._old))
-        renamer = Renamer(store, new, notes)
+        take_notes(store, new, self._notes)
+        renamer = Renamer(store, new, self._notes)
         renamings = renamer.read()
         changes = [
             AccessChange(key, _edits(History.of(entry.access).applied()), renamings=renamings)
@@ -96,8 +109,22 @@ class CatchUp:
         deleted = merge_tombstones(store, new, self._gone, renamer) if self._gone else 0
         return Counter(updated=updated, deleted=deleted)
 
-    def _stored(self, keys: set[bytes]) -> Iterator[Entry | Tombstone]:
-        return filter(None, self._store.lookup(LookupRequest(self._new, list(keys))))
+    @cached_property
+    def _fingerprint(self) -> int:
+        return fingerprint_of(self._copies.values())
+
+    def _stray(self) -> str | None:
+        """Names something in the new collection that cannot have come from the old one as it is now."""
+        absent = list({*self._copies, *self._copied_tombstones} - self._originals.keys())
+        traces = self._store.lookup(LookupRequest(self._old, absent))
+        if strays := [key for key, trace in zip(absent, traces, strict=True) if trace is None]:
+            ids = [self._copies[key].record.id for key in strays if key in self._copies]
+            return f"the document {show(min(ids))}" if ids else "a deletion or an update that waits"
+        for key, note in self._copied_notes.items():
+            original = self._notes.get(key, {})
+            if any(name not in original or time > original[name][0] for name, (time, _) in note.items()):
+                return "a grant or a renaming"
+        return None
 
     def _overwrite(self, tombstones: list[Tombstone]) -> int:
         return self._store.delete(DeleteRequest(self._new, [VerbatimTombstone(*each) for each in tombstones]))
@@ -108,17 +135,14 @@ def _is_same(original: Access, copy: Access) -> bool:
 
 
 def _edits(history: History) -> History:
-    """Returns the fields that were set on purpose or with a number, and not just along with the document."""
-    return History().having(
+    """Returns the fields that were set on purpose or with a number, and not just along with the document.
+
+    The count of deletions goes along, so that a later deletion outranks the old document in a switch back.
+    """
+    return History(deletions=history.deletions).having(
         {
             name: each
             for name, each in history.assignments.items()
             if each.setter >= Setter.FILE or each.sequence is not None or each.is_patched
         }
     )
-
-
-def _only(keys: Container[bytes], pieces: copying.Pieces) -> Iterator[Batch]:
-    for batch in (piece for piece in pieces if isinstance(piece, Batch)):
-        if positions := [at for at, entry in enumerate(batch.entries) if entry.key in keys]:
-            yield batch.select(positions)

@@ -1,7 +1,7 @@
 """Reads a tenant's collection back, to fill another collection with it."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import contextmanager
 
 from ragward.embedders.external import ExternalEmbedder
 from ragward.model.checks import show
@@ -27,15 +27,22 @@ def dump(store: KnowledgeStore, scope: Scope) -> Pieces:
     return store.dump(Request(scope))
 
 
-def for_a_switch(store: KnowledgeStore, source: Scope, target: Scope) -> AbstractContextManager[None]:
+@contextmanager
+def for_a_switch(store: KnowledgeStore, source: Scope, target: Scope) -> Iterator[None]:
     """Surrounds a copy. If the target has nothing of its own, a later switch may bring it up to date."""
-    if (
+
+    def fingerprint() -> int:
+        return fingerprints.fingerprint_of(store.scan(ScanRequest(target, (), is_read_at_once=True)))
+
+    if is_mere_copy := (
         isinstance(store, Switches)
-        and store.revision(Request(source)) is not None
-        and fingerprints.is_untouched(store, source, target, fingerprints.entries_of(store, target).values())
+        and store.usage(Request(source)) is not None
+        and fingerprints.is_untouched(store, source, target, fingerprint())
     ):
-        return fingerprints.filling(store, source, target)
-    return nullcontext()
+        fingerprints.note(store, source, target, None)
+    yield
+    if is_mere_copy:
+        fingerprints.note(store, source, target, fingerprint())
 
 
 def check_model(store: KnowledgeStore, source: Scope, embedder: object, *, is_named: bool) -> None:

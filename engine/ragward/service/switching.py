@@ -13,41 +13,75 @@ from ragward.model.context import CapturedContext
 from ragward.model.errors import InvalidInputError
 from ragward.model.results import SwitchReport
 from ragward.service.catching_up import CatchUp, Fill
+from ragward.stores import copies
 from ragward.stores.protocol import Request, Scope, StoreRequest, Switches, SwitchRequest
 from ragward.stores.records import Collection
 
+_ROUNDS = 3  # before writers wait. The first may embed for long, and each later one has less to do.
+
 
 class Switch:
-    """One call of `alias` that replaces a collection."""
+    """One call of `alias` that replaces a collection. Without `fill`, no document is copied."""
 
-    def __init__(self, store: Switches, request: StoreRequest, old: Collection, new: Collection) -> None:
-        self._store, self._request, self._old, self._new = store, request, old, new
+    def __init__(
+        self,
+        store: Switches,
+        request: StoreRequest,
+        name: str,
+        old: Collection,
+        new: Collection,
+        fill: Fill | None,
+    ) -> None:
+        self._store, self._request, self._fill = store, request, fill
+        self._switch = SwitchRequest(*request, name, old, new, finish=partial(self._catch_up, new))
+        # If another switch of the name overtakes this one, the next call with either of these raises.
+        self._old, self._new = old._replace(known_as=name), new._replace(rebuilds=name)
+        self._seen: dict[str, list[object]] = {}  # each tenant's revisions when it was last compared
         self._counts = Counter[str]()
 
-    def run(self, name: str, fill: Fill | None) -> SwitchReport:
-        """Without `fill`, no document is copied."""
+    def run(self) -> SwitchReport:
         self._refuse_unnamed()
-        if fill:  # first, so that the name of a wrong collection changes nothing in it
-            self._visit_tenants(CatchUp.refuse_own_documents, {})
-        work = partial(CatchUp.mirror, fill=fill) if fill else CatchUp.merge_edits
-        catch_up = partial(self._visit_tenants, work, {})
-        catch_up()
-        catch_up()  # the first round may have embedded for long, and writers are to wait for a short one
-        self._store.switch(SwitchRequest(*self._request, name, self._old, self._new, finish=catch_up))
+        if self._fill:  # first, so that the name of a wrong collection changes nothing in it
+            for tenant in self._store.revisions(self._request, [self._old, self._new]):
+                self._visit(tenant, self._new, CatchUp.refuse_own_documents)
+        for _ in range(_ROUNDS):
+            self._catch_up(self._new)
+        self._store.switch(self._switch)
         return SwitchReport(previous=self._old.name, **self._counts)
 
-    def _visit_tenants(self, work: Callable[[CatchUp], Counter[str] | None], seen: dict[str, object]) -> None:
-        """Calls `work` for each tenant whose old collection has changed since its revision in `seen`."""
-        for tenant in self._store.tenants(self._request).names:
-            context = replace(self._request.context, tenant=tenant)
-            old, new = (Scope(context, each, self._request.cancellation) for each in (self._old, self._new))
-            revision = self._store.revision(Request(old))
-            if tenant not in seen or revision != seen[tenant]:
-                as_tenant = CapturedContext(
-                    context
-                ).run  # a hosted model picks its key by the ambient context
-                self._counts.update(as_tenant(work, CatchUp(self._store, old, new)))
-                seen[tenant] = revision
+    def _catch_up(self, new: Collection) -> None:
+        """Visits each tenant that has changed since it was last compared."""
+        work = partial(CatchUp.mirror, fill=self._fill) if self._fill else CatchUp.merge_edits
+        try:
+            for tenant, revisions in self._follow_erasures(new).items():
+                if revisions != self._seen.get(tenant):
+                    self._seen[tenant] = revisions
+                    self._counts.update(self._visit(tenant, new, work))
+        finally:  # or else a visit could bring back a tenant that was erased during it
+            self._follow_erasures(new)
+
+    def _follow_erasures(self, new: Collection) -> dict[str, list[object]]:
+        """Erases the copy of each tenant that was erased since its visit, and returns the others' revisions.
+
+        A mirror also watches the new collection, where a `reindex` may still be writing an older snapshot.
+        """
+        revisions = self._store.revisions(self._request, [self._old, new] if self._fill else [self._old])
+        for tenant, (before, *_) in list(self._seen.items()):
+            if before is not None and revisions.get(tenant, [None])[0] is None:
+                copies.erase(self._store, Request(self._scope(tenant, new)), self._store.erase)
+                del self._seen[tenant]
+                revisions.pop(tenant, None)
+        return revisions
+
+    def _visit(
+        self, tenant: str, new: Collection, work: Callable[[CatchUp], Counter[str] | None]
+    ) -> Counter[str] | None:
+        scopes = self._scope(tenant, self._old), self._scope(tenant, new)
+        # A hosted model picks its key by the ambient context.
+        return CapturedContext(scopes[0].context).run(work, CatchUp(self._store, *scopes))
+
+    def _scope(self, tenant: str, collection: Collection) -> Scope:
+        return Scope(replace(self._request.context, tenant=tenant), collection, self._request.cancellation)
 
     def _refuse_unnamed(self) -> None:
         if self._old.incarnation == 0 and (unnamed := self._store.tenants(self._request).unnamed):

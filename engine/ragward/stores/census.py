@@ -3,7 +3,7 @@
 Format 1 recorded only that hash. A name that is known from any one tenant index explains all of its tenant's.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from hashlib import sha256
 
 from ragward.model.checks import show
@@ -37,6 +37,17 @@ class Census:
 
     def to_tenants(self) -> Tenants:
         return Tenants(sorted(self._tenants), len(self._unnamed))
+
+    def revisions(
+        self, collections: list[Collection], revision_of: Callable[[str], object]
+    ) -> dict[str, list[object]]:
+        """Answers `KeepsAliases.revisions`, given a function from a tenant index's name to its revision."""
+        revisions = {}
+        for tenant in sorted(self._tenants):
+            names = [index_name(tenant, each.name, each.incarnation) for each in collections]
+            if any(name in self._indexes for name in names):
+                revisions[tenant] = [revision_of(name) if name in self._indexes else None for name in names]
+        return revisions
 
     def of_dropped(self, dropped: Collection, live: Iterable[Collection]) -> tuple[list[str], list[str]]:
         """Returns the tenant indexes that go with a dropped collection, and a sentence if more may be its.

@@ -1,13 +1,36 @@
 """The names in a store: its collections, and the aliases that stand for them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self, TypeGuard
 
 from ragward.model.checks import show
 from ragward.model.errors import InvalidInputError
 from ragward.stores import protocol
 from ragward.stores.records import Collection
+
+
+class Claim(NamedTuple):
+    """The fields of a scope's `Collection` that a drop or a switch can outdate."""
+
+    name: str
+    incarnation: int
+    known_as: str | None
+    rebuilds: str | None
+
+    @classmethod
+    def of(cls, collection: Collection) -> Self:
+        return cls(collection.name, collection.incarnation, collection.known_as, collection.rebuilds)
+
+    def check(self, incarnation: int | None, aliases: Mapping[str, str]) -> None:
+        """Raises if it is outdated, given the incarnation that now has its name."""
+        if self.known_as is not None and aliases.get(self.known_as, self.known_as) != self.name:
+            raise protocol.SwitchedError.of(self.known_as)
+        if self.rebuilds is not None and aliases.get(self.rebuilds, self.rebuilds) == self.name:
+            raise protocol.SwitchedError.of(self.rebuilds)
+        if incarnation != self.incarnation:
+            raise protocol.dropped(self.name)
 
 
 @dataclass(frozen=True)
@@ -26,15 +49,12 @@ class Listing:
         names = {name: name for name in self.live} | self.aliases
         return {name: self.live[own]._replace(known_as=name) for name, own in names.items()}
 
-    def require(self, name: str, incarnation: int, known_as: str | None) -> None:
-        """Raises if a collection was dropped, or if the name by which it was found has been switched."""
-        if known_as is not None and self.aliases.get(known_as, known_as) != name:
-            raise protocol.SwitchedError.of(known_as)
-        if name not in self.live or self.live[name].incarnation != incarnation:
-            raise protocol.dropped(name)
+    def require(self, claim: Claim) -> None:
+        found = self.live.get(claim.name)
+        claim.check(found and found.incarnation, self.aliases)
 
-    def holds(self, known_as: str | None) -> bool:
-        return known_as is not None and known_as == self.held
+    def holds(self, name: str | None) -> TypeGuard[str]:
+        return name is not None and name == self.held
 
     def holding(self, name: str | None) -> Self:
         return replace(self, held=name)
@@ -52,7 +72,7 @@ class Listing:
             raise protocol.SwitchedError.of(name)
         aliases = {alias: own for alias, own in self.aliases.items() if alias != name}
         if new:
-            self.require(new.name, new.incarnation, None)
+            self.require(Claim.of(new))
             aliases |= {} if new.name == name else {name: new.name}
         return replace(self, aliases=aliases, held=None)
 

@@ -14,7 +14,7 @@ from ragward.model.results import Tenants, Usage
 from ragward.stores import copies, protocol
 from ragward.stores.base.ranking import cosines, rank
 from ragward.stores.census import index_name
-from ragward.stores.listing import Listing
+from ragward.stores.listing import Claim, Listing
 from ragward.stores.ordering import Outcome, Stored, resolve_change, resolve_deletion, resolve_write
 from ragward.stores.records import (
     NO_CANDIDATES,
@@ -228,9 +228,24 @@ class MemoryStore:
     def aliases(self, context: Context) -> dict[str, str]:
         return dict(self._listing.aliases)
 
-    def revision(self, request: protocol.Request) -> object:
+    def revisions(
+        self, request: protocol.StoreRequest, collections: list[Collection]
+    ) -> dict[str, list[object]]:
+        revisions: dict[str, list[object]] = {}
         with self._lock:
-            return self._index(request.scope).revision
+            for at, collection in enumerate(collections):
+                self._listing.require(Claim.of(collection))
+                for (tenant, name), index in self._indexes.items():
+                    if name == collection.name:
+                        revisions.setdefault(tenant, [None] * len(collections))[at] = index.revision
+        return revisions
+
+    def dump_some(self, request: protocol.LookupRequest) -> Iterator[Batch]:
+        with self._lock:
+            stored = self._index(request.scope).documents
+            documents = [stored[key] for key in request.keys if key in stored]
+        if documents:
+            yield Batch.concatenate(documents)
 
     def switch(self, request: protocol.SwitchRequest) -> None:
         with self._switch_lock:
@@ -248,9 +263,8 @@ class MemoryStore:
 
     def _key(self, scope: protocol.Scope) -> tuple[str, str]:
         """Returns the key of a tenant index, unless its collection is outdated. The caller holds the lock."""
-        collection = scope.collection
-        self._listing.require(collection.name, collection.incarnation, collection.known_as)
-        return scope.context.tenant, collection.name
+        self._listing.require(Claim.of(scope.collection))
+        return scope.context.tenant, scope.collection.name
 
     def _index(self, scope: protocol.Scope) -> _TenantIndex:
         return self._indexes.get(self._key(scope)) or _TenantIndex()
@@ -258,6 +272,8 @@ class MemoryStore:
     def _index_to_change(self, scope: protocol.Scope) -> _TenantIndex:
         """Waits for a switch of the name. If there is no tenant index, it returns one that is not kept."""
         self._lock.wait_for(lambda: not self._listing.holds(scope.collection.known_as))
+        if self._listing.holds(rebuilt := scope.collection.rebuilds):
+            raise protocol.SwitchedError.of(rebuilt)
         index = self._index(scope)
         index.revision = object()
         return index

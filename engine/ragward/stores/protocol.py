@@ -47,7 +47,7 @@ class SwitchRequest(NamedTuple):
     name: str
     old: Collection | None  # what the name must still stand for, as `all_collections` gives it
     new: Collection | None  # None leaves the name free
-    finish: Callable[[], None]  # it reads and writes collections that have no `known_as`
+    finish: Callable[[], None]  # it writes through no `known_as`, and with no `rebuilds`
 
 
 class LookupRequest(NamedTuple):
@@ -297,13 +297,22 @@ class KeepsAliases(Protocol):
     """A collection that is asked for by name follows its alias, and has that name as its `known_as`.
 
     Each call whose scope has a `known_as` raises `SwitchedError` once that name means another collection.
+    One whose scope `rebuilds` a name raises it once that name means this collection, so that no late copy
+    overwrites a live document. Such a commit also raises it while a switch holds the name back.
     """
 
     def aliases(self, context: Context) -> dict[str, str]:
         """Returns each alias with its collection's own name."""
 
-    def revision(self, request: Request) -> object:
-        """Returns a value that differs after each commit to the tenant index, or None if there is none."""
+    def revisions(self, request: StoreRequest, collections: list[Collection]) -> dict[str, list[object]]:
+        """Returns each named tenant that has anything in these collections, with its revision in each.
+
+        A revision differs after each commit, and is None where the tenant has nothing. It raises as a call
+        with one of these collections in its scope would.
+        """
+
+    def dump_some(self, request: LookupRequest) -> Iterator[Batch]:
+        """Yields the documents of these keys in bounded pieces, and holds no connection in between."""
 
     def switch(self, request: SwitchRequest) -> None:
         """Holds back the commits under the name, calls `finish`, and then points the name at `new`."""

@@ -39,6 +39,7 @@ class Collection(NamedTuple):
     chunk_overlap: int = 0
     incarnation: int = 0  # set by a store that can drop, to tell this from any dropped one of the same name
     known_as: str | None = None  # set by a store with aliases: the name by which it was asked for
+    rebuilds: str | None = None  # set while it is filled with a copy: the name that is to be switched to it
 
     @property
     def label(self) -> str:

@@ -60,12 +60,14 @@ class AdministeringMethods(RagBase):
         """
         context, store = self._context(), self._administered("erase a whole tenant")
         self._embedders.query_cache.forget(context.tenant)
-        erased, remaining = {}, []
-        for scope in self._scopes.everywhere(context, store):
-            with suppress(CollectionNotFoundError):  # it was dropped just now, and the sweep sees to that
-                if usage := _usage_despite_damage(store, Request(scope)):
-                    remaining += copies.erase(self._store, Request(scope), self._store.erase)
-                    erased[scope.collection.name] = usage
+        erased, remaining = dict[str, Usage](), []
+        # A switch may copy the tenant from a collection that is still to be erased into one that has been.
+        for _ in range(2 if isinstance(store, KeepsAliases) else 1):
+            for scope in self._scopes.everywhere(context, store):
+                with suppress(CollectionNotFoundError):  # it was dropped just now, and the sweep sees to that
+                    if usage := _usage_despite_damage(store, Request(scope)):
+                        remaining += copies.erase(self._store, Request(scope), self._store.erase)
+                        erased.setdefault(scope.collection.name, usage)
         if isinstance(store, Drops):
             dropped, sentences = store.sweep(StoreRequest(context, cancellation()))
             erased, remaining = dict.fromkeys(dropped, _UNCOUNTED) | erased, remaining + sentences

@@ -55,7 +55,7 @@ class AliasingMethods(RagBase):
         if old and new and old != new:
             embedders = self._embedders if embedder is None else Embedders(embedder, self.options)
             fill = partial(self._fill, embedders) if copy else None
-            return Switch(store, request, old, new).run(name, fill)
+            return Switch(store, request, name, old, new, fill).run()
         store.switch(SwitchRequest(*request, name, old, new, finish=lambda: None))
         return SwitchReport(previous=old and old.name)
 

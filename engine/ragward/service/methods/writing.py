@@ -164,6 +164,8 @@ class WritingMethods(RagBase):
                 f"collection {show(collection)} stems {settings.language}, not {language}; "
                 "reindex it into a new collection with that language"
             )
+        if copied and copied.name != settings.name and copied.known_as:
+            settings = settings._replace(rebuilds=copied.known_as)
         scope, embedder = Scope(context, settings, cancellation()), embedders.of(settings)
         cut = Chunking.current(*self._chunk_sizes(settings), embedder.max_tokens or 0)
         policy, collect = ChunkPolicy(cut, self._states_chunk_sizes), on_error == "collect"

@@ -14,12 +14,10 @@ from ragward.model.errors import CorruptStoreError
 from ragward.stores.embedded.catalog import COLLECTIONS, Catalog, Changes, Records
 from ragward.stores.embedded.database import FAILURES
 from ragward.stores.embedded.format import INDEXES_FOLDER
-from ragward.stores.embedded.locking import while_existing_locked
-from ragward.stores.listing import Listing
-from ragward.stores.protocol import SwitchRequest
+from ragward.stores.embedded.locking import FolderBusyError, while_existing_locked
+from ragward.stores.listing import Claim, Listing
+from ragward.stores.protocol import SwitchedError, SwitchRequest
 from ragward.stores.records import Collection
-
-Found = tuple[str, int, str | None]  # a collection's `name`, `incarnation` and `known_as`
 
 
 class _HeldError(Exception):
@@ -63,31 +61,35 @@ class Registry:
         )
         return self.read()
 
-    def require(self, records: Records, collection: Found) -> int | None:
+    def require(self, records: Records, claim: Claim) -> int | None:
         """Does as `Listing.require` does, and returns the checksum of the listing that passed."""
         checksum, listing = self._read(records)
-        listing.require(*collection)
+        listing.require(claim)
         return checksum
 
-    def commit(self, collection: Found, changes: Changes, drop_under: list[str]) -> None:
+    def commit(self, claim: Claim, changes: Changes, drop_under: list[str]) -> None:
         """Commits to a tenant index, unless `require` raises. It first waits for a switch of the name."""
 
         def check(records: Records) -> None:
             listing = self._read(records)[1]
-            listing.require(*collection)
-            if listing.holds(collection[2]):
+            listing.require(claim)
+            if listing.holds(claim.known_as) or listing.holds(claim.rebuilds):
                 raise _HeldError
 
+        release = partial(self.change, lambda listing: listing.holding(None))
         while True:
             with suppress(_HeldError):
                 return self.catalog.commit(changes, drop_under, check=check)
-            self._while_no_switch_runs(partial(self.change, lambda listing: listing.holding(None)))
+            try:  # a copy must not wait, since the switch needs its writer lock
+                self._while_no_switch_runs(release, wait=claim.rebuilds is None)
+            except FolderBusyError:
+                raise SwitchedError.of(str(claim.rebuilds)) from None
 
-    def await_switch(self, collection: Found) -> None:
+    def await_switch(self, claim: Claim) -> None:
         """Waits for a switch of the name, if one is under way, and then does as `Listing.require` does."""
-        if (listing := self.read()).holds(collection[2]):
+        if (listing := self.read()).holds(claim.known_as):
             listing = self._while_no_switch_runs(self.read)
-        listing.require(*collection)
+        listing.require(claim)
 
     def switch(self, request: SwitchRequest) -> None:
         def hold_and_switch() -> None:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -128,6 +129,14 @@ class Snapshot:
                         locations[position] = Location(live, document, entry)
         return locations
 
+    def batches_of(self, keys: list[bytes]) -> Iterator[Batch]:
+        """Yields the documents of these keys in bounded batches."""
+        wanted: defaultdict[LiveSegment, dict[int, Access]] = defaultdict(dict)
+        for live, document, entry in filter(None, self.locate(keys)):
+            wanted[live][document] = entry.access
+        for live, accesses in wanted.items():
+            yield from live.segment.batches(partial(_values_in_range, accesses))
+
     def scan(self, conditions: tuple[Condition, ...], cancellation: CancellationToken) -> Iterator[Entry]:
         """Yields the live documents that meet the conditions."""
         for live, number, slots in self._meeting(conditions):
@@ -168,6 +177,10 @@ class Snapshot:
         if self._masks is None:
             self._masks = Masks(self.segments, self.views())
         return self._masks
+
+
+def _values_in_range(accesses: dict[int, Access], start: int, stop: int) -> list[Access | None]:
+    return list(map(accesses.get, range(start, stop)))
 
 
 def _views(segments: list[LiveSegment]) -> Segments:

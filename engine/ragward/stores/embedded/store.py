@@ -19,7 +19,7 @@ from ragward.model.results import BackupReport, Tenants, Usage, VerifyReport
 from ragward.stores import protocol
 from ragward.stores.census import Census
 from ragward.stores.embedded.backing_up import Backup
-from ragward.stores.embedded.catalog import COLLECTIONS, Catalog
+from ragward.stores.embedded.catalog import COLLECTIONS, Catalog, Records
 from ragward.stores.embedded.disk import Disk
 from ragward.stores.embedded.format import CATALOG_FILE, INDEXES_FOLDER, damaged
 from ragward.stores.embedded.locking import while_existing_locked
@@ -33,7 +33,7 @@ from ragward.stores.embedded.segment.keys import key_directory
 from ragward.stores.embedded.tenant_index import TenantIndex
 from ragward.stores.embedded.verifying import verify_store
 from ragward.stores.embedded.writing import Writer
-from ragward.stores.listing import Listing
+from ragward.stores.listing import Claim, Listing
 from ragward.stores.ordering import Outcome, Stored
 from ragward.stores.records import Batch, Candidates, Collection, Entry, Excerpts, Span, Tombstone, spans_at
 from ragward.text.analyzer import Analyzer
@@ -284,8 +284,19 @@ class EmbeddedStore:
         return dict(self._read_listing().aliases)
 
     @_typed_errors
-    def revision(self, request: protocol.Request) -> int | None:
-        return self._catalog.checksum(self._index(request.scope).name)
+    def revisions(
+        self, request: protocol.StoreRequest, collections: list[Collection]
+    ) -> dict[str, list[object]]:
+        def read(records: Records) -> dict[str, list[object]]:
+            for collection in collections:
+                self._registry.require(records, Claim.of(collection))
+            return Census(tenants_by_index(records), ()).revisions(collections, records.checksum)
+
+        return self._catalog.read(read)
+
+    @_typed_errors
+    def dump_some(self, request: protocol.LookupRequest) -> Iterator[Batch]:
+        return self._index(request.scope).snapshot().batches_of(request.keys)
 
     @_typed_errors
     def switch(self, request: protocol.SwitchRequest) -> None:
@@ -316,8 +327,7 @@ class EmbeddedStore:
         return self._index_of(scope.context.tenant, scope.collection)
 
     def _index_of(self, tenant: str, collection: Collection) -> TenantIndex:
-        found = collection.name, collection.incarnation, collection.known_as
-        return self._open_index(tenant, found, collection.dimensions)
+        return self._open_index(tenant, Claim.of(collection), collection.dimensions)
 
     def _writer(self, scope: protocol.Scope) -> Writer:
         return Writer(

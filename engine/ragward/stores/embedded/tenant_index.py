@@ -11,9 +11,10 @@ from ragward.stores.census import index_name
 from ragward.stores.embedded.catalog import Changes, Records
 from ragward.stores.embedded.format import INDEXES_FOLDER, MARKER_FILE, MERGE_SUFFIX, SEGMENT_SUFFIX, damaged
 from ragward.stores.embedded.manifest import ABSENT, Manifest, read_notes
-from ragward.stores.embedded.registry import Found, Registry
+from ragward.stores.embedded.registry import Registry
 from ragward.stores.embedded.snapshot import LiveSegment, Snapshot
 from ragward.stores.embedded.tombstones import Tombstones
+from ragward.stores.listing import Claim
 from ragward.stores.protocol import SwitchedError
 
 Extra = TypeVar("Extra")
@@ -34,11 +35,11 @@ class TenantIndex:
     Once the collection is dropped, or its name is switched to another, each read and commit raises.
     """
 
-    def __init__(self, registry: Registry, tenant: str, collection: Found, dimensions: int) -> None:
+    def __init__(self, registry: Registry, tenant: str, claim: Claim, dimensions: int) -> None:
         self.catalog, self.tenant = registry.catalog, tenant
-        self.name = index_name(tenant, *collection[:2])
+        self.name = index_name(tenant, claim.name, claim.incarnation)
         self.folder = self.catalog.path.with_name(INDEXES_FOLDER) / self.name
-        self._registry, self._collection, self._dimensions = registry, collection, dimensions
+        self._registry, self._claim, self._dimensions = registry, claim, dimensions
         self._listed_in: int | None = None  # the checksum of a record of the collections that has ours
         self._some_notes: tuple[object, dict[str, str]] = None, {}
         self.unmap()
@@ -54,16 +55,16 @@ class TenantIndex:
 
     def require_collection(self, records: Records) -> None:
         try:
-            self._listed_in = self._registry.require(records, self._collection)
+            self._listed_in = self._registry.require(records, self._claim)
         except (CollectionNotFoundError, SwitchedError):
             self.unmap()
             raise
 
     def commit(self, changes: Changes, drop_under: list[str]) -> None:
-        self._registry.commit(self._collection, changes, drop_under)
+        self._registry.commit(self._claim, changes, drop_under)
 
     def await_switch(self) -> None:
-        self._registry.await_switch(self._collection)
+        self._registry.await_switch(self._claim)
 
     def snapshot(self) -> Snapshot:
         """Returns a snapshot that holds every commit that returned before this call."""

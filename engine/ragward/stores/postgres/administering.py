@@ -53,13 +53,15 @@ def finish_erasure(index: TenantIndex) -> None:
     note_write(index)  # the notes of copies may have outlasted it
 
 
-def revision(index: TenantIndex) -> str | None:
-    row = index.run("SELECT revision::text FROM tenant_indexes WHERE scope = %(scope)s").fetchone()
-    return str(row[0]) if row else None
+def revisions(connection: Connection, collections: list[Collection]) -> dict[str, list[object]]:
+    for collection in collections:
+        naming.require(connection, collection)
+    rows = connection.execute("SELECT encode(scope, 'hex'), revision::text FROM tenant_indexes").fetchall()
+    return Census(_tenants_by_index(connection), ()).revisions(collections, dict[str, str](rows).get)
 
 
 def usage(index: TenantIndex) -> Usage | None:
-    if revision(index) is None:
+    if not index.run("SELECT FROM tenant_indexes WHERE scope = %(scope)s").rowcount:
         return None
     [counts] = index.run(
         """SELECT count(*), coalesce(sum(chunks), 0), coalesce(sum(bytes), 0)

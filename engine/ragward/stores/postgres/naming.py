@@ -7,6 +7,7 @@ switch may need their connections.
 
 from ragward.model.identity import key_of
 from ragward.stores import protocol
+from ragward.stores.listing import Claim
 from ragward.stores.postgres import schema as tables
 from ragward.stores.postgres.pool import Connection
 from ragward.stores.records import Collection
@@ -16,26 +17,29 @@ _STATE = """SELECT (SELECT incarnation FROM collections WHERE key = %s),
 
 
 def require(connection: Connection, collection: Collection) -> None:
-    """Raises if the collection was dropped, or if the name by which it was found has been switched."""
-    name, known_as = collection.name, collection.known_as
-    [(incarnation, aliased)] = connection.execute(_STATE, [key_of(name), key_of(collection.label)])
-    if known_as is not None and (aliased or known_as) != name:
-        raise protocol.SwitchedError.of(known_as)
-    if incarnation != collection.incarnation:
-        raise protocol.dropped(name)
+    """Raises if a drop or a switch has outdated the collection."""
+    aliases = {}
+    for name in filter(None, (collection.label, collection.rebuilds)):
+        [(incarnation, aliased)] = connection.execute(_STATE, [key_of(collection.name), key_of(name)])
+        aliases[name] = aliased or name
+    Claim.of(collection).check(incarnation, aliases)
 
 
 def admit_writer(connection: Connection, schema: str, collection: Collection) -> bool:
-    """Takes a writer's shared locks and calls `require`; or returns False if a switch or a drop has one."""
-    subjects = [collection_lock(collection.name)]
-    if collection.known_as is not None:
-        subjects.append(_name_lock(collection.known_as))
+    """Takes a writer's shared locks and calls `require`; or returns False if a switch or a drop has one.
+
+    A copy raises in place of waiting, since the switch may need the lock of its tantivy index.
+    """
+    names = filter(None, (collection.known_as, collection.rebuilds))
+    subjects = [collection_lock(collection.name), *map(_name_lock, names)]
     [(is_admitted,)] = connection.execute(
         "SELECT bool_and(pg_try_advisory_xact_lock_shared(number)) FROM unnest(%s::bigint[]) AS number",
         [[tables.lock_number(schema, subject) for subject in subjects]],
     )
     if is_admitted:
         require(connection, collection)
+    elif collection.rebuilds is not None:
+        raise protocol.SwitchedError.of(collection.rebuilds)
     return bool(is_admitted)
 
 

@@ -301,9 +301,20 @@ class PostgresStore:
     def aliases(self, context: Context) -> dict[str, str]:
         return dict(self._read_listing(context).aliases)
 
-    def revision(self, request: protocol.Request) -> str | None:
+    def revisions(
+        self, request: protocol.StoreRequest, collections: list[Collection]
+    ) -> dict[str, list[object]]:
+        with self._transaction(request.context, _BEGIN_READING, _NEED_TABLES) as connection:
+            return administering.revisions(connection, collections)
+
+    def dump_some(self, request: protocol.LookupRequest) -> Iterator[Batch]:
         with self._reading(request.scope) as index:
-            return administering.revision(index)
+            pieces = list(index.pieces("AND key = ANY(%(keys)b::bytea[])", keys=request.keys))
+        for keys in pieces:
+            with self._reading(request.scope) as index:
+                batch = index.batch(left) if (left := sorted(index.entries_of(keys))) else None
+            if batch is not None:
+                yield batch
 
     def switch(self, request: protocol.SwitchRequest) -> None:
         with self._transaction(request.context, _BEGIN_WRITING, _NEED_TABLES) as connection:
@@ -342,7 +353,10 @@ class PostgresStore:
     def _reading(self, scope: protocol.Scope) -> Iterator[TenantIndex]:
         with self._transaction(scope.context, _BEGIN_READING, _NEED_TABLES) as connection:
             naming.require(connection, scope.collection)
-            yield TenantIndex(connection, scope)
+            try:
+                yield TenantIndex(connection, scope)
+            except psycopg.errors.UndefinedTable:  # no snapshot keeps a dropped collection's vectors
+                raise protocol.dropped(scope.collection.name) from None
 
     @contextmanager
     def _writing(self, scope: protocol.Scope) -> Iterator[TenantIndex]:

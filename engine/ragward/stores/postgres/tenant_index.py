@@ -121,20 +121,25 @@ class TenantIndex:
         for rows in self._pages(f"SELECT {TOMBSTONE_COLUMNS} FROM tombstones WHERE scope = %(scope)s"):
             yield from (_tombstone(*row) for row in rows)
 
-    def dump(self) -> Iterator[Batch | list[Tombstone]]:
+    def pieces(self, condition: str = "", **values: object) -> Iterator[list[bytes]]:
+        """Yields the documents' keys in ascending order, in lists that each make a bounded batch."""
         keys: list[bytes] = []
         size, vector_bytes = 0, 4 * self.scope.collection.dimensions
-        for rows in self._pages(
-            "SELECT key, bytes, chunks FROM documents WHERE scope = %(scope)s ORDER BY key"
-        ):
+        statement = (
+            f"SELECT key, bytes, chunks FROM documents WHERE scope = %(scope)s {condition} ORDER BY key"
+        )
+        for rows in self._pages(statement, **values):
             for key, content_bytes, chunks in rows:
                 keys.append(key)
                 size += content_bytes + chunks * vector_bytes
                 if size >= PIECE_BYTES or len(keys) == PIECE_DOCUMENTS:
-                    yield self.batch(keys)
+                    yield keys
                     keys, size = [], 0
         if keys:
-            yield self.batch(keys)
+            yield keys
+
+    def dump(self) -> Iterator[Batch | list[Tombstone]]:
+        yield from map(self.batch, self.pieces())
         for rows in self._pages(f"SELECT {TOMBSTONE_COLUMNS} FROM tombstones WHERE scope = %(scope)s"):
             revived = self.entries_of([row[0] for row in rows])
             if gone := [_tombstone(*row) for row in rows if row[0] not in revived]:

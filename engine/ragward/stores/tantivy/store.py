@@ -38,7 +38,7 @@ _FORWARDED = {
     protocol.Verifies: ("verify",),
     protocol.Administers: ("all_collections", "usage"),
     protocol.ListsTenants: ("tenants",),
-    protocol.KeepsAliases: ("aliases", "revision", "switch"),
+    protocol.KeepsAliases: ("aliases", "revisions", "dump_some", "switch"),
     protocol.BacksUp: ("backup",),
 }
 

@@ -1,12 +1,16 @@
 """Aliases, and what a switch carries from the old collection to the new. A store that cannot must refuse."""
 
 import threading
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
 import pytest
+from numpy.typing import NDArray
 
+from ragward.embedders.protocol import Purpose
 from ragward.model.access import TENANT
 from ragward.model.context import CancellationToken, context, current_context
 from ragward.model.errors import CollectionNotFoundError, InvalidInputError, StoreError
@@ -15,6 +19,19 @@ from ragward.service.rag import Rag
 from ragward.stores.protocol import Administers, KeepsAliases, SwitchRequest
 from ragward.testing.contract.base import DIMENSIONS, OPTIONS, Base, Subject, document
 from ragward.testing.embedder import FakeEmbedder
+
+
+class Interrupting(FakeEmbedder):
+    """Calls `meanwhile` when it is first asked for vectors."""
+
+    def __init__(self, dimensions: int, meanwhile: Callable[[], object]) -> None:
+        super().__init__(dimensions)
+        self._pending = [meanwhile]
+
+    def embed(self, texts: list[str], purpose: Purpose) -> NDArray[np.float32]:
+        while self._pending:
+            self._pending.pop()()
+        return super().embed(texts, purpose)
 
 
 class Rebuild:
@@ -98,6 +115,21 @@ class Switching(Base):
         rebuild.switch()
         assert rebuild.subject.ids() == []
 
+    @pytest.mark.parametrize("slow", ["reindex", "alias"])
+    def test_a_copy_that_a_switch_overtakes_undoes_no_later_write(self, rebuild: Rebuild, slow: str) -> None:
+        subject, rag = rebuild.subject, rebuild.rag
+        subject.index(document("a", "budget draft"))
+
+        def switch_and_write() -> None:
+            rebuild.switch()
+            rag.tenant(self.TENANTS[0]).index(rebuild.old, [document("a", "budget final", "group:board")])
+
+        with pytest.raises(StoreError, match="was switched"):
+            getattr(rag, slow)(
+                rebuild.old, rebuild.new, embedder=Interrupting(DIMENSIONS + 8, switch_and_write)
+            )
+        assert (subject.content("a"), subject.content("a", "group:board")) == (None, "budget final")
+
     def test_a_drop_never_follows_an_alias(self, rebuild: Rebuild) -> None:
         rag, name = rebuild.rag, rebuild.old
         rebuild.switch()
@@ -128,6 +160,8 @@ class Switching(Base):
                 revoked.add_done_callback(lambda _: done.set())
                 assert not done.wait(0.2)
                 assert "a" in rebuild.subject.found("budget")  # readers never wait
+                with pytest.raises(StoreError, match="was switched"):  # nor does a copy, which would be late
+                    rag.reindex(name, rebuild.new)
 
             store.switch(
                 SwitchRequest(
