@@ -104,6 +104,17 @@ def test_of_several_collections_the_document_that_got_furthest_is_explained(rag)
     assert (found.collection, found.reason) == ("more", "filtered")
 
 
+@pytest.mark.parametrize("collection", ["live", ["live", "more"]])
+def test_an_alias_changes_nothing_but_the_collections_name(rag, collection):
+    rag.index("kb", DOCUMENTS)
+    rag.index("more", [])
+    rag.alias("live", "kb")
+    for id in "best", "weak", "copy", "hr":
+        found = why(rag, id, collection=collection, top_k=1)
+        own = why(rag, id, collection="kb" if collection == "live" else ["kb", "more"], top_k=1)
+        assert vars(found) == vars(own) | {"collection": "live"}
+
+
 def test_a_guest_cannot_tell_an_unreadable_document_from_a_missing_one():
     with rw.connect(":memory:", embedder=FakeEmbedder(), shared={"kb": "vendor"}) as rag:
         rag.tenant("vendor").index("kb", [*HELP, doc("internal", "password", ["admin"])])

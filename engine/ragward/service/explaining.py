@@ -71,12 +71,13 @@ class Explainer:
             detail = "no readable document" if is_guest else "no document"
             return Explanation(id=id, reason="missing", detail=f"The collection has {detail} with this id.")
 
-        stored = partial(Explanation, id=id, collection=scope.collection.name, version=entry.record.version)
+        name = scope.collection.label  # as in a hit
+        stored = partial(Explanation, id=id, collection=name, version=entry.record.version)
         if barred:
             return stored(reason="unreadable", rule=barred[0], detail=barred[1])
         if unmet := _unmet_condition(entry, filter):
             return stored(reason="filtered", rule=unmet[0], detail=unmet[1])
-        return self._further_down(id, scope.collection.name) or self._unranked(target, entry, stored)
+        return self._further_down(id, name) or self._unranked(target, entry, stored)
 
     def _further_down(self, id: str, collection: str) -> Explanation | None:
         """Asks for more hits, which never reorders the earlier ones."""

@@ -55,7 +55,7 @@ class Federation:
         for other in (target.scope.collection for target in targets):
             if (other.embedder, other.dimensions) != (first.embedder, first.dimensions):
                 raise InvalidInputError(
-                    f"collections {show(first.name)} and {show(other.name)} were built with different "
+                    f"collections {show(first.label)} and {show(other.label)} were built with different "
                     "embedders, so their scores don't compare; search them apart, or reindex one"
                 )
         self._store, self._targets = store, {target.scope.collection.name: target for target in targets}
