@@ -26,10 +26,25 @@ def test_explain_answers_for_the_principals_that_it_is_given(api):
 def test_a_guests_administrator_explains_only_for_what_its_token_holds(serve, model, held, status):
     with rw.connect(":memory:", embedder=model, shared={"kb": rw.Share("vendor", ["plan:pro"])}) as rag:
         rag.tenant("vendor").index("kb", [rw.Document("pro", "The code is 7.", principals=["plan:pro"])])
-        asked = {"query": "code", "id": "pro", "principals": ["plan:pro"], "must_contain": ["is 7"]}
+        asked = {
+            "query": "code",
+            "id": "pro",
+            "principals": ["plan:pro", rw.PUBLIC],
+            "must_contain": ["is 7"],
+        }
         assert (
             serve(rag).post("explain", token("acme", held, f"{READ} {ADMIN}"), **asked).status_code == status
         )
+
+
+def test_a_guests_administrator_cannot_leave_out_a_denied_principal(serve, model):
+    with rw.connect(":memory:", embedder=model, shared={"kb": "vendor"}) as rag:
+        barred = rw.Document("code", "The code is 7.", principals=[rw.PUBLIC], deny=["plan:trial"])
+        rag.tenant("vendor").index("kb", [barred])
+        api, held = serve(rag), token("acme", [rw.PUBLIC, "plan:trial"], f"{READ} {ADMIN}")
+        asked = {"query": "code", "id": "code", "must_contain": ["is 7"]}
+        assert api.call("explain", held, **asked)["reason"] == "missing"
+        refused(api.post("explain", held, principals=[rw.PUBLIC], **asked), 403, "shared_collection")
 
 
 @pytest.mark.parametrize(
@@ -52,7 +67,9 @@ def test_pages_of_documents_lead_on_to_the_end(api):
     assert ([each["id"] for each in first["documents"]], first["next"]) == (["a", "pay"], "pay")
     assert first["documents"][1]["principals"] == ["role:manager"]
     last = api.call("documents", limit=2, after=first["next"])
-    assert ([each["id"] for each in last["documents"]], last["next"]) == (["travel", "z"], None)
+    assert ([each["id"] for each in last["documents"]], last["next"]) == (["travel", "z"], "z")
+    assert api.call("documents", limit=2, after="z") == {"documents": [], "next": None}
+    assert api.call("documents", limit=5)["next"] is None
     assert len(api.call("documents", where={"k": 1})["documents"]) == 2
     assert api.call("documents", token("globex")) == {"documents": [], "next": None}
     for limit in 0, 10_001:

@@ -41,6 +41,12 @@ def test_a_request_has_no_subject_of_an_earlier_one_and_a_probe_gives_no_event(a
     assert [each.subject for each in hook] == ["ada", None]
 
 
+def test_a_page_is_recorded_with_just_the_documents_on_it(api, hook):
+    api.call("index", documents=[row("a"), row("b")])
+    api.call("documents", limit=2)
+    assert [each.id for each in hook[-1].documents] == ["a", "b"]
+
+
 def test_a_failing_hook_gives_a_503_and_no_hits(api, hook, caplog):
     hook.is_down = True
     for route, kind, body in READS:

@@ -17,9 +17,9 @@ def documents(call: Call, body: schemas.DocumentsBody) -> schemas.DocumentPage:
     """Lists a page of the tenant's documents by id, without their text, whoever may read them."""
     limit = check_integer("limit", body.get("limit", schemas.DEFAULT_PAGE_SIZE), 1, schemas.MAX_PAGE_SIZE)
     where, after = body.get("where"), body.get("after")
-    found = call.rag.documents(call.collection, where=where, after=after, limit=limit + 1)
-    page = [without_path(each) for each in found[:limit]]
-    return {"documents": page, "next": page[-1].id if len(found) > limit else None}
+    # Looking one document ahead would put it into the audit trail as shown.
+    page = call.rag.documents(call.collection, where=where, after=after, limit=limit)
+    return {"documents": list(map(without_path, page)), "next": page[-1].id if len(page) == limit else None}
 
 
 def compact(call: Call, _: schemas.EmptyBody) -> WipeReport:
@@ -48,9 +48,10 @@ def explain(call: Call, body: dict[str, Any]) -> Explanation:
     principals = body.setdefault("principals", call.claims.principals)
     if not principals:
         raise invalid("give `principals`, those of the user whose search it is")
-    beyond_token = check_caller(principals, call.rag.options.max_principals) - {*call.claims.principals}
-    if beyond_token and is_guest(call.rag, call.collection):  # it does not administer the owner's documents
-        message = "in a collection that another tenant shares, name only principals that the token holds"
+    # A guest does not administer the owner's documents. With fewer principals it could get past a `deny`.
+    is_own_search = check_caller(principals, call.rag.options.max_principals) == {*call.claims.principals}
+    if not is_own_search and is_guest(call.rag, call.collection):
+        message = "in a collection that another tenant shares, a token can explain only its own searches"
         raise Refusal(403, "shared_collection", message)
     reranker = chosen_reranker(call, body.pop("rerank", None))
     return without_path(call.rag.explain(call.collection, reranker=reranker, **body))
