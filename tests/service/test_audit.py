@@ -325,6 +325,20 @@ def test_without_a_hook_nothing_is_wrapped():
     assert (rag.search.__func__, rag._store) == (rw.Rag.search, store)
 
 
+def test_the_line_of_each_change_and_erasure_is_synced(tmp_path, monkeypatch):
+    path, synced = tmp_path / "audit.jsonl", []
+    monkeypatch.setattr(os, "fsync", lambda _: synced.append(json.loads(path.read_text().splitlines()[-1])))
+    rag = rw.connect(":memory:", embedder=FakeEmbedder(), audit=rw.AuditFile(path))
+    with rw.context("acme"):
+        for name in "kb", "more":
+            rag.index(name, DOCUMENTS)
+        rag.search("kb", "claim", principals=ALL)
+        rag.erase("kb")
+        rag.erase_tenant()
+        rag.drop("kb")
+    assert [each["operation"] for each in synced] == ["index", "index", "erase", "erase_tenant", "drop"]
+
+
 def test_the_file_gets_whole_lines_and_follows_a_rotation(tmp_path, monkeypatch):
     path, text = tmp_path / "audit.jsonl", 'a\n"b"\u2028\x1b[2J'
     acme = rw.connect(":memory:", embedder=FakeEmbedder(), audit=rw.AuditFile(path)).tenant("acme")

@@ -16,6 +16,8 @@ from ragward.model.errors import AuditError
 
 Action = Literal["shown", "written", "access", "deleted"]
 
+_ERASURES = ("erase", "erase_tenant", "drop")  # their events list no documents
+
 
 class AuditedDocument(NamedTuple):
     """A document that a call showed or changed. `access` means that only its access or metadata changed."""
@@ -77,7 +79,7 @@ class AuditFile:
             try:
                 while rest:
                     rest = rest[os.write(descriptor, rest) :]
-                if stat.S_ISREG(before.st_mode) and any(each.action != "shown" for each in event.documents):
+                if stat.S_ISREG(before.st_mode) and _tells_of_change(event):
                     os.fsync(descriptor)  # as the store did for that change
             except OSError:
                 with suppress(OSError):  # half a line would spoil the next one too
@@ -90,3 +92,7 @@ class AuditFile:
 
     def _open(self) -> int:
         return os.open(self.path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+
+
+def _tells_of_change(event: AuditEvent) -> bool:
+    return event.operation in _ERASURES or any(each.action != "shown" for each in event.documents)
