@@ -8,7 +8,7 @@ import subprocess
 import sys
 from contextlib import ExitStack
 from dataclasses import replace
-from datetime import date
+from datetime import date, datetime, timedelta, timezone
 from pathlib import Path
 
 import httpx
@@ -155,10 +155,55 @@ def test_the_report_of_a_load_covers_all_of_its_requests(client, monkeypatch):
         with pytest.raises(rw.InvalidInputError) as raised:
             client.index("kb", iter([*good[:3], faulty, *good[3:]]))
         assert raised.value.report.indexed == len(client.documents("kb")) == 3
+        assert len(raised.value.report.failures) == 1
         report = client.index("kb", iter([*good[:3], faulty, *good[3:]]), on_error="collect")
         assert (report.indexed, report.unchanged) == (2, 3)
         (failure,) = report.failures
         assert (failure.id, type(failure.error)) == (getattr(faulty, "id", None), rw.InvalidInputError)
+
+
+def test_a_failing_source_loses_nothing_that_it_gave(client, rag, monkeypatch):
+    monkeypatch.setattr(writing, "_BATCH_DOCUMENTS", 2)
+
+    def source():
+        yield from (doc(f"d{at}", f"text {at}") for at in range(3))
+        raise OSError("the source failed")
+
+    reports = []
+    for writer in client, rag.tenant("twin"):
+        with pytest.raises(OSError, match="the source failed") as raised:
+            writer.index("kb", source())
+        reports.append(raised.value.report)
+        assert {"d0", "d1", "d2"} <= {each.id for each in writer.documents("kb")}
+    same(*reports)
+
+
+def test_a_token_that_cannot_be_had_is_an_error_with_the_report_so_far(api, connect, monkeypatch):
+    monkeypatch.setattr(writing, "_BATCH_DOCUMENTS", 1)
+    with pytest.raises(IndexError) as raised:
+        connect(api.url, [EVERYTHING].pop).index("kb", [doc("a"), doc("b")])
+    assert raised.value.report.indexed == 1
+    with pytest.raises(RuntimeError, match="StopIteration"):  # which must not pass for the call's end
+        connect(api.url, iter(()).__next__).delete("kb", ["a"])
+
+
+def test_a_bound_may_be_a_date_or_a_time_as_in_the_library(client, rag):
+    client.index("kb", [doc(day, metadata={"on": f"2026-03-0{day}T12:00Z"}) for day in "123"])
+    east = timezone(timedelta(hours=2))
+    where = {"$and": [{"on": {"$gte": date(2026, 3, 2), "$lt": datetime(2026, 3, 3, 13, tzinfo=east)}}]}
+    assert [each.id for each in client.documents("kb", where=where)] == ["2"]
+    for reader in client, rag.tenant("acme"):
+        for faulty in {"where": {"on": {"$ne": date(2026, 3, 2)}}}, {"where": {1: "a"}}, {"limit": "2"}:
+            with pytest.raises(rw.InvalidInputError):
+                reader.documents("kb", **faulty)
+
+
+def test_an_iterator_holds_for_every_request_of_a_call(client, monkeypatch):
+    client.index("kb", [doc(id, "a claim", metadata={"k": 1}) for id in "abc"])
+    results = client.search_many("kb", ["claim", "claim"], ids=iter(["travel"]))
+    assert [[hit.document_id for hit in each.hits] for each in results] == [["travel"]] * 2
+    monkeypatch.setattr(reading, "_PAGE_SIZE", 2)
+    assert len(client.documents("kb", where={"k": {"$in": iter([1])}})) == 3
 
 
 def test_errors_keep_their_type_and_have_the_request_id(api, connect, client, model, caplog):

@@ -1,7 +1,8 @@
 """Sends the requests of each call, with or without asyncio."""
 
 import re
-from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import update_wrapper
 from inspect import Parameter, Signature, isawaitable, signature
@@ -50,11 +51,12 @@ def _blocking(
         try:
             request = next(exchange)
             while True:
-                token = self._token() if callable(self._token) else self._token
                 try:
-                    response = self._http.request(**self._arguments(request, token))
-                except httpx.RequestError as error:
-                    request = exchange.throw(_unanswered(error))
+                    arguments = self._authorised(request)
+                    with _typed_errors():
+                        response = self._http.request(**arguments)
+                except BaseException as error:
+                    request = exchange.throw(error)  # so that `index` can add its report
                 else:
                     request = exchange.send(_noted(response))
         except StopIteration as end:
@@ -73,12 +75,12 @@ def _awaitable(
         try:
             request = next(exchange)
             while True:
-                token = self._token() if callable(self._token) else self._token
-                token = await token if isawaitable(token) else token
                 try:
-                    response = await self._http.request(**self._arguments(request, token))
-                except httpx.RequestError as error:
-                    request = exchange.throw(_unanswered(error))
+                    arguments = await self._authorised(request)
+                    with _typed_errors():
+                        response = await self._http.request(**arguments)
+                except BaseException as error:
+                    request = exchange.throw(error)
                 else:
                     request = exchange.send(_noted(response))
         except StopIteration as end:
@@ -103,9 +105,7 @@ class _Base:
         _last_request_id.set(None)
         headers = {"content-type": request.kind} if request.kind else {}
         if token is not None:
-            if not (
-                isinstance(token, str) and _TOKEN.fullmatch(token.strip())
-            ):  # the message must not show it
+            if not (isinstance(token, str) and _TOKEN.fullmatch(token.strip())):
                 raise InvalidInputError("token must be a string with the token alone, without `Bearer`")
             headers["authorization"] = f"Bearer {token.strip()}"
         return {
@@ -167,19 +167,15 @@ class Client(_Base):
         where: reading.Where | None = None,
     ) -> Generator[str | ServedAnswer, None, None]:
         """Yields each piece of the chat model's text, and then the answer. Closing it stops the model."""
-        request = answering.request(collection, question, history, where)
-        token = self._token() if callable(self._token) else self._token
-        try:
-            with self._http.stream(**self._arguments(request, token)) as response:
-                if not answering.is_stream(_noted(response)):
-                    response.read()
-                    answering.raise_refusal(response)
-                events = answering.Events(response)
-                for received in response.iter_bytes():
-                    yield from events.add(received)
-                events.end()
-        except httpx.RequestError as error:
-            raise _unanswered(error) from error
+        arguments = self._authorised(answering.request(collection, question, history, where))
+        with _typed_errors(), self._http.stream(**arguments) as response:
+            if not answering.is_stream(_noted(response)):
+                response.read()
+                answering.raise_refusal(response)
+            events = answering.Events(response)
+            for received in response.iter_bytes():
+                yield from events.add(received)
+            events.end()
 
     def close(self) -> None:
         if self._owns_http:
@@ -190,6 +186,9 @@ class Client(_Base):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _authorised(self, request: Request) -> dict[str, Any]:
+        return self._arguments(request, self._token() if callable(self._token) else self._token)
 
 
 class AsyncClient(_Base):
@@ -234,11 +233,9 @@ class AsyncClient(_Base):
         *,
         where: reading.Where | None = None,
     ) -> AsyncGenerator[str | ServedAnswer, None]:
-        request = answering.request(collection, question, history, where)
-        token = self._token() if callable(self._token) else self._token
-        token = await token if isawaitable(token) else token
-        try:
-            async with self._http.stream(**self._arguments(request, token)) as response:
+        arguments = await self._authorised(answering.request(collection, question, history, where))
+        with _typed_errors():
+            async with self._http.stream(**arguments) as response:
                 if not answering.is_stream(_noted(response)):
                     await response.aread()
                     answering.raise_refusal(response)
@@ -247,8 +244,6 @@ class AsyncClient(_Base):
                     for each in events.add(received):
                         yield each
                 events.end()
-        except httpx.RequestError as error:
-            raise _unanswered(error) from error
 
     async def close(self) -> None:
         if self._owns_http:
@@ -260,15 +255,22 @@ class AsyncClient(_Base):
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
+    async def _authorised(self, request: Request) -> dict[str, Any]:
+        token = self._token() if callable(self._token) else self._token
+        return self._arguments(request, await token if isawaitable(token) else token)
+
 
 def _noted(response: httpx.Response) -> httpx.Response:
     _last_request_id.set(response.headers.get(REQUEST_ID))
     return response
 
 
-def _unanswered(cause: httpx.RequestError) -> ServiceError:
-    was_sent = not isinstance(cause, httpx.ConnectError | httpx.ConnectTimeout | httpx.PoolTimeout)
-    what = "did not answer, and may have done the work" if was_sent else "could not be reached"
-    error = ServiceError(f"the server {what}: {type(cause).__name__} {cause}".rstrip(), retryable=True)
-    error.__cause__ = cause
-    return error
+@contextmanager
+def _typed_errors() -> Iterator[None]:
+    try:
+        yield
+    except httpx.RequestError as error:
+        was_sent = not isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.PoolTimeout)
+        what = "did not answer, and may have done the work" if was_sent else "could not be reached"
+        message = f"the server {what}: {type(error).__name__} {error}".rstrip()
+        raise ServiceError(message, retryable=True) from error

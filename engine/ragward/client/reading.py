@@ -5,8 +5,8 @@ from typing import Any, Literal, TypeVar, Unpack
 
 from typing_extensions import TypedDict
 
-from ragward.client.wire import Exchange, Request, as_json, parser, path_of, post, send
-from ragward.model.checks import check_list
+from ragward.client.wire import Exchange, Request, as_json, parser, path_of, post, reusable, send
+from ragward.model.checks import INT64_MAX, check_integer, check_list
 from ragward.model.document import FIELDS, Document
 from ragward.model.errors import RagError
 from ragward.model.explanation import Explanation
@@ -16,7 +16,7 @@ from ragward.model.results import DocumentInfo, Excerpt, FacetValue, SearchResul
 Result = TypeVar("Result")
 Where = Mapping[str, Any]
 
-_PAGE_SIZE = 10_000  # the server's largest, since each page costs it a scan
+_PAGE_SIZE = 10_000  # the server's largest, since with some stores each page costs a scan
 
 
 class SearchOptions(TypedDict, total=False):
@@ -59,7 +59,7 @@ def search_many(
     collection: str | Collection[str], queries: Iterable[str], **options: Unpack[SearchOptions]
 ) -> Exchange[list[SearchResult]]:
     """Sends a search for each query, one after another."""
-    results = []
+    collection, options, results = reusable(collection), reusable(options), []
     for query in check_list("queries", queries):
         results.append((yield from search(collection, query, **options)))
     return results
@@ -103,9 +103,10 @@ def documents(
     collection: str, *, where: Where | None = None, after: str | None = None, limit: int | None = None
 ) -> Exchange[list[DocumentInfo]]:
     """Lists the tenant's documents by id, in as many requests as that takes. They share no snapshot."""
-    found: list[DocumentInfo] = []
+    limit = INT64_MAX if limit is None else check_integer("limit", limit, 1, INT64_MAX)
+    where, found = reusable(where), list[DocumentInfo]()
     while True:
-        size = _PAGE_SIZE if limit is None else min(limit - len(found), _PAGE_SIZE)
+        size = min(limit - len(found), _PAGE_SIZE)
         page = yield from post(path_of(collection, "documents"), _Page, where=where, after=after, limit=size)
         found += page["documents"]
         if (after := page["next"]) is None or len(found) == limit:

@@ -6,6 +6,7 @@ it with or without asyncio.
 
 import json
 from collections.abc import Callable, Generator, Iterable, Mapping
+from datetime import date
 from functools import cache
 from typing import Any, NamedTuple, TypeVar, cast
 from urllib.parse import quote
@@ -22,6 +23,8 @@ Result = TypeVar("Result")
 
 REQUEST_ID = "x-request-id"
 _TRANSIENT = (408, 429, 502, 503, 504)
+_SCALARS = (str, int, float, type(None))
+_BOUNDS = ("$gt", "$gte", "$lt", "$lte")
 
 
 class Request(NamedTuple):
@@ -49,9 +52,15 @@ def stated(**fields: Any) -> dict[str, Any]:
 
 def encode(value: object) -> bytes:
     try:
-        return json.dumps(value, ensure_ascii=False, default=_plain).encode()
+        return json.dumps(_plain(value), ensure_ascii=False).encode()
     except (TypeError, ValueError, RecursionError) as error:
         raise InvalidInputError(f"an argument cannot be sent as JSON: {error}") from error
+
+
+def reusable(value: Result) -> Result:
+    """Returns an argument in a form for several requests, since an iterator in it can be read only once."""
+    decoded: Result = json.loads(encode(value))
+    return decoded
 
 
 def post(path: str, shape: type[Result], /, **fields: Any) -> Exchange[Result]:
@@ -101,12 +110,16 @@ def _failure(described: dict[str, Any]) -> RagError:
     return error
 
 
-def _plain(value: object) -> object:
-    """Returns what JSON can hold of a mapping, a set or other iterable, or a NumPy number."""
+def _plain(value: object, key: str = "") -> object:
+    """Returns JSON data for any mapping or iterable, for NumPy's numbers, and for a time that is a bound."""
+    if isinstance(value := unboxed(value), _SCALARS):
+        return value
     if isinstance(value, Mapping):
-        return dict(value)
+        if not all(isinstance(name, str) for name in value):  # `json` would make a string of it
+            raise TypeError("it holds a key that is not a string")
+        return {name: _plain(each, name) for name, each in value.items()}
     if isinstance(value, Iterable) and not isinstance(value, bytes | bytearray):
-        return list(value)
-    if (plain := unboxed(value)) is value:
-        raise TypeError(f"it holds a value of the type {type(value).__name__}")
-    return plain
+        return list(map(_plain, value))
+    if isinstance(value, date) and key in _BOUNDS:  # elsewhere the server would compare it as text
+        return value.isoformat()
+    raise TypeError(f"it holds a value of the type {type(value).__name__}")

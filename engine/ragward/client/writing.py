@@ -70,12 +70,15 @@ def index(
             if isinstance(batch, bytes):
                 request = Request("POST", path, batch, "application/x-ndjson", parameters)
                 reports.append((yield from send(request, index_report_of)))
-            elif on_error == "collect":
-                reports.append(IndexReport(failures=[batch]))
             else:
-                raise batch.error
+                reports.append(IndexReport(failures=[batch]))
+                if on_error == "raise":
+                    raise batch.error
     except RagError as error:
         error.report = _total([*reports, error.report] if isinstance(error.report, IndexReport) else reports)
+        raise
+    except BaseException as error:  # from the caller's own code, or an interrupt: it keeps its type
+        vars(error).setdefault("report", _total(reports))
         raise
     return _total(reports)
 
@@ -186,25 +189,29 @@ def erase_tenant() -> Exchange[EraseReport]:
 
 
 def _batches(documents: Iterable[Document]) -> Iterator[bytes | IndexFailure]:
-    """Yields JSON Lines, and in its place each document that cannot be sent. The last batch may be empty."""
+    """Yields JSON Lines, and in its place each document that cannot be sent. The last batch may be empty.
+
+    If `documents` raises, what it gave before that is yielded first.
+    """
     if not isinstance(documents, Iterable):
         raise InvalidInputError(f"documents must be an iterable of Document, not {type(documents).__name__}")
     lines: list[bytes] = []
     size = 0
-    for document in documents:
-        line = _line(document)
-        if lines and (
-            isinstance(line, IndexFailure)
-            or size + len(line) > _BATCH_BYTES
-            or len(lines) == _BATCH_DOCUMENTS
-        ):
+    try:
+        for line in map(_line, documents):
+            fits = isinstance(line, bytes) and size + len(line) <= _BATCH_BYTES
+            if lines and (not fits or len(lines) == _BATCH_DOCUMENTS):
+                yield b"\n".join(lines)
+                lines, size = [], 0
+            if isinstance(line, IndexFailure):
+                yield line
+            else:
+                lines.append(line)
+                size += len(line)
+    except Exception:
+        if lines:
             yield b"\n".join(lines)
-            lines, size = [], 0
-        if isinstance(line, IndexFailure):
-            yield line
-        else:
-            lines.append(line)
-            size += len(line)
+        raise
     yield b"\n".join(lines)
 
 
