@@ -145,6 +145,11 @@ def test_a_public_key_fixes_its_algorithm(serve, algorithm):
     assert "not signed" in reason(api, jwt.encode(claims(), private("RS256"), "PS256"))
 
 
+def test_a_subject_must_be_fit_to_show(api):
+    assert "'sub'" in reason(api, token(sub="\ud800"))
+    assert api.found("claim", token(sub="")) == ["travel"]
+
+
 def test_both_keys_work_during_a_rotation(serve):
     api = serve(tokens=Tokens(secret=[OTHER_SECRET, SECRET]))
     assert api.found("claim") == api.found("claim", jwt.encode(claims(), OTHER_SECRET)) == ["travel"]

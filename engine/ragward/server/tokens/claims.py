@@ -86,8 +86,8 @@ class ClaimReader:
 
     def _subject(self, payload: dict[str, Any]) -> str | None:
         value = _find(payload, self._subject_claim)
-        if self._subject_claim == "sub":  # it is optional, and PyJWT has checked its type
-            return value or None
+        if self._subject_claim == "sub" and not value:  # only a claim that the operator names is required
+            return None
         return check_name(_named(self._subject_claim), value)
 
     def _principals(self, payload: dict[str, Any]) -> list[str]:
