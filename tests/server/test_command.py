@@ -25,6 +25,7 @@ from tests.server.support import (
     SECRET,
     Api,
     answer,
+    form,
     hosted,
     lines,
     refused,
@@ -169,6 +170,9 @@ def test_a_model_that_hangs_does_not_keep_the_server_from_exiting(workers):
 def test_on_sigterm_it_answers_what_ends_in_time_and_gives_the_rest_a_503():
     body = lines(row("late"))
     with started(f"--limit work_seconds=3 --limit receive_seconds={PATIENCE}") as (api, process, printed):
+        upload, kind = form("a.txt", b"text")
+        upload = upload.replace(b"Content-Disp", b"Content-Transfer-Encoding: hunter2\r\nContent-Disp", 1)
+        assert api.send("upload", upload, kind).is_success
         with api.begin("index", len(body), LINES) as ending, api.begin("index", 999, LINES) as endless:
             process.terminate()
             until(lambda: not listens(api))
@@ -177,6 +181,7 @@ def test_on_sigterm_it_answers_what_ends_in_time_and_gives_the_rest_a_503():
             refused(answer(endless), 503, "shutting_down")
         assert process.wait(PATIENCE) == 0
     assert "Traceback" not in printed()
+    assert "hunter2" not in printed()
 
 
 def test_workers_share_one_store_add_up_their_metrics_and_drain():

@@ -77,6 +77,17 @@ def test_a_form_must_be_whole_and_within_the_limits(serve):
     assert len(api.call("documents")["documents"]) == 2
 
 
+def test_the_headers_of_a_part_are_bounded(api):
+    body, kind = form("a.txt", b"text")
+    for headers in b"A: b\r\n" * 10_000, b"A: " + b"b" * 100_000 + b"\r\n":
+        padded = body.replace(b"Content-Disposition", headers + b"Content-Disposition", 1)
+        refused(api.send("upload", padded, kind), 422, "invalid_input")
+
+
+def test_a_null_place_asks_for_the_whole_document(api):
+    assert api.call("get", id="travel", page=None, start=None) == api.call("get", id="travel")
+
+
 def test_a_request_gives_a_new_collection_its_language(serve, rag):
     api = serve(collections=["kb", "de", "fr"])
     api.call("/v1/collections/de/index?language=german&on_error=collect", documents=[row("a", "Häuser")])

@@ -101,8 +101,9 @@ def get(call: Call, body: dict[str, Any]) -> object:
     Unless the token may also write, it shows no rules, and only the principals that the caller holds.
     """
     held, id = call.claims.principals, body.pop("id")
-    read = call.rag.excerpt if body else call.rag.get
-    document = read(call.collection, id, principals=held, **body)
+    place = {name: value for name, value in body.items() if value is not None}
+    read = call.rag.excerpt if place else call.rag.get
+    document = read(call.collection, id, principals=held, **place)
     if document is None:
         raise Refusal(404, "document_not_found", f"there is no readable document {show(id)}")
     if isinstance(document, Excerpt):

@@ -93,6 +93,7 @@ def _warm(make_app: Callable[[], FastAPI]) -> FastAPI:
     """Makes and warms the app before uvicorn starts, which would report a failure as a traceback."""
     app = make_app()
     app.state.service.warm_up()
+    logging.getLogger("python_multipart").setLevel(logging.CRITICAL)  # its warnings quote a caller's form
     # A search takes the GIL back after each kernel. By default, indexing would keep it for 5 ms each time.
     sys.setswitchinterval(_SWITCH_SECONDS)
     gc.freeze()  # so that a full collection does not walk all that the imports made
