@@ -38,6 +38,7 @@ from ragward.service.methods.writing import DEFAULT_LANGUAGE, WritingMethods
 from ragward.service.telemetry import observed
 from ragward.stores import copies, protocol
 from ragward.stores.protocol import KnowledgeStore, Request, Scope
+from ragward.stores.records import Entry
 from ragward.text.chunking import ChunkPolicy
 
 
@@ -66,18 +67,17 @@ class Rag(
     ) -> list[DocumentInfo]:
         """The tenant's documents by id, without their text. For indexers: no principal is asked for.
 
-        For a page, give a `limit`, and the last id of the page before as `after`. Each page scans them all.
+        For a page, give a `limit`, and the last id of the page before as `after`.
         """
         context, after = self._context(), "" if after is None else check_name("after", after)
         limit = INT64_MAX if limit is None else check_integer("limit", limit, 1, INT64_MAX)
         conditions = check_where(where, self.options.max_metadata_characters)
         entries = self._scopes.in_own(
-            context, collection, lambda scope: self._store.scan(protocol.ScanRequest(scope, conditions))
+            context,
+            collection,
+            lambda scope: _page(self._store, protocol.PageRequest(scope, conditions, after, limit)),
         )
-        later = (entry for entry in entries if entry.record.id > after)
-        by_id = attrgetter("record.id")
-        page = sorted(later, key=by_id) if limit == INT64_MAX else nsmallest(limit, later, by_id)
-        return [entry.to_info() for entry in page]
+        return [entry.to_info() for entry in entries]
 
     def collections(self) -> list[str]:
         """The collections in which the tenant has a document of its own."""
@@ -163,6 +163,15 @@ class Rag(
 for _name, _method in inspect.getmembers(Rag, inspect.isfunction):
     if not _name.startswith("_"):
         setattr(Rag, _name, reporting_exhaustion(_method))
+
+
+def _page(store: KnowledgeStore, request: protocol.PageRequest) -> list[Entry]:
+    scope, conditions, after, limit = request
+    if limit < INT64_MAX and isinstance(store, protocol.ListsPages):
+        return store.scan_page(request)
+    later = (each for each in store.scan(protocol.ScanRequest(scope, conditions)) if each.record.id > after)
+    by_id = attrgetter("record.id")
+    return sorted(later, key=by_id) if limit == INT64_MAX else nsmallest(limit, later, by_id)
 
 
 def owning_embedders(rag: Rag, embedders: list[Embedder]) -> Rag:

@@ -95,9 +95,14 @@ class SpansRequest(NamedTuple):
 class ScanRequest(NamedTuple):
     scope: Scope
     conditions: tuple[Condition, ...]
-    is_read_at_once: bool = (
-        False  # the caller makes no other call meanwhile, so a store may hold a connection
-    )
+    is_read_at_once: bool = False  # the caller makes no call meanwhile, so a store may hold a connection
+
+
+class PageRequest(NamedTuple):
+    scope: Scope
+    conditions: tuple[Condition, ...]
+    after: str  # an id, or "" for the first page
+    limit: int
 
 
 class CountRequest(NamedTuple):
@@ -214,6 +219,12 @@ class CountsMetadata(Protocol):
 
         The same metadata may come more than once.
         """
+
+
+@runtime_checkable
+class ListsPages(Protocol):
+    def scan_page(self, request: PageRequest) -> list[Entry]:
+        """Returns the first documents of `scan` whose ids follow `after`, in the order of code points."""
 
 
 @runtime_checkable

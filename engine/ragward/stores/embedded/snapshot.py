@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
+from heapq import merge
+from itertools import groupby, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +17,7 @@ from ragward.kernels.structs import dtype_of
 from ragward.model.access import Access, Filter, bytes_of
 from ragward.model.conditions import Condition
 from ragward.model.context import CancellationToken
+from ragward.model.identity import key_of
 from ragward.model.results import Usage
 from ragward.stores.embedded.catalog import Records
 from ragward.stores.embedded.format import SEGMENT_SUFFIX, damaged
@@ -27,6 +30,8 @@ from ragward.stores.embedded.segment.segment import Segment
 from ragward.stores.embedded.segment.text import BATCH_BYTES
 from ragward.stores.records import Batch, Entry
 from ragward.text.analyzer import Analyzer
+
+_LOCATED_AT_ONCE = 250
 
 
 class LiveSegment:
@@ -144,6 +149,24 @@ class Snapshot:
             for slot, access in zip(slots, live.pages[number].accesses(slots), strict=True):
                 if access:
                     yield live.segment.entry(number * PAGE_DOCUMENTS + slot, access)
+
+    def page(
+        self, conditions: tuple[Condition, ...], after: str, limit: int, cancellation: CancellationToken
+    ) -> list[Entry]:
+        """Returns the first of what `scan` yields by id, after an id. It merges the segments' orders."""
+        later = {live: live.segment.text.documents_after(after) for live in self.segments}
+        if conditions:
+            meets = {live: np.zeros(live.segment.shape.documents, bool) for live in self.segments}
+            for live, number, slots in self._meeting(conditions):
+                meets[live][number * PAGE_DOCUMENTS :][slots] = True
+            later = {live: documents[meets[live][documents]] for live, documents in later.items()}
+        ids = merge(*(map(live.segment.text.id, documents) for live, documents in later.items()))
+        keys = (key_of(id) for id, _ in groupby(ids))  # a replaced document is in several segments
+        page: list[Entry] = []
+        while len(page) < limit and (some := list(islice(keys, _LOCATED_AT_ONCE))):
+            cancellation.check()
+            page += (location.entry for location in self.locate(some) if location)
+        return page[:limit]
 
     def count_metadata(self, filter: Filter, cancellation: CancellationToken) -> Iterator[tuple[str, int]]:
         """Reads only the access pages, and decodes no ACL."""

@@ -156,6 +156,11 @@ class EmbeddedStore:
         return self._index(request.scope).snapshot().scan(request.conditions, request.scope.cancellation)
 
     @_typed_errors
+    def scan_page(self, request: protocol.PageRequest) -> list[Entry]:
+        scope, conditions, after, limit = request
+        return self._index(scope).snapshot().page(conditions, after, limit, scope.cancellation)
+
+    @_typed_errors
     def erase(self, request: protocol.Request) -> None:
         self._writer(request.scope).erase()
         self._remove_copy(request.scope)

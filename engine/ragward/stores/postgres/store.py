@@ -189,6 +189,13 @@ class PostgresStore:
             admits, values = index.admits(None, request.conditions)
             return iter(index.entries(admits, **values))
 
+    def scan_page(self, request: protocol.PageRequest) -> list[Entry]:
+        """No index has the ids, since one may be too long for a B-tree. Only the page leaves the server."""
+        with self._reading(request.scope) as index:
+            admits, values = index.admits(None, request.conditions)
+            first = f"{admits} AND id > %(after)s ORDER BY id LIMIT %(limit)s"
+            return index.entries(first, after=request.after, limit=request.limit, **values)
+
     def erase(self, request: protocol.Request) -> list[str]:
         with self._locked(request.scope) as index:
             writing.erase(index)

@@ -31,6 +31,7 @@ _FORWARDED = {
     protocol.ReadsSpans: ("spans",),
     protocol.ReadsExcerpts: ("excerpts",),
     protocol.CountsMetadata: ("count_metadata",),
+    protocol.ListsPages: ("scan_page",),
     protocol.CountsTerms: ("count_terms",),
     protocol.Dumps: ("dump",),
     protocol.KeepsNotes: ("set_notes",),

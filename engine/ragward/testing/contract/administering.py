@@ -37,6 +37,20 @@ class Administering(Base):
             assert subject.rag.usage()[subject.name] == Usage(documents=1, chunks=1, bytes=4)
         assert subject.rag.usage()[subject.name] == Usage(documents=2, chunks=4, bytes=len(text.encode()) + 6)
 
+    def test_pages_of_a_listing_follow_one_another(self, subject: Subject) -> None:
+        ids = ["b", "a b", "\U0001f600", "a", "Z", "\uffe5", "é", "a/", "ab", "gone"]
+        for some in ids[::2], ids[1::2], ids[:3]:  # the last write replaces three, and takes them out of "x"
+            subject.index(*(document(id, str(some), metadata={"x": len(some) > 3}) for id in some))
+        subject.rag.delete(subject.name, [ids.pop()])
+        for where, expected in (None, sorted(ids)), ({"x": True}, sorted(ids[3:])):
+            for after in None, "a", "aa", "gone", "\U0001f600":
+                later = [id for id in expected if id > (after or "")]
+                for limit in 1, 4, 100:
+                    assert subject.ids(where=where, after=after, limit=limit) == later[:limit]
+        assert subject.rag.documents(subject.name, limit=100) == subject.rag.documents(subject.name)
+        with context(self.TENANTS[1]):
+            assert subject.ids(limit=100) == []
+
     def test_a_tenant_is_listed_from_its_first_write_until_it_is_erased(self, subject: Subject) -> None:
         subject.index(document("kept"))
         if not isinstance(subject.store, ListsTenants):

@@ -87,6 +87,7 @@ class Text(Component):
         self._record_offsets = file.offsets(RECORD_OFFSETS, shape.documents, file.length(RECORDS)).data
         self._content_offsets = file.offsets(CONTENT_OFFSETS, shape.documents, file.length(CONTENT)).data
         self._records, self._content = file.spans[RECORDS][0], file.spans[CONTENT][0]
+        self._by_id: Int64s | None = None  # only pages of a listing need it
 
     def record(self, document: int) -> Record:
         try:
@@ -104,6 +105,15 @@ class Text(Component):
         except ValueError as error:
             raise damaged(self.file.path, "a record is malformed") from error
         return fields
+
+    def id(self, document: int) -> str:
+        return self.record_fields(document)[0]
+
+    def documents_after(self, id: str) -> Int64s:
+        """Returns the documents whose ids follow this one, by id. Deleted ones are among them."""
+        if self._by_id is None:
+            self._by_id = np.array(sorted(range(self.shape.documents), key=self.id), np.int64)
+        return self._by_id[bisect_right(self._by_id, id, key=self.id) :]
 
     def records(self, start: int, stop: int) -> pa.Array:
         """Returns the encoded records of a range of documents."""
