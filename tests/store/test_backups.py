@@ -11,7 +11,17 @@ import ragward as rw
 from ragward.stores.embedded import backing_up
 from ragward.stores.embedded.disk import Disk
 from ragward.testing import FakeEmbedder
-from tests.store.support import OPTIONS, document, found, holds, open_rag, segment_files
+from tests.store.support import (
+    OPTIONS,
+    document,
+    drop_privileges,
+    found,
+    holds,
+    in_child,
+    open_rag,
+    segment_files,
+    set_modes,
+)
 
 
 class WatchedDisk(Disk):
@@ -68,7 +78,7 @@ def test_merges_and_erasures_during_a_backup_leave_one_state(rag, disk, tmp_path
     copied = count(1)
 
     def write_meanwhile(path):
-        if path.suffix == ".seg" and next(copied) == 7:  # the last of the first round
+        if path.suffix == ".seg" and next(copied) == 4:  # the last of the first round
             rag.tenant("leaver").erase_tenant()
             rag.delete("kb", ["a"])
             rag.compact("kb")
@@ -81,6 +91,43 @@ def test_merges_and_erasures_during_a_backup_leave_one_state(rag, disk, tmp_path
     assert len(list((copy / "segments").iterdir())) == 2
     with open_rag(copy) as restored:
         assert found(restored) == {"b", "c", "d"}
+
+
+def test_a_backup_ends_although_segments_come_faster_than_it_copies(rag, folder, disk, tmp_path, monkeypatch):
+    monkeypatch.setattr(backing_up, "_MAX_OPEN_SEGMENTS", 1)
+    numbers = count()
+
+    def write_meanwhile(path):
+        if path.suffix == ".seg" and not path.exists():
+            number = next(numbers)
+            assert number < 40, "the backup never catches up"
+            writer.tenant(f"late {number}").index("kb", [document("a")])
+
+    with open_rag(folder) as writer:
+        disk.before = write_meanwhile
+        rag.backup(copy := tmp_path / "copy")
+    with open_rag(copy) as restored:
+        late = [name for name in restored.tenants().names if name.startswith("late")]
+        assert sorted(late) == sorted(f"late {number}" for number in range(len(late)))
+        assert found(restored) == {"a", "b", "c"}
+
+
+def test_a_reader_that_may_not_write_can_back_up(public):
+    def back_up():
+        drop_privileges()
+        with open_rag(store) as reader:
+            reader.backup(backups / "copy")
+        with open_rag(backups / "copy") as restored:
+            restored.index("kb", [document("b")])
+            return found(restored)
+
+    store, backups = public / "store", public / "backups"
+    with open_rag(store) as rag:
+        rag.index("kb", [document("a")])
+    set_modes(store, 0o444, 0o555)
+    backups.mkdir()
+    backups.chmod(0o777)
+    assert in_child(back_up) == {"a", "b"}
 
 
 def test_backups_under_a_busy_writer_each_hold_a_prefix_of_its_writes(rag, tmp_path):
@@ -143,6 +190,7 @@ def test_a_backup_that_fails_leaves_nothing_and_a_killed_one_is_replaced(rag, di
     assert list(copy.parent.iterdir()) == []
 
     (left := copy.parent / "copy.unfinished" / "segments" / "00").mkdir(parents=True)
+    (left.parent / ".unfinished").touch()
     (left / "old.seg").write_text("textmarker")
     disk.before = lambda path: None
     rag.backup(copy)
@@ -158,6 +206,17 @@ def test_damage_is_never_backed_up(rag, folder, tmp_path):
     with pytest.raises(rw.CorruptStoreError, match="missing"):
         rag.backup(tmp_path / "copy")
     assert list(tmp_path.glob("copy*")) == []
+
+
+@pytest.mark.parametrize("is_backed_up", [False, True])
+def test_a_store_with_the_name_of_a_draft_is_not_taken_for_one(rag, tmp_path, is_backed_up):
+    with open_rag(tmp_path / "copy.unfinished") as other:
+        other.index("kb", [document("kept")])
+        if is_backed_up:  # as if it had been a draft once
+            (tmp_path / "copy.unfinished" / "segments" / ".unfinished").touch()
+        with pytest.raises(rw.InvalidInputError, match="is in use"):
+            (other if is_backed_up else rag).backup(tmp_path / "copy")
+        assert (found(other), other.verify().damage) == ({"kept"}, [])
 
 
 def test_a_backup_replaces_nothing(rag, folder, tmp_path):
