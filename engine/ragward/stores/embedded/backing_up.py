@@ -131,7 +131,7 @@ class Backup:
         """
         files.close()
         sizes = _segments(records)
-        segments, opened = set(sizes), {}
+        segments, opened = set(sizes), dict[Path, BufferedReader]()
         try:
             for path in sorted(segments - self._copied, key=lambda path: -sizes[path]):
                 if len(opened) < _MAX_OPEN_SEGMENTS:
