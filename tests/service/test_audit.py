@@ -137,14 +137,15 @@ def test_a_switch_records_what_it_carries_over_for_each_tenant(hook, tmp_path):
             tenant.reindex("kb", "new")
         rag.tenant("acme").update("kb", ["pay"], principals=[rw.NOBODY])
         rag.tenant("globex").delete("kb", ["travel"])
+        rag.tenant("globex").index("kb", [doc("pay", "Pay rises in June.")])
         hook.clear()
-        with rw.acting("operator"):
+        with rw.context("default"), rw.acting("operator"):  # as on the command line
             rag.alias("kb", "new")
             rag.backup(tmp_path / "backup")
     assert {each.subject for each in hook} == {"operator"}
     changes = {(event.tenant, each.action, each.id) for event in hook for each in event.documents}
-    assert changes >= {("acme", "access", "pay"), ("globex", "deleted", "travel")}
-    assert ("acme", "deleted", "travel") not in changes
+    assert changes >= {("acme", "access", "pay"), ("globex", "written", "pay")}
+    assert {each for each in changes if "deleted" in each} == {("globex", "deleted", "travel")}
     assert [(each.operation, each.tenant) for each in hook[-2:]] == [("alias", None), ("backup", None)]
 
 

@@ -37,7 +37,7 @@ class AuditEvent:
 
     time: datetime  # in UTC
     operation: str
-    tenant: str | None  # None for a call without a context
+    tenant: str | None  # None for a call that reaches all tenants, or has no context
     subject: str | None
     request_id: str | None
     collections: tuple[str, ...]

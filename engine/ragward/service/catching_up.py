@@ -13,7 +13,7 @@ from ragward.service.fingerprints import content_of, entries_of, fingerprint_of,
 from ragward.service.notes import read_notes
 from ragward.service.renaming import Renamer, take_notes
 from ragward.stores.history import History, Setter, as_copy
-from ragward.stores.ordering import AccessChange, VerbatimTombstone
+from ragward.stores.ordering import AccessChange, BlankTombstone, VerbatimTombstone
 from ragward.stores.protocol import DeleteRequest, LookupRequest, Request, Scope, Switches, UpdateRequest
 from ragward.stores.records import Tombstone
 
@@ -76,11 +76,11 @@ class CatchUp:
         fingerprint, deleted = self._fingerprint, 0
         if changes or gone:
             fingerprints.note(store, old, new, None)
-            deleted = self._overwrite(gone)
+            deleted = self._overwrite([VerbatimTombstone(*each) for each in gone])
             if lacking:
                 # Blank tombstones, so that no number or rule of an earlier version holds a document back.
                 stored = (key for key in lacking if key in copies or key in self._copied_tombstones)
-                self._overwrite([Tombstone(key, None) for key in stored])
+                self._overwrite([BlankTombstone(key, None) for key in stored])
                 fill(old, new, store.dump_some(LookupRequest(old, lacking)))
             outcomes = store.update(UpdateRequest(new, changes))
             keys = [each.key for each in changes] + [each.key for each in gone]
@@ -127,7 +127,7 @@ class CatchUp:
         return None
 
     def _overwrite(self, tombstones: list[Tombstone]) -> int:
-        return self._store.delete(DeleteRequest(self._new, [VerbatimTombstone(*each) for each in tombstones]))
+        return self._store.delete(DeleteRequest(self._new, tombstones))
 
 
 def _is_same(original: Access, copy: Access) -> bool:

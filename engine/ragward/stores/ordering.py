@@ -83,6 +83,10 @@ class VerbatimTombstone(Tombstone):
     """What a mirror stores for a key, whatever was there."""
 
 
+class BlankTombstone(VerbatimTombstone):
+    """Clears a key for the newer copy that a mirror is about to write."""
+
+
 class TombstonePatch(Tombstone):
     """Applies a patch to what waits in a tombstone. It deletes nothing."""
 

@@ -40,6 +40,7 @@ _READS = (
     "usage",
     "verify",
 )
+_FOR_ALL_TENANTS = ("alias", "backup", "drop", "tenants", "verify")  # a context only picks their credential
 _NAMING_COLLECTIONS = ("collection", "name", "target")
 
 
@@ -55,7 +56,7 @@ def _recorded(operation: str, method: Callable[..., Any], trail: Trail, room: in
 
     @wraps(method)
     def call(*args: Any, **kwargs: Any) -> Any:
-        tenant, own = _tenant(), Call(operation)
+        tenant, own = None if operation in _FOR_ALL_TENANTS else _tenant(), Call(operation)
         trail.settle(tenant)
         given = dict(zip(names, args, strict=False)) | kwargs
         if room and isinstance(once := given.get("queries"), Iterator):

@@ -6,7 +6,7 @@ from typing import Any
 
 from ragward.model.audit import Action, AuditedDocument
 from ragward.service.audit.trail import Trail, ambient_call, events
-from ragward.stores.ordering import Outcome, resolve_deletion
+from ragward.stores.ordering import BlankTombstone, Outcome, resolve_deletion
 from ragward.stores.protocol import (
     DeleteRequest,
     Dumps,
@@ -53,7 +53,8 @@ class AuditedStore:
 
     def delete(self, request: DeleteRequest) -> int:
         """A store only counts what it removed, so the documents are looked up first."""
-        scope, deletions = request.scope, request.deletions
+        scope = request.scope
+        deletions = [each for each in request.deletions if not isinstance(each, BlankTombstone)]
         before = (
             self._store.lookup(LookupRequest(scope, [each.key for each in deletions])) if deletions else []
         )
