@@ -277,8 +277,8 @@ def delete(
     answer(as_json, {"deleted": deleted}, f"Deleted {counted(deleted, 'document')}.")
 
 
-def ids_meant(session: "Session", names: list[str]) -> list[str]:
-    """Returns the id that each name stands for, and tells the user of any that is not stored."""
+def ids_meant(session: "Session", names: list[str], *, warn: bool = True) -> list[str]:
+    """Returns the id that each name stands for. With `warn`, it tells the user of any that is not stored."""
     from ragward.files.listing import resolve
     from ragward.files.mounts import Mounts
     from ragward.service.notes import read_notes
@@ -297,7 +297,8 @@ def ids_meant(session: "Session", names: list[str]) -> list[str]:
             return name
         if is_stored(path := str(resolve(name))) or is_stored(path := mounts().name_of(resolve(name))):
             return path
-        tell(f"There is no document {show(name)}.")
+        if warn:
+            tell(f"There is no document {show(name)}.")
         return name
 
     return list(map(meant_by, names))

@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
@@ -97,7 +98,9 @@ def search(
 
 def explain(
     query: Query,
-    document: Annotated[str, Argument(metavar="ID", help="An id, or the path of an indexed file.")],
+    document: Annotated[
+        str, Argument(metavar="ID", help="An id, an indexed file's path, or a cited source.")
+    ],
     principal: Held = None,
     where: flags.Where = None,
     where_json: flags.WhereJson = None,
@@ -127,8 +130,16 @@ def explain(
         for name in names:
             session.language(name)  # refuses a missing collection, with advice
         how["ids"] = _meant(session, names, ids) if ids else None
-        readings = [session.rag.explain(names, query, id, **how) for id in _meant(session, names, [document])]
-    found = next((each for each in readings if each.reason != "missing"), readings[0])
+        explained = partial(session.rag.explain, names, query, **how)
+        readings = [explained(id=id) for id in _meant(session, names, [document], warn=False)]
+        found = next((each for each in readings if each.reason != "missing"), readings[0])
+        if found.reason == "missing" and (own := [name for name in names if not session.is_guest(name)]):
+            if len(cited := _ids_with_source(session, own, document)) == 1:
+                found = explained(id=cited[0])
+            elif cited:
+                tell(f"That is the source of {len(cited):,} documents. Name one, such as {show(cited[0])}.")
+            elif not session.rag.collections():
+                tell(f"Tenant {show(settings.tenant)} has no documents in any collection. Check its name.")
     facts = {
         name.replace("_", " "): f"{value:.3f}" if isinstance(value, float) else value
         for name, value in vars(found).items()
@@ -159,10 +170,17 @@ def _prepare(given: dict[str, Any]) -> tuple[Settings, list[str], dict[str, Any]
     return settings, names, how
 
 
-def _meant(session: "Session", collections: list[str], names: list[str]) -> list[str]:
+def _meant(session: "Session", collections: list[str], names: list[str], warn: bool = True) -> list[str]:
     """Returns the ids that these ids or paths may stand for."""
     from ragward.files.listing import resolve
 
     if len(collections) > 1 or session.is_guest(collections[0]):  # a guest can't look up which is meant
         return [*names, *(str(resolve(name)) for name in names)]
-    return ids_meant(session, names)
+    return ids_meant(session, names, warn=warn)
+
+
+def _ids_with_source(session: "Session", collections: list[str], source: str) -> list[str]:
+    from ragward.stores.protocol import ScanRequest
+
+    scans = (session.store.scan(ScanRequest(session.scope(name), ())) for name in collections)
+    return sorted({each.record.id for scan in scans for each in scan if each.record.source == source})
