@@ -15,9 +15,7 @@ class Costs:
     """Has a moving mean of the processor time of each recent tenant's requests. It is not thread-safe."""
 
     def __init__(self) -> None:
-        self._recent: dict[
-            str, tuple[float, float]
-        ] = {}  # the mean and when it expires, in that time's order
+        self._recent: dict[str, tuple[float, float]] = {}  # each mean and its expiry, soonest first
 
     def note(self, tenant: str, seconds: float) -> None:
         now = time.monotonic()
