@@ -332,7 +332,9 @@ class EmbeddedStore:
         return self._index_of(scope.context.tenant, scope.collection)
 
     def _index_of(self, tenant: str, collection: Collection) -> TenantIndex:
-        return self._open_index(tenant, Claim.of(collection), collection.dimensions)
+        # Every search comes here, so the `Claim` is made only when the index is opened.
+        claim = collection.name, collection.incarnation, collection.known_as, collection.rebuilds
+        return self._open_index(tenant, claim, collection.dimensions)
 
     def _writer(self, scope: protocol.Scope) -> Writer:
         return Writer(

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from ragward.model.errors import CollectionNotFoundError, CorruptStoreError
 from ragward.stores.census import index_name
@@ -35,11 +35,11 @@ class TenantIndex:
     Once the collection is dropped, or its name is switched to another, each read and commit raises.
     """
 
-    def __init__(self, registry: Registry, tenant: str, claim: Claim, dimensions: int) -> None:
-        self.catalog, self.tenant = registry.catalog, tenant
-        self.name = index_name(tenant, claim.name, claim.incarnation)
+    def __init__(self, registry: Registry, tenant: str, claim: tuple[Any, ...], dimensions: int) -> None:
+        self.catalog, self.tenant, self._claim = registry.catalog, tenant, Claim(*claim)
+        self.name = index_name(tenant, self._claim.name, self._claim.incarnation)
         self.folder = self.catalog.path.with_name(INDEXES_FOLDER) / self.name
-        self._registry, self._claim, self._dimensions = registry, claim, dimensions
+        self._registry, self._dimensions = registry, dimensions
         self._listed_in: int | None = None  # the checksum of a record of the collections that has ours
         self._some_notes: tuple[object, dict[str, str]] = None, {}
         self.unmap()
