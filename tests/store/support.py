@@ -163,6 +163,25 @@ class PausingDisk(Disk):
             self.resume.wait()
 
 
+class InterruptedDisk(Disk):
+    """Calls `interrupt` before each removal, sync and commit."""
+
+    def __init__(self, interrupt):
+        self._interrupt = interrupt
+
+    def remove(self, path):
+        self._interrupt()
+        super().remove(path)
+
+    def sync(self, path):
+        self._interrupt()
+        super().sync(path)
+
+    def commit(self, connection):
+        self._interrupt()
+        super().commit(connection)
+
+
 class CountingDisk(Disk):
     def __init__(self):
         self.counts = Counter()

@@ -11,33 +11,13 @@ import pytest
 import ragward as rw
 from ragward.model.identity import key_of
 from ragward.stores.census import index_name
-from ragward.stores.embedded.disk import Disk
 from ragward.testing import FakeEmbedder
 from tests.embedders.needs import need
 from tests.store import format_1
-from tests.store.support import OPTIONS, READER, document, found, holds, open_rag
+from tests.store.support import OPTIONS, READER, InterruptedDisk, document, found, holds, open_rag
 
 LEAVER = "tenantmarker"
 SECRET = document("idmarker", "common textmarker", metadata={"key": "valuemarker"})
-
-
-class InterruptedDisk(Disk):
-    """Calls `interrupt` before each removal, sync and commit."""
-
-    def __init__(self, interrupt):
-        self._interrupt = interrupt
-
-    def remove(self, path):
-        self._interrupt()
-        super().remove(path)
-
-    def sync(self, path):
-        self._interrupt()
-        super().sync(path)
-
-    def commit(self, connection):
-        self._interrupt()
-        super().commit(connection)
 
 
 def fill(rag):

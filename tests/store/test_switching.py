@@ -1,9 +1,11 @@
 """A switch, as other connections and running writers meet it."""
 
+import itertools
 import random
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pyarrow as pa
 import pytest
@@ -15,7 +17,7 @@ from ragward.testing import FakeEmbedder
 from ragward.testing.contract.switching import Interrupting
 from tests.embedders.needs import need
 from tests.store import format_1
-from tests.store.support import OPTIONS, READER, document, found, holds
+from tests.store.support import OPTIONS, READER, InterruptedDisk, document, found, holds
 from tests.switching import check_switches_under_load
 
 OLD, NEW = FakeEmbedder(16), FakeEmbedder(24)
@@ -200,6 +202,37 @@ def test_a_drop_of_the_old_collection_during_a_switch_is_not_taken_for_an_erasur
         assert "a" in {each.id for each in rag.documents("kb-2")}
 
 
+def test_a_switch_that_is_cut_off_at_any_step_holds_no_writer_and_is_finished_by_another(tmp_path):
+    with connect(tmp_path / "filled") as rag:
+        rag.index("kb", [document(id) for id in "abcd"])
+        rag.reindex("kb", "kb-2", embedder=NEW)
+        rag.update("kb", ["a"], principals=["other"])
+        rag.delete("kb", ["b"])
+        rag.index("kb", [document("c", "common novel")])
+
+    for last_step in itertools.count():
+        folder, steps = shutil.copytree(tmp_path / "filled", tmp_path / f"{last_step}"), itertools.count()
+
+        def die(steps=steps, last_step=last_step):
+            if next(steps) >= last_step:  # so that it can tidy nothing up
+                raise KeyboardInterrupt
+
+        with (
+            suppress(KeyboardInterrupt),
+            rw.Rag(EmbeddedStore(folder, InterruptedDisk(die)), NEW, OPTIONS) as rag,
+        ):
+            rag.alias("kb", "kb-2")
+            break
+        with connect(folder) as rag:
+            if last_step % 2:
+                rag.delete("kb", ["d"])
+            before = rag.documents("kb")
+            rag.alias("kb", "kb-2")
+            assert (rag.documents("kb"), found(rag, "novel"), rag.verify().damage) == (before, {"c"}, [])
+            assert found(rag) == ({"c"} if last_step % 2 else {"c", "d"})
+    assert last_step > 8
+
+
 def test_a_guest_follows_the_alias_of_a_shared_collection_and_cannot_switch_it(folder):
     with connect(folder, shared={"kb": "acme"}) as rag:
         rag.index("kb", [document("open", principals=[rw.TENANT]), document("closed", principals=["hr"])])
@@ -219,6 +252,9 @@ def test_tenants_without_a_name_are_not_left_behind(folder):
         rag.reindex("kb", "kb-2")
         with pytest.raises(rw.InvalidInputError, match="no tenant's name"):
             rag.alias("kb", "kb-2")
+        rag.index("other", [document("a")])
+        with pytest.raises(rw.InvalidInputError, match="no tenant's name"):  # it could not be compared
+            rag.alias("other", "kb", copy=False)
         rag.tenant("globex").compact("kb")
         assert rag.alias("kb", "kb-2").copied == 1
 
