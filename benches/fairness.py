@@ -29,7 +29,7 @@ from ragward.server import Limits, Tokens, create_app, running
 from ragward.testing import FakeEmbedder
 
 SECRET = "the secret of this benchmark alone"
-DOCUMENTS = 5000
+DOCUMENTS, FEW_DOCUMENTS = 5000, 20  # the second is with the default model
 SPELL_SECONDS, ONSET_SECONDS, PAUSE_SECONDS = 4, 2, 0.01
 QUERY_SECONDS, SLOW_SECONDS = 0.005, 0.15  # the first is about what a small local model takes
 
@@ -43,6 +43,7 @@ class Case(NamedTuple):
     in_progress: int
     slow: Body
     quick: Body
+    has_real_model: bool = False
 
 
 def search(at: int) -> dict[str, Any]:
@@ -54,6 +55,7 @@ CASES = {
     "native": Case("search", 40, lambda at: {"query": f"compute {at}"}, search),
     "python": Case("search", 40, lambda at: {"query": f"interpret {at}"}, search),
     "phrases": Case("search", 40, lambda at: {"query": "w1", "must_contain": ["absent"]}, search),
+    "long": Case("search", 40, lambda at: {"query": f"{at}" + " a rather long question" * 100}, search, True),
     "updates": Case(
         "update",
         30,
@@ -84,11 +86,11 @@ class Model(FakeEmbedder):
         return super().embed(texts, purpose)
 
 
-def serve(folder: str) -> None:
-    source = random.Random(0)
-    with rw.connect(folder, embedder=Model()) as rag:
+def serve(folder: str, has_real_model: bool) -> None:
+    source, documents_each = random.Random(0), FEW_DOCUMENTS if has_real_model else DOCUMENTS
+    with rw.connect(folder, embedder=None if has_real_model else Model()) as rag:
         for tenant in "busy", "other":
-            texts = (" ".join(f"w{source.randrange(5000)}" for _ in range(60)) for _ in range(DOCUMENTS))
+            texts = (" ".join(f"w{source.randrange(5000)}" for _ in range(60)) for _ in range(documents_each))
             documents = (rw.Document(str(at), text, principals=[rw.TENANT]) for at, text in enumerate(texts))
             rag.tenant(tenant).index("kb", documents)
         listener = running.bind("127.0.0.1", 0, loopback_only=True)
@@ -147,7 +149,14 @@ def measure(port: int, case: Case) -> str:
 
 
 def main(names: list[str]) -> None:
-    command = [sys.executable, "-c", "import sys, benches.fairness as it; it.serve(sys.argv[1])"]
+    for has_real_model in False, True:
+        if some := [name for name in names if CASES[name].has_real_model == has_real_model]:
+            run_on_one_server(some, has_real_model)
+
+
+def run_on_one_server(names: list[str], has_real_model: bool) -> None:
+    program = f"import sys, benches.fairness as it; it.serve(sys.argv[1], {has_real_model})"
+    command = [sys.executable, "-c", program]
     with (
         TemporaryDirectory() as folder,
         subprocess.Popen([*command, folder], stdout=subprocess.PIPE) as server,

@@ -5,6 +5,7 @@ import json
 import time
 from contextlib import ExitStack
 from threading import Event
+from types import SimpleNamespace
 
 import pytest
 
@@ -96,21 +97,19 @@ def test_hanging_tenants_take_a_bounded_number_of_threads(serve, model, meanwhil
     assert 1 <= model.queries.count("stall") <= 4
 
 
-@pytest.mark.parametrize(("other", "at_once"), [(None, 8), ("cheap", 2), ("costly", 8)])
-def test_requests_that_compute_get_few_threads_while_they_are_in_anothers_way(monkeypatch, other, at_once):
-    monkeypatch.setattr(costs, "COSTLY_SECONDS", 0.02)
-    monkeypatch.setattr(pools, "usable_cores", lambda: 8)
+def compute():
+    end = time.thread_time() + 0.03
+    while time.thread_time() < end:
+        pass
+
+
+def running_after(earlier):
+    """Does the earlier work of each tenant, and counts the threads of 8 that the tenant "busy" then gets."""
     pool, go = pools.WorkerPool("reads", 8, 100, PATIENCE), Event()
 
-    def compute():
-        end = time.thread_time() + 0.03
-        while time.thread_time() < end:
-            pass
-
     async def flood():
-        await pool.run(compute, "busy")
-        if other:
-            await pool.run(compute if other == "costly" else lambda: time.sleep(0.03), "other")
+        for tenant, work in earlier:
+            await pool.run(work, tenant)
         slow = [asyncio.create_task(pool.run(go.wait, "busy")) for _ in range(20)]
         await asyncio.sleep(0)  # each now has its thread, or waits for one
         running = len(pool.close())
@@ -120,9 +119,37 @@ def test_requests_that_compute_get_few_threads_while_they_are_in_anothers_way(mo
         return running
 
     try:
-        assert asyncio.run(flood()) == at_once
+        return asyncio.run(flood())
     finally:
         go.set()
+
+
+@pytest.mark.parametrize(("other", "at_once"), [(None, 8), (lambda: time.sleep(0.03), 2), (compute, 8)])
+def test_requests_that_compute_get_few_threads_while_they_are_in_anothers_way(monkeypatch, other, at_once):
+    monkeypatch.setattr(costs, "COSTLY_SECONDS", 0.02)
+    monkeypatch.setattr(pools, "usable_cores", lambda: 8)
+    assert running_after([("busy", compute)] + ([("other", other)] if other else [])) == at_once
+
+
+@pytest.mark.parametrize(("other", "cores", "at_once"), [(None, 4, 8), ("other", 4, 2), ("other", 32, 8)])
+def test_many_requests_that_compute_a_little_get_half_the_cores(monkeypatch, other, cores, at_once):
+    monkeypatch.setattr(costs, "BUSY_CORES", 0.02)
+    monkeypatch.setattr(costs, "time", SimpleNamespace(monotonic=lambda: 0))  # so that no load fades
+    monkeypatch.setattr(pools, "usable_cores", lambda: cores)
+    assert running_after([("busy", compute)] + ([(other, int)] if other else [])) == at_once
+
+
+def test_a_tenant_is_busy_only_while_its_requests_add_up(monkeypatch):
+    clock = SimpleNamespace(monotonic=lambda: now)
+    monkeypatch.setattr(costs, "time", clock)
+    known = costs.Costs()
+    for step in range(300):  # for 3 seconds, half a core and a tenth of one
+        now = step / 100
+        known.note("busy", 0.005)
+        known.note("light", 0.001)
+    assert [known.is_busy_among_others(each) for each in ("busy", "light", "new")] == [True, False, False]
+    now += 1
+    assert not known.is_busy_among_others("busy")
 
 
 def test_a_tenant_is_in_the_way_only_of_a_recent_one_and_only_while_it_is_costly(monkeypatch):

@@ -31,7 +31,7 @@ class WorkerPool:
 
     def __init__(self, name: str, threads: int, capacity: int, seconds: float) -> None:
         self._name, self._threads, self._capacity, self._seconds = name, threads, capacity, seconds
-        self._costs, self._few_threads = Costs(), max(min(threads, usable_cores()) // 4, 1)
+        self._costs, self._cores = Costs(), usable_cores()
         self._slots_by_tenant = Counter[str]()
         self._slots_taken = self._waiting = 0
         self._unfinished: set[Future[Any]] = set()
@@ -95,7 +95,11 @@ class WorkerPool:
         self._executor = ThreadPoolExecutor(self._queue.ceiling, self._name)
 
     def _threads_of(self, tenant: str) -> int:
-        return self._few_threads if self._costs.is_in_the_way(tenant) else self._threads
+        if self._costs.is_in_the_way(tenant):
+            return max(min(self._threads, self._cores) // 4, 1)
+        if self._costs.is_busy_among_others(tenant):
+            return max(min(self._threads, self._cores // 2), 1)
+        return self._threads
 
     async def _begin_turn(self, tenant: str) -> EndTurn:
         """Waits here, since the executor's queue would keep abandoned work while its threads hang."""
