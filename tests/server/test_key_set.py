@@ -75,6 +75,12 @@ def test_the_last_keys_bridge_an_outage_for_the_stated_time(provider, monkeypatc
     assert (status(tokens, provider), fetches(provider)) == (200, 5)
 
 
+def test_the_keys_of_the_start_bridge_an_outage_before_the_first_token(serve, provider):
+    api = serve(tokens=provider.tokens())
+    provider.status = 502
+    assert api.found("claim", provider.user("acme", "ada")) == ["travel"]
+
+
 def test_in_an_outage_no_request_waits_for_a_retry(serve, provider, monkeypatch):
     api = serve(tokens=provider.tokens())
     assert api.found("claim", provider.user("acme", "ada")) == ["travel"]

@@ -72,7 +72,7 @@ def test_each_faulty_claim_is_named(api):
         ({"nbf": now + 3600}, "not valid yet"),
         ({"aud": "billing"}, "another audience"),
         ({"aud": None}, "lacks the claim 'aud'"),
-        ({"tenant": None}, "'tenant' must be a string"),
+        ({"tenant": None}, "lacks the claim 'tenant'"),
         ({"tenant": ""}, "'tenant' must not be blank"),
         ({"tenant": ["acme"]}, "'tenant' must be a string"),
         ({"principals": None}, "'principals' must be a list"),
@@ -250,8 +250,8 @@ def test_a_new_key_is_fetched_and_a_withdrawn_one_stops_working(serve, provider,
 
 @pytest.mark.parametrize(("status", "body"), [(500, b""), (200, b"<html>"), (200, b'{"keys": []}')])
 def test_a_provider_that_is_down_is_a_503_and_is_logged(serve, provider, caplog, monkeypatch, status, body):
-    api = serve(tokens=provider.tokens)
     provider.status, provider.body = status, body
+    api = serve(tokens=provider.tokens)
     refused(api.post("search", issued("RS256"), query="claim"), 503, "keys_unavailable")
     assert "keys_unavailable" in caplog.text
     provider.status = 200

@@ -59,7 +59,7 @@ class Service:
         return context(tenant, self.home.region, self.home.environment)
 
     def warm_up(self) -> None:
-        """Loads every kernel, each collection's model and the reranker, so that no request waits for one."""
+        """Loads every kernel, the models and the signing keys, so that no request waits for one."""
         if self._is_warm:
             return
         with self.acting_for(self.home.tenant):
@@ -69,6 +69,8 @@ class Service:
                     self.rag.warm_up(name)
             if self.reranker:
                 self.reranker.score("ready", ["ready"])
+        if self.tokens:
+            self.tokens.warm_up()
         self._is_warm = True
 
     async def check_ready(self) -> None:

@@ -75,7 +75,8 @@ class ClaimReader:
         )
 
     def _tenant(self, payload: dict[str, Any]) -> str:
-        value = _find(payload, self._tenant_claim)
+        if (value := _find(payload, self._tenant_claim)) is None:
+            raise InvalidInputError(f"it lacks {_named(self._tenant_claim)}")
         if isinstance(value, list) and self._tenant_claim != "tenant":  # as Keycloak lists organizations
             if len(value) != 1:
                 raise InvalidInputError(

@@ -78,21 +78,14 @@ class KeySet:
     def find(self, key_id: str) -> Key | None:
         """Returns the key, or None if the provider has no such key. Raises a 503 if that is not known."""
         if key_id not in self._keys or self._age() >= _FRESH_SECONDS:
-            self._refresh()
+            self.refresh()
         with self._lock:
             key = self._keys.get(key_id)
             if self._age() >= self._max_age or (key is None and self._is_failing()):
                 raise Refusal(503, "keys_unavailable", "the signing keys could not be fetched")
         return key
 
-    def _age(self) -> float:
-        return time.monotonic() - self._fetched
-
-    def _is_failing(self) -> bool:
-        """Whether the last fetch has failed, or has yet to end."""
-        return self._fetched < self._tried
-
-    def _refresh(self) -> None:
+    def refresh(self) -> None:
         """Starts a fetch unless one began just now. Waits for it, unless old keys are bridging an outage."""
         with self._lock:
             now, failing = time.monotonic(), self._is_failing()
@@ -102,6 +95,13 @@ class KeySet:
                 Thread(target=self._fetch, args=(now, self._done), name="key set", daemon=True).start()
             done, seconds = self._done, self._wait_until - now
         done.wait(max(seconds, 0))
+
+    def _age(self) -> float:
+        return time.monotonic() - self._fetched
+
+    def _is_failing(self) -> bool:
+        """Whether the last fetch has failed, or has yet to end."""
+        return self._fetched < self._tried
 
     def _fetch(self, started: float, done: Event) -> None:
         try:

@@ -91,6 +91,11 @@ class Tokens:
             raise _unauthorised("it has expired")
         return claims
 
+    def warm_up(self) -> None:
+        """Fetches the published keys, so that they are at hand in an outage. A failure is only logged."""
+        if self._key_set:
+            self._key_set.refresh()
+
     def _payload(self, token: str) -> dict[str, Any]:
         for key in self._candidates(jwt.get_unverified_header(token).get("kid")):
             try:
