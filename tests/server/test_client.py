@@ -142,7 +142,7 @@ def test_an_upload_takes_a_path_or_bytes(serve, connect, rag, tmp_path):
     assert client.search("ü ?#%2f", "Haus", mode="lexical", where={"k": 1}).hits[0].source == path.name
     assert client.upload("ü ?#%2f", b"text", name="dir/n.txt", id="n", principals=ALL).id == "n"
     assert client.get("ü ?#%2f", "n").title == "n"
-    for file, name in (b"text", None), (tmp_path / "absent.md", None), (b"MZ", "a.exe"):
+    for file, name in (b"text", None), (tmp_path / "absent.md", None), (b"MZ", "a.exe"), (7, "a.md"):
         with pytest.raises(rw.InvalidInputError):
             client.upload("ü ?#%2f", file, name=name, principals=ALL)
 

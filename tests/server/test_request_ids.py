@@ -27,6 +27,7 @@ def test_every_kind_of_reply_has_its_own_id_and_a_line_in_the_log(serve, caplog)
     for id, reply in zip(ids, replies, strict=True):
         assert re.search(rf"request {id}: \S+ {reply.status_code}", caplog.text)
     assert f"request {ids[0]}: search 200" in caplog.text
+    assert re.search(rf"request {ids[8]}: /?inspector 200", caplog.text)
     assert "private" not in caplog.text
 
 

@@ -48,9 +48,10 @@ def test_the_stated_fields_win_over_the_files_own(api):
 @pytest.mark.parametrize(
     ("arguments", "more", "message"),
     [
-        (("a.exe", b"MZ"), {}, "no reader"),
+        (("a.exe", b"MZ"), {}, ".docx"),
         (("a.csv", b"a,b"), {}, "a table"),
         (("a.txt", b"caf\xe9"), {}, "not UTF-8"),
+        (("a.txt", b"caf\xe9"), {}, "with the field `encoding`"),
         (("a.txt", b"text", {}), {}, "principals"),
         (("a.txt", b"text", {"principals": "hr"}), {}, "principals"),
         (("a.txt", b"text", ALL | {"content": "other"}), {}, "content"),

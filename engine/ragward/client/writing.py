@@ -96,6 +96,8 @@ def upload(
 
     The name's suffix picks the reader. The name, without any folder of a path, is the default id and source.
     """
+    if not isinstance(file, str | os.PathLike | bytes):
+        raise InvalidInputError(f"file must be a path, or bytes with a name, not {type(file).__name__}")
     if not isinstance(file, bytes):
         try:
             name, file = name or Path(file).name, Path(file).read_bytes()

@@ -36,8 +36,7 @@ class RequestIds:
         async def send_with_id(message: Message) -> None:
             if message["type"] == "http.response.start":
                 message["headers"] = [*message.get("headers", ()), (HEADER.encode(), id.encode())]
-                route = getattr(request.get("endpoint"), "name", None) or _pattern(request)
-                seconds = perf_counter() - started
+                route, seconds = _route(request), perf_counter() - started
                 access_log.info("request %s: %s %d in %.4f s", id, route, message["status"], seconds)
             await send(message)
 
@@ -48,6 +47,7 @@ class RequestIds:
             ambient_actor.reset(outside)
 
 
-def _pattern(request: Scope) -> str:
-    """Returns the path as the route declares it, since the one that a caller wrote may hold anything."""
-    return str(getattr(request.get("route"), "path", "-"))
+def _route(request: Scope) -> str:
+    """Returns a name that the server chose, since the path that a caller wrote may hold anything."""
+    endpoint, route = request.get("endpoint"), request.get("route")
+    return getattr(endpoint, "name", "") or getattr(route, "path", "") or getattr(endpoint, "__name__", "-")

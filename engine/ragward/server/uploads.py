@@ -79,7 +79,7 @@ def upload(call: Call, form: Form) -> object:
     try:
         found = _read(call.readers, name, data, encoding)
     except InvalidInputError as error:
-        raise invalid(f"cannot read {show(name)}: {error}") from None
+        raise invalid(f"cannot read {show(name)}: {_in_our_terms(str(error))}") from None
     stem = name.rpartition("/")[2][: -len(suffix_of(name))]
     own: dict[str, Any] = {"id": name, "source": name, "title": found.title or stem}
     fields["metadata"] = {**found.metadata, **fields.get("metadata", {})}
@@ -92,9 +92,16 @@ def _read(readers: Readers, name: str, data: bytes, encoding: str) -> Extracted:
     if suffix_of(name) not in readers.by_suffix:
         if table_kind(name):
             raise InvalidInputError("it is a table of many documents; send them to `index`")
-        raise InvalidInputError("no reader takes its suffix")
+        raise InvalidInputError(
+            f"no reader takes its suffix; send one of {' '.join(sorted(readers.by_suffix))}"
+        )
     readers.check_size(len(data))
     return readers.read(name, data, Reading(encoding, readers.ocr))
+
+
+def _in_our_terms(message: str) -> str:
+    """The readers' advice names the flags of `ragward index`."""
+    return message.replace("--encoding", "the field `encoding`").replace("--ocr", "the server's --ocr")
 
 
 def _decoded(filename: bytes | None) -> str:

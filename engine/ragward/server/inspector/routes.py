@@ -23,7 +23,7 @@ _SPARE_SECONDS = 5  # so that the server's own timeout arrives before the page g
 def inspector_routes(service: Service) -> list[Route]:
     html, policy = _page(service)
 
-    async def page(_: Request) -> Response:
+    async def inspector(_: Request) -> Response:
         return HTMLResponse(html, headers={"content-security-policy": policy})
 
     async def caller(request: Request) -> Response:
@@ -36,7 +36,7 @@ def inspector_routes(service: Service) -> list[Route]:
         return response
 
     return [
-        Route("/inspector", page),
+        Route("/inspector", inspector),
         Route("/inspector/caller", caller),
         Route("/inspector/{collection}", OperationEndpoint(service, INSPECT), methods=["POST"]),
     ]
