@@ -56,8 +56,22 @@ def test_an_alias_is_switched_listed_and_removed(ragward):
     assert ragward.json("usage --tenant globex")["second"]["documents"] == 2
     assert "later.txt" in ragward("search later --tenant globex").out
     assert ragward("info --tenant globex").status == 0
-    assert "Removed alias" in ragward("alias default --remove").out
+    assert "now stands for nothing" in ragward("alias default --remove").out
     assert ragward("aliases").out == "There are no aliases.\n"
+
+
+def test_a_mistyped_name_cannot_pass_for_a_switch(ragward):
+    ragward.json("reindex second --tenant acme")
+    assert "is not in use" in ragward("alias defualt second").err
+    assert "is in use" in ragward("alias default second --new").err
+    assert ragward.json("alias live second --new")["previous"] is None
+    assert ragward.json("aliases") == {"live": "second"}
+
+
+@pytest.mark.parametrize("command", ["drop default --yes", "backup copy", "alias live default --new"])
+def test_a_command_for_all_tenants_cannot_seem_to_be_for_one(ragward, command):
+    assert ragward(f"{command} --tenant acme").status == 2
+    assert (ragward.json("usage --tenant globex"), ragward.json("aliases")) == (USAGE, {})
 
 
 def test_a_backup_opens_as_a_store(ragward):

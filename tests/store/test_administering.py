@@ -1,10 +1,13 @@
 """What `erase_tenant` and `drop` leave in a folder, also when they are cut short or others are at work."""
 
 import asyncio
+import gc
 import shutil
+import sys
 from contextlib import suppress
 from contextvars import Context
 from itertools import count
+from pathlib import Path
 
 import pytest
 
@@ -208,3 +211,22 @@ def test_a_store_that_does_not_exist_is_not_created(folder):
         with pytest.raises(rw.CollectionNotFoundError):
             rag.drop("kb")
     assert not folder.exists()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads the list of mapped files")
+@pytest.mark.parametrize(
+    "remove", [lambda rag: rag.drop("gone"), lambda rag: rag.tenant(LEAVER).erase_tenant()]
+)
+def test_any_call_of_another_process_unmaps_what_was_removed(folder, remove):
+    def removed_but_mapped():
+        gc.collect()
+        mapped = Path("/proc/self/maps").read_text().splitlines()
+        return [line for line in mapped if str(folder) in line and line.endswith(".seg (deleted)")]
+
+    with open_rag(folder) as server, open_rag(folder) as operator:
+        server.index("kb", [document("kept")])
+        server.tenant(LEAVER).index("gone", [SECRET])
+        assert server.tenant(LEAVER).search("gone", "common", principals=READER).hits
+        remove(operator)
+        assert removed_but_mapped()
+        assert (found(server), removed_but_mapped()) == ({"kept"}, [])

@@ -188,7 +188,7 @@ def test_a_switch_back_without_copying_carries_the_deletion_of_a_document_that_w
             rag.index(name, [document("a"), document("b")])
         rag.alias("kb", "kb-2", copy=False)
         rag.delete("kb", ["a"])
-        rag.alias("kb", None, copy=False)
+        rag.alias("kb", "kb", copy=False)
         assert found(rag) == {"b"}
 
 

@@ -15,11 +15,15 @@ from ragward.model.errors import InvalidInputError
 from ragward.model.results import Usage
 
 Yes = Annotated[bool, Option("--yes", help="Confirm it. There is no way back.")]
+# Not `--tenant`, which would seem to confine a command that reaches all tenants.
+Login = Annotated[
+    str | None, Option("--login", metavar="TENANT", help="Whose credential logs in to a remote store.")
+]
 
 
-def tenants(store: flags.Store = None, tenant: flags.Tenant = None, as_json: flags.Json = False) -> None:
+def tenants(store: flags.Store = None, login: Login = None, as_json: flags.Json = False) -> None:
     """List the tenants that have anything stored."""
-    settings = load(store, None, tenant)
+    settings = load(store, None, login)
     from ragward.cli.session import open_session
 
     with open_session(settings) as session:
@@ -61,11 +65,11 @@ def drop(
     collection: Annotated[str, Argument(metavar="COLLECTION", help="The collection to remove.")],
     yes: Yes = False,
     store: flags.Store = None,
-    tenant: flags.Tenant = None,
+    login: Login = None,
     as_json: flags.Json = False,
 ) -> None:
     """Remove a collection, for all tenants."""
-    settings = load(store, None, tenant)
+    settings = load(store, None, login)
     subject = f"collection {show(collection)} with all that any tenant has in it"
     confirm(yes, subject)
     from ragward.cli.session import open_session
@@ -79,25 +83,36 @@ def drop(
 def alias(
     name: Annotated[str, Argument(metavar="NAME", help="The name that callers use.")],
     collection: Annotated[str | None, Argument(metavar="COLLECTION", help="What it is to stand for.")] = None,
-    remove: Annotated[bool, Option("--remove", help="Remove the alias.")] = False,
+    new: Annotated[
+        bool, Option("--new", help="NAME is not in use yet, so there is nothing to switch.")
+    ] = False,
+    remove: Annotated[bool, Option("--remove", help="Leave NAME standing for nothing.")] = False,
     no_copy: Annotated[bool, Option("--no-copy", help="Keep the new collection's own documents.")] = False,
     store: flags.Store = None,
-    tenant: flags.Tenant = None,
+    login: Login = None,
     as_json: flags.Json = False,
 ) -> None:
     """Switch a name to another collection, for all tenants and running servers."""
     if remove == (collection is not None):
         raise InvalidInputError("name a collection, or else give --remove")
-    settings = load(store, collection or name, tenant)  # the model to load is the new collection's
+    settings = load(store, collection or name, login)  # the model to load is the new collection's
     from ragward.cli.session import open_session
 
     with open_session(settings) as session:
         session.require_store()
+        # Or else a mistyped name would pass for a switch, and the old collection be dropped next.
+        if collection and new != (session.store.collection(name) is None):
+            problem = (
+                "is in use; leave out --new to switch it" if new else "is not in use; check it, or add --new"
+            )
+            raise InvalidInputError(f"the name {show(name)} {problem}")
         report = session.rag.alias(name, collection, copy=not no_copy)
-    lines = [
-        f"{show(name)} now stands for {show(collection)}." if collection else f"Removed alias {show(name)}."
-    ]
-    if report.previous not in (None, collection):
+    lines = [f"{show(name)} now stands for {show(collection) if collection else 'nothing'}."]
+    if not collection:
+        lines.append(
+            "Searches of it fail, and an `index` would create an empty collection that has no grants."
+        )
+    elif report.previous not in (None, collection):
         lines.append(
             f"It stood for {show(report.previous)}. Documents carried over: {report.copied:,} copied, "
             f"{report.updated:,} updated, {report.deleted:,} deleted."
@@ -105,9 +120,9 @@ def alias(
     answer(as_json, report, *lines)
 
 
-def aliases(store: flags.Store = None, tenant: flags.Tenant = None, as_json: flags.Json = False) -> None:
+def aliases(store: flags.Store = None, login: Login = None, as_json: flags.Json = False) -> None:
     """List the aliases, each with its collection."""
-    settings = load(store, None, tenant)
+    settings = load(store, None, login)
     from ragward.cli.session import open_session
 
     with open_session(settings) as session:

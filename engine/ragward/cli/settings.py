@@ -106,7 +106,10 @@ def load(store: str | None, collection: str | None, tenant: str | None, **others
         elif name in in_file:
             values[name] = _checked(name, in_file[name], f"{name} in {FILE}")
     if "://" in values.get("store", "") and "tenant" not in values:
-        raise InvalidInputError("a remote store is shared, so it has no default tenant; give --tenant")
+        raise InvalidInputError(
+            "a remote store is shared, so it has no default tenant; give --tenant, "
+            "or --login to a command that reaches all tenants"
+        )
     if "audit" in values:  # a worker may have another current folder
         values["audit"] = str(Path(values["audit"]).expanduser().absolute())
     elif values.get("audit_queries"):

@@ -84,9 +84,11 @@ class Switch:
         return Scope(replace(self._request.context, tenant=tenant), collection, self._request.cancellation)
 
     def _refuse_unnamed(self) -> None:
-        may_be_of_format_1 = 0 in (self._old.incarnation, self._new.incarnation)
-        if may_be_of_format_1 and (unnamed := self._store.tenants(self._request).unnamed):
+        """Only a collection of format 1 can have such tenants. Without `fill`, those of the old one stay."""
+        matters = self._new.incarnation == 0 or (self._old.incarnation == 0 and self._fill)
+        if matters and (unnamed := self._store.tenants(self._request).unnamed):
             raise InvalidInputError(
                 f"{unnamed:,} tenant indexes from release 0.1 have no tenant's name, so the switch could "
-                "leave their writes behind; reindex or compact as each of their tenants first"
+                "leave their writes behind; reindex or compact as each of their tenants, "
+                "or switch without copying"
             )

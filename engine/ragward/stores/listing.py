@@ -42,6 +42,7 @@ class Listing:
     incarnation: int = 0  # that of a collection which is created now
     aliases: dict[str, str] = field(default_factory=dict)  # each names a live collection
     held: str | None = None  # a name whose writers wait, because it is about to be switched
+    erasures: int = 0  # of whole tenants. It is counted so that other processes look for what is gone
 
     @cached_property
     def named(self) -> dict[str, Collection]:
@@ -87,6 +88,9 @@ class Listing:
         if (collection := live.pop(name, None)) is None:
             return self
         return replace(self, live=live, dropped=[*self.dropped, collection], incarnation=self.incarnation + 1)
+
+    def counting_erasure(self) -> Self:
+        return replace(self, erasures=self.erasures + 1)
 
     def forgetting(self, wiped: list[Collection]) -> Self:
         return replace(self, dropped=[each for each in self.dropped if each not in wiped])

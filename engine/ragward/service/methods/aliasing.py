@@ -49,8 +49,12 @@ class AliasingMethods(RagBase):
             raise InvalidInputError(f"{show(own)} is an alias; name its collection, {show(aliases[own])}")
         if collection is None and name not in aliases:
             raise CollectionNotFoundError(f"there is no alias {show(name)}")
+        if collection is None and new:
+            raise InvalidInputError(
+                f"the alias {show(name)} hides a collection; switch back to that, or drop it"
+            )
         if collection is not None and new is None:
-            raise CollectionNotFoundError(f"there is no collection {show(own)}; `reindex` creates one")
+            raise CollectionNotFoundError(f"there is no collection {show(own)} to switch to")
 
         if old and new and old != new:
             embedders = self._embedders if embedder is None else Embedders(embedder, self.options)

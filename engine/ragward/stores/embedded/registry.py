@@ -9,6 +9,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from itertools import starmap
+from typing import Protocol
+from weakref import WeakValueDictionary
 
 from ragward.model.errors import CorruptStoreError
 from ragward.stores.embedded.catalog import COLLECTIONS, Catalog, Changes, Records
@@ -20,12 +22,20 @@ from ragward.stores.protocol import SwitchedError, SwitchRequest
 from ragward.stores.records import Collection
 
 
+class Mapped(Protocol):
+    name: str
+
+    def unmap(self) -> None: ...
+
+
 class _HeldError(Exception):
     """A commit found its name held."""
 
 
 def encode_listing(listing: Listing) -> bytes:
-    others = {name: getattr(listing, name) for name in ("dropped", "incarnation", "aliases", "held")}
+    others = {
+        name: getattr(listing, name) for name in ("dropped", "incarnation", "aliases", "held", "erasures")
+    }
     return json.dumps({"live": list(listing.live.values()), **others}).encode()
 
 
@@ -37,11 +47,15 @@ def decode_listing(body: bytes) -> Listing:
 
 
 class Registry:
-    """Keeps the listing that was last read, and decodes the record again only when it has changed."""
+    """Keeps the listing that was last read, and decodes the record again only when it has changed.
+
+    It then unmaps the tenant indexes that are gone, since no later call may come to find that out.
+    """
 
     def __init__(self, catalog: Catalog) -> None:
         self.catalog = catalog
         self._latest: tuple[int | None, Listing] = None, Listing()
+        self.open_indexes = WeakValueDictionary[int, Mapped]()
         self._while_no_switch_runs = partial(while_existing_locked, catalog.path.with_name(INDEXES_FOLDER))
 
     @property
@@ -108,4 +122,7 @@ class Registry:
         latest, checksum = self._latest, records.checksum(COLLECTIONS)
         if checksum is None or checksum != latest[0]:
             latest = self._latest = checksum, decode_listing(records.read(COLLECTIONS))
+            for reference in self.open_indexes.valuerefs():
+                if (index := reference()) and records.checksum(index.name) is None:
+                    index.unmap()
         return latest

@@ -106,6 +106,7 @@ class Dropper:
             if self._catalog.checksum(index) is None:
                 self._remove_leftovers(self._indexes / index)
         self._finish(list(found))
+        self._registry.change(Listing.counting_erasure, frees_room=True)
         return list(found.values()), remaining
 
     def _clear_dropped(self, index: str, tenant: str | None) -> list[str]:

@@ -43,6 +43,7 @@ class TenantIndex:
         self._listed_in: int | None = None  # the checksum of a record of the collections that has ours
         self._some_notes: tuple[object, dict[str, str]] = None, {}
         self.unmap()
+        registry.open_indexes[id(self)] = self
 
     @property
     def merge_folder(self) -> Path:

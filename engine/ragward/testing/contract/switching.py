@@ -90,7 +90,9 @@ class Switching(Base):
         rag.delete(name, ["b"])
         subject.index(document("f", "budget", "group:hr"))
 
-        assert rag.alias(name, None) == SwitchReport(previous=rebuild.new, copied=1, updated=1, deleted=1)
+        with pytest.raises(InvalidInputError, match="hides a collection"):
+            rag.alias(name, None)
+        assert rag.alias(name, name) == SwitchReport(previous=rebuild.new, copied=1, updated=1, deleted=1)
         assert (subject.found("budget", "group:hr"), name in rag.aliases()) == (["c", "d", "e", "f"], False)
 
     def test_a_collection_with_documents_of_its_own_is_never_overwritten(self, rebuild: Rebuild) -> None:
