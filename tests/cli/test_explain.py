@@ -24,6 +24,6 @@ def test_it_finds_a_document_by_its_cited_source_and_doubts_an_empty_tenant(ragw
     (hit,) = ragward.json("search leave --top-k 1")["hits"]
     assert not Path(hit["source"]).exists()
     assert ragward.json(f"explain leave {hit['source']}")["id"] == str(folder / "docs/hr/leave.txt")
-    assert "source of 2 documents" in ragward("explain leave wiki").err
+    assert "source of 2 documents" in ragward("explain leave wiki").out
     assert ragward("explain leave unknown").err == ""
     assert "Check its name" in ragward("explain leave docs/travel.md --tenant mistyped").err

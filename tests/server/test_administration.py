@@ -51,7 +51,7 @@ def test_a_guests_administrator_cannot_leave_out_a_denied_principal(serve, model
     ("route", "allowed"),
     [
         ("documents", {WRITE, ADMIN}),
-        ("compact", {WRITE, ADMIN}),
+        ("compact", {ADMIN}),
         ("erase", {ADMIN}),
         ("/v1/erase_tenant", {ADMIN}),
     ],
@@ -83,7 +83,7 @@ def test_compact_and_erase_wipe_only_the_tokens_tenant(api, tmp_path):
     api.call("index", token("globex"), documents=[row("theirs", "Globex stays.")])
     assert is_on_disk(b"Pay rises")
     api.call("delete", ids=["pay"])
-    assert api.call("compact") == {"remaining": []}
+    assert api.call("compact", ADMINISTRATOR) == {"remaining": []}
     assert (is_on_disk(b"Pay rises"), is_on_disk(b"needs a receipt")) == (False, True)
     refused(api.post("erase", ADMINISTRATOR, tenant="globex"), 422, "invalid_input")
     assert api.call("erase", ADMINISTRATOR) == {"remaining": []}

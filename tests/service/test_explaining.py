@@ -132,3 +132,13 @@ def test_it_can_be_awaited_and_checks_its_arguments(rag):
     for id, arguments in ("", {}), (7, {}), ("best", {"top_k": 0}), ("best", {"principals": []}):
         with pytest.raises(rw.InvalidInputError):
             why(rag, id, **arguments)
+
+
+def test_a_document_can_be_named_by_its_cited_source(rag):
+    sources = {"/share/pay.md": "pay.md", "rows#1": "rows.csv", "rows#2": "rows.csv", "a": "/share/pay.md"}
+    rag.index("kb", [rw.Document(id, "text", principals=["other"], source=at) for id, at in sources.items()])
+    for name in "pay.md", "/share/pay.md":  # an id goes before a source
+        found = why(rag, name)
+        assert (found.id, found.reason) == ("/share/pay.md", "unreadable")
+    found = why(rag, "rows.csv")
+    assert (found.reason, "2 documents. Name one, such as 'rows#1'" in found.detail) == ("missing", True)

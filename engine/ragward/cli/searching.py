@@ -133,13 +133,9 @@ def explain(
         explained = partial(session.rag.explain, names, query, **how)
         readings = [explained(id=id) for id in _meant(session, names, [document], warn=False)]
         found = next((each for each in readings if each.reason != "missing"), readings[0])
-        if found.reason == "missing" and (own := [name for name in names if not session.is_guest(name)]):
-            if len(cited := _ids_with_source(session, own, document)) == 1:
-                found = explained(id=cited[0])
-            elif cited:
-                tell(f"That is the source of {len(cited):,} documents. Name one, such as {show(cited[0])}.")
-            elif not session.rag.collections():
-                tell(f"Tenant {show(settings.tenant)} has no documents in any collection. Check its name.")
+        is_guest = all(map(session.is_guest, names))
+        if found.reason == "missing" and not (is_guest or session.rag.collections()):
+            tell(f"Tenant {show(settings.tenant)} has no documents in any collection. Check its name.")
     facts = {
         name.replace("_", " "): f"{value:.3f}" if isinstance(value, float) else value
         for name, value in vars(found).items()
@@ -177,10 +173,3 @@ def _meant(session: "Session", collections: list[str], names: list[str], warn: b
     if len(collections) > 1 or session.is_guest(collections[0]):  # a guest can't look up which is meant
         return [*names, *(str(resolve(name)) for name in names)]
     return ids_meant(session, names, warn=warn)
-
-
-def _ids_with_source(session: "Session", collections: list[str], source: str) -> list[str]:
-    from ragward.stores.protocol import ScanRequest
-
-    scans = (session.store.scan(ScanRequest(session.scope(name), ())) for name in collections)
-    return sorted({each.record.id for scan in scans for each in scan if each.record.source == source})

@@ -59,7 +59,7 @@ def explain(call: Call, body: dict[str, Any]) -> Explanation:
 
 ADMINISTRATION = [
     Operation(documents, (WRITE, ADMIN), "reads", schemas.DocumentsBody, schemas.DocumentPage),
-    Operation(compact, (WRITE, ADMIN), "index calls", schemas.EmptyBody, WipeReport),
+    Operation(compact, (ADMIN,), "index calls", schemas.EmptyBody, WipeReport),
     Operation(erase, (ADMIN,), "index calls", schemas.EmptyBody, WipeReport),
     Operation(explain, (ADMIN,), "reads", schemas.ExplainBody, Explanation),
 ]

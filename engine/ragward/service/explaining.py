@@ -27,7 +27,7 @@ from ragward.service.embedding import Embedders
 from ragward.service.phrases import search_with_phrases
 from ragward.service.query import Query, check_vector
 from ragward.service.scopes import Target
-from ragward.stores.protocol import KnowledgeStore, LookupRequest, SearchRequest
+from ragward.stores.protocol import KnowledgeStore, LookupRequest, ScanRequest, SearchRequest
 from ragward.stores.records import Entry
 
 _GROWTH = 8
@@ -48,7 +48,22 @@ class Explainer:
     query: Query
     ready: object
 
-    def explain(self, id: str) -> Explanation:
+    def explain(self, name: str) -> Explanation:
+        """`name` is an id, or else the source that citations show for one of the tenant's own documents."""
+        explanation = self._of_id(name)
+        if explanation.reason != "missing" or not (ids := self._ids_with_source(name)):
+            return explanation
+        if len(ids) == 1:
+            return self._of_id(ids[0])
+        detail = f"That is no id, but the source of {len(ids):,} documents. Name one, such as {show(ids[0])}."
+        return replace(explanation, detail=detail)
+
+    def _ids_with_source(self, source: str) -> list[str]:
+        own = (scope for scope, _ in self.targets if scope.context.tenant == self.tenant)
+        entries = (entry for scope in own for entry in self.store.scan(ScanRequest(scope, ())))
+        return sorted({entry.record.id for entry in entries if entry.record.source == source})
+
+    def _of_id(self, id: str) -> Explanation:
         for rank, hit in enumerate(self._hits(self.query), 1):
             if hit.document_id == id:
                 return _of_hit(hit, rank, "returned", None, f"It is hit {rank:,}.")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar, cast
 
 from ragward.model.access import Filter
 from ragward.model.checks import check_collections, check_name, show
@@ -31,10 +31,11 @@ class Scopes:
 
     def __init__(self, store: KnowledgeStore, shared: Shared | None) -> None:
         self._store, self.shares = store, check_shared(shared)
-        # A collection's settings as they are now. `store.collection` may remember those of a dropped one.
-        self.current: Callable[[str], Collection | None] = (
-            store.current if isinstance(store, Drops) else store.collection
-        )
+        self._can_drop = isinstance(store, Drops)
+
+    def current(self, name: str) -> Collection | None:
+        """Returns a collection's settings as they are now. `store.collection` may give outdated ones."""
+        return cast(Drops, self._store).current(name) if self._can_drop else self._store.collection(name)
 
     def own_name(self, context: Context, collection: str) -> str:
         """Checks a collection's name, and refuses one in which the tenant is a guest."""
