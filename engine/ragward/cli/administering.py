@@ -1,18 +1,22 @@
 """The commands that look after tenants, whole collections and the store."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import astuple
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from ragward.cli import flags
 from ragward.cli.output import answer, counted, labelled, tell
-from ragward.cli.settings import load
+from ragward.cli.settings import Settings, load
 from ragward.model.checks import show
 from ragward.model.errors import InvalidInputError
 from ragward.model.results import Usage
+
+if TYPE_CHECKING:
+    from ragward.cli.session import Session
 
 Yes = Annotated[bool, Option("--yes", help="Confirm it. There is no way back.")]
 # Not `--tenant`, which would seem to confine a command that reaches all tenants.
@@ -24,10 +28,7 @@ Login = Annotated[
 def tenants(store: flags.Store = None, login: Login = None, as_json: flags.Json = False) -> None:
     """List the tenants that have anything stored."""
     settings = load(store, None, login)
-    from ragward.cli.session import open_session
-
-    with open_session(settings) as session:
-        session.require_store()
+    with _opened(settings) as session:
         found = session.rag.tenants()
     answer(as_json, found, *found.names)
     if found.unnamed and not as_json:
@@ -37,10 +38,7 @@ def tenants(store: flags.Store = None, login: Login = None, as_json: flags.Json 
 def usage(store: flags.Store = None, tenant: flags.Tenant = None, as_json: flags.Json = False) -> None:
     """Count the tenant's documents, chunks and bytes in each collection."""
     settings = load(store, None, tenant)
-    from ragward.cli.session import open_session
-
-    with open_session(settings) as session:
-        session.require_store()
+    with _opened(settings) as session:
         counts = session.rag.usage()
     lines = _table(counts) if counts else [f"Nothing is stored for tenant {show(settings.tenant)}."]
     answer(as_json, counts, *lines)
@@ -53,10 +51,7 @@ def erase_tenant(
     settings = load(store, None, tenant)
     subject = f"all that tenant {show(settings.tenant)} has in every collection"
     confirm(yes, subject)
-    from ragward.cli.session import open_session
-
-    with open_session(settings) as session:
-        session.require_store()
+    with _opened(settings) as session:
         report = session.rag.erase_tenant()
     answer(as_json, report, f"Erased {subject}.", *_table(report.erased), *report.remaining)
 
@@ -72,10 +67,7 @@ def drop(
     settings = load(store, None, login)
     subject = f"collection {show(collection)} with all that any tenant has in it"
     confirm(yes, subject)
-    from ragward.cli.session import open_session
-
-    with open_session(settings) as session:
-        session.require_store()
+    with _opened(settings) as session:
         remaining = session.rag.drop(collection).remaining
     answer(as_json, {"dropped": collection, "remaining": remaining}, f"Dropped {subject}.", *remaining)
 
@@ -96,10 +88,7 @@ def alias(
     if remove == (collection is not None):
         raise InvalidInputError("name a collection, or else give --remove")
     settings = load(store, collection or name, login)  # the model to load is the new collection's
-    from ragward.cli.session import open_session
-
-    with open_session(settings) as session:
-        session.require_store()
+    with _opened(settings) as session:
         # Or else a mistyped name would pass for a switch, and the old collection be dropped next.
         if collection and new != (session.store.collection(name) is None):
             problem = (
@@ -123,10 +112,7 @@ def alias(
 def aliases(store: flags.Store = None, login: Login = None, as_json: flags.Json = False) -> None:
     """List the aliases, each with its collection."""
     settings = load(store, None, login)
-    from ragward.cli.session import open_session
-
-    with open_session(settings) as session:
-        session.require_store()
+    with _opened(settings) as session:
         found = session.rag.aliases()
     answer(as_json, found, *(labelled(found) if found else ["There are no aliases."]))
 
@@ -138,10 +124,7 @@ def backup(
 ) -> None:
     """Copy an embedded store, with all tenants, while it is in use."""
     settings = load(store, None, None)
-    from ragward.cli.session import open_session
-
-    with open_session(settings) as session:
-        session.require_store()
+    with _opened(settings) as session:
         report = session.rag.backup(folder)
     size = f"{counted(report.segments, 'segment')}, {counted(report.bytes, 'byte')}"
     answer(as_json, report, f"Backed up the store to {folder}, and verified it: {size}.")
@@ -150,6 +133,15 @@ def backup(
 def confirm(yes: bool, subject: str) -> None:
     if not yes:
         raise InvalidInputError(f"this would remove {subject}, for good; add --yes to go ahead")
+
+
+@contextmanager
+def _opened(settings: Settings) -> Iterator["Session"]:
+    from ragward.cli.session import open_session
+
+    with open_session(settings) as session:
+        session.require_store()
+        yield session
 
 
 def _table(counts: dict[str, Usage]) -> Sequence[str]:

@@ -22,13 +22,6 @@ Principals = Annotated[
 FilterKeys = Annotated[
     list[str] | None, Option("--filter-key", metavar="K", help="Let the model narrow by this metadata.")
 ]
-Mode = Annotated[str, Option("--mode", metavar="hybrid|vector|lexical", help="Which legs run.")]
-MaxPerDocument = Annotated[
-    int | None, Option("--max-per-document", metavar="N", help="The most hits from one document.")
-]
-Neighbours = Annotated[
-    int, Option("--neighbours", metavar="N", help="Widen each hit by this many chunks on either side.")
-]
 
 
 def ask(
@@ -50,9 +43,9 @@ def ask(
     where: flags.Where = None,
     where_json: flags.WhereJson = None,
     filter_key: FilterKeys = None,
-    mode: Mode = "hybrid",
-    max_per_document: MaxPerDocument = None,
-    neighbours: Neighbours = 0,
+    mode: flags.Mode = "hybrid",
+    max_per_document: flags.MaxPerDocument = None,
+    neighbours: flags.Neighbours = 0,
     reranker: flags.Reranker = None,
     store: flags.Store = None,
     collection: flags.Collections = None,
@@ -88,9 +81,9 @@ def mcp(
     where: flags.Where = None,
     where_json: flags.WhereJson = None,
     filter_key: FilterKeys = None,
-    mode: Mode = "hybrid",
-    max_per_document: MaxPerDocument = None,
-    neighbours: Neighbours = 0,
+    mode: flags.Mode = "hybrid",
+    max_per_document: flags.MaxPerDocument = None,
+    neighbours: flags.Neighbours = 0,
     reranker: flags.Reranker = None,
     store: flags.Store = None,
     collection: flags.Collections = None,
@@ -120,17 +113,13 @@ def _search_arguments(
     neighbours: int,
     reranker: str | None,
 ) -> dict[str, Any]:
-    arguments: dict[str, Any] = {
+    return {
         "filter_keys": filter_keys or [],
         "mode": mode,
         "max_per_document": max_per_document,
         "neighbours": neighbours,
+        "reranker": settings.reranker(reranker),
     }
-    if reranker is not None:
-        from ragward.embedders.cross_encoder import CrossEncoderReranker
-
-        arguments["reranker"] = CrossEncoderReranker(reranker, device=settings.model.get("device", "cpu"))
-    return arguments
 
 
 @contextmanager

@@ -68,14 +68,12 @@ def eval_(
         _check_run_file(Path(run))
     from ragward.cli.session import open_session
     from ragward.cli.trials import open_trial
-    from ragward.embedders.cross_encoder import CrossEncoderReranker
     from ragward.evaluation import evaluate
 
     arguments: dict[str, Any] = {"split": split, "max_queries": max_queries, "top_k": top_k, "fusion": fusion}
     if mode:
         arguments["modes"] = mode
-    if reranker is not None:
-        arguments["reranker"] = CrossEncoderReranker(reranker, device=settings.model.get("device", "cpu"))
+    arguments["reranker"] = settings.reranker(reranker)
     with (
         (open_session if keep else open_trial)(settings) as session,
         progress_bar("Evaluating", None) as advance,

@@ -54,6 +54,13 @@ Language = Annotated[
     str | None,
     Option("--language", metavar="NAME", help="The language of a new collection. Default: english"),
 ]
+Mode = Annotated[str, Option("--mode", metavar="hybrid|vector|lexical", help="Which legs run.")]
+MaxPerDocument = Annotated[
+    int | None, Option("--max-per-document", metavar="N", help="The most hits from one document.")
+]
+Neighbours = Annotated[
+    int, Option("--neighbours", metavar="N", help="Widen each hit by this many chunks on either side.")
+]
 Reranker = Annotated[
     str | None,
     Option("--reranker", metavar="NAME_OR_FOLDER", help="A cross-encoder that orders the candidates."),

@@ -27,13 +27,10 @@ MustContain = Annotated[
     list[str] | None, Option(metavar="PHRASE", help="Only chunks with this text. It may be repeated.")
 ]
 TopK = Annotated[int | None, Option(metavar="N", help="How many hits. Default: 5")]
-Mode = Annotated[str, Option(metavar="hybrid|vector|lexical", help="Which legs run.")]
 Fusion = Annotated[str, Option(metavar="auto|rrf", help="How they are joined.")]
 MinSimilarity = Annotated[float | None, Option(metavar="COSINE", help="Drop hits below this.")]
 Exact = Annotated[bool, Option("--exact", help="Score every readable vector.")]
 Distinct = Annotated[bool, Option("--distinct/--no-distinct", help="Give copies of one text one place.")]
-MaxPerDocument = Annotated[int | None, Option(metavar="N", help="The most hits from one document.")]
-Neighbours = Annotated[int, Option(metavar="N", help="Widen each hit by N chunks on either side.")]
 HostedModel = Annotated[str | None, Option(metavar="PROVIDER:MODEL", help="The collection's hosted model.")]
 
 # `Rag.search` takes these as they are.
@@ -58,13 +55,13 @@ def search(
     ids: OnlyIds = None,
     must_contain: MustContain = None,
     top_k: TopK = None,
-    mode: Mode = "hybrid",
+    mode: flags.Mode = "hybrid",
     fusion: Fusion = "auto",
     min_similarity: MinSimilarity = None,
     exact: Exact = False,
     distinct: Distinct = True,
-    max_per_document: MaxPerDocument = None,
-    neighbours: Neighbours = 0,
+    max_per_document: flags.MaxPerDocument = None,
+    neighbours: flags.Neighbours = 0,
     reranker: flags.Reranker = None,
     embedder: HostedModel = None,
     context: Annotated[bool, Option("--context", help="Print the context for a language model.")] = False,
@@ -107,13 +104,13 @@ def explain(
     ids: OnlyIds = None,
     must_contain: MustContain = None,
     top_k: TopK = None,
-    mode: Mode = "hybrid",
+    mode: flags.Mode = "hybrid",
     fusion: Fusion = "auto",
     min_similarity: MinSimilarity = None,
     exact: Exact = False,
     distinct: Distinct = True,
-    max_per_document: MaxPerDocument = None,
-    neighbours: Neighbours = 0,
+    max_per_document: flags.MaxPerDocument = None,
+    neighbours: flags.Neighbours = 0,
     reranker: flags.Reranker = None,
     embedder: HostedModel = None,
     store: flags.Store = None,
@@ -159,10 +156,7 @@ def _prepare(given: dict[str, Any]) -> tuple[Settings, list[str], dict[str, Any]
     how = {name: given[name] for name in _PLAIN_FLAGS}
     how["principals"] = given["principal"] or [TENANT]
     how["where"] = flags.where_of(given["where"], given["where_json"])
-    if given["reranker"] is not None:
-        from ragward.embedders.cross_encoder import CrossEncoderReranker
-
-        how["reranker"] = CrossEncoderReranker(given["reranker"], **device)
+    how["reranker"] = settings.reranker(given["reranker"])
     return settings, names, how
 
 

@@ -205,7 +205,6 @@ def _app(
 ) -> "FastAPI":
     """Opens the store and builds the app, in the process that serves it. `verifying` is None with --dev."""
     from ragward.cli.session import rag_over, store_of
-    from ragward.embedders.cross_encoder import CrossEncoderReranker
     from ragward.server import Tokens, create_app
     from ragward.server.request_ids import access_log
 
@@ -219,7 +218,6 @@ def _app(
             creator = settings.shared[name].owner if name in settings.shared else settings.tenant
             with context(creator):
                 rag.index(name, [], language=settings.language)
-    device = settings.model.get("device", "cpu")
     atexit.register(rag.close)
     return create_app(
         rag,
@@ -229,7 +227,7 @@ def _app(
         limits=limits,
         mcp=mcp,
         answers=chat.answer_options(settings) if chat else None,
-        reranker=None if reranker is None else CrossEncoderReranker(reranker, device=device),
+        reranker=settings.reranker(reranker),
         tenant=settings.tenant,
         region=settings.region,
         environment=settings.environment,

@@ -5,7 +5,7 @@ import tomllib
 from dataclasses import dataclass, field, fields
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ragward.embedders.openai_profiles import PROFILES
 from ragward.model.checks import (
@@ -21,6 +21,9 @@ from ragward.model.checks import (
 from ragward.model.errors import InvalidInputError
 from ragward.model.options import Options
 from ragward.model.sharing import Share
+
+if TYPE_CHECKING:
+    from ragward.embedders.protocol import Reranker
 
 FILE = "ragward.toml"
 
@@ -88,6 +91,14 @@ class Settings:
     options: Options = field(default_factory=Options)
     states_chunk_sizes: bool = False
     shared: dict[str, Share] = field(default_factory=dict)
+
+    def reranker(self, name: str | None) -> "Reranker | None":
+        """Returns the cross-encoder that `--reranker` names, on the configured device."""
+        if name is None:
+            return None
+        from ragward.embedders.cross_encoder import CrossEncoderReranker
+
+        return CrossEncoderReranker(name, device=self.model.get("device", "cpu"))
 
 
 def load(store: str | None, collection: str | None, tenant: str | None, **others: object) -> Settings:

@@ -100,12 +100,12 @@ def cite_located(
     return f"{source}, {place}" if place else source
 
 
-def cite_span(document: Document, start: int, end: int) -> str:
-    """Returns the citation of any span of a document's content."""
+def cite_span(document: Document, encoded: str, start: int, end: int, heading: str = "") -> str:
+    """Returns the citation of any span of a document's content. `encoded` is from `encode_locations`."""
     content, source, end = document.content, document.source or document.id, max(end, start + 1)
     lines = content.count("\n", 0, start) + 1, content.count("\n", 0, end - 1) + 1
-    if document.locations:
-        return cite_located(source, encode_locations(document.locations, content), start, end, lines)
+    if encoded:
+        return cite_located(source, encoded, start, end, lines, heading)
     return cite(source, document.pages, start, end, lines)
 
 

@@ -114,7 +114,7 @@ class RoundRobin(Generic[Item]):
 
 
 def ambient_tenant() -> str:
-    """Returns the tenant to charge for a turn. Calls outside any context count as one tenant."""
+    """Returns the context's tenant, or "". So calls outside any context are charged as one tenant."""
     try:
         return current_context().tenant
     except MissingContextError:

@@ -19,7 +19,7 @@ from ragward.model.answers import Citation, ServedAnswer
 from ragward.model.checks import check_string
 from ragward.model.context import CancellationToken
 from ragward.model.errors import InvalidInputError, OperationCancelledError
-from ragward.server.endpoints import JSON, Endpoint, Headers, media_type
+from ragward.server.endpoints import JSON, Endpoint, Headers, require_media_type
 from ragward.server.errors import Refusal, refusal_of
 from ragward.server.operations import without_path
 from ragward.server.parameters import parse_query
@@ -75,10 +75,7 @@ class AnswerEndpoint(Endpoint):
         if self._options is None:
             raise Refusal(404, "no_chat_model", "this server has no chat model; start it with --answer-url")
         parse_query(request["query_string"], ())
-        if media_type(headers) != JSON or headers.get(b"content-encoding", b"identity") != b"identity":
-            raise Refusal(
-                415, "unsupported_media_type", f"send an uncompressed body with the Content-Type {JSON}"
-            )
+        require_media_type(headers, JSON)
         body = await self.body(headers, receive, self.service.limits.max_body_bytes).whole()
         rag = cast(Rag, _PooledReads(self.service, claims.tenant))
         start = partial(self._events, self._options, rag, request["path_params"]["collection"], claims, body)

@@ -35,6 +35,12 @@ def media_type(headers: Headers) -> str:
     return headers.get(b"content-type", b"").decode("latin-1").partition(";")[0].strip().lower()
 
 
+def require_media_type(headers: Headers, *kinds: str) -> None:
+    if media_type(headers) not in kinds or headers.get(b"content-encoding", b"identity") != b"identity":
+        message = f"send an uncompressed body with the Content-Type {' or '.join(kinds)}"
+        raise Refusal(415, "unsupported_media_type", message)
+
+
 def media_types(operation: Operation) -> tuple[str, ...]:
     """Returns those of the bodies that the operation takes."""
     if operation is INDEX:
@@ -89,10 +95,8 @@ class OperationEndpoint(Endpoint):
     async def answer(self, claims: Claims, request: Scope, headers: Headers, receive: Receive) -> Response:
         service, limits, kind = self.service, self.service.limits, media_type(headers)
         parameters = parse_query(request["query_string"], self._operation.parameters)
-        is_compressed = headers.get(b"content-encoding", b"identity") != b"identity"
-        if self._kinds and (kind not in self._kinds or is_compressed):
-            message = f"send an uncompressed body with the Content-Type {' or '.join(self._kinds)}"
-            raise Refusal(415, "unsupported_media_type", message)
+        if self._kinds:
+            require_media_type(headers, *self._kinds)
 
         collection = request["path_params"].get("collection", "")
         call = Call(

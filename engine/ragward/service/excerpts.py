@@ -2,14 +2,12 @@
 
 from itertools import dropwhile
 
-from ragward.model.checks import check_integer, show
-from ragward.model.citations import cite_span
+from ragward.model.checks import INT64_MAX, check_integer, show
+from ragward.model.citations import cite_span, encode_locations
 from ragward.model.document import Document
 from ragward.model.errors import InvalidInputError
 from ragward.model.locations import Location
 from ragward.model.results import Excerpt
-
-_HIGHEST = 2**63 - 1
 
 
 def check_place(page: object, start: object, end: object) -> int | slice:
@@ -17,9 +15,9 @@ def check_place(page: object, start: object, end: object) -> int | slice:
     if page is not None:
         if start is not None or end is not None:
             raise InvalidInputError("give either page, or start and end")
-        return check_integer("page", page, 1, _HIGHEST)
-    first = 0 if start is None else check_integer("start", start, 0, _HIGHEST - 1)
-    return slice(first, None if end is None else check_integer("end", end, first + 1, _HIGHEST))
+        return check_integer("page", page, 1, INT64_MAX)
+    first = 0 if start is None else check_integer("start", start, 0, INT64_MAX - 1)
+    return slice(first, None if end is None else check_integer("end", end, first + 1, INT64_MAX))
 
 
 def excerpt_of(collection: str, document: Document, place: int | slice) -> Excerpt:
@@ -38,7 +36,7 @@ def excerpt_of(collection: str, document: Document, place: int | slice) -> Excer
                 f"start is {place.start:,}, but document {show(document.id)} has {len(content):,} characters"
             )
         start, end, _ = place.indices(len(content))
-        citation = cite_span(document, start, end)
+        citation = cite_span(document, encode_locations(document.locations or (), content), start, end)
     return Excerpt(
         collection=collection,
         document_id=document.id,

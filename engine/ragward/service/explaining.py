@@ -50,11 +50,12 @@ class Explainer:
 
     def explain(self, name: str) -> Explanation:
         """`name` is an id, or else the source that citations show for one of the tenant's own documents."""
-        explanation = self._of_id(name)
+        hits = self._hits(self.query)
+        explanation = self._of_id(name, hits)
         if explanation.reason != "missing" or not (ids := self._ids_with_source(name)):
             return explanation
         if len(ids) == 1:
-            return self._of_id(ids[0])
+            return self._of_id(ids[0], hits)
         detail = f"That is no id, but the source of {len(ids):,} documents. Name one, such as {show(ids[0])}."
         return replace(explanation, detail=detail)
 
@@ -63,8 +64,8 @@ class Explainer:
         entries = (entry for scope in own for entry in self.store.scan(ScanRequest(scope, ())))
         return sorted({entry.record.id for entry in entries if entry.record.source == source})
 
-    def _of_id(self, id: str) -> Explanation:
-        for rank, hit in enumerate(self._hits(self.query), 1):
+    def _of_id(self, id: str, hits: list[Hit]) -> Explanation:
+        for rank, hit in enumerate(hits, 1):
             if hit.document_id == id:
                 return _of_hit(hit, rank, "returned", None, f"It is hit {rank:,}.")
         return max(

@@ -17,7 +17,6 @@ from ragward.tools.loop import Run, ToolLoop, aupdates_of, updates_of
 from ragward.tools.messages import Message, check_messages, references_in, rounds_of
 from ragward.tools.openai_chat import OpenAIChat, check_parameters
 from ragward.tools.openai_wire import encodable
-from ragward.tools.references import SOURCE
 from ragward.tools.running import Captured, on_thread
 
 INSTRUCTIONS = (
@@ -183,7 +182,6 @@ class _Turn:
 
     def __init__(self, run: Run) -> None:
         self.run, self._pieces, self._parting = run, list[str](), ""
-        self._searches = {each.name for each in run.history.options.tools if SOURCE in each.properties}
         self._has_streamed = False  # any text, in this round
 
     def receive(self, update: ChatUpdate) -> AnswerUpdate:
@@ -206,7 +204,7 @@ class _Turn:
     def _raise_if_search_failed(self, messages: Sequence[Message]) -> None:
         """The model can correct its own mistake, which is a `ToolError`."""
         first = rounds_of(self.run.history.messages)[-1][0]
-        searches = {call.id for call in first.tool_calls if call.name in self._searches}
+        searches = {call.id for call in first.tool_calls if call.name in self.run.history.searches}
         for each in messages:
             if each.tool_call_id in searches and each.error and not isinstance(each.error, ToolError):
                 raise each.error

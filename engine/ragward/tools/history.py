@@ -57,6 +57,9 @@ class History:
         self.ledger = Ledger(messages, remembers=True)
         self.state: dict[Any, Any] = {Ledger: self.ledger}
         self.sources = {source: each for each in options.tools if (source := source_of(each))}
+        self.searches = {
+            each.name for each in options.tools if SOURCE in each.properties
+        }  # also wrapped ones
 
     @property
     def has_passages(self) -> bool:
@@ -194,11 +197,10 @@ class _Writer:
 
     def _bare(self, turn: list[Message]) -> list[Message]:
         """Returns a turn without its reasoning, and without its searches: both the calls and the results."""
-        searches = {each.name for each in self._history.options.tools if SOURCE in each.properties}
         kept: list[Message] = []
         for first, *answers in rounds_of(turn):
             dropped = {each.tool_call_id for each in answers if retrieval_of(each)}
-            dropped |= {call.id for call in first.tool_calls if call.name in searches}
+            dropped |= {call.id for call in first.tool_calls if call.name in self._history.searches}
             calls = tuple(call for call in first.tool_calls if call.id not in dropped)
             if (first.content or calls or not first.tool_calls) and not retrieval_of(first):
                 seen = first.seen if calls else ()

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 from pydantic import AfterValidator, Field
 
 from ragward.model.checks import check_name
-from ragward.model.citations import cite, cite_located, encode_locations
+from ragward.model.citations import cite_span, encode_locations
 from ragward.model.document import Document
 from ragward.model.identity import framed
 from ragward.model.results import Hit
@@ -111,18 +111,10 @@ class Fetched:
             title=document.title,
             source=document.source,
             metadata=dict(document.metadata),
-            citation=self._citation(reference.start, reference.end, section),
+            citation=cite_span(document, self._locations, reference.start, reference.end, *section[-1:]),
             section=section,
             table_header=table_header,
         )
-
-    def _citation(self, start: int, end: int, section: tuple[str, ...]) -> str:
-        document = self.document
-        content, source = document.content, document.source or document.id
-        lines = content.count("\n", 0, start) + 1, content.count("\n", 0, end - 1) + 1
-        if not document.locations:
-            return cite(source, document.pages, start, end, lines)
-        return cite_located(source, self._locations, start, end, lines, section[-1] if section else "")
 
     def _structure(self, reference: Reference) -> tuple[tuple[str, ...], str]:
         """Finds the hit's headings and table header again. A widened hit has only some of its chunks'."""

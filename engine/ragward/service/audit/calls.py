@@ -2,17 +2,16 @@
 
 import inspect
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from functools import wraps
 from itertools import tee
 from typing import Any
 
 from ragward.model.audit import AuditedDocument, AuditEvent
 from ragward.model.checks import MAX_COLLECTIONS, MAX_NAME_CHARACTERS
-from ragward.model.context import current_context
 from ragward.model.document import Document
-from ragward.model.errors import AuditError, MissingContextError
+from ragward.model.errors import AuditError
 from ragward.model.explanation import Explanation
+from ragward.model.fairness import ambient_tenant
 from ragward.model.results import (
     DocumentInfo,
     EraseReport,
@@ -56,7 +55,7 @@ def _recorded(operation: str, method: Callable[..., Any], trail: Trail, room: in
 
     @wraps(method)
     def call(*args: Any, **kwargs: Any) -> Any:
-        tenant, own = None if operation in _FOR_ALL_TENANTS else _tenant(), Call(operation)
+        tenant, own = None if operation in _FOR_ALL_TENANTS else ambient_tenant() or None, Call(operation)
         trail.settle(tenant)
         given = dict(zip(names, args, strict=False)) | kwargs
         if room and isinstance(once := given.get("queries"), Iterator):
@@ -131,12 +130,6 @@ def _shown(result: object, collections: tuple[str, ...]) -> Iterator[AuditedDocu
                 yield AuditedDocument(each.collection, each.id, each.version or "", "shown")
         elif isinstance(each, Hit | Excerpt):
             yield AuditedDocument(each.collection, each.document_id, each.version, "shown")
-
-
-def _tenant() -> str | None:
-    with suppress(MissingContextError):
-        return current_context().tenant
-    return None
 
 
 def _collections(given: dict[str, Any]) -> tuple[str, ...]:

@@ -3,7 +3,7 @@
 from functools import partial
 
 from ragward.embedders.protocol import Embedder
-from ragward.model.checks import show
+from ragward.model.checks import check_flag, show
 from ragward.model.errors import CollectionNotFoundError, InvalidInputError, StoreError
 from ragward.model.results import IndexReport, SwitchReport
 from ragward.service import copying
@@ -37,8 +37,7 @@ class AliasingMethods(RagBase):
         """
         request, store, name = self._store_request(), self._store, self._unshared_name(name)
         own = name if collection is None else self._unshared_name(collection)
-        if not isinstance(copy, bool):
-            raise InvalidInputError(f"copy must be True or False, not {show(copy)}")
+        check_flag("copy", copy)
         if not isinstance(store, Switches):
             raise StoreError("this store cannot keep aliases; point your callers at the new collection")
 
