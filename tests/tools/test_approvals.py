@@ -1,9 +1,11 @@
 import json
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import replace
 
 import pytest
+from pydantic import BaseModel
 
 import ragward as rw
 from ragward import tools
@@ -229,3 +231,35 @@ def test_a_wrapper_keeps_or_adds_the_need_and_nobody_is_asked_in_vain(bank):
     broken = replace(asked, tool_calls=(replace(asked.tool_calls[0], arguments='{"to": '),))
     response, _ = bank.send([Message("user", "Pay.")], broken, "Sorry.")
     assert (response.pending, "not valid JSON" in bank.model.told[0], bank.paid) == ((), True, [])
+
+
+class Payee(BaseModel):
+    name: str
+    heirs: list["Payee"] = []
+
+
+class Remark(BaseModel, extra="allow"):
+    text: str
+
+
+@tools.tool(needs_approval=True)
+def transfer(to: Payee | str, by_year: dict[str, tuple[int, Payee]], remark: Remark, free: dict):
+    """Transfer money."""
+
+
+@pytest.mark.parametrize(
+    ("changed", "is_refused"),
+    [
+        ({}, False),
+        ({"to": {"name": "Bo", "dry_run": None}}, False),
+        ({"remark": {"text": "Rent", "dry_run": True}, "free": {"a": {"dry_run": True}}}, False),
+        ({"to": {"name": "Bo", "dry_run": True}}, True),
+        ({"to": {"name": "Bo", "heirs": [{"name": "Cy", "dry_run": True}]}}, True),
+        ({"by_year": {"2026": [1, {"name": "Bo", "dry_run": True}]}}, True),
+        ({"by_year": '{"2026": [1, {"name": "Bo", "dry_run": true}]}'}, True),
+    ],
+)
+def test_nobody_is_shown_a_nested_field_that_the_tool_would_ignore(changed, is_refused):
+    values = {"to": "Bo", "by_year": {}, "remark": {"text": "Rent"}, "free": {}} | changed
+    with pytest.raises(tools.ToolError, match="has no field 'dry_run'") if is_refused else nullcontext():
+        transfer.check_arguments(values)

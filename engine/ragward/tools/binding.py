@@ -79,12 +79,12 @@ class Bindings:
         except ValidationError as error:
             refused = {str(fault["loc"][0]) for fault in error.errors() if fault["loc"]} & values.keys()
         try:
-            return self._model.model_validate(values | {name: _decoded(values[name]) for name in refused})
+            return self._model.model_validate(values | {name: decoded(values[name]) for name in refused})
         except ValidationError as error:
             raise ToolError(f"the arguments are invalid: {describe_errors(error)}") from error
 
 
-def _decoded(value: Any) -> Any:
+def decoded(value: Any) -> Any:
     if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
         with suppress(ValueError):
             return from_json(value.encode(), allow_inf_nan=False)

@@ -10,11 +10,14 @@ from typing import Any, TypedDict, Unpack, get_type_hints, overload
 
 import docstring_parser
 
+from ragward.model.checks import show
 from ragward.model.errors import InvalidInputError
 from ragward.tools.base import Tool, ToolArguments
-from ragward.tools.binding import Bindings, BindParameter
+from ragward.tools.binding import Bindings, BindParameter, decoded
 from ragward.tools.chat import check_tool_name
+from ragward.tools.errors import ToolError
 from ragward.tools.running import awaited, blocking_result, on_thread
+from ragward.tools.schemas import unknown_fields
 
 Function = Callable[..., Any]
 
@@ -75,6 +78,10 @@ class _FunctionTool(Tool):
     def check_arguments(self, values: Mapping[str, Any]) -> None:
         super().check_arguments(values)
         self._bindings.validated(dict(values))
+        for name, value in values.items():
+            own = self.schema["properties"].get(name, True)
+            for unknown in unknown_fields(decoded(value), own, self.schema.get("$defs", {})):
+                raise ToolError(f"the argument {name} has no field {show(unknown)}")
 
     def invoke(self, arguments: ToolArguments) -> Any:
         if self._is_async:  # a target is made, used and closed in one event loop
